@@ -1,0 +1,1 @@
+"""Federated learning among peers that open only the sum of their updates."""
