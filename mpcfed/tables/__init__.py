@@ -1,0 +1,1 @@
+"""Tables as sites save them: reading, the schema, encoding, partitions and statistics."""

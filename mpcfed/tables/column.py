@@ -1,0 +1,113 @@
+"""One column of a file, and what its cells mean as numbers, dates or categories.
+
+Text is interpreted once for each distinct value, so the work on each row is one look-up.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Literal, get_args
+
+import numpy as np
+import polars as pl
+
+from mpcfed.tables import spellings
+from mpcfed.tables.names import EXACT_INTEGERS
+
+Doubt = Literal["decimal", "date_order"]
+"""What a cell can leave open, by the name of the option that settles it."""
+DOUBTS: tuple[Doubt, ...] = get_args(Doubt)
+
+
+class Column:
+    def __init__(self, name: str, cells: pl.Series, convention: Callable[[Doubt], str | None]):
+        """`convention` gives the file's choice, for when the column's own cells show none."""
+        self.name = name
+        self.cells = cells
+        self.settled: dict[Doubt, str | None] = {}
+        self._convention = convention
+        self._readings: dict[Doubt, dict[str, pl.Series]] = {}
+
+    @property
+    def holds_numbers(self) -> bool:
+        return self.cells.dtype.is_numeric()
+
+    @cached_property
+    def _distinct(self) -> pl.Series:
+        return self.cells.unique().drop_nulls().sort()
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        """For each row, the place of its cell in `values`."""
+        if self.holds_numbers:
+            places = self.cells.rank("dense") - 1
+        else:
+            places = self.cells.cast(pl.Enum(self._distinct)).to_physical().cast(pl.UInt32)
+        return places.fill_null(len(self._distinct)).to_numpy()
+
+    @cached_property
+    def values(self) -> pl.Series:
+        """The distinct cells as tidy text, and last a null for the empty cell."""
+        to_text = spellings.number_text if self.holds_numbers else spellings.tidy
+        return to_text(self._distinct).extend_constant(None, 1)
+
+    @cached_property
+    def numbers(self) -> pl.Series:
+        """Each of `values` as a number; null if it is none, or ambiguous."""
+        if self.holds_numbers:
+            return self._distinct.cast(pl.Float64).extend_constant(None, 1)
+        return self._interpret("decimal")
+
+    @cached_property
+    def dates(self) -> pl.Series:
+        """Each of `values` in Unix seconds; null if it is no date, or ambiguous."""
+        return self._interpret("date_order")
+
+    @cached_property
+    def canonical(self) -> pl.Series:
+        """Each of `values` in a spelling that does not depend on how the file was saved."""
+        if self.holds_numbers:
+            return self.values
+        text, lower = self.values, self.values.str.to_lowercase()
+        choice = pl.when(lower.is_in(["true", "false"])).then(lower)
+        numeric = lower.str.contains(r"^[+-]?[\d.,]+(e[+-]\d+)?$")
+        if numeric.any():
+            exact = numeric & (self.numbers.abs() < EXACT_INTEGERS)
+            number = choice.when(exact).then(spellings.number_text(self.numbers + 0.0))
+        else:
+            number = choice.when(False).then(None)
+        day = lower.str.extract(r"^(\d{4}-\d\d-\d\d)[ t]00:00:00(?:\.0+)?$")
+        return pl.select(number.otherwise(pl.coalesce(day, text))).to_series()
+
+    def readings(self, doubt: Doubt) -> dict[str, pl.Series]:
+        if doubt not in self._readings:
+            read = spellings.number_readings if doubt == "decimal" else spellings.date_readings
+            self._readings[doubt] = read(self.values)
+        return self._readings[doubt]
+
+    def readable(self, doubt: Doubt) -> pl.Series:
+        first, second = self.readings(doubt).values()
+        return first.is_not_null() | second.is_not_null()
+
+    def evidence(self, doubt: Doubt) -> set[str]:
+        """The conventions that some cell of this column cannot be read without."""
+        (one, first), (other, second) = self.readings(doubt).items()
+        typed = ~self.values.str.ends_with(spellings.STORED_NUMBER)
+        needs = {one: first.is_not_null() & second.is_null()}
+        needs[other] = second.is_not_null() & first.is_null()
+        return {choice for choice, cells in needs.items() if (cells & typed).any()}
+
+    def choice(self, doubt: Doubt) -> str | None:
+        """The convention for this column's ambiguous cells, if it has any and one is known."""
+        if doubt not in self.settled:
+            first, second = self.readings(doubt).values()
+            if not (first != second).any():
+                return None
+            shown = self.evidence(doubt)
+            self.settled[doubt] = shown.pop() if len(shown) == 1 else self._convention(doubt)
+        return self.settled[doubt]
+
+    def _interpret(self, doubt: Doubt) -> pl.Series:
+        readings, choice = self.readings(doubt), self.choice(doubt)
+        first, second = readings.values()
+        ambiguous = pl.when(first != second).then(readings[choice] if choice else None)
+        return pl.select(ambiguous.otherwise(pl.coalesce(first, second))).to_series()

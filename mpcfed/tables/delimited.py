@@ -1,0 +1,166 @@
+"""CSV and TSV. The standard library reads the head for the layout, and polars the rest."""
+
+import csv
+import io
+import re
+from collections import Counter
+from contextlib import suppress
+from itertools import islice, zip_longest
+from pathlib import Path
+
+import charset_normalizer
+import polars as pl
+
+from mpcfed.tables.header import HEAD_ROWS, find_header
+from mpcfed.tables.limits import check_shape, file_error
+from mpcfed.tables.options import ReadOptions
+from mpcfed.tables.spellings import MISSING
+from mpcfed.tables.table import Grid
+
+_HEAD_BYTES = 2**20
+# Left to choose among all code pages, the detector takes Danish letters for Baltic ones.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_INTEGER = re.compile(r"-?(0|[1-9]\d{0,17})", re.ASCII)
+_DECIMAL = re.compile(r"-?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][+-]\d+)?", re.ASCII)
+_PERHAPS_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+_WITH_COMMA = re.compile(r"[-+\d. ]*,\d[\d.,]*")
+
+
+def read_delimited(path: Path, content: bytes, options: ReadOptions) -> Grid:
+    content = _utf8(path, content, options.encoding)
+    if re.search(rb"\r[^\n]", content[:_HEAD_BYTES]):
+        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    start = content[:_HEAD_BYTES].decode(errors="ignore")
+    marks: str = options.separator or "\t;|,"
+    separator = max(marks, key=lambda mark: _regularity(start, mark))
+    head, line_ends = _head(start, separator, len(content) > _HEAD_BYTES)
+    header = find_header(path, head, options.header_row)
+    names, sample, skip = head[header], head[header + 1 :], line_ends[header]
+    check_shape(path, content.count(b"\n") - skip, len(names))
+
+    # Where commas separate the cells and no number holds one, `1.234` is not a thousand.
+    point = options.decimal == "." or (
+        options.decimal is None
+        and separator == ","
+        and not any(_WITH_COMMA.fullmatch(cell) for row in sample for cell in row if "," in cell)
+    )
+    parser = _Parser(separator, len(names), sample, point)
+    cells = None
+    if f'{separator} "' not in start:  # polars would keep such quotes as text
+        with suppress(pl.exceptions.PolarsError):
+            cells = parser.read(content, skip)
+    # polars pads a short row in silence, and does not say which row it could not read.
+    if cells is None or (cells[:, -1].has_nulls() and parser.has_short_rows(content, skip, cells)):
+        content, skip = _regular(path, content, separator, header, len(names)), 0
+        cells = parser.read(content, skip)
+    return Grid(names, cells, header + 2, parser.scan(content, skip), "." if point else None)
+
+
+def _utf8(path: Path, content: bytes, encoding: str | None) -> bytes:
+    if content.isascii() and encoding is None:
+        return content
+    match = charset_normalizer.from_bytes(
+        content,
+        cp_isolation=[encoding] if encoding else _ENCODINGS,
+        threshold=float("inf"),  # tables are not prose: any of them looks a mess to the detector
+        preemptive_behaviour=False,
+    ).best()
+    if match is None:
+        expected = encoding or "UTF-8, UTF-16 or Windows-1252"
+        raise file_error(path, f"it is not text in {expected}; save it as UTF-8, or set encoding")
+    return content if match.encoding == "utf_8" and not match.bom else str(match).encode()
+
+
+def _head(start: str, separator: str, cut: bool = False) -> tuple[list[list[str]], list[int]]:
+    """The first rows, and the line on which each ends."""
+    reader = csv.reader(io.StringIO(start, newline=""), delimiter=separator, skipinitialspace=True)
+    rows, line_ends = [], []
+    with suppress(csv.Error):  # a later pass names the row
+        for row in islice(reader, HEAD_ROWS):
+            rows.append(row)
+            line_ends.append(reader.line_num)
+    return rows[: -1 if cut and len(rows) > 1 else None], line_ends
+
+
+def _regularity(start: str, separator: str) -> int:
+    """How many of the first rows this separator splits into the same number of cells."""
+    widths = Counter(len(row) for row in _head(start, separator)[0] if len(row) > 1)
+    return max(widths.values(), default=0)
+
+
+class _Parser:
+    """Has polars parse plain numbers as it reads, in a third of the time that text takes."""
+
+    def __init__(self, separator: str, width: int, sample: list[list[str]], point: bool) -> None:
+        self._separator = separator
+        self._text: dict[str, type[pl.DataType]] = {str(i): pl.String for i in range(width)}
+        self._typed = dict(self._text)
+        self._nulls: dict[str, str] = {}
+        for name, cells in zip(self._text, zip_longest(*sample, fillvalue=""), strict=False):
+            missing = {cell for cell in cells if cell.lower() in MISSING}
+            values, marks = set(cells) - missing, missing - {""}
+            kind = _number_type(values, point) if values and len(marks) <= 1 else None
+            if kind:
+                self._typed[name] = kind
+                if marks:
+                    self._nulls[name] = marks.pop()
+
+    def scan(self, content: bytes, skip: int, *, typed: bool = False) -> pl.LazyFrame:
+        return pl.scan_csv(
+            content,
+            has_header=False,
+            separator=self._separator,
+            skip_lines=skip,
+            schema=self._typed if typed else self._text,
+            null_values=self._nulls if typed and self._nulls else None,
+            missing_columns="insert",
+            raise_if_empty=False,
+        )
+
+    def read(self, content: bytes, skip: int) -> pl.DataFrame:
+        try:
+            return self.scan(content, skip, typed=True).collect()
+        except pl.exceptions.PolarsError:  # further down, a cell is not as plain as the sample
+            return self.scan(content, skip).collect()
+
+    def has_short_rows(self, content: bytes, skip: int, cells: pl.DataFrame) -> bool:
+        """Whether the file has fewer separators than its rows need."""
+        mark = self._separator.encode()
+        above = sum(line.count(mark) for line in islice(io.BytesIO(content), skip))
+        within = cells.select(
+            pl.col(pl.String).str.count_matches(self._separator, literal=True).sum()
+        )
+        blank = cells.select(pl.all_horizontal(pl.all().is_null()).sum()).item()
+        found = content.count(mark) - above - (sum(within.row(0)) if within.width else 0)
+        return bool(found != (cells.height - blank) * (cells.width - 1))
+
+
+def _number_type(values: set[str], point: bool) -> type[pl.DataType] | None:
+    if all(map(_INTEGER.fullmatch, values)):
+        # A long whole number may be an identifier, which float64 would round.
+        return pl.Int64
+    if all(map(_DECIMAL.fullmatch, values)) and (
+        point or any("." in value and not _PERHAPS_THOUSANDS.fullmatch(value) for value in values)
+    ):
+        return pl.Float64
+    return None
+
+
+def _regular(path: Path, content: bytes, separator: str, header: int, width: int) -> bytes:
+    """The rows below the header as strict CSV, or an error that names the row at fault."""
+    source = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8", newline="")
+    regular = io.StringIO()
+    writer = csv.writer(regular, delimiter=separator)
+    number = header + 1
+    try:
+        for _ in islice(csv.reader(source, delimiter=separator, skipinitialspace=True), number):
+            pass
+        for row in csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True):
+            number += 1
+            if "".join(row[width:] if len(row) >= width else row).strip():
+                cause = f"row {number} has {len(row)} cells, but the header has {width}"
+                raise file_error(path, f"{cause}; look for a stray or missing {separator!r}")
+            writer.writerow(row[:width])
+    except csv.Error as error:
+        raise file_error(path, f"row {number + 1} has a quote out of place: {error}") from None
+    return regular.getvalue().encode()

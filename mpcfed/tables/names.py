@@ -1,0 +1,40 @@
+"""When two names or values are the same, and how they are shown in a message."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from itertools import islice
+
+_PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]\d+)?", re.ASCII)
+EXACT_INTEGERS = 2**53  # beyond it, float64 would merge neighbouring identifiers
+
+
+def tidy_name(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).strip("\0\ufeff").split())
+
+
+def name_key(name: str) -> str:
+    """What is left of a column name without case, padding and the choice of `_` or space."""
+    return " ".join(tidy_name(name).casefold().replace("_", " ").split())
+
+
+def value_key(value: str) -> tuple[float, str]:
+    """Equal for the same category (`Yes` and `yes`, `1` and `1.0`); sorts numbers first."""
+    text = tidy_name(value).casefold()
+    if _PLAIN_NUMBER.fullmatch(text) and abs(float(text)) < EXACT_INTEGERS:
+        return float(text), ""
+    return float("inf"), text
+
+
+def printable(text: str) -> str:
+    """The text with its control characters escaped, so that it cannot steer a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def quoted(text: str, length: int = 60) -> str:
+    return f"'{printable(text[:length])}{'...' if len(text) > length else ''}'"
+
+
+def listed(texts: Iterable[str], most: int = 8) -> str:
+    first = [quoted(text) for text in islice(texts, most + 1)]
+    return ", ".join(first[:most] + ["..."] * (len(first) > most))

@@ -1,0 +1,39 @@
+"""Parquet, whose columns have types of their own."""
+
+import io
+from pathlib import Path
+
+import polars as pl
+from pydantic import TypeAdapter
+
+from mpcfed.tables.column import Doubt
+from mpcfed.tables.limits import check_shape
+from mpcfed.tables.table import Grid
+
+# A part of a table may no longer show how `1,234` is meant, so `write_table` notes it here.
+SETTLED_KEY = "mpcfed.settled"
+SETTLED = TypeAdapter(dict[str, dict[Doubt, str | None]])
+
+
+def read_parquet(path: Path, content: bytes) -> Grid:
+    scan = pl.scan_parquet(io.BytesIO(content))
+    check_shape(path, scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
+    notes = pl.read_parquet_metadata(io.BytesIO(content)).get(SETTLED_KEY, "{}")
+    cells = pl.DataFrame([_plain(column) for column in scan.collect()])
+    return Grid(cells.columns, cells, 1, settled=SETTLED.validate_json(notes))
+
+
+def _plain(column: pl.Series) -> pl.Series:
+    """The column as Int64, Float64 or text."""
+    kind = column.dtype
+    if kind in (pl.Int64, pl.Float64):
+        return column
+    if kind.is_integer() and kind.base_type() not in (pl.UInt64, pl.Int128, pl.UInt128):
+        return column.cast(pl.Int64)
+    if kind.is_float() or (isinstance(kind, pl.Decimal) and kind.scale):
+        # By way of text, so that the float32 nearest 0.1 gives the 0.1 that a CSV would.
+        return column.cast(pl.String).cast(pl.Float64)
+    if kind.is_nested() or kind in (pl.Binary, pl.Duration):
+        unreadable = pl.when(column.is_not_null()).then(pl.lit(f"<{kind.base_type()}>"))
+        return pl.select(unreadable.alias(column.name)).to_series()
+    return column.cast(pl.String)

@@ -1,0 +1,66 @@
+"""The one reader of tables. A file's first bytes, not its name, tell its format."""
+
+import gzip
+import zipfile
+import zlib
+from pathlib import Path
+
+import fastexcel
+import polars as pl
+
+from mpcfed.tables.delimited import read_delimited
+from mpcfed.tables.limits import check_limits, file_error
+from mpcfed.tables.options import ReadOptions
+from mpcfed.tables.parquet import read_parquet
+from mpcfed.tables.table import Grid, Table
+from mpcfed.tables.workbook import read_workbook
+
+__all__ = ["ReadOptions", "Table", "read_table"]
+
+_DAMAGE = (
+    EOFError,
+    gzip.BadGzipFile,
+    zlib.error,
+    zipfile.BadZipFile,
+    fastexcel.FastExcelError,
+    pl.exceptions.PolarsError,
+    pl.exceptions.PanicException,
+)
+
+
+def read_table(path: Path, options: ReadOptions | None = None) -> Table:
+    """Read a CSV, TSV, xlsx or Parquet file, gzipped or not."""
+    options = options or ReadOptions()
+    try:
+        grid = _grid(path, _content(path), options)
+    except _DAMAGE:
+        # The libraries' own messages can quote cells.
+        raise file_error(path, "it is damaged, or not CSV, TSV, xlsx or Parquet") from None
+    except OSError as error:
+        raise file_error(path, f"it cannot be read: {error.strerror}") from None
+    return Table(path, grid, options)
+
+
+def _content(path: Path) -> bytes:
+    """The libraries get bytes, for they would take a path as a pattern or a URL."""
+    check_limits(path, bytes=path.stat().st_size)
+    content = path.read_bytes()
+    if not content.startswith(b"\x1f\x8b"):
+        return content
+    blocks, size = [], 0
+    with gzip.open(path) as file:
+        while block := file.read(2**24):
+            size += len(block)
+            check_limits(path, bytes=size)
+            blocks.append(block)
+    return b"".join(blocks)
+
+
+def _grid(path: Path, content: bytes, options: ReadOptions) -> Grid:
+    if content.startswith(b"PAR1\x15"):
+        return read_parquet(path, content)
+    if content.startswith(b"PK\x03\x04"):
+        return read_workbook(path, content, options)
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        raise file_error(path, "it is an old or password-protected workbook; save it as plain xlsx")
+    return read_delimited(path, content, options)

@@ -1,0 +1,105 @@
+"""The ways in which people write numbers, dates and missing values.
+
+`1,234` and `01/02/2024` each have two readings. The functions here return every reading, under the
+value of the option that selects it, and leave the choice to the column.
+"""
+
+import polars as pl
+
+MISSING = ["", "?", "-", "--", "\u2013", "\u2014", ".", "\\n", "null", "(null)", "nan", "nat"]
+MISSING += ["na", "n/a", "n.a.", "<na>", "#n/a", "#i/t", "#nv"]
+# Among categories, these are categories.
+MISSING_QUANTITY = [*MISSING, "none", "missing", "unknown", "ukendt", "uoplyst"]
+
+# Follows a number that a workbook stored as one, where it shares a column with text: it has one
+# reading, and says nothing of how the text around it was typed.
+STORED_NUMBER = "e+00"
+
+_TIME = (
+    r"(?:(?:t|,? )(?<hour>[01]?\d|2[0-3])[:.](?<minute>[0-5]\d)"
+    r"(?:[:.](?<second>[0-5]\d)(?:[.,](?<fraction>\d+))?)? ?(?<half>[ap]m)?"
+    r" ?(?:z|utc|(?<sign>[+-])(?<zone_hour>[01]\d):?(?<zone_minute>[0-5]\d)?)?)?"
+)
+_DAYS = [
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?",
+    r"\d\d?[-/.]\d\d?[-/.]\d{4}",
+    r"\d\d?\.?[- ]?[a-z]{3,9}\.?[- ]?\d{4}",
+    r"[a-z]{3,9}\.? \d\d?,? \d{4}",
+    r"(?:19|20)\d{6}",
+]
+SHORT_YEAR = rf"^\d\d?(?:[-/]\d\d?[-/]|\.\d\d\.|[- ][a-z]{{3}}[- ])\d\d{_TIME}$"
+
+
+def tidy(cells: pl.Series) -> pl.Series:
+    """Text without padding, with accents composed, and with null for an empty cell."""
+    text = cells.str.normalize("NFC").str.replace_all(r"^[\s\x00\ufeff]+|[\s\x00]+$", "")
+    return text.set(text == "", None)
+
+
+def is_missing(text: pl.Series, spellings: list[str] = MISSING) -> pl.Series:
+    return text.fill_null("").str.to_lowercase().is_in(spellings)
+
+
+def number_text(numbers: pl.Series) -> pl.Series:
+    """The shortest text that gives the number back: `1`, not `1.0`."""
+    return numbers.cast(pl.String).str.strip_suffix(".0")
+
+
+def number_readings(text: pl.Series) -> dict[str, pl.Series]:
+    """Each text as a number under either decimal mark; null where it is not one."""
+    text = (
+        text.str.normalize("NFKC")
+        .str.replace("\u2212", "-", literal=True)
+        .str.replace(r"^\(([\d.,' ]+)\)$|^([\d.,' ]+)-$", "-${1}${2}")
+    )
+    readings = {}
+    for decimal, thousands in [(".", ","), (",", ".")]:
+        mark = rf"[{thousands} '\u2019]"
+        whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{mark}\d{{3}})+)"
+        valid = text.str.contains(
+            rf"^[+-]?(?:{whole}(?:[{decimal}]\d*)?|\d*[{decimal}]?\d+(?:[eE][+-]?\d+)?)$"
+        )
+        plain = text.set(~valid.fill_null(False), None).str.replace_all(mark, "")
+        readings[decimal] = plain.str.replace(",", ".").cast(pl.Float64, strict=False)
+    return readings
+
+
+def date_readings(text: pl.Series) -> dict[str, pl.Series]:
+    """Each text as Unix seconds under either order of day and month. No zone means UTC."""
+    pattern = rf"^(?<day>{'|'.join(_DAYS)}){_TIME}$"
+    parts = text.str.to_lowercase().str.extract_groups(pattern).struct.unnest()
+
+    def part(name: str) -> pl.Expr:
+        return pl.col(name).cast(pl.Int64, strict=False).fill_null(0)
+
+    half = pl.col("half")
+    hour = pl.when(half.is_null()).then(part("hour")).otherwise(part("hour") % 12)
+    zone = part("zone_hour") * 60 + part("zone_minute")
+    minutes = (hour + 12 * half.eq_missing("pm")) * 60 + part("minute")
+    minutes -= pl.when(pl.col("sign") == "-").then(-zone).otherwise(zone)
+    # Milliseconds are all that a workbook keeps.
+    fraction = ("0." + pl.col("fraction")).cast(pl.Float64, strict=False).fill_null(0).round(3)
+    time = parts.select(minutes * 60 + part("second"), fraction.alias("fraction"))
+
+    days = parts["day"].unique().drop_nulls()
+    words = days.str.replace(r"^(\d{4})(\d\d)(\d\d)$", "$1 $2 $3")
+    words = words.str.extract_all(r"\d+|[a-z]+").list.join(" ")
+    words = words.str.replace_many(["maj", "okt", "sept "], ["may", "oct", "sep "])
+    year_first = words.str.contains(r"^\d{4}")
+
+    def parse(layout: str) -> pl.Expr:
+        return pl.lit(words).str.to_date(layout, strict=False)
+
+    readings = {}
+    for order, layout in [("day-first", "%d %m %Y"), ("month-first", "%m %d %Y")]:
+        date = (
+            pl.when(year_first)
+            .then(parse("%Y %m %d"))
+            .when(days.str.contains(r"^\d+\.\d+\."))  # nobody writes month.day.year
+            .then(parse("%d %m %Y"))
+            .otherwise(pl.coalesce(parse(layout), parse("%d %B %Y"), parse("%B %d %Y")))
+        )
+        seconds = pl.select(date.cast(pl.Int64) * 86_400).to_series()
+        midnight = parts["day"].replace_strict(days, seconds, default=None, return_dtype=pl.Int64)
+        readings[order] = (midnight + time[:, 0]).cast(pl.Float64) + time["fraction"]
+    return readings

@@ -1,0 +1,47 @@
+"""Tables for another mpcfed to read, and results for people to open in a spreadsheet."""
+
+import csv
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import polars as pl
+
+from mpcfed.tables.column import DOUBTS
+from mpcfed.tables.names import printable
+from mpcfed.tables.parquet import SETTLED, SETTLED_KEY
+from mpcfed.tables.table import Table
+
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
+# After a semicolon too: a spreadsheet set to that separator starts a new cell there.
+_FORMULA_START = re.compile(r"""(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
+
+
+def write_table(table: Table, path: Path) -> None:
+    """Save the rows as Parquet that encodes exactly as they do."""
+    settled = {
+        column.name: {doubt: column.choice(doubt) for doubt in DOUBTS}
+        for column in map(table.column, table.names)
+        if not column.holds_numbers
+    }
+    cells = pl.DataFrame({name: table.cells(name) for name in table.names})
+    with path.open("wb") as file:
+        cells.write_parquet(file, metadata={SETTLED_KEY: SETTLED.dump_json(settled).decode()})
+
+
+def write_csv(columns: Mapping[str, Sequence[Any] | np.ndarray], file: TextIO) -> None:
+    """Write columns of equal length. No text can become a formula or steer a terminal."""
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(map(_cell, columns))
+    writer.writerows(zip(*(map(_cell, column) for column in columns.values()), strict=True))
+
+
+def _cell(value: object) -> str:
+    if value is None or value != value:  # NaN
+        return ""
+    text = str(value)
+    if isinstance(value, int | float | np.number) or _NUMBER.fullmatch(text):
+        return text
+    return _FORMULA_START.sub(r"\1'", printable(text))
