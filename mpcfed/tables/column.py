@@ -33,7 +33,8 @@ class Column:
 
     @cached_property
     def _distinct(self) -> pl.Series:
-        return self.cells.unique().drop_nulls().sort()
+        distinct = self.cells.unique().drop_nulls()
+        return distinct.sort() if self.holds_numbers else distinct  # as `rank` counts them
 
     @cached_property
     def codes(self) -> np.ndarray:
@@ -68,15 +69,22 @@ class Column:
         if self.holds_numbers:
             return self.values
         text, lower = self.values, self.values.str.to_lowercase()
-        choice = pl.when(lower.is_in(["true", "false"])).then(lower)
-        numeric = lower.str.contains(r"^[+-]?[\d.,]+(e[+-]\d+)?$")
-        if numeric.any():
-            exact = numeric & (self.numbers.abs() < EXACT_INTEGERS)
-            number = choice.when(exact).then(spellings.number_text(self.numbers + 0.0))
-        else:
-            number = choice.when(False).then(None)
+        truth = pl.when(lower.is_in(["true", "false"])).then(lower)
         day = lower.str.extract(r"^(\d{4}-\d\d-\d\d)[ t]00:00:00(?:\.0+)?$")
-        return pl.select(number.otherwise(pl.coalesce(day, text))).to_series()
+        canonical = pl.select(pl.coalesce(truth, day, text)).to_series()
+        numeric = lower.str.contains(r"^[+-]?[\d.,]+(e[+-]\d+)?$")
+        if not numeric.any():
+            return canonical
+        exact = (numeric & (self.numbers.abs() < EXACT_INTEGERS)).fill_null(False)
+        return spellings.number_text(self.numbers).zip_with(exact, canonical)
+
+    def plain(self, doubt: Doubt) -> pl.Series | None:
+        """Each row's number or date, if the column is so regular that no cell needs a look."""
+        if self.holds_numbers:
+            return self.cells if doubt == "decimal" else None
+        if doubt == "decimal":
+            return spellings.plain_numbers(self.cells, self.settled.get(doubt))
+        return spellings.plain_dates(self.cells)
 
     def readings(self, doubt: Doubt) -> dict[str, pl.Series]:
         if doubt not in self._readings:

@@ -13,8 +13,8 @@ import polars as pl
 
 from mpcfed.tables.header import HEAD_ROWS, find_header
 from mpcfed.tables.limits import check_shape, file_error
+from mpcfed.tables.names import MISSING
 from mpcfed.tables.options import ReadOptions
-from mpcfed.tables.spellings import MISSING
 from mpcfed.tables.table import Grid
 
 _HEAD_BYTES = 2**20
@@ -34,6 +34,8 @@ def read_delimited(path: Path, content: bytes, options: ReadOptions) -> Grid:
     marks: str = options.separator or "\t;|,"
     separator = max(marks, key=lambda mark: _regularity(start, mark))
     head, line_ends = _head(start, separator, len(content) > _HEAD_BYTES)
+    if not head and start:
+        raise file_error(path, "it does not start as a table does")
     header = find_header(path, head, options.header_row)
     names, sample, skip = head[header], head[header + 1 :], line_ends[header]
     check_shape(path, content.count(b"\n") - skip, len(names))
@@ -51,7 +53,7 @@ def read_delimited(path: Path, content: bytes, options: ReadOptions) -> Grid:
             cells = parser.read(content, skip)
     # polars pads a short row in silence, and does not say which row it could not read.
     if cells is None or (cells[:, -1].has_nulls() and parser.has_short_rows(content, skip, cells)):
-        content, skip = _regular(path, content, separator, header, len(names)), 0
+        content, skip = _regular(path, content, separator, header, names), 0
         cells = parser.read(content, skip)
     return Grid(names, cells, header + 2, parser.scan(content, skip), "." if point else None)
 
@@ -59,12 +61,12 @@ def read_delimited(path: Path, content: bytes, options: ReadOptions) -> Grid:
 def _utf8(path: Path, content: bytes, encoding: str | None) -> bytes:
     if content.isascii() and encoding is None:
         return content
-    match = charset_normalizer.from_bytes(
-        content,
-        cp_isolation=[encoding] if encoding else _ENCODINGS,
-        threshold=float("inf"),  # tables are not prose: any of them looks a mess to the detector
-        preemptive_behaviour=False,
-    ).best()
+    encodings = [encoding] if encoding else _ENCODINGS
+    # A table is not prose, so scores say little. Almost any bytes pass as Windows-1252.
+    matches = charset_normalizer.from_bytes(
+        content, cp_isolation=encodings, threshold=float("inf"), preemptive_behaviour=False
+    )
+    match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
     if match is None:
         expected = encoding or "UTF-8, UTF-16 or Windows-1252"
         raise file_error(path, f"it is not text in {expected}; save it as UTF-8, or set encoding")
@@ -84,7 +86,8 @@ def _head(start: str, separator: str, cut: bool = False) -> tuple[list[list[str]
 
 def _regularity(start: str, separator: str) -> int:
     """How many of the first rows this separator splits into the same number of cells."""
-    widths = Counter(len(row) for row in _head(start, separator)[0] if len(row) > 1)
+    rows = _head(start, separator)[0]
+    widths = Counter(len(row) for row in rows if len(row) > 1 and not row[0].startswith("# "))
     return max(widths.values(), default=0)
 
 
@@ -96,16 +99,20 @@ class _Parser:
         self._text: dict[str, type[pl.DataType]] = {str(i): pl.String for i in range(width)}
         self._typed = dict(self._text)
         self._nulls: dict[str, str] = {}
+        gaps = Counter(cell for row in sample for cell in row if cell and cell.lower() in MISSING)
+        # polars takes one mark for a column. A column with none so far may get the file's later.
+        usual = [mark for mark, _ in gaps.most_common(1)]
         for name, cells in zip(self._text, zip_longest(*sample, fillvalue=""), strict=False):
-            missing = {cell for cell in cells if cell.lower() in MISSING}
-            values, marks = set(cells) - missing, missing - {""}
-            kind = _number_type(values, point) if values and len(marks) <= 1 else None
-            if kind:
+            marks = [mark for mark in set(cells) if mark in gaps] or usual
+            values = set(cells) - {"", *marks}
+            if values and len(marks) <= 1 and (kind := _number_type(values, point)):
                 self._typed[name] = kind
                 if marks:
-                    self._nulls[name] = marks.pop()
+                    self._nulls[name] = marks[0]
 
     def scan(self, content: bytes, skip: int, *, typed: bool = False) -> pl.LazyFrame:
+        if content.startswith(b"x^"):  # polars would take it for a zlib stream
+            content, skip = b"\n" + content, skip + 1
         return pl.scan_csv(
             content,
             has_header=False,
@@ -137,8 +144,8 @@ class _Parser:
 
 def _number_type(values: set[str], point: bool) -> type[pl.DataType] | None:
     if all(map(_INTEGER.fullmatch, values)):
-        # A long whole number may be an identifier, which float64 would round.
-        return pl.Int64
+        # Fractions may follow short ones; long ones may be identifiers, which float64 would round.
+        return pl.Float64 if point and max(map(len, values)) < 7 else pl.Int64
     if all(map(_DECIMAL.fullmatch, values)) and (
         point or any("." in value and not _PERHAPS_THOUSANDS.fullmatch(value) for value in values)
     ):
@@ -146,19 +153,20 @@ def _number_type(values: set[str], point: bool) -> type[pl.DataType] | None:
     return None
 
 
-def _regular(path: Path, content: bytes, separator: str, header: int, width: int) -> bytes:
+def _regular(path: Path, content: bytes, separator: str, header: int, names: list[str]) -> bytes:
     """The rows below the header as strict CSV, or an error that names the row at fault."""
     source = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8", newline="")
     regular = io.StringIO()
     writer = csv.writer(regular, delimiter=separator)
-    number = header + 1
+    number, width = header + 1, len(names)
+    named = max(place for place, name in enumerate(names, 1) if name.strip())
     try:
         for _ in islice(csv.reader(source, delimiter=separator, skipinitialspace=True), number):
             pass
         for row in csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True):
             number += 1
-            if "".join(row[width:] if len(row) >= width else row).strip():
-                cause = f"row {number} has {len(row)} cells, but the header has {width}"
+            if "".join(row[width:] if len(row) >= named else row).strip():
+                cause = f"row {number} has {len(row)} cell(s), but the header has {named}"
                 raise file_error(path, f"{cause}; look for a stray or missing {separator!r}")
             writer.writerow(row[:width])
     except csv.Error as error:

@@ -1,7 +1,7 @@
 """A first schema from one table, for its owner to read and edit before other sites see it."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -11,26 +11,28 @@ import polars as pl
 from mpcfed.errors import InputError
 from mpcfed.tables.encoding import group_codes, quantities
 from mpcfed.tables.limits import file_error
-from mpcfed.tables.names import listed, name_key, quoted, value_key
+from mpcfed.tables.names import MISSING, MISSING_QUANTITY, listed, name_key, quoted, value_key
 from mpcfed.tables.schema import Label, Schema
-from mpcfed.tables.spellings import MISSING_QUANTITY, SHORT_YEAR, is_missing
+from mpcfed.tables.spellings import SHORT_YEAR, is_missing
 from mpcfed.tables.table import Table, raise_problems
 
 MOST_CATEGORIES = 200  # a longer list is published only if someone writes it into the schema
 MOST_CLASSES = 1000
 FEW_VALUES = 20  # whole numbers with no more values than this can be classes or codes
-FEW_STRAYS = 3
+FEW_STRAYS = 3  # no more cells of text than this among numbers are always mistakes
+RARE = 5
 FREE_TEXT_LENGTH = 60
 
 _ID = r"(id|nbr|nr|no|num|number|nummer|key)"
 _PERSON = r"(patient|person|citizen|borger|subject|participant|client|customer|user|record)"
 _PERSONAL_NAME = re.compile(
     rf"{_PERSON} ?({_ID}|name|navn)|(cpr|ssn|mrn|nhs|phone|telefon) ?{_ID}?|id|uuid|index"
-    r"|(first|last|full|sur|for|efter)? ?(name|navn)|e ?mail|address|adresse|unnamed 0"
+    r"|(first|last|full|sur|for|efter)? ?(name|navn)|e ?mail|address|adresse"
+    r"|unnamed 0|index level 0"
 )
 _ID_NAME = re.compile(rf"(.* )?{_ID}")
 _CODE_NAME = re.compile(r"(.* )?(id|code)|.*kode")
-_POSITIVE = {"yes", "y", "true", "ja", "sand", "positive"}
+_POSITIVE = {"yes", "y", "true", "ja", "sand", "positive", "+"}
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def draft_schema(
     drafted_label, notes = _label(_Profile(table, label), positive)
 
     kinds: dict[str, list[str]] = {"numbers": [], "dates": []}
-    categories, problems = {}, []
+    categories, rare, problems = {}, [], []
     for name in (name for name in table.names if name not in skipped):
         try:
             profile = _Profile(table, name)
@@ -74,10 +76,18 @@ def draft_schema(
             if kind in kinds:
                 kinds[kind].append(name)
                 continue
-            categories[name] = profile.categories()
+            counts = profile.categories()
+            categories[name] = tuple(counts)
+            if min(counts.values()) < RARE:
+                rare.append(name)
             if profile.mostly(profile.numeric) and not profile.all(profile.numeric):
                 notes.append(f"Took {quoted(name)} as categories: it mixes numbers and text.")
     raise_problems(problems)
+    if rare:
+        notes.append(
+            f"Every site sees the category lists. Values that fewer than {RARE} rows hold "
+            f"are listed for {listed(rare)}."
+        )
     if table.unnamed_columns:
         notes.append(f"Left out {table.unnamed_columns} column(s) with no name in the header.")
     schema = {**kinds, "categories": categories, "label": drafted_label, "person": person}
@@ -90,10 +100,11 @@ class _Profile:
     def __init__(self, table: Table, name: str) -> None:
         self.table, self.name, self.column = table, name, table.column(name)
         values = self.column.values
-        self.codes = table.own(self.column.codes)
-        self.counts = (
-            np.bincount(self.codes, minlength=len(values)) * ~is_missing(values).to_numpy()
-        )
+        codes = table.own(self.column.codes)
+        # Beside `+` and no numbers, `-` is a test result, not a gap.
+        signs = (values == "+").any() and not values.str.contains(r"\d").any()
+        missing = is_missing(values, [mark for mark in MISSING if not (signs and mark == "-")])
+        self.counts = np.bincount(codes, minlength=len(values)) * ~missing.to_numpy()
         self.filled = int(self.counts.sum())
         self.distinct = self.column.canonical.filter(self.counts > 0).str.to_lowercase().n_unique()
         typed = self.column.holds_numbers
@@ -114,14 +125,16 @@ class _Profile:
         """Whether values recur as categories do."""
         return 2 * self.distinct <= self.filled or self.distinct <= min(5, max(2, self.filled - 1))
 
-    def categories(self) -> tuple[str, ...]:
-        """The sorted values, each in its most common spelling."""
-        spellings: Counter[str] = Counter()
-        for code in np.flatnonzero(self.counts):
-            spellings[self.column.canonical[int(code)]] += self.counts[code]
-        rarest_first = sorted(spellings, key=lambda text: (spellings[text], text))
-        chosen = {value_key(text): text for text in rarest_first}
-        return tuple(chosen[key] for key in sorted(chosen))
+    def categories(self) -> dict[str, int]:
+        """The sorted values, each in its most common spelling, with their counts."""
+        spellings: defaultdict[tuple[float, str], Counter[str]] = defaultdict(Counter)
+        for text, count in zip(self.column.canonical, self.counts.tolist(), strict=True):
+            if count:
+                spellings[value_key(text)][text] += count
+        return {
+            max(sorted(counts), key=counts.__getitem__): counts.total()
+            for _, counts in sorted(spellings.items())
+        }
 
     def numbers(self) -> np.ndarray | None:
         """The filled cells, if the column is meant as numbers. A stray cell raises."""
@@ -191,11 +204,11 @@ def _label(profile: _Profile, positive: str | None) -> tuple[Label, list[str]]:
         few = profile.distinct <= FEW_VALUES and profile.repeats
         if np.any(numbers % 1) or not few:
             return Label(name=name, kind="regression"), [f"Took {about} as a quantity to predict."]
-    if profile.distinct < 2:
-        raise file_error(path, f"{about} has fewer than two different values")
     if profile.distinct > MOST_CLASSES or not profile.repeats:
         raise file_error(path, f"{about} has too many different values to be classes")
-    values = profile.categories()
+    values = tuple(profile.categories())
+    if len(values) < 2:
+        raise file_error(path, f"{about} has fewer than two different values")
     if positive is None and len(values) > 2:
         note = f"Took {about} as {len(values)} classes."
         return Label(name=name, kind="multiclass", classes=values), [note]

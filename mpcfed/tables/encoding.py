@@ -8,10 +8,10 @@ import polars as pl
 
 from mpcfed.errors import InputError
 from mpcfed.tables.column import Column, Doubt
-from mpcfed.tables.names import listed, value_key
+from mpcfed.tables.names import MISSING_QUANTITY, listed, value_key
 from mpcfed.tables.rows import Rows
 from mpcfed.tables.schema import Schema
-from mpcfed.tables.spellings import MISSING_QUANTITY, SHORT_YEAR, is_missing
+from mpcfed.tables.spellings import SHORT_YEAR, is_missing
 from mpcfed.tables.table import MOST_PROBLEMS, Table, raise_problems
 
 _UNKNOWN = -2
@@ -60,8 +60,8 @@ def quantities(
 ) -> np.ndarray:
     """A column of numbers, or of dates in Unix seconds, with NaN where a value is missing."""
     column = table.column(name)
-    if column.holds_numbers and doubt == "decimal":
-        values = table.own(column.cells.to_numpy())
+    if (plain := column.plain(doubt)) is not None:
+        values = table.own(plain.to_numpy())
     else:
         parsed = column.numbers if doubt == "decimal" else column.dates
         codes = table.own(column.codes)

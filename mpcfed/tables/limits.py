@@ -6,7 +6,8 @@ from mpcfed.errors import InputError
 from mpcfed.tables.names import printable
 
 LIMITS = {
-    "bytes": 4 * 2**30,  # of a file, and of what gzip, xlsx or Parquet unpacks to
+    "bytes": 4 * 2**30,
+    "unpacked_bytes": 2 * 2**30,  # from gzip or xlsx
     "rows": 50_000_000,
     "columns": 20_000,
     "cells": 500_000_000,
@@ -17,7 +18,8 @@ LIMITS = {
 def check_limits(path: Path, **counts: int) -> None:
     for what, count in counts.items():
         if count > LIMITS[what]:
-            raise file_error(path, f"it holds more than the limit of {LIMITS[what]:,} {what}")
+            limit = f"{LIMITS[what]:,} {what.replace('_', ' ')}"
+            raise file_error(path, f"it holds more than the limit of {limit}")
 
 
 def check_shape(path: Path, rows: int, columns: int) -> None:

@@ -6,7 +6,13 @@ from collections.abc import Iterable
 from itertools import islice
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]\d+)?", re.ASCII)
+_HARMLESS = "\xa0\u202f\u3000\u200c\u200d"  # other spaces, and the joiners that scripts need
 EXACT_INTEGERS = 2**53  # beyond it, float64 would merge neighbouring identifiers
+
+MISSING = ["", "?", "-", "--", "\u2013", "\u2014", ".", "\\n", "null", "(null)", "nan", "nat"]
+MISSING += ["na", "n/a", "n.a.", "<na>", "#n/a", "#i/t", "#nv"]
+# Missing in place of a number or a date; among categories, these words are categories.
+MISSING_QUANTITY = [*MISSING, "none", "missing", "unknown", "ukendt", "uoplyst"]
 
 
 def tidy_name(name: str) -> str:
@@ -28,7 +34,12 @@ def value_key(value: str) -> tuple[float, str]:
 
 def printable(text: str) -> str:
     """The text with its control characters escaped, so that it cannot steer a terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    if text.isprintable():
+        return text
+    return "".join(
+        c if c.isprintable() or c in _HARMLESS else c.encode("unicode_escape").decode()
+        for c in text
+    )
 
 
 def quoted(text: str, length: int = 60) -> str:

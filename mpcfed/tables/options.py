@@ -1,8 +1,8 @@
 """What a site can say about its own file where the file itself leaves a doubt."""
 
-import codecs
 from typing import Literal
 
+from charset_normalizer.utils import iana_name
 from pydantic import BaseModel, ConfigDict, PositiveInt, field_validator
 
 
@@ -19,7 +19,5 @@ class ReadOptions(BaseModel):
     @field_validator("encoding")
     @classmethod
     def _known_encoding(cls, name: str | None) -> str | None:
-        try:
-            return name and codecs.lookup(name).name
-        except LookupError:
-            raise ValueError("not the name of a text encoding, such as 'cp1250'") from None
+        # Strict, so that it raises ValueError for a name that the detector does not know.
+        return name if name is None else iana_name(name, strict=True)

@@ -6,13 +6,13 @@ from pathlib import Path
 import polars as pl
 from pydantic import TypeAdapter
 
-from mpcfed.tables.column import Doubt
 from mpcfed.tables.limits import check_shape
+from mpcfed.tables.options import ReadOptions
 from mpcfed.tables.table import Grid
 
 # A part of a table may no longer show how `1,234` is meant, so `write_table` notes it here.
 SETTLED_KEY = "mpcfed.settled"
-SETTLED = TypeAdapter(dict[str, dict[Doubt, str | None]])
+SETTLED = TypeAdapter(dict[str, ReadOptions])
 
 
 def read_parquet(path: Path, content: bytes) -> Grid:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import fastexcel
 import polars as pl
+from pydantic import ValidationError
 
 from mpcfed.tables.delimited import read_delimited
 from mpcfed.tables.limits import check_limits, file_error
@@ -21,6 +22,8 @@ _DAMAGE = (
     EOFError,
     gzip.BadGzipFile,
     zlib.error,
+    RuntimeError,  # zipfile, on a password or an unknown method
+    ValidationError,
     zipfile.BadZipFile,
     fastexcel.FastExcelError,
     pl.exceptions.PolarsError,
@@ -37,13 +40,15 @@ def read_table(path: Path, options: ReadOptions | None = None) -> Table:
         # The libraries' own messages can quote cells.
         raise file_error(path, "it is damaged, or not CSV, TSV, xlsx or Parquet") from None
     except OSError as error:
-        raise file_error(path, f"it cannot be read: {error.strerror}") from None
+        raise file_error(path, f"it cannot be read: {error.strerror or 'it is damaged'}") from None
     return Table(path, grid, options)
 
 
 def _content(path: Path) -> bytes:
     """The libraries get bytes, for they would take a path as a pattern or a URL."""
     check_limits(path, bytes=path.stat().st_size)
+    if not path.is_file():
+        raise file_error(path, "it is not a file")
     content = path.read_bytes()
     if not content.startswith(b"\x1f\x8b"):
         return content
@@ -51,7 +56,7 @@ def _content(path: Path) -> bytes:
     with gzip.open(path) as file:
         while block := file.read(2**24):
             size += len(block)
-            check_limits(path, bytes=size)
+            check_limits(path, unpacked_bytes=size)
             blocks.append(block)
     return b"".join(blocks)
 

@@ -1,6 +1,6 @@
 """The columns that a federation agrees on. Everything here is public among its sites."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from mpcfed.tables.limits import LIMITS
-from mpcfed.tables.names import name_key, quoted, value_key
+from mpcfed.tables.names import MISSING, name_key, quoted, value_key
 
 Text = Annotated[str, StringConstraints(pattern=r"\S")]
 Values = Annotated[tuple[Text, ...], Field(max_length=LIMITS["categories"])]
@@ -51,8 +51,7 @@ class Label(BaseModel):
             raise ValueError(f"a {self.kind} label has {expected}")
         if self.negative is not None and self.kind != "binary":
             raise ValueError("only a binary label has `negative` values")
-        _require_distinct(self.classes, value_key, "the label's classes")
-        _require_distinct([*(self.negative or ()), *self.classes[1:]], value_key, "the label")
+        _check_values([*(self.negative or self.classes[:1]), *self.classes[1:]], "the label")
         return self
 
 
@@ -86,7 +85,7 @@ class Schema(BaseModel):
         for name, values in self.categories.items():
             if not values:
                 raise ValueError(f"column {quoted(name)} lists no categories")
-            _require_distinct(values, value_key, f"the categories of {quoted(name)}")
+            _check_values(values, f"the categories of {quoted(name)}")
         numbers = {*self.numbers, *([] if self.label.classes else [self.label.name])}
         for name, (low, high) in self.bounds.items():
             if name not in numbers:
@@ -94,6 +93,16 @@ class Schema(BaseModel):
             if low >= high:
                 raise ValueError(f"the bounds of {quoted(name)} must be [least, greatest]")
         return self
+
+
+def _check_values(values: Sequence[str], where: str) -> None:
+    _require_distinct(values, value_key, where)
+    words = [value_key(value)[1] for value in values]
+    # A column of numbers reaches the encoder with its gaps, not with how they were spelled.
+    if "" in words and (marks := [word for word in words if word and word in MISSING]):
+        raise ValueError(
+            f"among numbers {quoted(marks[0])} is a missing value: take it out of {where}"
+        )
 
 
 def _require_distinct(texts: Iterable[str], key: Callable[[str], Hashable], where: str) -> None:

@@ -6,15 +6,15 @@ value of the option that selects it, and leave the choice to the column.
 
 import polars as pl
 
-MISSING = ["", "?", "-", "--", "\u2013", "\u2014", ".", "\\n", "null", "(null)", "nan", "nat"]
-MISSING += ["na", "n/a", "n.a.", "<na>", "#n/a", "#i/t", "#nv"]
-# Among categories, these are categories.
-MISSING_QUANTITY = [*MISSING, "none", "missing", "unknown", "ukendt", "uoplyst"]
+from mpcfed.tables.names import MISSING
 
 # Follows a number that a workbook stored as one, where it shares a column with text: it has one
 # reading, and says nothing of how the text around it was typed.
 STORED_NUMBER = "e+00"
 
+_LOOKALIKES = {"\u2212": "-", "\u2019": "'", "\xa0": " ", "\u202f": " ", "\u2009": " "}
+_LOOKALIKES |= {chr(ord(sign) + 0xFEE0): sign for sign in "0123456789.,+-"}  # full width
+_CURRENCY = r"(?:[$€£]|kr\.?)"
 _TIME = (
     r"(?:(?:t|,? )(?<hour>[01]?\d|2[0-3])[:.](?<minute>[0-5]\d)"
     r"(?:[:.](?<second>[0-5]\d)(?:[.,](?<fraction>\d+))?)? ?(?<half>[ap]m)?"
@@ -45,29 +45,62 @@ def number_text(numbers: pl.Series) -> pl.Series:
     return numbers.cast(pl.String).str.strip_suffix(".0")
 
 
+def plain_numbers(cells: pl.Series, decimal: str | None) -> pl.Series | None:
+    """A short cut past `number_readings`, for a column with one mark that is clearly decimal."""
+    marks = [mark for mark in ".," if cells.str.contains(mark, literal=True).any()]
+    if marks:
+        clear = cells.head(1000).str.contains(r"[.,](\d\d?|\d{4,})$").any()
+        if len(marks) > 1 or not clear or decimal not in (None, marks[0]):
+            return None
+    numbers = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    return _if_complete(cells, numbers)
+
+
+def plain_dates(cells: pl.Series) -> pl.Series | None:
+    """A short cut past `date_readings`, for a column of ISO times in whole seconds."""
+    shaped = cells.str.contains(r"^[0-9]{4}-..-..[ T]..:..:[0-5][0-9](\.0+)?Z?$")
+    if not shaped.any():
+        return None
+    text = (
+        cells.set(~shaped.fill_null(False), None).str.head(19).str.replace("T", " ", literal=True)
+    )
+    times = text.str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="ms", strict=False, cache=False)
+    return _if_complete(cells, times.dt.epoch("s").cast(pl.Float64))
+
+
+def _if_complete(cells: pl.Series, parsed: pl.Series) -> pl.Series | None:
+    return parsed if is_missing(cells.filter(parsed.is_null())).all() else None
+
+
 def number_readings(text: pl.Series) -> dict[str, pl.Series]:
     """Each text as a number under either decimal mark; null where it is not one."""
+    percent = text.str.ends_with("%")
     text = (
-        text.str.normalize("NFKC")
-        .str.replace("\u2212", "-", literal=True)
+        text.str.replace_many(_LOOKALIKES)
+        .str.replace(r" ?%$", "")
+        .str.replace(rf"^(-?){_CURRENCY} ?| ?{_CURRENCY}$", "${1}")
         .str.replace(r"^\(([\d.,' ]+)\)$|^([\d.,' ]+)-$", "-${1}${2}")
     )
+    # As an exponent, since 12.3 / 100 is not the float64 nearest 0.123.
+    scale = pl.select(pl.when(percent).then(pl.lit("e-2")).otherwise(pl.lit(""))).to_series()
     readings = {}
     for decimal, thousands in [(".", ","), (",", ".")]:
-        mark = rf"[{thousands} '\u2019]"
+        mark = f"[{thousands} ']"
         whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{mark}\d{{3}})+)"
         valid = text.str.contains(
             rf"^[+-]?(?:{whole}(?:[{decimal}]\d*)?|\d*[{decimal}]?\d+(?:[eE][+-]?\d+)?)$"
         )
         plain = text.set(~valid.fill_null(False), None).str.replace_all(mark, "")
-        readings[decimal] = plain.str.replace(",", ".").cast(pl.Float64, strict=False)
+        readings[decimal] = (plain.str.replace(",", ".") + scale).cast(pl.Float64, strict=False)
     return readings
 
 
 def date_readings(text: pl.Series) -> dict[str, pl.Series]:
     """Each text as Unix seconds under either order of day and month. No zone means UTC."""
     pattern = rf"^(?<day>{'|'.join(_DAYS)}){_TIME}$"
-    parts = text.str.to_lowercase().str.extract_groups(pattern).struct.unnest()
+    text = text.str.replace_many(_LOOKALIKES).str.to_lowercase()
+    # ASCII only: a digit of another script would match, and then count as no hour at all.
+    parts = text.str.extract_groups(pattern.replace(r"\d", "[0-9]")).struct.unnest()
 
     def part(name: str) -> pl.Expr:
         return pl.col(name).cast(pl.Int64, strict=False).fill_null(0)

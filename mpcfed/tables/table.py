@@ -2,23 +2,24 @@
 
 import copy
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from weakref import WeakSet
 
 import numpy as np
 import polars as pl
 
 from mpcfed.errors import InputError
 from mpcfed.tables import spellings
-from mpcfed.tables.column import Column, Doubt
+from mpcfed.tables.column import DOUBTS, Column, Doubt
 from mpcfed.tables.limits import check_shape, file_error
-from mpcfed.tables.names import listed, name_key, printable, quoted, tidy_name
+from mpcfed.tables.names import MISSING_QUANTITY, listed, name_key, printable, quoted, tidy_name
 from mpcfed.tables.options import ReadOptions
 
 MOST_PROBLEMS = 12
-_TOTALS = r"(?i)^\s*((grand |sub)?totals?|sum|i alt|totalt?|summe|gesamt):?\s*$"
+_TOTALS = r"(?i)^\s*((grand |sub)?totals?|totalt|sum|i alt|summe|gesamt):?\s*$"
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +34,8 @@ class Grid:
     """The same cells unparsed, where the numbers in `cells` were text in the file."""
     decimal: str | None = None
     """The decimal mark, where the format implies one."""
-    settled: Mapping[str, dict[Doubt, str | None]] = field(default_factory=dict)
+    settled: Mapping[str, ReadOptions] = field(default_factory=dict)
+    """By column, the conventions of the table that these rows were taken from."""
 
 
 class Table:
@@ -46,10 +48,12 @@ class Table:
         self._grid = grid
         self._columns: dict[str, Column] = {}
         columns = self._columns
+        # Weak, or the columns would keep one another in memory until a full collection.
+        peers: WeakSet[Column] = WeakSet()
 
         @cache
         def convention(doubt: Doubt) -> str | None:
-            return getattr(options, doubt) or _shown_by(list(columns.values()), grid, doubt)
+            return getattr(options, doubt) or _shown_by(peers, grid, doubt)
 
         for name, cells in zip(map(tidy_name, grid.names), grid.cells, strict=True):
             if not name_key(name):
@@ -58,11 +62,14 @@ class Table:
                 raise file_error(path, f"two columns are named {quoted(name)}; rename one")
             else:
                 columns[name_key(name)] = column = Column(name, cells, convention)
-                column.settled.update(grid.settled.get(name, {}))
+                peers.add(column)
+                if name in grid.settled:
+                    column.settled = {doubt: getattr(grid.settled[name], doubt) for doubt in DOUBTS}
         self._rows = _filled_rows(grid.cells)
         if not len(self):
             raise file_error(path, "it has no rows below the header")
-        self._refuse_totals()
+        if grid.first_row > 1:  # a format with a header row, which people edit
+            self._refuse_totals()
 
     def __len__(self) -> int:
         return self._grid.cells.height if self._rows is None else len(self._rows)
@@ -134,7 +141,7 @@ class Table:
         if not pl.Series([str(first_cell)]).str.contains(_TOTALS).item():
             return
         repeats = self._grid.cells.select(pl.col(pl.String).eq(first_cell).sum())
-        if self._grid.first_row > 1 and sum(repeats.row(0)) == 1:
+        if sum(repeats.row(0)) == 1:
             row = last + self._grid.first_row
             raise file_error(self.path, f"row {row} looks like a row of totals; remove it")
 
@@ -161,7 +168,7 @@ def _filled_rows(cells: pl.DataFrame) -> np.ndarray | None:
     return np.delete(np.arange(cells.height), empty.to_numpy())
 
 
-def _shown_by(columns: list[Column], grid: Grid, doubt: Doubt) -> str | None:
+def _shown_by(columns: Iterable[Column], grid: Grid, doubt: Doubt) -> str | None:
     """The convention that the file's columns of numbers, or of dates, agree on."""
     if doubt == "decimal" and grid.decimal:
         return grid.decimal
@@ -170,8 +177,6 @@ def _shown_by(columns: list[Column], grid: Grid, doubt: Doubt) -> str | None:
         if column.holds_numbers:
             if doubt == "decimal" and grid.text is not None and (column.cells % 1 > 0).any():
                 shown.add(".")
-        elif (
-            column.readable(doubt) | spellings.is_missing(column.values, spellings.MISSING_QUANTITY)
-        ).all():
+        elif (column.readable(doubt) | spellings.is_missing(column.values, MISSING_QUANTITY)).all():
             shown |= column.evidence(doubt)
     return shown.pop() if len(shown) == 1 else None

@@ -11,6 +11,7 @@ import polars as pl
 
 from mpcfed.tables.column import DOUBTS
 from mpcfed.tables.names import printable
+from mpcfed.tables.options import ReadOptions
 from mpcfed.tables.parquet import SETTLED, SETTLED_KEY
 from mpcfed.tables.table import Table
 
@@ -22,13 +23,15 @@ _FORMULA_START = re.compile(r"""(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""
 def write_table(table: Table, path: Path) -> None:
     """Save the rows as Parquet that encodes exactly as they do."""
     settled = {
-        column.name: {doubt: column.choice(doubt) for doubt in DOUBTS}
+        column.name: ReadOptions.model_validate({doubt: column.choice(doubt) for doubt in DOUBTS})
         for column in map(table.column, table.names)
         if not column.holds_numbers
     }
     cells = pl.DataFrame({name: table.cells(name) for name in table.names})
     with path.open("wb") as file:
-        cells.write_parquet(file, metadata={SETTLED_KEY: SETTLED.dump_json(settled).decode()})
+        cells.write_parquet(
+            file, metadata={SETTLED_KEY: SETTLED.dump_json(settled, exclude_none=True).decode()}
+        )
 
 
 def write_csv(columns: Mapping[str, Sequence[Any] | np.ndarray], file: TextIO) -> None:

@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+
+from mpcfed.errors import InputError
+from mpcfed.tables.drafting import draft_schema
+from mpcfed.tables.encoding import encode
+from mpcfed.tables.partitions import hold_out
+from mpcfed.tables.reading import read_table
+
+ROWS = range(600)
+
+
+@pytest.fixture
+def draft(table_of, save):
+    def of(columns, **arguments):
+        count = len(next(iter(columns.values())))
+        columns = {"y": [i % 2 for i in range(count)]} | columns
+        table = table_of(save.csv([columns, *zip(*columns.values(), strict=True)]))
+        drafted = draft_schema(table, "Y", **arguments)
+        assert len(encode(table, drafted.schema)) == count
+        return drafted
+
+    return of
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "reason"),
+    [
+        ("row", list(ROWS), "identifier"),
+        ("visit_nr", [i // 2 * 37 for i in ROWS], "identifier"),
+        ("PatientID", [f"P{i % 30}" for i in ROWS], "identifies a person"),
+        ("Full name", ["Ann Holm", "Bo Dahl"] * 300, "identifies a person"),
+        ("contact", [f"a{i}@example.org" for i in ROWS], "few of its values recur"),
+        ("contact", ["Ann", "Bo", "Cy"], "few of its values recur"),
+        ("remark", ["felt dizzy " * 9, "slept well " * 9] * 300, "free text"),
+        ("diagnosis", [f"V{i % 9}" if i % 50 == 0 else i % 250 for i in ROWS], "at most 200"),
+        ("blank", ["?"] * 600, "empty"),
+    ],
+)
+def test_what_is_left_out_is_noted_and_not_published(draft, name, cells, reason):
+    drafted = draft({name: cells})
+    assert (drafted.schema.numeric_names, drafted.schema.categories) == ([], {})
+    assert len(drafted.notes) == 1
+    assert f"Left out '{name}'" in drafted.notes[0]
+    assert reason in drafted.notes[0]
+
+
+def test_kinds_of_column(draft):
+    drafted = draft(
+        {
+            "zero": [0] * 600,
+            "stamp": [1_700_000_000 + 977 * i for i in ROWS],
+            "uric_acid": [i % 300 for i in ROWS],
+            "ward_id": [10, 2, 1] * 200,
+            "children": ["0", "1", "2", "3+"] * 150,
+            "test": ["+", "-"] * 300,
+            "serum": ["None", "High", "high", "High", "?"] * 119 + ["odd"] * 4 + [""],
+            "seen": ["2024-01-31", ""] * 300,
+            "skip": [1] * 600,
+        },
+        ignore=["SKIP"],
+    )
+    assert drafted.schema.numbers == ("stamp", "uric_acid", "zero")
+    assert drafted.schema.dates == ("seen",)
+    assert drafted.schema.categories == {
+        "children": ("0", "1", "2", "3+"),
+        "serum": ("High", "None", "odd"),
+        "test": ("+", "-"),
+        "ward_id": ("1", "2", "10"),
+    }
+    assert "'children' as categories" in drafted.notes[0]
+    assert "fewer than 5 rows hold are listed for 'serum'" in drafted.notes[1]
+
+
+def test_text_that_follows_the_person_is_left_out(draft):
+    columns = {"who": [i % 60 for i in ROWS], "alias": [f"x{i % 60}y" for i in ROWS]}
+    drafted = draft(columns, person="WHO")
+    assert (drafted.schema.person, drafted.schema.categories) == ("who", {})
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [1, 2, 3, "l2", *[1] * 50],
+        [1.5, 2.5, 3.5, *["<0.1"] * 40, *ROWS],
+        ["2024-01-01"] * 3 + ["soon"],
+        ["", "", "", "31/01/24"],
+    ],
+)
+def test_a_stray_cell_is_named(draft, cells):
+    with pytest.raises(InputError, match=f"row 5, column 'x': '{cells[3]}'"):
+        draft({"x": cells})
+
+
+@pytest.mark.parametrize(
+    ("cells", "positive", "kind", "classes"),
+    [
+        (["1.0", "0"] * 9, None, "binary", ("0", "1")),
+        (["ja", "nej"] * 9, None, "binary", ("nej", "ja")),
+        (["ill", "well"] * 9, "ILL", "binary", ("well", "ill")),
+        (["<30", ">30", "NO"] * 9, "<30", "binary", ("not <30", "<30")),
+        ([10, 9, 1] * 9, None, "multiclass", ("1", "9", "10")),
+        ([0.5, 1, 2] * 9, None, "regression", ()),
+        ([i % 40 for i in ROWS], None, "regression", ()),
+    ],
+)
+def test_kinds_of_label(draft, cells, positive, kind, classes):
+    label = draft({"y": cells}, positive=positive).schema.label
+    assert (label.name, label.kind, label.classes) == ("y", kind, classes)
+
+
+@pytest.mark.parametrize(
+    ("cells", "arguments", "cause"),
+    [
+        ([1, 1], {}, "fewer than two"),
+        ([f"t{i}" for i in ROWS], {}, "too many"),
+        (["a", "b"], {"positive": "c"}, "is never 'c'; it holds 'a', 'b'"),
+        ([0, 1], {"ignore": ["z"]}, "no column is named 'z'"),
+        ([0, 1], {"person": "y"}, "both the label and"),
+    ],
+)
+def test_a_wrong_request_is_refused(draft, cells, arguments, cause):
+    with pytest.raises(InputError, match=cause):
+        draft({"y": cells}, **arguments)
+
+
+def test_the_diabetes_data_as_it_is_can_be_learned(data):
+    table = read_table(data / "diabetes130.csv.gz")
+    schema = draft_schema(table, "readmitted", positive="<30").schema
+    assert not {"encounter_id", "patient_nbr"} & {*schema.numbers, *schema.categories}
+    assert "None" in schema.categories["A1Cresult"]
+    assert "?" not in schema.categories["race"]
+
+    def features(rows):
+        sizes = map(len, schema.categories.values())
+        one_hot = [
+            c[:, None] == np.arange(n) for c, n in zip(rows.categories.T, sizes, strict=True)
+        ]
+        return np.hstack([np.log1p(rows.numbers), *one_hot], dtype=np.float32)
+
+    train, held = hold_out(encode(table, schema), 0.7, seed=0)
+    model = LogisticRegression(C=0.1, tol=1e-3).fit(features(train), train.labels)
+    assert roc_auc_score(held.labels, model.decision_function(features(held))) > 0.63
+
+
+@pytest.mark.parametrize(
+    ("file", "label", "classes", "numbers"),
+    [("mnist_2k.csv.gz", "digit", 10, 784), ("mhealth.csv.gz", "activity", 12, 24)],
+)
+def test_pixels_and_sensors_stay_numbers(data, file, label, classes, numbers):
+    schema = draft_schema(read_table(data / file), label).schema
+    assert (len(schema.label.classes), len(schema.numbers)) == (classes, numbers)

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mpcfed.errors import InputError
+from mpcfed.tables.partitions import PARTITIONS, by_column, hold_out, partition
+from mpcfed.tables.rows import Rows
+
+
+def numbered(labels, persons=None):
+    count = len(labels)
+    return Rows(np.arange(count)[:, None], np.empty((count, 0)), np.asarray(labels), persons)
+
+
+def test_held_out_rows_are_seeded_and_stratified():
+    rows = numbered([0] * 90 + [1] * 10)
+    train, held = hold_out(rows, 0.2, seed=1)
+    assert np.bincount(held.labels).tolist() == [18, 2]
+    assert sorted([*train.numbers[:, 0], *held.numbers[:, 0]]) == list(range(100))
+    assert held.numbers.tolist() == hold_out(rows, 0.2, seed=1)[1].numbers.tolist()
+    assert held.numbers.tolist() != hold_out(rows, 0.2, seed=2)[1].numbers.tolist()
+
+
+@given(st.lists(st.integers(0, 6), min_size=1), st.floats(0, 0.999), st.integers(0, 9))
+def test_a_person_is_on_one_side_and_training_is_never_empty(persons, fraction, seed):
+    labels = np.arange(len(persons)) % 3
+    train, held = hold_out(numbered(labels, np.array(persons)), fraction, seed)
+    assert len(train) >= 1
+    assert len(train) + len(held) == len(persons)
+    assert not set(train.persons) & set(held.persons)
+    recoded = hold_out(numbered(labels, 9 - np.array(persons)), fraction, seed)[1]
+    assert recoded.numbers.tolist() == held.numbers.tolist()
+
+
+@given(st.sampled_from(PARTITIONS), st.integers(1, 12), st.integers(0, 60), st.booleans())
+def test_every_row_is_at_one_site_and_no_site_is_empty(name, sites, spare, regression):
+    random = np.random.default_rng(spare)
+    labels = (
+        random.normal(size=sites + spare) if regression else random.integers(0, 4, sites + spare)
+    )
+    parts = partition(labels, sites, name, seed=spare)
+    assert len(parts) == sites
+    assert min(map(len, parts)) >= 1
+    assert sorted(np.concatenate(parts)) == list(range(len(labels)))
+
+
+@pytest.mark.parametrize("name", PARTITIONS)
+def test_each_partition_is_what_its_name_says(name):
+    labels = np.repeat(np.arange(10), 1000)
+    parts = partition(labels, 10, name, seed=0)
+    sizes = [len(part) for part in parts]
+    commonest = np.mean([np.bincount(labels[part]).max() / len(part) for part in parts])
+    assert max(sizes) > 2 * min(sizes) if "unbalanced" in name else set(sizes) == {1000}
+    assert commonest > 0.25 if "skewed" in name else commonest < 0.15
+
+
+def test_impossible_splits_are_refused():
+    with pytest.raises(InputError, match="among 3 sites"):
+        partition(np.zeros(2), 3)
+    with pytest.raises(InputError, match="use balanced, "):
+        partition(np.zeros(9), 3, "even")
+    with pytest.raises(InputError, match="fraction"):
+        hold_out(numbered([0, 1]), 1, seed=0)
+
+
+def test_sites_by_column(table_of):
+    sites = by_column(table_of("site,x\n10,1\nVA,1\n2.0,1\n va,1\n2,1\n"), "Site")
+    assert [(name, rows.tolist()) for name, rows in sites.items()] == [
+        ("2", [2, 4]),
+        ("10", [0]),
+        ("VA", [1, 3]),
+    ]
+    with pytest.raises(InputError, match="row 3, column 'site'"):
+        by_column(table_of("site,x\na,1\n?,1\n"), "site")
