@@ -32,30 +32,35 @@ class Column:
         return self.cells.dtype.is_numeric()
 
     @cached_property
-    def _distinct(self) -> pl.Series:
-        distinct = self.cells.unique().drop_nulls()
-        return distinct.sort() if self.holds_numbers else distinct  # as `rank` counts them
+    def _dictionary(self) -> tuple[pl.Series, np.ndarray]:
+        """The distinct cells, and each row's place among them; an empty cell's is one past."""
+        if self.holds_numbers:
+            distinct, places = self.cells.unique().drop_nulls().sort(), self.cells.rank("dense") - 1
+        else:
+            for sample in self.cells.head(1000), self.cells:  # the first rows often show them all
+                distinct = sample.unique().drop_nulls()
+                place = pl.first().cast(pl.Enum(distinct), strict=False).to_physical()
+                places = self.cells.to_frame().lazy().select(place).collect().to_series()
+                if places.null_count() == self.cells.null_count():
+                    break
+        return distinct, places.fill_null(len(distinct)).to_numpy()
 
-    @cached_property
+    @property
     def codes(self) -> np.ndarray:
         """For each row, the place of its cell in `values`."""
-        if self.holds_numbers:
-            places = self.cells.rank("dense") - 1
-        else:
-            places = self.cells.cast(pl.Enum(self._distinct)).to_physical().cast(pl.UInt32)
-        return places.fill_null(len(self._distinct)).to_numpy()
+        return self._dictionary[1]
 
     @cached_property
     def values(self) -> pl.Series:
         """The distinct cells as tidy text, and last a null for the empty cell."""
         to_text = spellings.number_text if self.holds_numbers else spellings.tidy
-        return to_text(self._distinct).extend_constant(None, 1)
+        return to_text(self._dictionary[0]).extend_constant(None, 1)
 
     @cached_property
     def numbers(self) -> pl.Series:
         """Each of `values` as a number; null if it is none, or ambiguous."""
         if self.holds_numbers:
-            return self._distinct.cast(pl.Float64).extend_constant(None, 1)
+            return self._dictionary[0].cast(pl.Float64).extend_constant(None, 1)
         return self._interpret("decimal")
 
     @cached_property

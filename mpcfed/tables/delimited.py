@@ -4,11 +4,14 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice, zip_longest
 from pathlib import Path
+from typing import BinaryIO
 
 import charset_normalizer
+import numpy as np
 import polars as pl
 
 from mpcfed.tables.header import HEAD_ROWS, find_header
@@ -26,19 +29,21 @@ _PERHAPS_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _WITH_COMMA = re.compile(r"[-+\d. ]*,\d[\d.,]*")
 
 
-def read_delimited(path: Path, content: bytes, options: ReadOptions) -> Grid:
-    content = _utf8(path, content, options.encoding)
-    if re.search(rb"\r[^\n]", content[:_HEAD_BYTES]):
-        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    start = content[:_HEAD_BYTES].decode(errors="ignore")
+def read_delimited(path: Path, file: BinaryIO, options: ReadOptions) -> Grid:
+    if options.encoding or not all(map(bytes.isascii, _blocks(file))):
+        file = io.BytesIO(_utf8(path, _rewound(file).read(), options.encoding))
+    first = _rewound(file).read(_HEAD_BYTES)
+    if re.search(rb"\r[^\n]", first):
+        file = io.BytesIO(_rewound(file).read().replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
+    start = first.decode(errors="ignore")
     marks: str = options.separator or "\t;|,"
     separator = max(marks, key=lambda mark: _regularity(start, mark))
-    head, line_ends = _head(start, separator, len(content) > _HEAD_BYTES)
+    head, line_ends = _head(start, separator, len(first) == _HEAD_BYTES)
     if not head and start:
         raise file_error(path, "it does not start as a table does")
     header = find_header(path, head, options.header_row)
     names, sample, skip = head[header], head[header + 1 :], line_ends[header]
-    check_shape(path, content.count(b"\n") - skip, len(names))
+    check_shape(path, _count(file, "\n") - skip, len(names))
 
     # Where commas separate the cells and no number holds one, `1.234` is not a thousand.
     point = options.decimal == "." or (
@@ -50,17 +55,31 @@ def read_delimited(path: Path, content: bytes, options: ReadOptions) -> Grid:
     cells = None
     if f'{separator} "' not in start:  # polars would keep such quotes as text
         with suppress(pl.exceptions.PolarsError):
-            cells = parser.read(content, skip)
+            cells = parser.read(file, skip)
     # polars pads a short row in silence, and does not say which row it could not read.
-    if cells is None or (cells[:, -1].has_nulls() and parser.has_short_rows(content, skip, cells)):
-        content, skip = _regular(path, content, separator, header, names), 0
-        cells = parser.read(content, skip)
-    return Grid(names, cells, header + 2, parser.scan(content, skip), "." if point else None)
+    if cells is None or (cells[:, -1].has_nulls() and parser.has_short_rows(file, skip, cells)):
+        file, skip = _regular(path, file, separator, header, names), 0
+        cells = parser.read(file, skip)
+    return Grid(names, cells, header + 2, parser.scan(file, skip), "." if point else None)
+
+
+def _rewound(file: BinaryIO) -> BinaryIO:
+    file.seek(0)
+    return file
+
+
+def _blocks(file: BinaryIO) -> Iterator[bytes]:
+    """A copy of the whole file in memory would cost half as much time as parsing it."""
+    file.seek(0)
+    return iter(lambda: file.read(2**18), b"")
+
+
+def _count(file: BinaryIO, sign: str) -> int:
+    blocks = (np.frombuffer(block, np.uint8) for block in _blocks(file))
+    return sum(int(np.count_nonzero(block == ord(sign))) for block in blocks)
 
 
 def _utf8(path: Path, content: bytes, encoding: str | None) -> bytes:
-    if content.isascii() and encoding is None:
-        return content
     encodings = [encoding] if encoding else _ENCODINGS
     # A table is not prose, so scores say little. Almost any bytes pass as Windows-1252.
     matches = charset_normalizer.from_bytes(
@@ -110,11 +129,11 @@ class _Parser:
                 if marks:
                     self._nulls[name] = marks[0]
 
-    def scan(self, content: bytes, skip: int, *, typed: bool = False) -> pl.LazyFrame:
-        if content.startswith(b"x^"):  # polars would take it for a zlib stream
-            content, skip = b"\n" + content, skip + 1
+    def scan(self, file: BinaryIO, skip: int, *, typed: bool = False) -> pl.LazyFrame:
+        if _rewound(file).read(2) == b"x^":  # polars would take it for a zlib stream
+            file, skip = io.BytesIO(b"\nx^" + file.read()), skip + 1
         return pl.scan_csv(
-            content,
+            _rewound(file),
             has_header=False,
             separator=self._separator,
             skip_lines=skip,
@@ -124,21 +143,21 @@ class _Parser:
             raise_if_empty=False,
         )
 
-    def read(self, content: bytes, skip: int) -> pl.DataFrame:
+    def read(self, file: BinaryIO, skip: int) -> pl.DataFrame:
         try:
-            return self.scan(content, skip, typed=True).collect()
+            return self.scan(file, skip, typed=True).collect()
         except pl.exceptions.PolarsError:  # further down, a cell is not as plain as the sample
-            return self.scan(content, skip).collect()
+            return self.scan(file, skip).collect()
 
-    def has_short_rows(self, content: bytes, skip: int, cells: pl.DataFrame) -> bool:
+    def has_short_rows(self, file: BinaryIO, skip: int, cells: pl.DataFrame) -> bool:
         """Whether the file has fewer separators than its rows need."""
         mark = self._separator.encode()
-        above = sum(line.count(mark) for line in islice(io.BytesIO(content), skip))
+        above = sum(line.count(mark) for line in islice(_rewound(file), skip))
         within = cells.select(
             pl.col(pl.String).str.count_matches(self._separator, literal=True).sum()
         )
         blank = cells.select(pl.all_horizontal(pl.all().is_null()).sum()).item()
-        found = content.count(mark) - above - (sum(within.row(0)) if within.width else 0)
+        found = _count(file, self._separator) - above - (sum(within.row(0)) if within.width else 0)
         return bool(found != (cells.height - blank) * (cells.width - 1))
 
 
@@ -153,9 +172,9 @@ def _number_type(values: set[str], point: bool) -> type[pl.DataType] | None:
     return None
 
 
-def _regular(path: Path, content: bytes, separator: str, header: int, names: list[str]) -> bytes:
+def _regular(path: Path, file: BinaryIO, separator: str, header: int, names: list[str]) -> BinaryIO:
     """The rows below the header as strict CSV, or an error that names the row at fault."""
-    source = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8", newline="")
+    source = io.TextIOWrapper(io.BytesIO(_rewound(file).read()), encoding="utf-8", newline="")
     regular = io.StringIO()
     writer = csv.writer(regular, delimiter=separator)
     number, width = header + 1, len(names)
@@ -171,4 +190,4 @@ def _regular(path: Path, content: bytes, separator: str, header: int, names: lis
             writer.writerow(row[:width])
     except csv.Error as error:
         raise file_error(path, f"row {number + 1} has a quote out of place: {error}") from None
-    return regular.getvalue().encode()
+    return io.BytesIO(regular.getvalue().encode())

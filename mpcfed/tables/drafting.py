@@ -146,8 +146,7 @@ class _Profile:
             scale = self.distinct <= FEW_VALUES and 100 * strays > self.filled  # 0, 1, 2, 3+
             if scale or self.all(self.numeric | code):
                 return None
-        numbers = quantities(self.table, self.name, "decimal")
-        return np.asarray(numbers[~np.isnan(numbers)])
+        return quantities(self.table, self.name, "decimal").drop_nulls().drop_nans().to_numpy()
 
     def holds_dates(self) -> bool:
         """Whether the column is meant as dates. A stray cell raises."""

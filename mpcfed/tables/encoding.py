@@ -1,7 +1,7 @@
 """From a table to arrays, by a schema. A cell that does not fit is an error, never a gap."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,7 @@ from mpcfed.tables.schema import Schema
 from mpcfed.tables.spellings import SHORT_YEAR, is_missing
 from mpcfed.tables.table import MOST_PROBLEMS, Table, raise_problems
 
+_Cells = TypeVar("_Cells")
 _UNKNOWN = -2
 _AMBIGUOUS = {
     "decimal": 'could have a decimal mark or a thousands mark; set decimal = "." or ","',
@@ -23,57 +24,60 @@ _AMBIGUOUS = {
 
 def encode(table: Table, schema: Schema, *, labelled: bool = True) -> Rows:
     """The table's rows in the schema's order. Without labels, no person column is needed either."""
-    # A column at a time is how the cells arrive.
-    numbers = np.empty((len(table), len(schema.numeric_names)), np.float64, order="F")
-    categories = np.empty((len(table), len(schema.categories)), np.int32, order="F")
-    label_type = np.int64 if schema.label.classes else np.float64
-    labels = np.empty(len(table), label_type) if labelled else None
-    persons = np.empty(len(table), np.int64) if labelled and schema.person else None
+    problems: list[InputError] = []
 
-    jobs: list[tuple[np.ndarray, Callable[[], np.ndarray]]] = []
-    if labels is not None:
-        jobs.append((labels, partial(_labels, table, schema)))
-    if persons is not None and schema.person:
-        jobs.append((persons, partial(group_codes, table, schema.person)))
-    out: np.ndarray
-    for out, name in zip(numbers.T, schema.numeric_names, strict=True):
-        doubt: Doubt = "date_order" if name in schema.dates else "decimal"
-        jobs.append((out, partial(quantities, table, name, doubt, schema.bounds.get(name))))
-    for out, (name, values) in zip(categories.T, schema.categories.items(), strict=True):
-        indices = {value: index for index, value in enumerate(values)}
-        jobs.append((out, partial(_categories, table, name, indices)))
-
-    problems = []
-    for out, job in jobs:
+    def attempt(read: Callable[..., _Cells], *arguments: object) -> _Cells | None:
         try:
-            np.add(job(), 0, out=out, casting="unsafe")  # adding 0 turns -0.0 into 0.0
+            return read(table, *arguments) if len(problems) <= MOST_PROBLEMS else None
         except InputError as problem:
             problems.append(problem)
-            if len(problems) > MOST_PROBLEMS:
-                break
+            return None
+
+    labels = attempt(_labels, schema) if labelled else None
+    persons = attempt(group_codes, schema.person) if labelled and schema.person else None
+    numbers = [attempt(quantities, n, "decimal", schema.bounds.get(n)) for n in schema.numbers]
+    numbers += [attempt(quantities, name, "date_order") for name in schema.dates]
+    categories = [
+        attempt(_categories, name, {value: index for index, value in enumerate(values)})
+        for name, values in schema.categories.items()
+    ]
     raise_problems(problems)
-    return Rows(numbers, categories, labels, persons)
+    return Rows(
+        _matrix(numbers, len(table), np.float64),
+        _matrix(categories, len(table), np.int32),
+        labels,
+        persons,
+    )
+
+
+def _matrix(columns: Sequence[object], rows: int, dtype: type[np.number]) -> np.ndarray:
+    frame = pl.DataFrame({str(place): column for place, column in enumerate(columns)})
+    matrix = frame.to_numpy(writable=True) if columns else np.empty((rows, 0), dtype)
+    matrix += 0  # turns -0.0 into 0.0
+    return matrix
 
 
 def quantities(
     table: Table, name: str, doubt: Doubt, bounds: tuple[float, float] | None = None
-) -> np.ndarray:
-    """A column of numbers, or of dates in Unix seconds, with NaN where a value is missing."""
+) -> pl.Series:
+    """A column of numbers, or of dates in Unix seconds: Float64, missing as null or NaN."""
     column = table.column(name)
     if (plain := column.plain(doubt)) is not None:
-        values = table.own(plain.to_numpy())
+        values = table.own(plain).cast(pl.Float64)
     else:
         parsed = column.numbers if doubt == "decimal" else column.dates
         codes = table.own(column.codes)
         bad = (parsed.is_null() & ~is_missing(column.values, MISSING_QUANTITY)).to_numpy()[codes]
         if bad.any():
             raise table.error(name, bad, _why_unreadable(column, int(codes[bad.argmax()]), doubt))
-        values = parsed.to_numpy()[codes]
-    if np.isinf(values).any():
-        raise table.error(name, np.isinf(values), "is not a finite number")
-    if bounds and (outside := (values < bounds[0]) | (values > bounds[1])).any():
-        cause = f"is outside the schema's bounds, {bounds[0]:.15g} to {bounds[1]:.15g}"
-        raise table.error(name, outside, cause)
+        values = parsed.gather(codes)
+    if values.is_infinite().any():
+        raise table.error(name, np.isinf(values.to_numpy()), "is not a finite number")
+    if bounds:
+        array = values.to_numpy()
+        if (outside := (array < bounds[0]) | (array > bounds[1])).any():
+            cause = f"is outside the schema's bounds, {bounds[0]:.15g} to {bounds[1]:.15g}"
+            raise table.error(name, outside, cause)
     return values
 
 
@@ -90,10 +94,10 @@ def group_codes(table: Table, name: str) -> np.ndarray:
 def _labels(table: Table, schema: Schema) -> np.ndarray:
     name = schema.label.name
     if schema.label.classes:
-        labels = _categories(table, name, schema.label.indices)
+        labels = _categories(table, name, schema.label.indices).astype(np.int64)
         _require_all(table, name, labels < 0)
     else:
-        labels = quantities(table, name, "decimal", schema.bounds.get(name))
+        labels = quantities(table, name, "decimal", schema.bounds.get(name)).to_numpy() + 0.0
         _require_all(table, name, np.isnan(labels))
     return labels
 

@@ -1,7 +1,7 @@
 """Parquet, whose columns have types of their own."""
 
-import io
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
 from pydantic import TypeAdapter
@@ -15,10 +15,10 @@ SETTLED_KEY = "mpcfed.settled"
 SETTLED = TypeAdapter(dict[str, ReadOptions])
 
 
-def read_parquet(path: Path, content: bytes) -> Grid:
-    scan = pl.scan_parquet(io.BytesIO(content))
+def read_parquet(path: Path, file: BinaryIO) -> Grid:
+    scan = pl.scan_parquet(file)
     check_shape(path, scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
-    notes = pl.read_parquet_metadata(io.BytesIO(content)).get(SETTLED_KEY, "{}")
+    notes = pl.read_parquet_metadata(file).get(SETTLED_KEY, "{}")
     cells = pl.DataFrame([_plain(column) for column in scan.collect()])
     return Grid(cells.columns, cells, 1, settled=SETTLED.validate_json(notes))
 

@@ -1,9 +1,11 @@
 """The one reader of tables. A file's first bytes, not its name, tell its format."""
 
 import gzip
+import io
 import zipfile
 import zlib
 from pathlib import Path
+from typing import BinaryIO
 
 import fastexcel
 import polars as pl
@@ -35,7 +37,12 @@ def read_table(path: Path, options: ReadOptions | None = None) -> Table:
     """Read a CSV, TSV, xlsx or Parquet file, gzipped or not."""
     options = options or ReadOptions()
     try:
-        grid = _grid(path, _content(path), options)
+        check_limits(path, bytes=path.stat().st_size)
+        if not path.is_file():
+            raise file_error(path, "it is not a file")
+        # The libraries get an open file, for they would take a path as a pattern or a URL.
+        with path.open("rb") as file:
+            grid = _grid(path, _unpacked(path, file), options)
     except _DAMAGE:
         # The libraries' own messages can quote cells.
         raise file_error(path, "it is damaged, or not CSV, TSV, xlsx or Parquet") from None
@@ -44,28 +51,28 @@ def read_table(path: Path, options: ReadOptions | None = None) -> Table:
     return Table(path, grid, options)
 
 
-def _content(path: Path) -> bytes:
-    """The libraries get bytes, for they would take a path as a pattern or a URL."""
-    check_limits(path, bytes=path.stat().st_size)
-    if not path.is_file():
-        raise file_error(path, "it is not a file")
-    content = path.read_bytes()
-    if not content.startswith(b"\x1f\x8b"):
-        return content
-    blocks, size = [], 0
-    with gzip.open(path) as file:
-        while block := file.read(2**24):
-            size += len(block)
-            check_limits(path, unpacked_bytes=size)
-            blocks.append(block)
-    return b"".join(blocks)
+def _starts_with(file: BinaryIO, magic: bytes) -> bool:
+    start = file.read(len(magic))
+    file.seek(0)
+    return start == magic
 
 
-def _grid(path: Path, content: bytes, options: ReadOptions) -> Grid:
-    if content.startswith(b"PAR1\x15"):
-        return read_parquet(path, content)
-    if content.startswith(b"PK\x03\x04"):
-        return read_workbook(path, content, options)
-    if content.startswith(b"\xd0\xcf\x11\xe0"):
+def _unpacked(path: Path, file: BinaryIO) -> BinaryIO:
+    if not _starts_with(file, b"\x1f\x8b"):
+        return file
+    unpacked = io.BytesIO()
+    with gzip.open(file) as packed:
+        while unpacked.write(packed.read(2**24)):
+            check_limits(path, unpacked_bytes=unpacked.tell())
+    unpacked.seek(0)
+    return unpacked
+
+
+def _grid(path: Path, file: BinaryIO, options: ReadOptions) -> Grid:
+    if _starts_with(file, b"PAR1\x15"):
+        return read_parquet(path, file)
+    if _starts_with(file, b"PK\x03\x04"):
+        return read_workbook(path, file, options)
+    if _starts_with(file, b"\xd0\xcf\x11\xe0"):
         raise file_error(path, "it is an old or password-protected workbook; save it as plain xlsx")
-    return read_delimited(path, content, options)
+    return read_delimited(path, file, options)

@@ -3,9 +3,11 @@
 import copy
 import difflib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 from weakref import WeakSet
 
 import numpy as np
@@ -18,6 +20,7 @@ from mpcfed.tables.limits import check_shape, file_error
 from mpcfed.tables.names import MISSING_QUANTITY, listed, name_key, printable, quoted, tidy_name
 from mpcfed.tables.options import ReadOptions
 
+_Array = TypeVar("_Array", np.ndarray, pl.Series)
 MOST_PROBLEMS = 12
 _TOTALS = r"(?i)^\s*((grand |sub)?totals?|totalt|sum|i alt|summe|gesamt):?\s*$"
 
@@ -91,7 +94,7 @@ class Table:
     def _positions(self) -> np.ndarray:
         return self.own(np.arange(self._grid.cells.height))
 
-    def own(self, whole: np.ndarray) -> np.ndarray:
+    def own(self, whole: _Array) -> _Array:
         """This table's part of an array that has an entry for each row of the file."""
         return whole if self._rows is None else whole[self._rows]
 
@@ -110,18 +113,14 @@ class Table:
             hint = f"its header has {listed(column.name for column in self._columns.values())}"
         raise file_error(self.path, f"no column is named {quoted(name)}; {hint}")
 
-    def cells(self, name: str) -> pl.Series:
-        cells = self.column(name).cells
-        return cells if self._rows is None else cells.gather(self._rows)
-
     def text(self, column_name: str) -> list[str | None]:
         """The cells as written, without padding; None where the value is missing."""
         cells = self.column(column_name).cells
         if cells.dtype.is_numeric() and self._grid.text is not None:
-            cells = self._grid.text.select(cells.name).collect().to_series()  # keeps 007 whole
+            cells = self._as_written(cells, self._grid.text)
         elif cells.dtype.is_numeric():
             cells = spellings.number_text(cells)
-        text = spellings.tidy(cells.gather(self._positions))
+        text = spellings.tidy(self.own(cells))
         text = text.set(spellings.is_missing(text), None)
         return text.str.strip_suffix(spellings.STORED_NUMBER).to_list()
 
@@ -134,6 +133,15 @@ class Table:
         place = f"row {self.row_numbers[first]}, column {quoted(column.name)}"
         more = f" (and {others:,} more in this column)" if others else ""
         return file_error(self.path, f"{place}: {shown} {cause}{more}")
+
+    def _as_written(self, numbers: pl.Series, text: pl.LazyFrame) -> pl.Series:
+        """Reads a column again, since as numbers it has lost the zeros of `007`."""
+        with suppress(pl.exceptions.PolarsError, OSError):
+            cells = text.select(numbers.name).collect().to_series()
+            again = cells.str.strip_chars().cast(numbers.dtype, strict=False)
+            if again.fill_nan(None).equals(numbers.fill_nan(None)):
+                return cells
+        raise file_error(self.path, "it was changed while it was being read")
 
     def _refuse_totals(self) -> None:
         last = int(self._positions[-1])

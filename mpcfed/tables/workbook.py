@@ -5,6 +5,7 @@ import re
 import zipfile
 from functools import reduce
 from pathlib import Path
+from typing import BinaryIO
 
 import fastexcel
 import polars as pl
@@ -19,8 +20,8 @@ from mpcfed.tables.table import Grid
 _FILLED_CELL = re.compile(rb' r="([A-Z]{1,7})(\d{1,10})"[^<>/]*><(?!/)')
 
 
-def read_workbook(path: Path, content: bytes, options: ReadOptions) -> Grid:
-    book = fastexcel.read_excel(_prepared(path, content))
+def read_workbook(path: Path, file: BinaryIO, options: ReadOptions) -> Grid:
+    book = fastexcel.read_excel(_prepared(path, file))
     sheet = _choose_sheet(path, book, options.sheet)
 
     def load(kind: fastexcel.DType) -> pl.DataFrame:
@@ -34,13 +35,13 @@ def read_workbook(path: Path, content: bytes, options: ReadOptions) -> Grid:
     return Grid(head[header], cells, header + 2)
 
 
-def _prepared(path: Path, content: bytes) -> bytes:
+def _prepared(path: Path, file: BinaryIO) -> bytes:
     """The workbook, within the limits, and with errors such as #REF! turned into text.
 
     calamine allocates the rectangle around a sheet's cells, and reads an error as an empty cell.
     """
     prepared = io.BytesIO()
-    with zipfile.ZipFile(io.BytesIO(content)) as source, zipfile.ZipFile(prepared, "w") as target:
+    with zipfile.ZipFile(file) as source, zipfile.ZipFile(prepared, "w") as target:
         check_limits(path, unpacked_bytes=sum(member.file_size for member in source.infolist()))
         for name in set(source.namelist()):
             part = source.read(name)

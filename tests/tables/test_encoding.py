@@ -140,7 +140,7 @@ def test_every_float_survives_either_decimal_mark(numbers):
     ],
 )
 def test_spellings_of_dates(table_of, cell, expected):
-    assert quantities(table_of(f"x;y\n{cell};0\n"), "x", "date_order").tolist() == [expected]
+    assert quantities(table_of(f"x;y\n{cell};0\n"), "x", "date_order").to_list() == [expected]
 
 
 @pytest.mark.parametrize(
@@ -197,3 +197,9 @@ def test_the_short_cut_for_numbers_agrees_with_the_long_way(cells):
 def test_the_short_cut_for_dates_agrees_with_the_long_way(times, separator):
     cells = Series([time.isoformat(separator, "seconds") for time in times])
     assert plain_dates(cells).to_list() == date_readings(cells)["day-first"].to_list()
+
+
+def test_a_schema_may_have_one_kind_of_feature_alone(table_of):
+    rows = encode(table_of("x,y\n1,1\n2,0\n"), Schema(numbers=["x"], label=SCHEMA.label))
+    assert (rows.numbers.tolist(), rows.categories.shape) == ([[1], [2]], (2, 0))
+    assert rows.numbers.flags.writeable

@@ -116,7 +116,7 @@ def test_one_of_several_sheets_must_be_chosen(table_of, save):
 def test_a_workbook_keeps_every_digit_beside_text(table_of, save):
     numbers = [1.234, 1e-12, 0.1234567890123456, -1e9]
     table = table_of(save.xlsx(data=[["x", "y"], *([x, 0] for x in [*numbers, "2,5"])]))
-    assert quantities(table, "x", "decimal").tolist() == [*numbers, 2.5]
+    assert quantities(table, "x", "decimal").to_list() == [*numbers, 2.5]
     assert table.text("x")[0] == "1.234"
 
 
@@ -172,3 +172,17 @@ def test_settings_and_rows_load_without_polars():
     modules = ", ".join(f"mpcfed.tables.{name}" for name in ("options", "schema", "rows"))
     code = f"import sys, {modules}; sys.exit('polars' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_file_that_changes_is_not_mixed_with_its_former_self(table_of):
+    table = table_of("id,x\n1,1\n2,2\n")
+    table_of("id,x\n3,1\n4,2\n")
+    with pytest.raises(InputError, match="changed while"):
+        table.text("id")
+
+
+@pytest.mark.parametrize("distinct", [255, 256, 257, 1200])
+def test_every_distinct_cell_keeps_its_own_place(table_of, distinct):
+    cells = [f"v{i}" for i in range(distinct)]
+    column = table_of("a,b\n" + "".join(f"{cell},1\n" for cell in [*cells, ""])).column("a")
+    assert column.values.gather(column.codes).to_list() == [*cells, None]
