@@ -35,15 +35,17 @@ class Column:
     def _dictionary(self) -> tuple[pl.Series, np.ndarray]:
         """The distinct cells, and each row's place among them; an empty cell's is one past."""
         if self.holds_numbers:
-            distinct, places = self.cells.unique().drop_nulls().sort(), self.cells.rank("dense") - 1
-        else:
-            for sample in self.cells.head(1000), self.cells:  # the first rows often show them all
-                distinct = sample.unique().drop_nulls()
-                place = pl.first().cast(pl.Enum(distinct), strict=False).to_physical()
-                places = self.cells.to_frame().lazy().select(place).collect().to_series()
-                if places.null_count() == self.cells.null_count():
-                    break
-        return distinct, places.fill_null(len(distinct)).to_numpy()
+            distinct = self.cells.unique().drop_nulls().sort()
+            places = np.searchsorted(distinct.to_numpy(), self.cells.fill_null(0).to_numpy())
+            places[self.cells.is_null().to_numpy()] = len(distinct)
+            return distinct, places
+        for sample in self.cells.head(1000), self.cells:  # the first rows often show them all
+            distinct = sample.unique().drop_nulls()
+            place = pl.first().cast(pl.Enum(distinct), strict=False).to_physical()
+            found = self.cells.to_frame().lazy().select(place).collect().to_series()
+            if found.null_count() == self.cells.null_count():
+                break
+        return distinct, found.fill_null(len(distinct)).to_numpy()
 
     @property
     def codes(self) -> np.ndarray:

@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice, zip_longest
 from pathlib import Path
@@ -18,7 +17,7 @@ from mpcfed.tables.header import HEAD_ROWS, find_header
 from mpcfed.tables.limits import check_shape, file_error
 from mpcfed.tables.names import MISSING
 from mpcfed.tables.options import ReadOptions
-from mpcfed.tables.table import Grid
+from mpcfed.tables.table import POLARS_FAILURES, Grid
 
 _HEAD_BYTES = 2**20
 # Left to choose among all code pages, the detector takes Danish letters for Baltic ones.
@@ -30,11 +29,13 @@ _WITH_COMMA = re.compile(r"[-+\d. ]*,\d[\d.,]*")
 
 
 def read_delimited(path: Path, file: BinaryIO, options: ReadOptions) -> Grid:
-    if options.encoding or not all(map(bytes.isascii, _blocks(file))):
+    lines, all_ascii = _survey(file, "\n")
+    if options.encoding or not all_ascii:
         file = io.BytesIO(_utf8(path, _rewound(file).read(), options.encoding))
     first = _rewound(file).read(_HEAD_BYTES)
     if re.search(rb"\r[^\n]", first):
         file = io.BytesIO(_rewound(file).read().replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
+        lines, _ = _survey(file, "\n")
     start = first.decode(errors="ignore")
     marks: str = options.separator or "\t;|,"
     separator = max(marks, key=lambda mark: _regularity(start, mark))
@@ -43,7 +44,7 @@ def read_delimited(path: Path, file: BinaryIO, options: ReadOptions) -> Grid:
         raise file_error(path, "it does not start as a table does")
     header = find_header(path, head, options.header_row)
     names, sample, skip = head[header], head[header + 1 :], line_ends[header]
-    check_shape(path, _count(file, "\n") - skip, len(names))
+    check_shape(path, lines - skip, len(names))
 
     # Where commas separate the cells and no number holds one, `1.234` is not a thousand.
     point = options.decimal == "." or (
@@ -54,7 +55,7 @@ def read_delimited(path: Path, file: BinaryIO, options: ReadOptions) -> Grid:
     parser = _Parser(separator, len(names), sample, point)
     cells = None
     if f'{separator} "' not in start:  # polars would keep such quotes as text
-        with suppress(pl.exceptions.PolarsError):
+        with suppress(*POLARS_FAILURES):
             cells = parser.read(file, skip)
     # polars pads a short row in silence, and does not say which row it could not read.
     if cells is None or (cells[:, -1].has_nulls() and parser.has_short_rows(file, skip, cells)):
@@ -68,15 +69,14 @@ def _rewound(file: BinaryIO) -> BinaryIO:
     return file
 
 
-def _blocks(file: BinaryIO) -> Iterator[bytes]:
-    """A copy of the whole file in memory would cost half as much time as parsing it."""
+def _survey(file: BinaryIO, sign: str) -> tuple[int, bool]:
+    """How often the sign occurs, and whether all is ASCII, without a copy of the whole file."""
+    count, all_ascii = 0, True
     file.seek(0)
-    return iter(lambda: file.read(2**18), b"")
-
-
-def _count(file: BinaryIO, sign: str) -> int:
-    blocks = (np.frombuffer(block, np.uint8) for block in _blocks(file))
-    return sum(int(np.count_nonzero(block == ord(sign))) for block in blocks)
+    while block := file.read(2**18):
+        count += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(sign)))
+        all_ascii &= block.isascii()
+    return count, all_ascii
 
 
 def _utf8(path: Path, content: bytes, encoding: str | None) -> bytes:
@@ -146,7 +146,7 @@ class _Parser:
     def read(self, file: BinaryIO, skip: int) -> pl.DataFrame:
         try:
             return self.scan(file, skip, typed=True).collect()
-        except pl.exceptions.PolarsError:  # further down, a cell is not as plain as the sample
+        except POLARS_FAILURES:  # further down, a cell is not as plain as the sample
             return self.scan(file, skip).collect()
 
     def has_short_rows(self, file: BinaryIO, skip: int, cells: pl.DataFrame) -> bool:
@@ -157,7 +157,9 @@ class _Parser:
             pl.col(pl.String).str.count_matches(self._separator, literal=True).sum()
         )
         blank = cells.select(pl.all_horizontal(pl.all().is_null()).sum()).item()
-        found = _count(file, self._separator) - above - (sum(within.row(0)) if within.width else 0)
+        found = (
+            _survey(file, self._separator)[0] - above - (sum(within.row(0)) if within.width else 0)
+        )
         return bool(found != (cells.height - blank) * (cells.width - 1))
 
 

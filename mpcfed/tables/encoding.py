@@ -71,7 +71,7 @@ def quantities(
         if bad.any():
             raise table.error(name, bad, _why_unreadable(column, int(codes[bad.argmax()]), doubt))
         values = parsed.gather(codes)
-    if values.is_infinite().any():
+    if not np.isfinite(float(values.sum())) and values.is_infinite().any():  # the sum is quicker
         raise table.error(name, np.isinf(values.to_numpy()), "is not a finite number")
     if bounds:
         array = values.to_numpy()
@@ -114,7 +114,7 @@ def _categories(table: Table, name: str, indices: Mapping[str, int]) -> np.ndarr
         return by_key.get(value_key(canonical), otherwise)
 
     spelled = zip(column.values, column.canonical, is_missing(column.values), strict=True)
-    found = np.array([index(*value) for value in spelled], np.int32)[table.own(column.codes)]
+    found = np.array([index(*value) for value in spelled], np.int32).take(table.own(column.codes))
     if (unknown := found == _UNKNOWN).any():
         raise table.error(name, unknown, f"is not among the schema's values: {listed(indices)}")
     return np.asarray(found)

@@ -19,8 +19,10 @@ def read_parquet(path: Path, file: BinaryIO) -> Grid:
     scan = pl.scan_parquet(file)
     check_shape(path, scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
     notes = pl.read_parquet_metadata(file).get(SETTLED_KEY, "{}")
-    cells = pl.DataFrame([_plain(column) for column in scan.collect()])
-    return Grid(cells.columns, cells, 1, settled=SETTLED.validate_json(notes))
+    frame = scan.collect()
+    # By place, for polars takes a name such as `*` as a pattern.
+    cells = pl.DataFrame([_plain(column.alias(str(place))) for place, column in enumerate(frame)])
+    return Grid(frame.columns, cells, 1, settled=SETTLED.validate_json(notes))
 
 
 def _plain(column: pl.Series) -> pl.Series:

@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 import fastexcel
-import polars as pl
 from pydantic import ValidationError
 
 from mpcfed.tables.delimited import read_delimited
 from mpcfed.tables.limits import check_limits, file_error
 from mpcfed.tables.options import ReadOptions
 from mpcfed.tables.parquet import read_parquet
-from mpcfed.tables.table import Grid, Table
+from mpcfed.tables.table import POLARS_FAILURES, Grid, Table
 from mpcfed.tables.workbook import read_workbook
 
 __all__ = ["ReadOptions", "Table", "read_table"]
@@ -28,8 +27,7 @@ _DAMAGE = (
     ValidationError,
     zipfile.BadZipFile,
     fastexcel.FastExcelError,
-    pl.exceptions.PolarsError,
-    pl.exceptions.PanicException,
+    *POLARS_FAILURES,
 )
 
 
@@ -60,12 +58,11 @@ def _starts_with(file: BinaryIO, magic: bytes) -> bool:
 def _unpacked(path: Path, file: BinaryIO) -> BinaryIO:
     if not _starts_with(file, b"\x1f\x8b"):
         return file
-    unpacked = io.BytesIO()
     with gzip.open(file) as packed:
-        while unpacked.write(packed.read(2**24)):
-            check_limits(path, unpacked_bytes=unpacked.tell())
-    unpacked.seek(0)
-    return unpacked
+        while packed.read(2**20):  # measured before any of it is kept
+            check_limits(path, unpacked_bytes=packed.tell())
+        packed.seek(0)
+        return io.BytesIO(packed.read())
 
 
 def _grid(path: Path, file: BinaryIO, options: ReadOptions) -> Grid:

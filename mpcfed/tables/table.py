@@ -21,6 +21,7 @@ from mpcfed.tables.names import MISSING_QUANTITY, listed, name_key, printable, q
 from mpcfed.tables.options import ReadOptions
 
 _Array = TypeVar("_Array", np.ndarray, pl.Series)
+POLARS_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 MOST_PROBLEMS = 12
 _TOTALS = r"(?i)^\s*((grand |sub)?totals?|totalt|sum|i alt|summe|gesamt):?\s*$"
 
@@ -68,7 +69,9 @@ class Table:
                 peers.add(column)
                 if name in grid.settled:
                     column.settled = {doubt: getattr(grid.settled[name], doubt) for doubt in DOUBTS}
-        self._rows = _filled_rows(grid.cells)
+        if not columns:
+            raise file_error(path, "no column has a name")
+        self._rows = _filled_rows(grid.cells) if grid.cells.height else None
         if not len(self):
             raise file_error(path, "it has no rows below the header")
         if grid.first_row > 1:  # a format with a header row, which people edit
@@ -136,7 +139,7 @@ class Table:
 
     def _as_written(self, numbers: pl.Series, text: pl.LazyFrame) -> pl.Series:
         """Reads a column again, since as numbers it has lost the zeros of `007`."""
-        with suppress(pl.exceptions.PolarsError, OSError):
+        with suppress(*POLARS_FAILURES, OSError):
             cells = text.select(numbers.name).collect().to_series()
             again = cells.str.strip_chars().cast(numbers.dtype, strict=False)
             if again.fill_nan(None).equals(numbers.fill_nan(None)):

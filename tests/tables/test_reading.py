@@ -186,3 +186,16 @@ def test_every_distinct_cell_keeps_its_own_place(table_of, distinct):
     cells = [f"v{i}" for i in range(distinct)]
     column = table_of("a,b\n" + "".join(f"{cell},1\n" for cell in [*cells, ""])).column("a")
     assert column.values.gather(column.codes).to_list() == [*cells, None]
+
+
+def test_nan_in_parquet_is_a_gap_and_hides_no_infinity(table_of):
+    content = io.BytesIO()
+    gaps = [np.nan, 1.0, None, -0.0, 0.0]
+    pl.DataFrame({"gaps": gaps, "x": [np.nan, np.inf, 1, 1, 1], "y": [1] * 5}).write_parquet(
+        content
+    )
+    table = table_of(content.getvalue())
+    assert table.text("gaps")[:3] == [None, "1", None]
+    assert table.column("gaps").codes.tolist() == [2, 1, 3, 0, 0]
+    with pytest.raises(InputError, match=r"row 2, column 'x': 'inf' is not a finite"):
+        quantities(table, "x", "decimal")

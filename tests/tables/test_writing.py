@@ -47,3 +47,9 @@ def test_text_stays_text(text, safe):
 def test_numbers_and_gaps():
     columns = {"p": np.array([-1e-9, np.nan]), "n": [None, np.int64(-3)]}
     assert written(columns) == [["p", "n"], ["-1e-09", ""], ["", "-3"]]
+
+
+def test_a_column_name_is_never_a_pattern(table_of, tmp_path):
+    write_table(table_of("*,^a$\n1,x\n,y\n"), tmp_path / "part.parquet")
+    part = read_table(tmp_path / "part.parquet")
+    assert (part.text("*"), part.text("^a$")) == (["1", None], ["x", "y"])
