@@ -1,1 +1,48 @@
 """Federated learning among peers that open only the sum of their updates."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from mpcfed.errors import Error, InputError, LocalError, OutOfStepError, RangeError, RunError
+
+if TYPE_CHECKING:
+    from mpcfed.arithmetic.field import Field
+    from mpcfed.arithmetic.fixed_point import FixedPoint
+    from mpcfed.federation.in_process import secure_average, secure_sum
+    from mpcfed.sharing.additive import Additive
+    from mpcfed.sharing.shamir import Shamir
+
+# Imported on first use, so that the command line starts at once.
+_MODULES = {
+    "Additive": "sharing.additive",
+    "Field": "arithmetic.field",
+    "FixedPoint": "arithmetic.fixed_point",
+    "Shamir": "sharing.shamir",
+    "secure_average": "federation.in_process",
+    "secure_sum": "federation.in_process",
+}
+
+__all__ = [
+    "Additive",
+    "Error",
+    "Field",
+    "FixedPoint",
+    "InputError",
+    "LocalError",
+    "OutOfStepError",
+    "RangeError",
+    "RunError",
+    "Shamir",
+    "secure_average",
+    "secure_sum",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'mpcfed' has no attribute {name!r}")
+    return getattr(import_module(f"mpcfed.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -13,6 +13,14 @@ class RangeError(InputError):
     """A value is not finite, or too large for its encoding."""
 
 
+class NotFiniteError(RangeError):
+    """A value is NaN or infinite, so no encoding would hold it."""
+
+
+class OutOfStepError(Error):
+    """The other sites have gone on past this call."""
+
+
 class MessageError(Error):
     """Another party sent something that the protocol does not allow. The run goes on."""
 
@@ -23,3 +31,22 @@ class RunError(Error):
 
 class LocalError(Error):
     """This machine cannot do its part for now: a busy port, a full disk, a folder in use."""
+
+
+class Problems:
+    """Collects the errors of several `with` blocks, so that the user sees them all at once."""
+
+    def __init__(self) -> None:
+        self.found: list[str] = []
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Error):
+            self.found.append(str(error))
+        return isinstance(error, Error)
+
+    def raise_all(self) -> None:
+        if self.found:
+            raise InputError("\n".join(self.found))

@@ -1,0 +1,1 @@
+"""Prime fields, their kernels, seed expansion and the encodings of numbers."""

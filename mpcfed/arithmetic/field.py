@@ -1,0 +1,110 @@
+"""Vectors over a prime field."""
+
+import operator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mpcfed.arithmetic import kernels
+from mpcfed.arithmetic.kernels import NARROW_PRIME, WIDE_PRIME, Array
+from mpcfed.errors import InputError
+
+_COMBINE = {NARROW_PRIME: kernels.combine31, WIDE_PRIME: kernels.combine61}
+
+
+@dataclass(frozen=True)
+class Field:
+    """The integers modulo an odd prime below 2**63, held in unsigned NumPy arrays.
+
+    `Field.NARROW` and `Field.WIDE` multiply in compiled kernels, other primes in Python integers.
+    """
+
+    prime: int
+    NARROW: ClassVar["Field"]
+    WIDE: ClassVar["Field"]
+
+    def __post_init__(self) -> None:
+        if self.prime not in _COMBINE:
+            from sympy import isprime  # slow to import, and not needed for the usual fields
+
+            if not (isinstance(self.prime, int) and 2 < self.prime < 2**63 and isprime(self.prime)):
+                raise InputError(f"a field needs an odd prime below 2**63, not {self.prime!r}")
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """The smaller word in which two elements can be added without wrapping."""
+        return np.dtype("<u4" if self.prime < 2**31 else "<u8")
+
+    def contains(self, elements: Array) -> bool:
+        return elements.dtype == self.dtype and int(elements.max(initial=0)) < self.prime
+
+    def elements(self, integers: ArrayLike) -> Array:
+        """The given integers as elements. One outside 0..p-1 is refused, never reduced."""
+        array = np.asarray(integers)
+        whole = array.dtype.kind in "iu" or array.size == 0
+        if not whole or (array.dtype.kind == "i" and array.min(initial=0) < 0):
+            raise InputError("field elements are integers from 0 to p - 1")
+        if int(array.max(initial=0)) >= self.prime:
+            raise InputError(f"field elements are below p = {self.prime}")
+        return np.asarray(array, self.dtype, order="C")
+
+    def from_signed(self, integers: Array) -> Array:
+        """The elements that stand for int64 values between -p/2 and p/2."""
+        return np.asarray(integers + (integers >> 63 & self.prime), self.dtype)
+
+    def to_signed(self, elements: Array) -> Array:
+        integers = elements.astype(np.int64)
+        return np.where(integers > self.prime // 2, integers - self.prime, integers)
+
+    def add(self, a: ArrayLike, b: ArrayLike) -> Array:
+        total, term = self._operands(a, b)
+        self.add_into(total.reshape(-1), term.reshape(-1))
+        return total
+
+    def subtract(self, a: ArrayLike, b: ArrayLike) -> Array:
+        total, term = self._operands(a, b)
+        self.subtract_into(total.reshape(-1), term.reshape(-1))
+        return total
+
+    def multiply(self, a: ArrayLike, b: ArrayLike) -> Array:
+        left, right = self._operands(a, b)
+        return np.asarray(left.astype(object) * right.astype(object) % self.prime, self.dtype)
+
+    def inverse(self, element: int) -> int:
+        if element % self.prime == 0:
+            raise InputError("zero has no inverse")
+        return pow(operator.index(element), -1, self.prime)
+
+    def add_into(self, total: Array, term: Array) -> None:
+        """total += term, for vectors that are known to hold elements."""
+        _require_equal(total.size, term.size)
+        kernels.add_into(total, term, self.prime)
+
+    def subtract_into(self, total: Array, term: Array) -> None:
+        _require_equal(total.size, term.size)
+        kernels.subtract_into(total, term, self.prime)
+
+    def combine(self, matrix: Array, rows: Array) -> Array:
+        """The product of a small matrix and long rows, both known to hold elements."""
+        _require_equal(matrix.shape[1], rows.shape[0])
+        if self.prime not in _COMBINE:
+            return np.asarray(matrix.astype(object) @ rows.astype(object) % self.prime, self.dtype)
+        out = np.empty((matrix.shape[0], rows.shape[1]), self.dtype)
+        _COMBINE[self.prime](matrix, rows, out)
+        return out
+
+    def _operands(self, a: ArrayLike, b: ArrayLike) -> tuple[Array, Array]:
+        left, right = np.broadcast_arrays(self.elements(a), self.elements(b))
+        return left.copy(), right.copy()
+
+
+def _require_equal(one: int, other: int) -> None:
+    if one != other:  # the kernels do not check bounds
+        raise InputError(f"the lengths {one} and {other} differ")
+
+
+Field.NARROW = Field(NARROW_PRIME)
+Field.WIDE = Field(WIDE_PRIME)

@@ -1,0 +1,167 @@
+"""Compiled loops for the two Mersenne fields, p = 2**31 - 1 and p = 2**61 - 1.
+
+As 2**bits = 1 (mod p), a number is reduced by adding its high bits to its low ones. Every
+constant is typed, because numba turns a mix of uint64 and int64 into a float, silently.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba import types
+from numpy import uint32, uint64
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+NARROW_PRIME = 2**31 - 1
+WIDE_PRIME = 2**61 - 1
+_P31, _P61 = uint64(NARROW_PRIME), uint64(WIDE_PRIME)
+_LOW30 = uint64(2**30 - 1)
+_1, _30, _31, _61 = uint64(1), uint64(30), uint64(31), uint64(61)
+_COLUMNS = 512  # so that the rows being combined stay in the processor's nearest caches
+
+_WORDS = (types.uint32, types.uint64)
+_FLOATS = (types.float32, types.float64)
+
+
+def _input(dtype: Any, dimensions: int = 1) -> Any:
+    return types.Array(dtype, dimensions, "C", readonly=True)
+
+
+def _kernel(*signatures: tuple[Any, ...]) -> Callable[[_Function], _Function]:
+    """Compile for exactly these arguments, releasing the GIL so that links stay served."""
+
+    def compile_function(function: _Function) -> _Function:
+        try:
+            compiled = numba.njit(list(signatures), nogil=True, cache=True)(function)
+        except RuntimeError:  # no folder is writable for the cache
+            compiled = numba.njit(list(signatures), nogil=True)(function)
+        return cast(_Function, compiled)
+
+    return compile_function
+
+
+_inline = cast(Callable[[_Function], _Function], numba.njit(inline="always"))
+
+
+@_inline
+def _reduce31(x: Any) -> Any:
+    x = (x & _P31) + (x >> _31)  # < 2**34
+    x = (x & _P31) + (x >> _31)  # < 2p
+    return min(x, x - _P31)  # below p, the difference wraps round to a huge number
+
+
+@_inline
+def _reduce61(x: Any) -> Any:
+    x = (x & _P61) + (x >> _61)  # < 2p
+    return min(x, x - _P61)
+
+
+@_inline
+def _product61(a: Any, b: Any) -> Any:
+    """A number below 2**63 + 2**32 that is a * b (mod p), from limbs of 31 and 30 bits."""
+    a_low, a_high, b_low, b_high = a & _P31, (a >> _31) & _P31, b & _P31, (b >> _31) & _P31
+    middle = a_low * b_high + a_high * b_low  # its weight is 2**31
+    return ((a_high * b_high) << _1) + (middle >> _30) + ((middle & _LOW30) << _31) + a_low * b_low
+
+
+@_kernel(*((word[::1], _input(word), word) for word in _WORDS))
+def add_into(total: Array, term: Array, prime: Any) -> None:
+    word = total.dtype.type
+    for i in range(total.size):
+        x = word(total[i] + term[i])
+        total[i] = min(x, word(x - prime))
+
+
+@_kernel(*((word[::1], _input(word), word) for word in _WORDS))
+def subtract_into(total: Array, term: Array, prime: Any) -> None:
+    word = total.dtype.type
+    for i in range(total.size):
+        x = word(total[i] - term[i])
+        total[i] = min(x, word(x + prime))
+
+
+@_kernel((_input(types.uint32, 2), _input(types.uint32, 2), types.uint32[:, ::1]))
+def combine31(matrix: Array, rows: Array, out: Array) -> None:
+    """out = matrix @ rows. Four products fit in 64 bits, so they are folded in fours."""
+    count, width = rows.shape
+    scratch = np.empty(_COLUMNS, uint64)
+    for start in range(0, width, _COLUMNS):
+        stop = min(start + _COLUMNS, width)
+        total = scratch[: stop - start]
+        for r in range(matrix.shape[0]):
+            total[:] = 0
+            for k in range(0, count - 3, 4):
+                a, b = uint64(matrix[r, k]), uint64(matrix[r, k + 1])
+                c, d = uint64(matrix[r, k + 2]), uint64(matrix[r, k + 3])
+                w, x = rows[k, start:stop], rows[k + 1, start:stop]
+                y, z = rows[k + 2, start:stop], rows[k + 3, start:stop]
+                for i in range(total.size):
+                    four = a * uint64(w[i]) + b * uint64(x[i]) + c * uint64(y[i]) + d * uint64(z[i])
+                    total[i] += (four & _P31) + (four >> _31)
+            for k in range(count - count % 4, count):
+                a, w = uint64(matrix[r, k]), rows[k, start:stop]
+                for i in range(total.size):
+                    one = a * uint64(w[i])
+                    total[i] += (one & _P31) + (one >> _31)
+            target = out[r, start:stop]
+            for i in range(total.size):
+                target[i] = uint32(_reduce31(total[i]))
+
+
+@_kernel((_input(types.uint64, 2), _input(types.uint64, 2), types.uint64[:, ::1]))
+def combine61(matrix: Array, rows: Array, out: Array) -> None:
+    """out = matrix @ rows."""
+    count, width = rows.shape
+    for start in range(0, width, _COLUMNS):
+        stop = min(start + _COLUMNS, width)
+        for r in range(matrix.shape[0]):
+            total = out[r, start:stop]
+            total[:] = 0
+            for k in range(count):
+                a, row = matrix[r, k], rows[k, start:stop]
+                for i in range(total.size):
+                    total[i] = _reduce61(total[i] + _product61(a, row[i]))
+
+
+@_kernel(*((word[::1], word, word) for word in _WORDS))
+def keep_elements(words: Array, mask: Any, prime: Any) -> int:
+    """Mask random words, move those below the prime to the front, and count them."""
+    word = words.dtype.type
+    largest = word(0)
+    for i in range(words.size):
+        words[i] = masked = word(words[i] & mask)
+        largest = max(largest, masked)
+    if largest < prime:
+        return words.size
+    kept = 0
+    for i in range(words.size):
+        if words[i] < prime:
+            words[kept] = words[i]
+            kept += 1
+    return kept
+
+
+@_kernel(*((_input(f), types.float64, types.float64, w, w[::1]) for f in _FLOATS for w in _WORDS))
+def to_fixed_point(values: Array, scale: float, limit: float, prime: Any, out: Array) -> bool:
+    """Round values * scale into the field. False if one is NaN or beyond the limit."""
+    misfits = 0
+    for i in range(values.size):
+        value = np.float64(values[i])
+        fits = abs(value) <= limit
+        misfits += not fits
+        scaled = np.int64(np.rint(value * scale if fits else 0.0))
+        out[i] = scaled + np.int64(prime) if scaled < 0 else scaled
+    return misfits == 0
+
+
+@_kernel(*((_input(w), types.float64, w, f[::1]) for f in _FLOATS for w in _WORDS))
+def from_fixed_point(elements: Array, unit: float, prime: Any, out: Array) -> None:
+    """Read elements above p / 2 as negative, and multiply by the unit."""
+    modulus = np.int64(prime)
+    for i in range(elements.size):
+        x = np.int64(elements[i])
+        out[i] = (x - modulus if x > modulus >> 1 else x) * unit

@@ -1,0 +1,52 @@
+"""Expansion of a secret seed into uniform field elements."""
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+from mpcfed.arithmetic import kernels
+from mpcfed.arithmetic.field import Field
+from mpcfed.arithmetic.kernels import Array
+
+SEED_BYTES = 32
+BLOCK_BYTES = 1 << 17  # small enough to be masked and added while it is still in the cache
+_ZEROS = memoryview(bytes(BLOCK_BYTES))
+
+
+class SeedStream:
+    """The AES-256-CTR keystream of a seed, as little-endian words masked to the prime's bits.
+
+    A word that is still p or more is rejected. A seed keys one stream only, so the counter can
+    always start at the same block, 2. That makes it the keystream of GCM with a zero nonce, which
+    OpenSSL computes over twice as fast as CTR where the processor has vector AES.
+    """
+
+    def __init__(self, field: Field, seed: bytes) -> None:
+        self._prime = field.prime
+        self._mask = (1 << field.prime.bit_length()) - 1
+        self._cipher = Cipher(algorithms.AES256(seed), modes.GCM(bytes(12))).encryptor()
+
+    def fill(self, out: Array) -> Array:
+        """Overwrite a vector with the stream's next elements."""
+        filled = 0
+        while filled < out.size:
+            words = out[filled : filled + BLOCK_BYTES // out.itemsize]
+            self._cipher.update_into(_ZEROS[: words.nbytes], words.data.cast("B"))
+            filled += kernels.keep_elements(words, self._mask, self._prime)
+        return out
+
+
+def expand(field: Field, seed: bytes, size: int) -> Array:
+    return SeedStream(field, seed).fill(np.empty(size, field.dtype))
+
+
+def add_expansions(field: Field, total: Array, seeds: list[bytes], *, negate: bool = False) -> None:
+    """Add (or subtract) each seed's expansion, without ever holding a whole one."""
+    streams = [SeedStream(field, seed) for seed in seeds]
+    apply = field.subtract_into if negate else field.add_into
+    step = BLOCK_BYTES // total.itemsize
+    scratch = np.empty(min(step, total.size), field.dtype)
+    for start in range(0, total.size, step):
+        block = total[start : start + step]
+        words = scratch[: block.size]
+        for stream in streams:
+            apply(block, stream.fill(words))
