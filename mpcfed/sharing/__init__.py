@@ -1,0 +1,1 @@
+"""Additive and packed Shamir secret sharing."""

@@ -1,0 +1,101 @@
+"""What every sharing scheme offers."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mpcfed.arithmetic.field import Field
+from mpcfed.arithmetic.kernels import Array
+from mpcfed.arithmetic.seeds import SEED_BYTES, add_expansions, expand
+from mpcfed.errors import InputError
+
+Randomness = Callable[[int], bytes]
+
+
+class Share:
+    """One site's share of a vector: its elements, or the seed that they expand from."""
+
+    __slots__ = ("content",)
+
+    def __init__(self, content: Array | bytes) -> None:
+        self.content = content
+
+    def __repr__(self) -> str:
+        return "Share(<redacted>)"
+
+
+class Scheme(ABC):
+    """A linear sharing among sites 0..K-1: sums of shares are shares of the sum.
+
+    The secrets are laid out in `packing` rows of equal length. A share has one element for each
+    column, and any range of columns can be opened by itself.
+    """
+
+    packing: int
+    threshold: int  # how many shares open the secrets
+
+    def __init__(self, field: Field, sites: int, seeded: bool) -> None:
+        self.field, self.sites, self.seeded = field, sites, seeded
+
+    def columns(self, size: int) -> int:
+        """The length of a share of `size` secrets."""
+        return -(-size // self.packing)
+
+    def share(
+        self, secrets: ArrayLike, dealer: int = 0, randomness: Randomness = os.urandom
+    ) -> list[Share]:
+        """Fresh shares of a vector of field elements, one for each site."""
+        self._require_sites([dealer])
+        chosen = self.random_sites(dealer)
+        seeds = {site: randomness(SEED_BYTES) for site in chosen}
+        elements = self.field.elements(secrets).reshape(-1)
+        shares = self._complete(elements, seeds)
+        columns = self.columns(elements.size)
+        for site, seed in seeds.items():
+            shares[site] = Share(seed if self.seeded else expand(self.field, seed, columns))
+        return [shares[site] for site in range(self.sites)]
+
+    def add(self, shares: Iterable[Share], size: int) -> Share:
+        """One site's share of the sum, from its shares of vectors of `size` secrets."""
+        return Share(self.add_elements(shares, size))
+
+    def add_elements(self, shares: Iterable[Share], size: int) -> Array:
+        total = np.zeros(self.columns(size), self.field.dtype)
+        seeds = []
+        for share in shares:
+            if isinstance(share.content, bytes):
+                seeds.append(share.content)
+            else:
+                self.field.add_into(total, share.content)
+        add_expansions(self.field, total, seeds)
+        return total
+
+    def reconstruct(self, shares: Mapping[int, Share], size: int) -> Array:
+        """The `size` secrets, from the shares of at least `threshold` sites."""
+        pieces = {site: self.add_elements([share], size) for site, share in shares.items()}
+        return self.open(pieces).reshape(-1)[:size]
+
+    def open(self, pieces: Mapping[int, Array]) -> Array:
+        """The `packing` rows of secrets behind the same columns of several sites' shares."""
+        self._require_sites(pieces)
+        if len(pieces) < self.threshold:
+            raise InputError(f"opening needs {self.threshold} shares, not {len(pieces)}")
+        return self._open(pieces)
+
+    def _require_sites(self, sites: Iterable[int]) -> None:
+        if not all(0 <= site < self.sites for site in sites):
+            raise InputError(f"sites are numbered from 0 to {self.sites - 1}")
+
+    @abstractmethod
+    def random_sites(self, dealer: int) -> list[int]:
+        """The sites whose shares are drawn at random, whatever the secrets."""
+
+    @abstractmethod
+    def _complete(self, secrets: Array, seeds: Mapping[int, bytes]) -> dict[int, Share]:
+        """The other sites' shares, given the seeds of the random ones."""
+
+    @abstractmethod
+    def _open(self, pieces: Mapping[int, Array]) -> Array: ...
