@@ -1,0 +1,89 @@
+"""How a site that fell behind gets the state from the others."""
+
+from collections import Counter
+
+from mpcfed.errors import MessageError
+from mpcfed.protocol.machine import Machine
+from mpcfed.protocol.messages import Bound, Fetch, Snapshot
+from mpcfed.protocol.state import State
+
+_CLAIMS_KEPT = 4  # for each site
+
+
+class CatchUp:
+    """Every message vouches for its sender's state. One honest voucher is enough."""
+
+    def __init__(self, site: Machine) -> None:
+        self._site = site
+        self._claims: dict[int, dict[int, bytes]] = {other: {} for other in site.others}
+        self._vouchers: Counter[tuple[int, bytes]] = Counter()
+        self._ahead = 0  # the latest round whose state is vouched for
+        self._asked: list[int] = []
+        self._offers: dict[int, State] = {}
+        self._served: dict[int, int] = {}
+        self._retry_time: float | None = None
+
+    def note(self, sender: int, message: Bound) -> None:
+        claims = self._claims[sender]
+        if message.round in claims:
+            return
+        claims[message.round] = message.state
+        self._vouchers[message.round, message.state] += 1
+        if self._is_vouched(message.round, message.state):
+            self._ahead = max(self._ahead, message.round)
+        if len(claims) > _CLAIMS_KEPT:
+            oldest = min(claims)
+            claim = oldest, claims.pop(oldest)
+            self._vouchers[claim] -= 1
+            if not self._vouchers[claim]:
+                del self._vouchers[claim]
+
+    def serve(self, party: int, state: State, fetch: Fetch) -> None:
+        if fetch.round < state.round != self._served.get(party):
+            self._served[party] = state.round
+            self._site.send(
+                [party], Snapshot(state.run, state.round, state.digest, state.to_bytes())
+            )
+
+    def receive(self, sender: int, snapshot: Snapshot) -> None:
+        if sender in self._asked:
+            state = State.from_bytes(snapshot.body)
+            if (state.run, state.round, state.digest) != (
+                snapshot.run,
+                snapshot.round,
+                snapshot.state,
+            ):
+                raise MessageError("the state does not match its digest")
+            self._offers[sender] = state
+
+    def reconnected(self, party: int) -> None:
+        self._served.pop(party, None)
+
+    def reset(self) -> None:
+        self._asked, self._offers, self._retry_time = [], {}, None
+
+    def advance(self, state: State, *, settled: bool) -> State | None:
+        """A later state, once one is vouched for. `settled`: this round has its outcome."""
+        site = self._site
+        if self._ahead <= state.round + settled:
+            return None
+        for offer in self._offers.values():
+            if offer.round > state.round and self._is_vouched(offer.round, offer.digest):
+                return offer
+        pause = site.parameters.deadlines.silence / 4
+        if self._retry_time is None:
+            self._retry_time = site.now + pause  # one round behind is usual, for a moment
+        far_behind = self._ahead > state.round + 1 and not self._asked
+        if far_behind or site.passed(self._retry_time):
+            ahead = [
+                s for s, claims in self._claims.items() if max(claims, default=0) > state.round
+            ]
+            source = min(ahead, key=lambda s: (s in site.away, self._asked.count(s)))
+            self._asked.append(source)
+            site.send([source], Fetch(state.run, state.round, state.digest))
+            self._retry_time = site.now + pause * len(self._asked)
+            site.passed(self._retry_time)
+        return None
+
+    def _is_vouched(self, number: int, digest: bytes) -> bool:
+        return self._vouchers[number, digest] > self._site.parameters.colluders

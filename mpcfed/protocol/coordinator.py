@@ -1,0 +1,126 @@
+"""Step 2: the coordinator proposes who is in. It sees sets of sites, and no share or sum."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from mpcfed.errors import MessageError
+from mpcfed.protocol.machine import FOREVER, Machine, Record, Wait
+from mpcfed.protocol.messages import (
+    Advice,
+    Leave,
+    Message,
+    Proposal,
+    Reason,
+    Report,
+    from_bitmap,
+    to_bitmap,
+)
+from mpcfed.protocol.parameters import Parameters
+
+
+class Coordinator(Machine):
+    def __init__(self, parameters: Parameters, records: Sequence[Record] = ()) -> None:
+        super().__init__(parameters, parameters.coordinator)
+        self.proposal: Proposal | None = None  # only the last: a quorum has left all before it
+        self._reports: dict[int, Report] = {}
+        self._grace_time: float | None = None
+        self._close_time: float | None = None
+        self._closed: set[int] = set()
+        self.finished = False
+        for record in records:
+            if isinstance(record.message, Proposal):
+                self.proposal = record.message
+            elif record.message == Leave(Reason.FINISHED):
+                self._closed.add(record.sender)
+
+    def waiting(self) -> Wait | None:
+        if self._closed:
+            return Wait("the end of the run at", frozenset(self.others) - self._closed)
+        reports = self._current_reports()
+        unheard = frozenset(self.others) - reports.keys()
+        if unheard:
+            return Wait("reports from", unheard)
+        held = frozenset.intersection(*map(self._holds, reports.values()))
+        return Wait("shares to arrive from", frozenset(self.others) - held)
+
+    def _resend(self, party: int) -> None:
+        self._reports.pop(party, None)
+        if party in self._closed:
+            self._closed.remove(party)
+            self.store(FOREVER, party, self.index, Leave(int(Reason.PAUSED)))
+        if self.proposal:
+            self.send([party], self.proposal)
+
+    def _leave(self, party: int, reason: Reason) -> None:
+        super()._leave(party, reason)
+        if reason is Reason.FINISHED:
+            self._closed.add(party)
+            self.store(FOREVER, party, self.index, Leave(int(reason)))
+
+    def _receive(self, sender: int, message: Message) -> None:
+        if not isinstance(message, Report):
+            raise MessageError(f"a {type(message).__name__} is not for the coordinator")
+        last, earlier = self.proposal, self._reports.get(sender, message)
+        is_stale = self._age(message) < self._age(earlier) and message.run == earlier.run
+        if not (is_stale or (last and message.run == last.run and message.round <= last.round)):
+            self._reports[sender] = message
+
+    def _age(self, report: Report) -> tuple[int, int, int]:
+        """A site's later reports compare higher, in whatever order they arrive."""
+        return report.round, len(self._holds(report)), report.advice
+
+    def _advance(self) -> None:
+        if not self._closed:
+            self._require_enough_sites(self.parameters.dropouts if self.proposal else 0)
+        self._advance_close()
+        if len(self._reports) < self.parameters.quorum:
+            return
+        reports = self._current_reports()
+        if len(reports) < self.parameters.quorum:
+            return
+        if self._grace_time is None:
+            self._grace_time = self.now + self.parameters.deadlines.silence
+        all_in = set(self.others) <= reports.keys() | self.away
+        if (all_in or self.passed(self._grace_time)) and (proposal := self._choose(reports)):
+            self.store(FOREVER, self.index, self.index, proposal)
+            self.send(self.others, proposal)
+            self.proposal, self._reports, self._grace_time = proposal, {}, None
+            self._note_progress()
+
+    def _advance_close(self) -> None:
+        """Sites that have finished have already waited for the rest, so the wait here is short."""
+        if not self._closed or not set(self.others) <= self.away | self._closed:
+            self._close_time = None
+            return
+        if self._close_time is None:
+            self._close_time = self.now + self.parameters.deadlines.linger
+        # After a restart it waits all the same: the sites may be about to continue the run.
+        self.finished = Reason.FINISHED in self.left.values() or self.passed(self._close_time)
+
+    def _current_reports(self) -> dict[int, Report]:
+        """The reports of the present sites, for the round that most of them are in."""
+        present = {s: r for s, r in self._reports.items() if s not in self.away}
+        rounds = Counter((report.run, report.round) for report in present.values())
+        current = max(rounds, key=rounds.__getitem__, default=None)
+        return {s: r for s, r in present.items() if (r.run, r.round) == current}
+
+    def _choose(self, reports: dict[int, Report]) -> Proposal | None:
+        sample = next(iter(reports.values()))
+        advice = {report.advice for report in reports.values()}
+        if Advice.GO_WIDE in advice:
+            return Proposal(sample.run, sample.round, b"", b"", True)
+        least = max(report.least for report in reports.values())
+        holds = {site: self._holds(report) for site, report in reports.items()}
+        while len(holds) >= self.parameters.quorum:
+            members = frozenset.intersection(*holds.values())
+            if len(members) >= least:
+                return Proposal(
+                    sample.run, sample.round, to_bitmap(members), to_bitmap(holds), False
+                )
+            del holds[min(holds, key=lambda site: len(holds[site]))]
+        return (
+            Proposal(sample.run, sample.round, b"", b"", False) if Advice.SKIP in advice else None
+        )
+
+    def _holds(self, report: Report) -> frozenset[int]:
+        return from_bitmap(report.holds, self.parameters.sites)

@@ -1,0 +1,245 @@
+"""Every message, and its encoding: a msgpack head, then a body of raw bytes for some kinds.
+
+A set of sites is a bitmap, lowest site first. Decoding raises MessageError and nothing else.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from typing import Any, dataclass_transform
+
+import msgpack
+
+from mpcfed.errors import MessageError
+
+VERSION = 1
+MAX_HEAD_BYTES = 1024
+MAX_BODY_BYTES = 900_000_000
+MAX_TERMS = 200_000
+
+Body = bytes | memoryview
+
+
+class Message:
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"  # never the contents: they may be a share
+
+
+_KINDS: dict[str, type[Message]] = {}
+_HEADS: dict[type[Message], list[tuple[str, type]]] = {}
+
+
+@dataclass_transform(frozen_default=True)
+def _message(kind: type[Any]) -> Any:
+    kind = dataclass(frozen=True, repr=False)(kind)
+    _KINDS[kind.__name__] = kind
+    _HEADS[kind] = [(f.name, f.type) for f in fields(kind) if f.name != "body"]  # type: ignore[misc]
+    return kind
+
+
+class Advice(IntEnum):
+    SUM = 0
+    SKIP = 1
+    GO_WIDE = 2
+
+
+class Reason(IntEnum):
+    FINISHED = 0
+    PAUSED = 1  # it may come back
+    WITHDRAWN = 2
+    FAILED = 3
+
+
+@_message
+class Hello(Message):
+    """Opens every link. The body holds the sender's terms."""
+
+    nonce: bytes
+    weight: float
+    run: bytes  # empty until the sender has started
+    seen: int  # the latest dealing or vote that the sender has had from the recipient
+    body: Body
+
+
+@_message
+class Leave(Message):
+    reason: int
+
+
+@_message
+class Report(Message):
+    """To the coordinator: whose shares a site holds, and how many members the sum needs."""
+
+    run: bytes
+    round: int
+    holds: bytes
+    least: int
+    advice: int
+
+
+@_message
+class Proposal(Message):
+    """From the coordinator. With no members, it proposes to skip the round."""
+
+    run: bytes
+    round: int
+    members: bytes
+    holders: bytes  # each of these opens one slice
+    wide: bool
+
+
+@dataclass(frozen=True, repr=False)
+class Bound(Message):
+    """From site to site, in a round that starts from the state with this digest."""
+
+    run: bytes
+    round: int
+    state: bytes
+
+
+@_message
+class Task(Bound):
+    """What a round adds up. It is announced, before any share, if its body holds a layout."""
+
+    purpose: str
+    size: int
+    wide: bool
+    dealers: bytes
+    least: int  # the fewest members that the sum may have
+    optional: bool  # skip rather than wait, if there are too few
+    body: Body
+
+
+@_message
+class Deal(Bound):
+    task: bytes
+    tag: bytes  # random, and the same in all shares of one dealing
+    seeded: bool
+    body: Body
+
+
+@_message
+class SitOut(Bound):
+    wide: bool  # the update would fit in the wide field
+
+
+@_message
+class Vote(Bound):
+    members: bytes
+    holders: bytes
+    wide: bool
+    dealings: bytes  # a digest of the task and the members' tags
+
+
+@_message
+class Piece(Bound):
+    """The sender's share of the sum, over the columns of one holder's slice."""
+
+    holder: int
+    body: Body
+
+
+@_message
+class Slice(Bound):
+    """The sum, over the columns of the sender's slice."""
+
+    body: Body
+
+
+@_message
+class Want(Bound):
+    """Asks for the pieces of these holders' slices, to open them in their place."""
+
+    holders: bytes
+
+
+@_message
+class Fetch(Bound):
+    pass
+
+
+@_message
+class Snapshot(Bound):
+    body: Body
+
+
+@_message
+class Done(Bound):
+    """The closing vote."""
+
+
+def encode(message: Message) -> tuple[bytes, Body]:
+    kind = type(message)
+    head = [VERSION, kind.__name__, *(getattr(message, name) for name, _ in _HEADS[kind])]
+    return msgpack.packb(head), getattr(message, "body", b"")
+
+
+def decode(head: bytes, body: Body) -> Message:
+    if len(head) > MAX_HEAD_BYTES or len(body) > MAX_BODY_BYTES:
+        raise MessageError("the message is too large")
+    items = unpack(head, max_array_len=16, max_map_len=0)
+    if type(items) is not list or len(items) < 2 or type(items[0]) is not int:
+        raise MessageError("the message has no version")
+    version, name, *values = items
+    if version != VERSION:
+        raise MessageError(f"the message has version {version}, and this mpcfed speaks {VERSION}")
+    kind = _KINDS.get(name) if type(name) is str else None
+    if kind is None:
+        raise MessageError("the message is of an unknown kind")
+    if list(map(type, values)) != [expected for _, expected in _HEADS[kind]]:
+        raise MessageError(f"the {name} has the wrong fields")
+    if "body" in kind.__annotations__:
+        values.append(body)
+    elif len(body):
+        raise MessageError(f"a {name} has no body")
+    return kind(*values)
+
+
+def unpack(data: Body, **limits: int) -> Any:
+    try:
+        return msgpack.unpackb(data, max_ext_len=0, **limits)
+    except (ValueError, TypeError, msgpack.UnpackException):
+        raise MessageError("the message is not valid msgpack") from None  # theirs may quote it
+
+
+def to_bitmap(sites: Iterable[int]) -> bytes:
+    bits = sum(1 << site for site in set(sites))
+    return bits.to_bytes((bits.bit_length() + 7) // 8, "little")
+
+
+def from_bitmap(bitmap: bytes, sites: int) -> frozenset[int]:
+    bits = int.from_bytes(bitmap, "little")
+    if bits >> sites or bitmap.endswith(b"\0"):
+        raise MessageError("the set of sites is malformed")
+    return frozenset(site for site in range(sites) if bits >> site & 1)
+
+
+def pack_terms(terms: Mapping[str, str]) -> bytes:
+    """Named facts that sites compare. Equal terms give equal bytes."""
+    packed: bytes = msgpack.packb([text for term in sorted(terms.items()) for text in term])
+    return packed
+
+
+def unpack_terms(body: Body) -> dict[str, str]:
+    # A flat list read item by item, so that nested containers cannot multiply the memory.
+    reader = msgpack.Unpacker(max_buffer_size=1 << 26, max_array_len=0, max_map_len=0)
+    try:
+        reader.feed(body)
+        count = reader.read_array_header()
+        texts = [reader.unpack() for _ in range(min(count, 2 * MAX_TERMS))]
+    except (ValueError, TypeError, msgpack.UnpackException):
+        raise MessageError("the terms are not valid msgpack") from None
+    if len(texts) != count or count % 2 or any(type(text) is not str for text in texts):
+        raise MessageError("the terms are malformed")
+    return dict(zip(texts[::2], texts[1::2], strict=True))
+
+
+def differences(here: Mapping[str, str], there: Mapping[str, str]) -> str:
+    """The first few terms that differ, in words that are safe to print."""
+
+    def show(text: str | None) -> str:
+        return "absent" if text is None else repr(text[:120])
+
+    names = [n for n in sorted(here.keys() | there.keys()) if here.get(n) != there.get(n)]
+    told = [f"{show(n)} is {show(there.get(n))} there, {show(here.get(n))} here" for n in names[:5]]
+    return "; ".join(told) + (f"; and {len(names) - 5} more" if len(names) > 5 else "")

@@ -1,0 +1,270 @@
+"""A site's state machine: one run, from the start through its rounds to the close.
+
+For each round the caller calls `begin`, then `deal` or `sit_out` if `may_deal`, and `commit` once
+there is an `outcome`. `state` may jump ahead at any time, if the site catches up with the others.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from mpcfed.arithmetic.kernels import Array
+from mpcfed.errors import InputError, MessageError, RunError
+from mpcfed.protocol.catch_up import CatchUp
+from mpcfed.protocol.inbox import Inbox
+from mpcfed.protocol.machine import Machine, Record, Wait
+from mpcfed.protocol.messages import (
+    Bound,
+    Deal,
+    Done,
+    Fetch,
+    Hello,
+    Message,
+    Proposal,
+    Snapshot,
+    Task,
+    Vote,
+    differences,
+    unpack_terms,
+)
+from mpcfed.protocol.parameters import Parameters
+from mpcfed.protocol.round import Outcome, Round
+from mpcfed.protocol.start import NONCE_BYTES, Start
+from mpcfed.protocol.state import Arrays, State
+from mpcfed.sharing.scheme import Randomness
+
+
+class Site(Machine):
+    def __init__(
+        self,
+        parameters: Parameters,
+        index: int,
+        terms: Mapping[str, str],
+        weight: float,
+        records: Sequence[Record] = (),
+        state: State | None = None,
+        randomness: Randomness = os.urandom,
+    ) -> None:
+        super().__init__(parameters, index)
+        self._randomness = randomness
+        self._start = Start(self, terms, weight, randomness(NONCE_BYTES), records)
+        self._catch_up = CatchUp(self)
+        self._inbox = Inbox(index)
+        self.state = state or State(self._start.run)
+        self.outcome: Outcome | None = None
+        self._task: Task | None = None
+        # This round, and the last until this one has a quorum: others may still need it.
+        self._rounds: dict[int, Round] = {}
+        self._done: set[int] = set()
+        self._close_time: float | None = None
+        self.agreed = self.finished = False
+        self._restore(records)
+
+    @property
+    def started(self) -> bool:
+        return bool(self._start.run)
+
+    @property
+    def weights(self) -> list[float]:
+        return self._start.weights
+
+    @property
+    def binding(self) -> tuple[bytes, int, bytes]:
+        return self.state.run, self.state.round, self.state.digest
+
+    @property
+    def may_deal(self) -> bool:
+        return self._round is not None and self._round.may_deal
+
+    def begin(self, task: Task) -> None:
+        if task.round != self.state.round:
+            return  # overtaken
+        if self._round and self._round.task != task:
+            changed = differences(_describe(task), _describe(self._round.task))
+            raise InputError(f"this is not the call that was made before the restart: {changed}")
+        self._task = task
+        self._note_progress()
+        if task.body and not self._round:
+            self.send(self.others, task)
+
+    def deal(self, number: int, elements: Array) -> None:
+        if number == self.state.round and self.may_deal:
+            self._rounds[number].deal(elements, self._randomness)
+            self._start.note_act(self.index, number, vote=False)
+
+    def sit_out(self, number: int, *, wide: bool) -> None:
+        if number == self.state.round and self.may_deal:
+            self._rounds[number].sit_out(wide=wide)
+
+    def commit(self, number: int, arrays: Arrays | None) -> None:
+        """Step 5: go on from these arrays, or with None from the same ones, at the same step."""
+        state = self.state
+        if number == state.round and self.outcome:
+            state = replace(state, round=number + 1, wide=state.wide or self.outcome.wide)
+            self._enter(
+                state if arrays is None else replace(state, step=state.step + 1, arrays=arrays)
+            )
+
+    def close(self) -> None:
+        """Cast the closing vote, and serve the result until all have it or the deadline passes."""
+        self._done.add(self.index)
+        self.send(self.others, Done(*self.binding))
+
+    def waiting(self) -> Wait | None:
+        if self.index in self._done:
+            return Wait("the closing vote from", frozenset(self.others) - self._done)
+        if self._start.missing and (self._task or not self.started):
+            return Wait("a link to", self._start.missing)
+        if self._task is None or self.outcome:
+            return None
+        if self._round:
+            what, parties = self._round.waiting()
+            return Wait(what, parties - {self.index}) if parties - {self.index} else None
+        called = self._inbox.find(self.state.round, Task)
+        return Wait("the same call from", frozenset(self.others) - called.keys())
+
+    @property
+    def _round(self) -> Round | None:
+        return self._rounds.get(self.state.round)
+
+    def _make_round(self, task: Task) -> Round:
+        return Round(self, task)
+
+    def _restore(self, records: Sequence[Record]) -> None:
+        self._start.note_act(self.index, self.state.round - 1, vote=True)
+        for record in records:
+            if isinstance(record.message, Task):
+                self._rounds[record.round] = self._make_round(record.message)
+        for record in records:
+            if isinstance(record.message, Deal | Vote):
+                self._rounds[record.round].restore(record)
+                self._start.note_act(record.sender, record.round, vote=type(record.message) is Vote)
+
+    def _resend(self, party: int) -> None:
+        if party != self.parameters.coordinator:
+            self._start.greet(party)
+            self._catch_up.reconnected(party)
+            tasks = {n: each.task for n, each in self._rounds.items()}
+            for task in {**tasks, self.state.round: self._task}.values():
+                if task and task.body:
+                    self.send([party], task)
+            if self.index in self._done:
+                self.send([party], Done(*self.binding))
+        for each in self._rounds.values():
+            each.resend(party)
+
+    def _receive(self, sender: int, message: Message) -> None:
+        from_site = sender != self.parameters.coordinator
+        if from_site and isinstance(message, Hello):
+            self._start.receive(sender, message)
+        elif isinstance(message, Bound | Proposal) and from_site == isinstance(message, Bound):
+            if not self.started:
+                self._inbox.put(sender, message)
+            elif message.run != self.state.run:
+                raise MessageError(f"the {type(message).__name__} belongs to another run")
+            elif isinstance(message, Proposal) or self._screen(sender, message):
+                if message.round in self._rounds:
+                    self._rounds[message.round].receive(sender, message)
+                elif message.round >= self.state.round:
+                    self._inbox.put(sender, message)
+        else:
+            raise MessageError(f"a {type(message).__name__} is not for that party to send here")
+
+    def _screen(self, sender: int, message: Bound) -> bool:
+        """Check the sender's state, and tell whether the message is for its round to handle."""
+        number = message.round
+        if number in self._rounds or number == self.state.round:
+            digest = self._rounds[number].task.state if number in self._rounds else self.binding[2]
+            if message.state != digest:
+                raise RunError(
+                    f"{self.parameters.name(sender)} holds another result than this site: a site"
+                    " sent a false slice of the last sum, or computes differently"
+                )
+        self._catch_up.note(sender, message)
+        match message:
+            case Fetch():
+                self._catch_up.serve(sender, self.state, message)
+            case Snapshot():
+                self._catch_up.receive(sender, message)
+            case Done() if number == self.state.round:
+                self._done.add(sender)
+            case Deal() | Vote():
+                self._start.note_act(sender, number, vote=isinstance(message, Vote))
+                return True
+            case _:
+                return True
+        return False
+
+    def _advance(self) -> None:
+        self._start.advance()
+        if self.started and not self.state.run:
+            self.state = State(self._start.run)
+            self._deliver(last=2**64)
+        if self.index in self._done:
+            self._advance_close()
+        else:
+            self._require_enough_sites(self.parameters.dropouts if self.started else 0)
+        if self._task and not self._round and self._is_agreed(self._task):
+            self._rounds[self.state.round] = self._make_round(self._task)
+            self.store(self.state.round, self.index, self.index, self._task)
+            self._deliver(self.state.round)
+        if self._round and self._task and not self._start.missing:
+            self._round.active = True
+        for each in self._rounds.values():
+            each.advance()
+        if self._round and self._round.has_voted:
+            self._start.note_act(self.index, self.state.round, vote=True)
+        if self._round and self._round.winner:
+            self._erase_before(self.state.round)
+            self.outcome = self.outcome or self._round.take_outcome()
+        if later := self._catch_up.advance(self.state, settled=self.outcome is not None):
+            self._enter(later)
+
+    def _is_agreed(self, task: Task) -> bool:
+        """Whether a quorum has announced the same layout, if the task has one."""
+        if not task.body:
+            return True
+        announced = self._inbox.find(task.round, Task)
+        odd = {s: t for s, t in announced.items() if isinstance(t, Task) and t != task}
+        if len(odd) > self.parameters.dropouts:
+            other = min(odd)
+            changed = differences(_describe(task), _describe(odd[other]))
+            raise RunError(f"{self.parameters.name(other)} made another call: {changed}")
+        return len(announced) - len(odd) + 1 >= self.parameters.quorum
+
+    def _advance_close(self) -> None:
+        if self._close_time is None:
+            self._close_time = self.now + self.parameters.deadlines.linger
+        late = self.passed(self._close_time)
+        if len(self._done) >= self.parameters.quorum:
+            self._erase_before(self.state.round)
+        self.agreed = late or len(self._done) >= self.parameters.quorum
+        self.finished = late or (self.agreed and set(self.others) <= self._done | self._gone.keys())
+
+    def _enter(self, state: State) -> None:
+        if self._round:
+            self._round.active = False
+        self._erase_before(max(self.state.round, state.round - 1))
+        self.state = self.effects.state = state
+        self._task, self.outcome, self._done, self._close_time = None, None, set(), None
+        self._start.note_act(self.index, state.round - 1, vote=True)
+        self._catch_up.reset()
+        self._note_progress()
+        self._deliver(state.round)
+
+    def _erase_before(self, number: int) -> None:
+        if any(old < number for old in self._rounds):
+            self._rounds = {n: each for n, each in self._rounds.items() if n >= number}
+            self.effects.erase_before = number
+
+    def _deliver(self, last: int) -> None:
+        for sender, message in self._inbox.take(last):
+            self.receive(sender, message)
+
+
+def _describe(task: Task) -> dict[str, str]:
+    try:
+        layout = unpack_terms(task.body) if task.body else {}
+    except MessageError:
+        layout = {}
+    return (layout or {"size": str(task.size)}) | {"call": task.purpose}

@@ -1,0 +1,119 @@
+"""Step 0: all sites agree on the terms, and derive a run id that no earlier run had."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import msgpack
+
+from mpcfed.errors import InputError, MessageError, RunError
+from mpcfed.protocol.machine import FOREVER, Machine, Record
+from mpcfed.protocol.messages import Hello, differences, pack_terms, unpack_terms
+
+NONCE_BYTES = 32
+# The sites must agree on these too, but may change them together in the course of a run.
+ADJUSTABLE_TERMS = {"plan.rounds", "deadlines.silence"}
+
+
+class Start:
+    """Also guards the run: against other terms, other runs, and a folder that went back in time."""
+
+    def __init__(
+        self,
+        site: Machine,
+        terms: Mapping[str, str],
+        weight: float,
+        nonce: bytes,
+        records: Iterable[Record],
+    ) -> None:
+        self._site, self._terms = site, dict(terms)
+        stored = {r.sender: r.message for r in records if isinstance(r.message, Hello)}
+        own = stored.get(site.index)
+        if own and own.run:
+            changed = differences(_fixed(terms), _fixed(unpack_terms(own.body)))
+            if changed:
+                raise InputError(f"the run in this folder began on other terms: {changed}")
+            weight = own.weight
+        self.run = own.run if own else b""
+        self._own = Hello(
+            own.nonce if own else nonce, float(weight), self.run, 0, pack_terms(terms)
+        )
+        self._hellos = {**stored, site.index: self._own}
+        self._strangers: dict[int, str] = {}
+        self._greeted = {site.index}
+        self.seen = [0] * site.parameters.sites  # the latest act of each site, this one included
+        self._seen_by: dict[int, int] = {}
+        if not self.run:
+            site.store(FOREVER, site.index, site.index, self._own)
+
+    @property
+    def weights(self) -> list[float]:
+        return [self._hellos[site].weight for site in range(self._site.parameters.sites)]
+
+    @property
+    def missing(self) -> frozenset[int]:
+        """The sites yet to be heard from, until enough have been for this site to deal and vote."""
+        parameters = self._site.parameters
+        if self.run and len(self._greeted) >= parameters.quorum:
+            return frozenset()
+        return frozenset(range(parameters.sites)) - self._greeted
+
+    def note_act(self, site: int, number: int, *, vote: bool) -> None:
+        self.seen[site] = max(self.seen[site], 2 * number + 1 + vote)
+
+    def greet(self, party: int) -> None:
+        self._site.send([party], replace(self._own, run=self.run, seen=self.seen[party]))
+
+    def receive(self, sender: int, hello: Hello) -> None:
+        if len(hello.nonce) != NONCE_BYTES or not 0 <= hello.weight < math.inf:
+            raise MessageError("the Hello is malformed")
+        problem = ""
+        if hello.body != self._own.body:
+            problem = f"has other terms: {differences(self._terms, unpack_terms(hello.body))}"
+        elif self.run and hello.run not in (b"", self.run):
+            problem = "is in another run"
+        elif self.run and hello.nonce != self._hellos[sender].nonce:
+            raise MessageError("it has lost its state, and cannot rejoin this run")
+        if problem:
+            self._strangers[sender] = problem
+            self._greeted.discard(sender)
+            raise MessageError(f"it {problem}")
+        self._strangers.pop(sender, None)
+        self._greeted.add(sender)
+        self._seen_by[sender] = hello.seen
+        if not self.run:
+            self._hellos[sender] = hello
+
+    def advance(self) -> None:
+        parameters = self._site.parameters
+        if len(self._strangers) > (parameters.dropouts if self.run else 0):
+            raise RunError(
+                "; ".join(f"{parameters.name(s)} {p}" for s, p in self._strangers.items())
+            )
+        if not self.run and len(self._greeted) == parameters.sites:
+            self._begin_run()
+        while self.run and self._seen_by:
+            witness, seen = self._seen_by.popitem()
+            if seen > self.seen[self._site.index]:
+                raise RunError(
+                    f"this folder is older than what {parameters.name(witness)} has had from it. A"
+                    " folder restored from a backup could deal or vote twice, so it cannot rejoin"
+                )
+
+    def _begin_run(self) -> None:
+        site = self._site
+        parts = [[hello.nonce, hello.weight] for _, hello in sorted(self._hellos.items())]
+        run = hashlib.sha256(msgpack.packb([pack_terms(_fixed(self._terms)), parts])).digest()
+        elsewhere = [s for s, hello in self._hellos.items() if hello.run not in (b"", run)]
+        if elsewhere:
+            names = site.parameters.name(*elsewhere)
+            raise RunError(f"a run that this folder is no part of is stored at {names}")
+        self.run = run
+        for sender, hello in self._hellos.items():
+            body = hello.body if sender == site.index else b""
+            site.store(FOREVER, sender, site.index, replace(hello, run=run, body=body))
+
+
+def _fixed(terms: Mapping[str, str]) -> dict[str, str]:
+    return {name: text for name, text in terms.items() if name not in ADJUSTABLE_TERMS}
