@@ -1,0 +1,1 @@
+"""Authenticated, encrypted and reliable links between the parties, over ZeroMQ."""

@@ -1,0 +1,39 @@
+"""CURVE key pairs. A key is written as 64 hexadecimal digits."""
+
+import os
+import re
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
+from mpcfed.errors import InputError
+
+KEY_PATTERN = "[0-9a-fA-F]{64}"
+
+
+class SecretKey:
+    def __init__(self, raw: bytes | None = None) -> None:
+        self.raw = raw or X25519PrivateKey.generate().private_bytes_raw()
+        self.public = X25519PrivateKey.from_private_bytes(self.raw).public_key().public_bytes_raw()
+
+    def __repr__(self) -> str:
+        return "SecretKey(<redacted>)"
+
+    @classmethod
+    def load(cls, path: Path) -> "SecretKey":
+        try:
+            found = re.fullmatch(rf"\s*({KEY_PATTERN})\s*".encode(), path.read_bytes())
+        except FileNotFoundError:
+            raise InputError(
+                f"{path} is missing: `mpcfed keygen` makes a folder with one"
+            ) from None
+        if not found:
+            raise InputError(f"{path} is damaged: it should hold 64 hexadecimal digits")
+        return cls(bytes.fromhex(found[1].decode()))
+
+    def save(self, path: Path) -> None:
+        """Readable by its owner alone. It never replaces a file."""
+        with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(self.raw.hex() + "\n")
+            file.flush()
+            os.fsync(file.fileno())
