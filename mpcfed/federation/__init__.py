@@ -1,0 +1,1 @@
+"""Configuration, durable state, and the loops that drive the state machines."""

@@ -1,0 +1,143 @@
+"""federation.toml, which every party holds alike, and site.toml, which is a party's own."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, PositiveFloat, model_validator
+
+from mpcfed.federation.files import Settings
+from mpcfed.network.keys import KEY_PATTERN
+from mpcfed.network.roster import Address, Member
+from mpcfed.protocol.messages import pack_terms
+from mpcfed.protocol.parameters import Deadlines, Parameters
+
+COORDINATOR = "coordinator"
+
+
+def check_name(name: str) -> str:
+    """Names become file names and appear in other sites' logs."""
+    name = unicodedata.normalize("NFC", name)
+    if not re.fullmatch(r"\w([\w .-]{0,62}\w)?", name):
+        raise ValueError("a name has up to 64 letters and digits, with spaces, . or - between")
+    return name
+
+
+def _check_key(key: str) -> str:
+    if not re.fullmatch(KEY_PATTERN, key):
+        raise ValueError("a key has 64 hexadecimal digits: copy it whole from the card")
+    return key.lower()
+
+
+def _check_listen(text: str) -> str:
+    return str(Address.parse(text))
+
+
+def _check_address(text: str) -> str:
+    if Address.parse(text).host in ("*", "0.0.0.0", "::"):  # noqa: S104 - they are refused
+        raise ValueError("the address is the one that others dial; `listen` is in site.toml")
+    return _check_listen(text)
+
+
+Name = Annotated[str, AfterValidator(check_name)]
+
+
+class Card(Settings):
+    """What a party tells the others of itself."""
+
+    name: Name
+    key: Annotated[str, AfterValidator(_check_key)]
+    address: Annotated[str, AfterValidator(_check_address)] | None = None
+
+    @property
+    def member(self) -> Member:
+        address = Address.parse(self.address) if self.address else None
+        return Member(self.name, bytes.fromhex(self.key), address)
+
+
+class CoordinatorCard(Card):
+    name: Literal["coordinator"] = "coordinator"
+    address: Annotated[str, AfterValidator(_check_address)]
+
+
+class DeadlineSettings(Settings):
+    silence: PositiveFloat = Deadlines.silence
+    slow: PositiveFloat = Deadlines.slow
+    linger: PositiveFloat = Deadlines.linger
+    give_up: PositiveFloat = Deadlines.give_up
+
+
+class Agreement(Settings):
+    """federation.toml. The plan and the schema are checked by the layers that use them."""
+
+    format: Literal[1] = 1
+    run: Name = "run-1"
+    protocol: str = "shamir"
+    colluders: int | None = None
+    dropouts: int | None = None
+    deadlines: DeadlineSettings = DeadlineSettings()
+    coordinator: CoordinatorCard
+    sites: Annotated[list[Card], AfterValidator(lambda cards: sorted(cards, key=lambda c: c.name))]
+    plan: dict[str, Any] = {}
+    table_schema: dict[str, Any] | None = Field(None, alias="schema")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for what in "name", "key", "address":
+            owners: dict[str, str] = {}
+            for card in self.cards:
+                text = (getattr(card, what) or "").casefold()
+                if text and text in owners:
+                    raise ValueError(f"{owners[text]} and {card.name} have the same {what}")
+                owners[text] = card.name
+        if self.protocol == "plain":
+            raise ValueError("`plain` shows each update to the others, so a real peer refuses it")
+        self.parameters  # noqa: B018 - it refuses unsafe thresholds
+        return self
+
+    @property
+    def cards(self) -> list[Card]:
+        return [*self.sites, self.coordinator]
+
+    @property
+    def parameters(self) -> Parameters:
+        names, deadlines = [card.name for card in self.sites], Deadlines(**dict(self.deadlines))
+        return Parameters.choose(names, self.protocol, self.colluders, self.dropouts, deadlines)
+
+    @property
+    def terms(self) -> dict[str, str]:
+        """What the sites must agree on. Addresses may differ with the point of view."""
+        parameters = self.parameters
+        return {
+            "run": self.run,
+            "protocol": self.protocol,
+            "colluders": str(parameters.colluders),
+            "dropouts": str(parameters.dropouts),
+            "deadlines.silence": f"{self.deadlines.silence:g}",
+        } | {f"key of {card.name}": card.key for card in self.cards}
+
+
+class SiteSettings(Settings):
+    """site.toml. Paths are relative to its folder."""
+
+    format: Literal[1] = 1
+    name: Name
+    listen: Annotated[str, AfterValidator(_check_listen)] | None = None
+    data: str | None = None
+    weight: PositiveFloat | None = None
+    factory: str | None = None
+    device: str = "cpu"
+    exact_sums_with: list[Name] = []
+    table: dict[str, Any] = {}
+
+    def data_path(self, folder: Path) -> Path | None:
+        return folder / Path(self.data).expanduser() if self.data else None
+
+
+def fingerprint(terms: Mapping[str, str]) -> str:
+    """Short enough to read out by telephone, and too long to forge: 96 bits."""
+    digits = hashlib.sha256(pack_terms(terms)).hexdigest()
+    return " ".join(digits[start : start + 4] for start in range(0, 24, 4))

@@ -1,0 +1,158 @@
+"""Runs a state machine on real links and storage, in a thread of its own.
+
+The caller's thread is thus free to train while the links stay served. Only the driver's thread
+touches the machine, so an interrupt in the caller cannot leave it half changed.
+"""
+
+import logging
+import queue
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import NamedTuple
+
+from mpcfed.errors import Error, InputError, LocalError, MessageError, RunError
+from mpcfed.federation.folder import Folder
+from mpcfed.federation.status import Status
+from mpcfed.federation.store import Store
+from mpcfed.network.links import Connected, Received
+from mpcfed.protocol.machine import Machine
+from mpcfed.protocol.messages import Leave, Reason, decode, encode
+
+log = logging.getLogger("mpcfed")
+
+_FAREWELL_SECONDS = {Reason.FINISHED: 3, Reason.PAUSED: 1, Reason.WITHDRAWN: 15, Reason.FAILED: 6}
+
+
+class _Request(NamedTuple):
+    action: Callable[[], object]
+    until: Callable[[], object]
+    done: Future[None]
+
+
+class Driver:
+    def __init__(self, folder: Folder, machine: Machine, store: Store) -> None:
+        self._machine, self._store = machine, store
+        self.links = folder.open_links()
+        self.status = Status(folder.path, machine, self.links)
+        self.received: Counter[str] = Counter()  # messages, by kind
+        self.untold = set(range(machine.parameters.sites + 1)) - {machine.index}  # of its leaving
+        self._requests: queue.SimpleQueue[_Request] = queue.SimpleQueue()
+        self._ended: Future[None] = Future()
+        self._reason: Reason | None = None
+        self._thread = threading.Thread(target=self._run, name="mpcfed links", daemon=True)
+        self._thread.start()
+
+    def call(
+        self,
+        action: Callable[[], object] = lambda: None,
+        until: Callable[[], object] = lambda: True,
+    ) -> None:
+        """Run the action in the driver's thread, and wait until the condition holds there."""
+        request = _Request(action, until, Future())
+        self._requests.put(request)
+        self.links.wake()
+        # In short waits, which Ctrl-C can interrupt on Windows too.
+        while not (request.done.done() or self._ended.done()):
+            wait([request.done, self._ended], timeout=0.5, return_when="FIRST_COMPLETED")
+        (request.done if request.done.done() else self._ended).result()
+
+    def close(self, reason: Reason) -> None:
+        """Tell the others why this party leaves, unless the run has already failed here."""
+        self._reason = reason
+        self.links.wake()
+        self._thread.join()
+
+    def _run(self) -> None:
+        failure: BaseException = LocalError("this party has been closed")
+        try:
+            reason = self._serve()
+        except BaseException as error:
+            failure, reason = error, Reason.FAILED if isinstance(error, RunError) else Reason.PAUSED
+        self._ended.set_exception(failure)
+        try:
+            with suppress(Error):
+                self._take_leave(reason)
+        finally:
+            self.status.write(reason.name.lower())
+            self.links.close()
+
+    def _serve(self) -> Reason:
+        machine, request = self._machine, None
+        while self._reason is None:
+            if not self._requests.empty():
+                request = self._requests.get()
+                try:
+                    request.action()
+                except InputError as error:
+                    request.done.set_exception(error)
+                    request = None
+            machine.advance(time.monotonic())
+            self._carry_out_effects()
+            if request and request.until():
+                request.done.set_result(None)
+                request = None
+            self.status.update(machine.now)
+            for event in self.links.poll(machine.deadline):
+                if isinstance(event, Received):
+                    self._receive(event)
+                elif isinstance(event, Connected):
+                    machine.connected(event.party)
+                else:
+                    if event.party not in machine.left:
+                        log.info("%s is away", machine.parameters.name(event.party))
+                    machine.disconnected(event.party)
+        return self._reason
+
+    def _receive(self, event: Received) -> None:
+        try:
+            message = decode(event.head, event.body)
+        except MessageError as error:
+            self._machine.effects.refusals.append((event.party, str(error)))
+            return
+        self.received[type(message).__name__] += 1
+        self._machine.receive(event.party, message)
+
+    def _carry_out_effects(self) -> None:
+        effects = self._machine.take_effects()
+        self._store.apply(effects)  # first, so that nothing is sent that a crash could forget
+        for parties, message in effects.sends:
+            head, body = encode(message)
+            for party in parties:
+                self.links.send(party, head, body)
+        self.links.flush()
+        for party, cause in effects.refusals:
+            self.links.warn(
+                f"refused a message from {self._machine.parameters.name(party)}: {cause}"
+            )
+
+    def _take_leave(self, reason: Reason) -> None:
+        """If the run ends here for good, wait a little for parties that have no link yet."""
+        machine, links = self._machine, self.links
+        final = reason in (Reason.FAILED, Reason.WITHDRAWN)
+        untold = self.untold
+        end = time.monotonic() + min(
+            _FAREWELL_SECONDS[reason], machine.parameters.deadlines.silence
+        )
+        while True:
+            if reason is Reason.FAILED:
+                self._carry_out_effects()  # a Hello, say, from which the other can name the cause
+            if told := {
+                party for party in untold if links.send(party, *encode(Leave(int(reason))))
+            }:
+                untold -= told
+                links.ask_for_acknowledgements()
+            # One that has left acknowledges nothing more.
+            pending = (links.unacknowledged() | (untold if final else set())) - machine.left.keys()
+            if not pending or time.monotonic() >= end:
+                return
+            for event in links.poll(end):
+                if isinstance(event, Connected):
+                    machine.connected(event.party)
+                    untold.add(event.party)
+                elif isinstance(event, Received):
+                    with suppress(RunError):
+                        self._receive(event)

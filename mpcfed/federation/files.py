@@ -1,0 +1,73 @@
+"""Reads the files that people edit, and writes so that a crash leaves the old file whole."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import charset_normalizer
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from mpcfed.errors import InputError, LocalError
+
+MAX_TOML_BYTES = 1 << 24
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Settings(BaseModel):
+    """A misspelt key is an error, never a silent default."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True
+    )
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_TOML_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if len(raw) > MAX_TOML_BYTES:
+        raise InputError(f"{path} is larger than {MAX_TOML_BYTES >> 20} MiB")
+    text = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if text is None:
+        raise InputError(f"{path} is not text: save it as UTF-8")
+    try:
+        return tomllib.loads(str(text))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Text needs straight quotes, and a Windows path"
+            " single ones, as in 'C:\\data\\rows.csv'"
+        ) from None
+
+
+def validate(model: type[Model], data: Mapping[str, Any], where: str) -> Model:
+    """The settings, or one error that lists every problem."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        lines = []
+        for problem in error.errors(include_input=False):
+            place = ".".join(str(p + 1 if isinstance(p, int) else p) for p in problem["loc"])
+            unknown = problem["type"] == "extra_forbidden"
+            cause = "no such setting" if unknown else problem["msg"].removeprefix("Value error, ")
+            lines.append(": ".join(filter(None, (where, place, cause))))
+        raise InputError("\n".join(lines)) from None
+
+
+def replace_file(path: Path, data: bytes, *, durable: bool = True) -> None:
+    partial = path.with_name(path.name + ".partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        if partial.is_file():
+            partial.unlink()
+        raise LocalError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,74 @@
+"""A party's folder: its settings, its key, and what its runs write."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from mpcfed.errors import InputError, Problems
+from mpcfed.federation.configuration import COORDINATOR, Agreement, SiteSettings
+from mpcfed.federation.files import read_toml, validate
+from mpcfed.network.keys import SecretKey
+from mpcfed.network.links import Links
+from mpcfed.network.roster import Address
+
+SITE_FILE, FEDERATION_FILE, KEY_FILE = "site.toml", "federation.toml", "secret.key"
+STATE_FILE, STATUS_FILE = "state.sqlite", "status.json"
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    settings: SiteSettings
+    agreement: Agreement
+    key: SecretKey
+    index: int
+
+    @classmethod
+    def load(cls, path: Path) -> "Folder":
+        if not path.is_dir():
+            raise InputError(f"{path} is not a folder: `mpcfed keygen` makes one")
+        problems = Problems()
+        with problems:
+            settings = read_settings(path)
+        with problems:
+            agreement = read_agreement(path / FEDERATION_FILE)
+        with problems:
+            key = SecretKey.load(path / KEY_FILE)
+        problems.raise_all()
+        names = [card.name for card in agreement.cards]
+        if settings.name not in names:
+            raise InputError(
+                f"{path / SITE_FILE} names this party {settings.name}, but {FEDERATION_FILE} lists"
+                f" only {', '.join(names)}"
+            )
+        index = names.index(settings.name)
+        if agreement.cards[index].member.key != key.public:
+            raise InputError(
+                f"{FEDERATION_FILE} lists another key for {settings.name} than {path / KEY_FILE}:"
+                " send the organiser this folder's card, and get a new copy"
+            )
+        return cls(path, settings, agreement, key, index)
+
+    @property
+    def is_coordinator(self) -> bool:
+        return self.settings.name == COORDINATOR
+
+    def require_role(self, *, coordinator: bool) -> None:
+        if self.is_coordinator != coordinator:
+            owner, command = ("a site", "peer") if coordinator else ("the coordinator", COORDINATOR)
+            raise InputError(f"{self.path} belongs to {owner}: run `mpcfed {command}` on it")
+
+    def open_links(self) -> Links:
+        roster = [card.member for card in self.agreement.cards]
+        advertised = roster[self.index].address
+        listen = Address("*", advertised.port) if advertised else None
+        if self.settings.listen:
+            listen = Address.parse(self.settings.listen)
+        return Links(roster, self.index, self.key, listen, self.agreement.deadlines.silence)
+
+
+def read_settings(folder: Path) -> SiteSettings:
+    return validate(SiteSettings, read_toml(folder / SITE_FILE), str(folder / SITE_FILE))
+
+
+def read_agreement(path: Path) -> Agreement:
+    return validate(Agreement, read_toml(path), str(path))

@@ -1,0 +1,101 @@
+"""A site's running process, as blocking calls."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+
+from mpcfed.errors import InputError
+from mpcfed.federation.aggregations import Sum
+from mpcfed.federation.folder import SITE_FILE, Folder
+from mpcfed.federation.party import Party
+from mpcfed.federation.step import Offer, Step
+from mpcfed.protocol.site import Site
+from mpcfed.protocol.state import State
+
+log = logging.getLogger("mpcfed")
+
+
+class Peer(Party[Site]):
+    site_type = Site
+
+    def __init__(
+        self,
+        folder: Folder,
+        terms: Mapping[str, str],
+        weight: float,
+        *,
+        known_rosters: Iterable[Sequence[str]] = (),
+        durable: bool = True,
+    ) -> None:
+        folder.require_role(coordinator=False)
+        agreement = folder.agreement
+        terms = agreement.terms | dict(terms)
+        self._known_rosters = list(known_rosters)
+        make = partial(self.site_type, agreement.parameters, folder.index, terms, weight)
+        super().__init__(folder, make, durable=durable)
+
+    def start(self) -> State:
+        """Wait until the run has started, which takes all sites the first time."""
+        self.driver.call(until=lambda: self.machine.started)
+        return self.machine.state
+
+    def round(self, state: State, step: Step) -> State:
+        """Take part in the round that starts from this state, and return the next one.
+
+        That may be many steps on, if this site has fallen behind and caught up.
+        """
+        site, number, call = self.machine, state.round, self.driver.call
+
+        def is_over() -> bool:
+            return site.state is not state or site.outcome is not None
+
+        def begin() -> None:
+            if site.state is state:
+                if isinstance(step.aggregation, Sum):
+                    self._note_exact_sum(step)
+                site.begin(step.task(site.binding))
+
+        call(begin, until=lambda: site.may_deal or is_over())
+        if not is_over():
+            call(partial(self._offer(step).make, site, number), until=is_over)
+        outcome = site.outcome
+        if outcome and site.state is state:
+            call(partial(site.commit, number, step.settle(outcome)))
+            step.require_hope(outcome, site.parameters)
+        return site.state
+
+    def agree(self) -> None:
+        """Cast the closing vote, and wait for a quorum of equal ones."""
+        self.driver.call(self.machine.close, until=lambda: self.machine.agreed)
+
+    def linger(self) -> None:
+        """Serve the result until every site has it, or the deadline passes."""
+        self.driver.call(until=lambda: self.machine.finished)
+
+    def _offer(self, step: Step) -> Offer:
+        if isinstance(step.aggregation, Sum) and (objection := self._objection):
+            log.warning("sitting out the %s: %s", step.purpose, objection)
+            return Offer()
+        offer = step.offer(self.folder.index)
+        if offer.try_wide:
+            log.info("asking for the wide field: %s", offer.problem)
+        elif offer.problem:
+            log.warning("sitting out this round of %s: %s", step.purpose, offer.problem)
+        return offer
+
+    def _note_exact_sum(self, step: Step) -> None:
+        """Exact sums over two sets of sites show the figures of those that are in only one."""
+        names = list(self.machine.parameters.names)
+        earlier = [list(roster) for roster in (*self.store.rosters(), *self._known_rosters)]
+        changed = {name for roster in earlier for name in set(roster) ^ set(names)}
+        self._objection = ""
+        if not changed or sorted(self.folder.settings.exact_sums_with) == names:
+            self.store.add_roster(names)
+            return
+        self._objection = (
+            f"the sites have changed since an earlier exact sum, so a new one could show the"
+            f" figures of {, '.join(sorted(changed))}. If they and you accept that, add"
+            f" `exact_sums_with = {names}` to {SITE_FILE}"
+        )
+        if step.if_skipped is None:
+            raise InputError(self._objection)

@@ -1,0 +1,99 @@
+"""Writes the files that a federation starts from."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from mpcfed.errors import InputError
+from mpcfed.federation.configuration import COORDINATOR, Agreement, Card, SiteSettings
+from mpcfed.federation.files import read_toml, validate
+from mpcfed.federation.folder import KEY_FILE, SITE_FILE
+from mpcfed.network.keys import SecretKey
+
+_COMMENTS = {
+    "run": "a new name starts a new run in the same folders",
+    "protocol": "shamir goes on without `dropouts` sites; additive waits for all",
+    "colluders": "this many sites, with the coordinator, learn nothing but the sums",
+    "dropouts": "this many sites may be late or away in a round",
+    "silence": "seconds until a silent party counts as away",
+    "slow": "seconds until a round goes on without a site that is still training",
+    "linger": "seconds that a finished peer waits to hand the model to those who lack it",
+    "give_up": "seconds without progress until the run fails",
+    "listen": "where this machine accepts connections; * is every interface",
+    "data": "this site's table; it never leaves the site",
+}
+_FEDERATION_HEADING = (
+    "Every party keeps a copy of this file, and obeys only its own.",
+    "`mpcfed check` explains it, and prints a fingerprint to compare with the others.",
+)
+
+
+def make_folder(path: Path, settings: Mapping[str, Any], address: str | None) -> Card:
+    """A party's folder with a new key, and its public card."""
+    key = SecretKey()
+    site = validate(SiteSettings, settings, "")
+    card = validate(Card, {"name": site.name, "key": key.public.hex(), "address": address}, "")
+    if card.name.casefold() == COORDINATOR and not (address and card.name == COORDINATOR):
+        raise InputError("the coordinator is named `coordinator`, and needs an --address")
+    for name in KEY_FILE, SITE_FILE:
+        if (path / name).exists():
+            raise InputError(f"{path / name} exists, and is never overwritten: use a new folder")
+    path.mkdir(0o700, parents=True, exist_ok=True)
+    key.save(path / KEY_FILE)
+    content = {"format": site.format} | site.model_dump(exclude_defaults=True)
+    write_new(path / SITE_FILE, to_toml(content, ["This party's own settings."]))
+    heading = [f"Public: send it to the organiser. {KEY_FILE} stays where it is."]
+    write_new(card_path(path, card.name), to_toml(card.model_dump(exclude_none=True), heading))
+    return card
+
+
+def card_path(folder: Path, name: str) -> Path:
+    return folder / f"{name}.card"
+
+
+def read_card(path: Path) -> Card:
+    if path.name == KEY_FILE:
+        raise InputError(f"{path} is secret and stays at its site: the card is the .card file")
+    return validate(Card, read_toml(path), str(path))
+
+
+def federation_text(
+    cards: Sequence[Card], settings: Mapping[str, Any], comments: Mapping[str, str] = {}
+) -> str:
+    """federation.toml, with the default thresholds and deadlines written out."""
+    coordinators = [card for card in cards if card.name == COORDINATOR]
+    if len(coordinators) != 1:
+        raise InputError(
+            f"a federation needs one coordinator's card, not {len(coordinators)}:"
+            " `mpcfed keygen coordinator --address HOST:PORT` makes it"
+        )
+    roster = {
+        "coordinator": coordinators[0].model_dump(),
+        "sites": [card.model_dump() for card in cards if card.name != COORDINATOR],
+    }
+    agreement = validate(Agreement, {**settings, **roster}, "")
+    thresholds = {name: getattr(agreement.parameters, name) for name in ("colluders", "dropouts")}
+    content = agreement.model_copy(update=thresholds).model_dump(by_alias=True, exclude_none=True)
+    del content["coordinator"]["name"]
+    return to_toml(content, _FEDERATION_HEADING, comments)
+
+
+def to_toml(
+    content: Mapping[str, Any], heading: Sequence[str], comments: Mapping[str, str] = {}
+) -> str:
+    document: Any = tomlkit.parse(tomlkit.dumps({k: v for k, v in content.items() if v != {}}))
+    for table in document, document.get("deadlines", {}), document.get("plan", {}):
+        for key in table:
+            if comment := _COMMENTS.get(key) or comments.get(key):
+                table.item(key).comment(comment)
+    return "".join(f"# {line}\n" for line in heading) + "\n" + tomlkit.dumps(document)
+
+
+def write_new(path: Path, text: str) -> None:
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise InputError(f"{path} exists, and is never overwritten: move it first") from None

@@ -1,0 +1,71 @@
+"""Tells the operator what a party is waiting for: in its log, and in a file for `mpcfed status`."""
+
+import json
+import logging
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mpcfed.errors import InputError, LocalError
+from mpcfed.federation.files import replace_file
+from mpcfed.federation.folder import STATUS_FILE
+from mpcfed.network.links import Links
+from mpcfed.protocol.machine import Machine, Wait
+
+log = logging.getLogger("mpcfed")
+
+_INTERVAL = 1.0
+_FIRST_NOTICE, _NEXT_NOTICE = 3, 60
+_STALE = 15  # a running party writes its status more often than this
+
+
+class Status:
+    def __init__(self, folder: Path, machine: Machine, links: Links) -> None:
+        self._path, self._machine, self._links = folder / STATUS_FILE, machine, links
+        self.progress: dict[str, Any] = {}
+        self._wait: tuple[Wait | None, dict[str, Any]] | None = None
+        self._next_time = self._notice_time = 0.0
+
+    def update(self, now: float) -> None:
+        if now < self._next_time:
+            return
+        self._next_time = now + _INTERVAL
+        wait = self._machine.waiting()
+        if (wait, self.progress) != self._wait:
+            self._wait, self._notice_time = (wait, self.progress), now + _FIRST_NOTICE
+        if wait and now >= self._notice_time:
+            self._notice_time = now + _NEXT_NOTICE
+            log.info("waiting for %s", self._in_words(wait))
+        self.write("running", wait)
+
+    def write(self, condition: str, wait: Wait | None = None) -> None:
+        machine, parameters = self._machine, self._machine.parameters
+        others = [party for party in range(parameters.sites + 1) if party != machine.index]
+        status = self.progress | {
+            "condition": condition,
+            "time": time.time(),
+            "links": {parameters.name(party): self._describe(party) for party in others},
+            "waiting_for": wait and self._in_words(wait),
+        }
+        with suppress(LocalError):  # a full disk is reported where it matters, by the store
+            replace_file(self._path, json.dumps(status).encode(), durable=False)
+
+    def _describe(self, party: int) -> str:
+        left = self._machine.left.get(party)
+        return self._links.describe(party) if left is None else left.name.lower()
+
+    def _in_words(self, wait: Wait) -> str:
+        name = self._machine.parameters.name
+        parties = [f"{name(party)} ({self._describe(party)})" for party in sorted(wait.parties)]
+        return f"{wait.what} {', '.join(parties)}"
+
+
+def read_status(folder: Path) -> dict[str, Any]:
+    try:
+        status: dict[str, Any] = json.loads((folder / STATUS_FILE).read_bytes())
+    except (OSError, ValueError):
+        raise InputError(f"nothing has run in {folder} yet") from None
+    if status["condition"] == "running" and time.time() > status["time"] + _STALE:
+        status |= {"condition": "not running: it was killed", "waiting_for": None}
+    return status

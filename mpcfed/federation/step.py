@@ -1,0 +1,70 @@
+"""One round's work for a site, in a form that any driver of the state machine can carry out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mpcfed.arithmetic.kernels import Array
+from mpcfed.errors import NotFiniteError, RangeError, RunError
+from mpcfed.federation.aggregations import Aggregation
+from mpcfed.federation.values import describe
+from mpcfed.protocol.messages import Task, pack_terms, to_bitmap
+from mpcfed.protocol.parameters import Parameters
+from mpcfed.protocol.round import Outcome
+from mpcfed.protocol.site import Site
+from mpcfed.protocol.state import Arrays
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A site's encoded contribution, or the reason why it has none."""
+
+    elements: Array | None = None
+    problem: RangeError | None = None
+    try_wide: bool = False
+
+    def make(self, site: Site, number: int) -> None:
+        if self.elements is None:
+            site.sit_out(number, wide=self.try_wide)
+        else:
+            site.deal(number, self.elements)
+
+
+@dataclass(frozen=True)
+class Step:
+    purpose: str
+    aggregation: Aggregation
+    contribute: Callable[[], Arrays]
+    apply: Callable[[Arrays], Arrays]  # from the aggregate to the next state's arrays
+    announce: bool = False  # the layout is not among the run's terms, so sites compare it first
+    optional: bool = False  # skip the round rather than wait for sites that are away
+    if_skipped: Arrays | None = None  # the next state's arrays then; with None it is tried again
+
+    def task(self, binding: tuple[bytes, int, bytes]) -> Task:
+        sum_ = self.aggregation
+        layout = pack_terms(describe(sum_.layout)) if self.announce else b""
+        dealers = to_bitmap(sum_.dealers)
+        return Task(
+            *binding, self.purpose, sum_.size, sum_.wide, dealers, sum_.least, self.optional, layout
+        )
+
+    def offer(self, site: int) -> Offer:
+        arrays = self.contribute()
+        try:
+            return Offer(self.aggregation.encode(arrays, site))
+        except RangeError as problem:
+            finite = not isinstance(problem, NotFiniteError)
+            return Offer(problem=problem, try_wide=finite and not self.aggregation.wide)
+
+    def settle(self, outcome: Outcome) -> Arrays | None:
+        """What to commit."""
+        if outcome.total is not None:
+            return self.apply(self.aggregation.decode(outcome.total, outcome.members))
+        return None if outcome.wide else self.if_skipped
+
+    def require_hope(self, outcome: Outcome, parameters: Parameters) -> None:
+        """After the commit: stop if the round was skipped for a cause that would only recur."""
+        if outcome.sat_out and not outcome.wide and self.if_skipped is None:
+            raise RunError(
+                f"the {self.purpose} needs more sites: {parameters.name(*outcome.sat_out)} had"
+                " values that are not finite, or too large (the message there names them)"
+            )
