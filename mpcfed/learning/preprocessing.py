@@ -1,0 +1,61 @@
+"""From a table's rows to a model's inputs, by pooled statistics."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from mpcfed.protocol.state import Arrays
+from mpcfed.tables import statistics
+from mpcfed.tables.rows import Rows
+from mpcfed.tables.schema import Schema
+
+_BLOCK_ROWS = 8192  # so that the float64 intermediates stay small
+
+
+class Preprocessing(BaseModel):
+    """Numbers are standardised and categories one-hot. A missing value becomes the pooled mean."""
+
+    mean: list[float]  # of the numbers and dates, then of a regression label
+    scale: list[float]
+    frequencies: list[list[float]]  # of each category column's values
+    class_counts: list[int]
+
+    @classmethod
+    def from_sums(cls, sums: Arrays, schema: Schema) -> Self:
+        mean, deviation = statistics.mean_and_deviation(sums)
+        constant = deviation <= abs(mean) * 1e-14
+        counts = statistics.by_category(sums["categories"], schema)
+        return cls(
+            mean=mean.tolist(),
+            scale=np.where(constant, np.maximum(abs(mean), 1), deviation).tolist(),
+            frequencies=[(count / max(count.sum(), 1)).tolist() for count in counts],
+            class_counts=sums["classes"].tolist(),
+        )
+
+    def features(self, rows: Rows) -> np.ndarray:
+        count = rows.numbers.shape[1]
+        features = np.zeros((len(rows), count + sum(map(len, self.frequencies))), np.float32)
+        mean, scale = np.array(self.mean[:count]), np.array(self.scale[:count])
+        for start in range(0, len(rows), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            features[block, :count] = statistics.centre(rows.numbers[block], mean) / scale
+        for codes, frequencies in zip(rows.categories.T, self.frequencies, strict=True):
+            known = np.flatnonzero(codes >= 0)
+            features[known, count + codes[known]] = 1
+            features[codes < 0, count : count + len(frequencies)] = frequencies
+            count += len(frequencies)
+        return features
+
+    def targets(self, labels: np.ndarray) -> np.ndarray:
+        if self.class_counts:
+            return labels
+        return np.asarray((labels - self.mean[-1]) / self.scale[-1], np.float32)[:, None]
+
+    def label_values(self, outputs: np.ndarray) -> np.ndarray:
+        """A regression model's outputs, in the label's own units."""
+        return np.asarray(outputs.astype(np.float64) * self.scale[-1] + self.mean[-1])
+
+
+def feature_count(schema: Schema) -> int:
+    return len(schema.numeric_names) + sum(map(len, schema.categories.values()))

@@ -1,0 +1,128 @@
+"""What `mpcfed peer` does: load the site's own data, train with the others, and save the model."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mpcfed.errors import InputError, LocalError, RunError
+from mpcfed.federation.folder import SITE_FILE, Folder
+from mpcfed.federation.peer import Peer
+from mpcfed.learning.custom import Context, CustomWorkload
+from mpcfed.learning.job import Job, pooled_metrics, trained_rounds
+from mpcfed.learning.model_file import Description, ModelFile, save_model
+from mpcfed.learning.plan import CUSTOM, Design
+from mpcfed.learning.weights import model_digest
+from mpcfed.learning.workload import TableWorkload, Workload
+from mpcfed.protocol.state import State
+from mpcfed.tables.partitions import hold_out
+from mpcfed.tables.site_table import read_site_rows
+
+log = logging.getLogger("mpcfed")
+
+START_FILE = "start.safetensors"
+Emit = Callable[[dict[str, Any]], None]
+
+
+class SiteRun:
+    """Making one reads and checks everything local, and opens no link."""
+
+    def __init__(self, folder: Folder) -> None:
+        folder.require_role(coordinator=False)
+        self._folder, self._design = folder, Design.of(folder.agreement)
+        plan, workload = self._design.plan, self._load_workload()
+        self._earlier_rosters = []
+        if plan.start_from:
+            start = ModelFile.read(folder.path / START_FILE)
+            if start.digest != plan.start_from:
+                raise InputError(f"{start.path} is not the model that the plan's start_from names")
+            workload.start_from(start)
+            self._earlier_rosters.append(start.description.sites)
+        self.job = Job(plan, workload, folder.agreement.parameters, folder.index)
+        self.weight = folder.settings.weight or workload.rows
+
+    def run(self, emit: Emit, peer_type: type[Peer] = Peer) -> None:
+        terms = self._design.terms | self.job.terms
+        with peer_type(
+            self._folder, terms, self.weight, known_rosters=self._earlier_rosters
+        ) as peer:
+            try:
+                state = self._train(peer, emit)
+                peer.agree()
+            except (RunError, KeyboardInterrupt):
+                self._save_unfinished(peer.machine.state)
+                raise
+            path = self._save(state, self._folder.agreement.run)
+            emit(
+                {
+                    "rounds": trained_rounds(state),
+                    "sites": len(self._folder.agreement.sites),
+                    "metrics": pooled_metrics(state),
+                    "epsilon": None,
+                    "model": str(path.absolute()),
+                    "model_digest": model_digest(self.job.workload.model.state_dict()),
+                }
+            )
+            peer.linger()
+
+    def _train(self, peer: Peer, emit: Emit) -> State:
+        state, total = peer.start(), self.job.plan.rounds
+        reported = trained_rounds(state)
+        while True:
+            progress = {"round": trained_rounds(state), "of": total}
+            peer.driver.status.progress = progress
+            if progress["round"] > reported:
+                reported = progress["round"]
+                emit(progress)
+            step = self.job.next_step(state, peer.machine.weights)
+            if step is None:
+                return state
+            state = peer.round(state, step)
+
+    def _load_workload(self) -> Workload:
+        folder, plan = self._folder, self._design.plan
+        settings, device = folder.settings, _device(folder.settings.device)
+        if (plan.model == CUSTOM) != bool(settings.factory):
+            raise InputError(f'`factory` in {SITE_FILE} goes with model = "{CUSTOM}" in the plan')
+        if settings.factory:
+            data = settings.data_path(folder.path)
+            sites = len(folder.agreement.sites)
+            context = Context(settings.name, folder.index, sites, folder.path, data)
+            return CustomWorkload(settings.factory, context, plan, device)
+        schema = self._design.require_schema()
+        rows = read_site_rows(folder.path, settings, schema)
+        training, held_out = hold_out(rows, plan.held_out, plan.seed)
+        return TableWorkload(plan, schema, training, held_out, device)
+
+    def _save(self, state: State, name: str) -> Path:
+        path, workload = self._folder.path / "models" / f"{name}.safetensors", self.job.workload
+        self.job.load(state)
+        description = Description(
+            sites=list(self._folder.agreement.parameters.names),
+            rounds=trained_rounds(state),
+            plan=self.job.plan,
+            schema=workload.schema,
+            preprocessing=workload.preprocessing,
+        )
+        save_model(path, workload.model, description)
+        return path
+
+    def _save_unfinished(self, state: State) -> None:
+        if trained_rounds(state):
+            with suppress(LocalError):  # it is in the store too, and the first error matters more
+                path = self._save(state, f"{self._folder.agreement.run}-unfinished")
+                log.info("the model after round %d is in %s", trained_rounds(state), path)
+
+
+def _device(name: str) -> torch.device:
+    try:
+        return torch.zeros(1, device=name).device
+    except (
+        RuntimeError,
+        AssertionError,
+        ImportError,
+    ):  # torch raises each, for one device or other
+        raise InputError(f"this machine's torch cannot use the device {name!r}") from None

@@ -1,0 +1,115 @@
+"""What a site trains: a model, its data and its loss."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mpcfed.errors import InputError
+from mpcfed.learning.model_file import ModelFile
+from mpcfed.learning.models import build_model
+from mpcfed.learning.plan import Plan
+from mpcfed.learning.preprocessing import Preprocessing
+from mpcfed.learning.training import Batch, Loss, tensor_batches
+from mpcfed.protocol.state import Arrays
+from mpcfed.tables import statistics
+from mpcfed.tables.rows import Rows
+from mpcfed.tables.schema import Schema
+
+SCORING_BATCH = 4096
+
+
+class Workload(ABC):
+    model: nn.Module
+    loss: Loss  # the mean over a batch
+    rows: int  # for training
+    classes: int | None  # 0 for regression; None if only the loss is known
+    schema: Schema | None = None
+    preprocessing: Preprocessing | None = None
+
+    def start_from(self, file: ModelFile) -> None:
+        file.load_into(self.model)
+
+    def wanted_sums(self, known: Arrays) -> Callable[[], Arrays] | None:
+        """The next pooled sums that are needed before training, given those so far."""
+        return None
+
+    def training_loss(self) -> Loss:
+        return self.loss
+
+    def in_label_units(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    @abstractmethod
+    def epoch(self) -> Iterable[Batch]:
+        """The training data once, shuffled by torch's generator."""
+
+    @abstractmethod
+    def held_out(self) -> Iterable[Batch]: ...
+
+
+class TableWorkload(Workload):
+    def __init__(
+        self, plan: Plan, schema: Schema, training: Rows, held_out: Rows, device: torch.device
+    ) -> None:
+        self._plan, self._schema, self._device = plan, schema, device
+        self._training, self._held_out = training, held_out
+        self.schema, self.rows, self.classes = schema, len(training), len(schema.label.classes)
+        self.model = build_model(plan, schema).to(device)
+        self.loss = functional.cross_entropy if self.classes else functional.mse_loss
+        self._tensors: tuple[Tensor, Tensor] | None = None
+
+    def start_from(self, file: ModelFile) -> None:
+        if file.description.table_schema != self._schema:
+            raise InputError(f"{file.path} was trained on another schema than this run's")
+        super().start_from(file)
+        self.preprocessing = file.description.preprocessing
+
+    def wanted_sums(self, known: Arrays) -> Callable[[], Arrays] | None:
+        if self.preprocessing is None:
+            if "count" not in known:
+                return partial(statistics.first_sums, self._training, self._schema)
+            if "squares" not in known:
+                return partial(statistics.second_sums, self._training, self._schema, known)
+            self.preprocessing = Preprocessing.from_sums(known, self._schema)
+        return None
+
+    def training_loss(self) -> Loss:
+        if not (self._plan.class_weights and self.classes):
+            return self.loss
+        counts = np.array(self._ready.class_counts)
+        balanced = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
+        weights = torch.tensor(balanced, dtype=torch.float32, device=self._device)
+        # Not divided by the batch's own weight, which would undo it at a site with one class.
+        return lambda out, y: functional.cross_entropy(out, y, weights, reduction="none").mean()
+
+    def in_label_units(self, values: np.ndarray) -> np.ndarray:
+        return values if self.classes else self._ready.label_values(values)
+
+    def epoch(self) -> Iterator[Batch]:
+        if self._tensors is None:
+            self._tensors = self._as_tensors(self._training)
+        return tensor_batches(*self._tensors, self._plan.batch_size, shuffle=True)
+
+    def held_out(self) -> Iterable[Batch]:
+        if not len(self._held_out):
+            return []
+        return tensor_batches(*self._as_tensors(self._held_out), SCORING_BATCH, shuffle=False)
+
+    @property
+    def _ready(self) -> Preprocessing:
+        if self.preprocessing is None:
+            raise InputError("the pooled statistics are not known yet")
+        return self.preprocessing
+
+    def _as_tensors(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        if rows.labels is None:
+            raise InputError("training needs labelled rows")
+        features, targets = self._ready.features(rows), self._ready.targets(rows.labels)
+        return torch.from_numpy(features).to(self._device), torch.from_numpy(targets).to(
+            self._device
+        )

@@ -1,0 +1,65 @@
+"""Pooled means and deviations, from two sums over the sites.
+
+The second sum is of squares about the pooled mean. Raw squares would cancel, and lose the spread
+of a column of large and similar numbers, such as timestamps.
+"""
+
+import numpy as np
+
+from mpcfed.protocol.state import Arrays
+from mpcfed.tables.rows import Rows
+from mpcfed.tables.schema import Schema
+
+
+def quantities(rows: Rows, schema: Schema) -> np.ndarray:
+    """The numbers and dates, then the label if it is a number."""
+    if schema.label.classes or rows.labels is None:
+        return rows.numbers
+    return np.column_stack([rows.numbers, rows.labels])
+
+
+def first_sums(rows: Rows, schema: Schema) -> dict[str, np.ndarray]:
+    numbers, classes = quantities(rows, schema), len(schema.label.classes)
+    present = ~np.isnan(numbers)
+    frequencies = [
+        np.bincount(codes + 1, minlength=len(values) + 1)[1:]
+        for codes, values in zip(rows.categories.T, schema.categories.values(), strict=True)
+    ]
+    labels = rows.labels if classes and rows.labels is not None else np.zeros(0, np.int64)
+    return {
+        "rows": np.array(len(rows), np.int64),
+        "count": present.sum(axis=0, dtype=np.int64),
+        "total": numbers.sum(axis=0, where=present),
+        "categories": np.concatenate([np.zeros(0, np.int64), *frequencies]),
+        "classes": np.bincount(labels, minlength=classes).astype(np.int64),
+    }
+
+
+def second_sums(rows: Rows, schema: Schema, first: Arrays) -> dict[str, np.ndarray]:
+    centred = centre(quantities(rows, schema), rough_mean(first))
+    return {"residual": centred.sum(axis=0), "squares": np.einsum("ij,ij->j", centred, centred)}
+
+
+def centre(numbers: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """A missing value counts as the mean."""
+    centred: np.ndarray = numbers - mean
+    centred[np.isnan(centred)] = 0
+    return centred
+
+
+def rough_mean(first: Arrays) -> np.ndarray:
+    return np.asarray(first["total"] / np.maximum(first["count"], 1))
+
+
+def mean_and_deviation(sums: Arrays) -> tuple[np.ndarray, np.ndarray]:
+    """From both sums. The deviation divides by n - 1, and is 0 for fewer than two values."""
+    count = sums["count"]
+    correction = sums["residual"] / np.maximum(count, 1)  # what rounding did to the rough mean
+    squares = np.maximum(sums["squares"] - correction * sums["residual"], 0)
+    return rough_mean(sums) + correction, np.sqrt(squares / np.maximum(count - 1, 1))
+
+
+def by_category(counts: np.ndarray, schema: Schema) -> list[np.ndarray]:
+    """The entries for each category column, out of one vector for all."""
+    ends = np.cumsum([len(values) for values in schema.categories.values()], dtype=np.int64)
+    return np.split(counts, ends)[:-1]
