@@ -1,0 +1,3 @@
+from mpcfed.cli import main
+
+main()

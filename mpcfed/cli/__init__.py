@@ -1,0 +1,47 @@
+"""The command line. Commands import what they need when run, so that --help is instant."""
+
+import signal
+import sys
+
+import typer
+
+from mpcfed.cli import local, operate, prepare
+from mpcfed.cli.output import fail, start_logging
+from mpcfed.errors import Error
+
+app = typer.Typer(
+    help="Train one model across sites that open only the sum of their updates.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # they would print local variables
+    rich_markup_mode=None,
+)
+for command in (
+    local.demo,
+    local.simulate,
+    prepare.keygen,
+    prepare.init,
+    prepare.check,
+    operate.peer,
+    operate.coordinator,
+    operate.status,
+    operate.withdraw,
+    operate.predict,
+    local.bench,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as on Ctrl-C
+    for stream in sys.stdout, sys.stderr:
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    start_logging()
+    try:
+        app(prog_name="mpcfed")
+    except Error as error:
+        fail(str(error))
+    except OSError as error:
+        fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except MemoryError:
+        fail("this machine has too little memory for the job")

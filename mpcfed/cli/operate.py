@@ -1,0 +1,100 @@
+"""Commands for a party of a real federation."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from mpcfed.cli import options as o
+from mpcfed.cli.output import print_json, print_summary, start_logging
+
+log = logging.getLogger("mpcfed")
+
+
+def peer(folder: o.FolderPath, json: o.Json = False) -> None:
+    """Take part in the run as a site. After any stop, the same command resumes it."""
+    from mpcfed.federation.folder import Folder
+
+    start_logging(timed=True)
+    own = Folder.load(folder)
+    from mpcfed.learning.site_run import SiteRun  # after the quick checks: it imports torch
+
+    def show(event: dict[str, Any]) -> None:
+        if "model" in event:
+            print_summary(event)
+        else:
+            log.info("round %d of %d", event["round"], event["of"])
+
+    SiteRun(own).run(print_json if json else show)
+
+
+def coordinator(folder: o.FolderPath, json: o.Json = False) -> None:
+    """Pace the rounds, and relay for sites that cannot reach each other."""
+    from mpcfed.federation.folder import Folder
+    from mpcfed.federation.party import CoordinatorParty
+
+    start_logging(timed=True)
+    with CoordinatorParty(Folder.load(folder)) as party:
+        party.serve(lambda n: print_json({"sum": n}) if json else log.info("proposed sum %d", n))
+    print_json({"finished": True}) if json else print("The run has finished.")
+
+
+def status(folder: o.FolderPath, json: o.Json = False) -> None:
+    """Show the round, who is present, and whom this party waits for."""
+    from mpcfed.federation.status import read_status
+
+    found = read_status(folder)
+    if json:
+        print_json(found)
+        return
+    print(f"Condition: {found['condition']}")
+    if "round" in found:
+        print(f"Rounds done: {found['round']} of {found['of']}")
+    if "sum" in found:
+        print(f"Sums done: {found['sum']}")
+    if found["condition"] == "running":
+        for name, link in found["links"].items():
+            print(f"Link to {name}: {link}")
+        print(f"Waiting for: {found['waiting_for'] or 'nobody'}")
+
+
+def withdraw(folder: o.FolderPath) -> None:
+    """Leave the run for good: erase the shares held here, and tell the others."""
+    from mpcfed.federation.errands import withdraw_site
+    from mpcfed.federation.folder import Folder
+
+    untold = withdraw_site(Folder.load(folder))
+    print("This site has withdrawn. The rounds that it took part in remain in the model.")
+    if untold:
+        print(f"Not reached, so tell them yourself or run this again: {', '.join(untold)}")
+
+
+def predict(
+    model: Annotated[Path, Argument(help="A .safetensors file from a run.")],
+    table: Annotated[Path, Argument(help="The rows to score; they need no label.")],
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="A new CSV file; by default standard output.")
+    ] = None,
+    keep: Annotated[str, Option(metavar="COL,COL", help="Columns to copy, such as an id.")] = "",
+    read: o.Read = None,
+    json: o.Json = False,
+) -> None:
+    """Score new rows with a saved model."""
+    from mpcfed.federation.files import validate
+    from mpcfed.learning.prediction import predict_table
+    from mpcfed.tables.options import ReadOptions
+    from mpcfed.tables.reading import read_table
+    from mpcfed.tables.writing import write_csv
+
+    rows = read_table(table, validate(ReadOptions, o.read_options(read), "--read"))
+    columns = predict_table(model, rows, o.listed(keep))
+    if out:
+        with out.open("x", encoding="utf-8-sig", newline="") as file:  # the mark is for Excel
+            write_csv(columns, file)
+    elif json:
+        for row in zip(*columns.values(), strict=True):
+            print_json(dict(zip(columns, row, strict=True)))
+    else:
+        write_csv(columns, sys.stdout)

@@ -1,0 +1,74 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from mpcfed.errors import InputError
+
+if TYPE_CHECKING:
+    from mpcfed.tools.splitting import Source
+
+Json = Annotated[bool, Option("--json", help="Print JSON alone, one object a line.")]
+FolderPath = Annotated[Path, Argument(metavar="FOLDER", help="The party's folder.")]
+
+Label = Annotated[str | None, Option(metavar="COL", help="The column to predict.")]
+Positive = Annotated[
+    str | None, Option(metavar="VALUE", help="Predict this value of the label against the rest.")
+]
+Ignore = Annotated[str, Option(metavar="COL,COL", help="Columns to leave out.")]
+Person = Annotated[
+    str | None, Option(metavar="COL", help="Rows that agree in it stay on one side of a split.")
+]
+SchemaFile = Annotated[
+    Path | None, Option("--schema", help="A TOML file whose [schema] replaces the drafted one.")
+]
+Read = Annotated[
+    list[str] | None,
+    Option(metavar="KEY=VALUE", help="Settles a doubt about the file, as in decimal=, or sheet=2."),
+]
+
+Sites = Annotated[int | None, Option(metavar="K", help="Divide the rows among this many sites.")]
+Partition = Annotated[
+    str | None, Option(help="balanced (the default), unbalanced, skewed or unbalanced-skewed.")
+]
+SiteColumn = Annotated[str | None, Option(metavar="COL", help="A site for each of its values.")]
+
+Model = Annotated[str | None, Option(help="logistic (the default), mlp:64, mlp:128,128, ...")]
+Dropout = Annotated[float | None, Option(metavar="P", help="After each hidden layer.")]
+Rounds = Annotated[int | None, Option(metavar="N", help="Rounds of training.")]
+Epochs = Annotated[int | None, Option(metavar="E", help="Passes over a site's rows in a round.")]
+BatchSize = Annotated[int | None, Option(metavar="B", help="Rows in each step of SGD.")]
+LearningRate = Annotated[float | None, Option("--lr", help="The learning rate of SGD.")]
+Sampling = Annotated[float | None, Option(metavar="C", help="The part of the sites in a round.")]
+ClassWeights = Annotated[bool, Option("--class-weights", help="Let rare classes count as much.")]
+Seed = Annotated[int | None, Option(metavar="N", help="Fixes splits and training, never a share.")]
+
+
+def listed(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def read_options(pairs: list[str] | None) -> dict[str, str]:
+    if any("=" not in pair for pair in pairs or []):
+        raise InputError("--read takes KEY=VALUE, as in --read decimal=,")
+    return dict(pair.split("=", 1) for pair in pairs or [])
+
+
+def source_from(table: Path, arguments: dict[str, Any]) -> "Source":
+    """From a command's arguments, by name."""
+    from mpcfed.tools.splitting import Source
+
+    named = {name: arguments.get(name) for name in ("label", "positive", "person", "schema")}
+    options = read_options(arguments["read"])
+    return Source(table, ignore=listed(arguments["ignore"]), options=options, **named)
+
+
+def plan_from(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The settings of the plan that are among a command's arguments, and were given."""
+    from mpcfed.learning.plan import Plan
+
+    return {
+        n: value for n, value in arguments.items() if n in Plan.model_fields and value is not None
+    }

@@ -1,0 +1,111 @@
+"""Commands that set a federation up."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from mpcfed.cli import options as o
+from mpcfed.cli.output import print_json
+from mpcfed.errors import InputError
+
+
+def keygen(
+    folder: o.FolderPath,
+    name: Annotated[str | None, Option(help="The site's name; by default the folder's.")] = None,
+    address: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Where the others can dial in, if they can.")
+    ] = None,
+    listen: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Where to listen, if not on *:PORT.")
+    ] = None,
+    data: Annotated[Path | None, Option(metavar="TABLE", help="The site's table.")] = None,
+) -> None:
+    """Make a party's folder, its secret key, and a card for the organiser."""
+    from mpcfed.federation.setup import card_path, make_folder
+
+    settings = {
+        "name": name or folder.resolve().name,
+        "listen": listen,
+        "data": data and str(data.absolute()),
+    }
+    card = make_folder(folder, settings, address)
+    print(f"Send {card_path(folder, card.name)} to the organiser; it holds nothing secret.")
+    print(f"Put the federation.toml that you get back in {folder}, and run `mpcfed check` on it.")
+
+
+def init(
+    cards: Annotated[list[Path], Argument(help="The sites' cards and the coordinator's.")],
+    out: Annotated[Path, Option(metavar="FILE", help="It is never overwritten.")] = Path(
+        "federation.toml"
+    ),
+    table: Annotated[Path | None, Option(help="A table to draft the schema from.")] = None,
+    label: o.Label = None,
+    positive: o.Positive = None,
+    ignore: o.Ignore = "",
+    person: o.Person = None,
+    read: o.Read = None,
+    start_from: Annotated[
+        Path | None, Option(metavar="MODEL", help="Go on from this model, with its schema.")
+    ] = None,
+    run: Annotated[str, Option(help="The run's name: a new one for each run.")] = "run-1",
+    protocol: Annotated[str, Option(help="shamir or additive.")] = "shamir",
+    colluders: Annotated[int | None, Option(help="How many sites may collude.")] = None,
+    dropouts: Annotated[int | None, Option(help="How many sites may be away.")] = None,
+    model: o.Model = None,
+    dropout: o.Dropout = None,
+    rounds: o.Rounds = None,
+    epochs: o.Epochs = None,
+    batch_size: o.BatchSize = None,
+    lr: o.LearningRate = None,
+    sampling: o.Sampling = None,
+    class_weights: o.ClassWeights = False,
+    seed: o.Seed = None,
+) -> None:
+    """Make federation.toml from the parties' cards."""
+    arguments = dict(locals())
+    from mpcfed.federation.files import validate
+    from mpcfed.federation.setup import federation_text, read_card, write_new
+    from mpcfed.learning.plan import Plan, plan_settings
+
+    if (table and start_from) or (label and not table):
+        raise InputError("give either --table with --label, or --start-from")
+    plan = o.plan_from(arguments)
+    schema = o.source_from(table, arguments).read()[1] if table else None
+    if start_from:
+        from mpcfed.learning.model_file import ModelFile
+
+        file = ModelFile.read(start_from)
+        plan = file.description.plan.model_dump() | plan | {"start_from": file.digest}
+        schema = file.description.table_schema
+    settings, comments = plan_settings(validate(Plan, plan, ""), schema)
+    settings |= {"run": run, "protocol": protocol, "colluders": colluders, "dropouts": dropouts}
+    write_new(out, federation_text([read_card(path) for path in cards], settings, comments))
+    print(f"Read {out} through, then send it to every site and the coordinator.")
+    if start_from:
+        print(f"Each site also needs {start_from} in its folder, as start.safetensors.")
+
+
+def check(
+    folder: o.FolderPath,
+    wait: Annotated[
+        float, Option(metavar="SECONDS", help="How long to try the links; 0 for not at all.")
+    ] = 20,
+    json: o.Json = False,
+) -> None:
+    """Test a folder's settings, key, data and links, and say what it agrees to."""
+    from mpcfed.tools.check import check_folder
+
+    findings = check_folder(folder, wait)
+    if json:
+        print_json(vars(findings))
+    else:
+        if findings.fingerprint:
+            print(*findings.statement, sep="\n")
+            print(f"\nFingerprint, the same at every party: {findings.fingerprint}\n")
+        for name, link in findings.links.items():
+            print(f"Link to {name}: {link}")
+        for problem in findings.problems:
+            print(f"Problem: {problem}")
+        print(f"Problems found: {len(findings.problems)}")
+    raise Exit(1 if findings.problems else 0)

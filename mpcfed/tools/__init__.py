@@ -1,0 +1,1 @@
+"""Simulation, the demo and the benchmark."""

@@ -1,0 +1,111 @@
+"""`mpcfed check`: finds every problem in a folder, and says what its party is agreeing to."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mpcfed.errors import InputError, Problems
+from mpcfed.federation.configuration import COORDINATOR, Agreement, fingerprint
+from mpcfed.federation.errands import try_links
+from mpcfed.federation.folder import (
+    FEDERATION_FILE,
+    KEY_FILE,
+    Folder,
+    read_agreement,
+    read_settings,
+)
+from mpcfed.learning.plan import CUSTOM, Design
+from mpcfed.network.links import LINKED, UNLINKED
+from mpcfed.tables.names import listed
+from mpcfed.tables.site_table import read_site_rows
+
+
+@dataclass
+class Findings:
+    statement: list[str] = field(default_factory=list)
+    fingerprint: str | None = None
+    links: dict[str, str] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+
+def check_folder(path: Path, seconds: float) -> Findings:
+    findings, problems = Findings(), Problems()
+    folder = None
+    with problems:
+        folder = Folder.load(path)
+    with problems:
+        agreement = read_agreement(path / FEDERATION_FILE)
+        design = Design.of(agreement)
+        findings.statement = _statement(agreement, design)
+        findings.fingerprint = fingerprint(agreement.terms | design.terms)
+        _check_data(path, folder, design)
+    if folder:
+        if os.name == "posix" and (path / KEY_FILE).stat().st_mode & 0o077:
+            problems.found.append(f"others may read {path / KEY_FILE}: run chmod 600 on it")
+        with problems:
+            if seconds > 0:
+                _check_links(folder, seconds, findings)
+    # A file that cannot be read fails several checks, but is one problem.
+    lines = (line for problem in problems.found for line in problem.splitlines())
+    findings.problems = list(dict.fromkeys(lines))
+    return findings
+
+
+def _check_data(path: Path, folder: Folder | None, design: Design) -> None:
+    settings = read_settings(path)
+    if settings.name == COORDINATOR or _is_for_library(design):
+        return
+    if folder:
+        from mpcfed.learning.site_run import SiteRun  # it imports torch
+
+        SiteRun(folder)
+    elif design.schema:
+        read_site_rows(path, settings, design.schema)
+
+
+def _check_links(folder: Folder, seconds: float, findings: Findings) -> None:
+    faults = []
+    for party, link in try_links(folder, seconds).items():
+        card = folder.agreement.cards[party]
+        findings.links[card.name] = link
+        if link == UNLINKED:
+            where = f" at {card.address}" if card.address else ""
+            faults.append(
+                f"no link to {card.name}{where}: it is not running yet, or a port is closed"
+            )
+        elif link not in LINKED:
+            faults.append(f"{card.name} {link}")
+    if faults:
+        raise InputError("\n".join(faults))
+
+
+def _is_for_library(design: Design) -> bool:
+    return design.schema is None and design.plan.model != CUSTOM
+
+
+def _statement(agreement: Agreement, design: Design) -> list[str]:
+    parameters, plan, schema = agreement.parameters, design.plan, design.schema
+    lines = [f"Run {agreement.run} has {parameters.sites} sites: {', '.join(parameters.names)}."]
+    if schema:
+        columns = [*schema.numeric_names, *schema.categories]
+        lines += [
+            f"They train a {plan.model} model for {plan.rounds} rounds, to predict"
+            f" {listed([schema.label.name])} from {len(columns)} columns: {listed(columns, 40)}.",
+            "Every site learns the totals over all sites of each column, category and class.",
+        ]
+    elif _is_for_library(design):
+        lines.append("There is no schema, so each site's own program decides what is added up.")
+    else:
+        lines.append(f"They train each site's own copy of a model for {plan.rounds} rounds.")
+    return [
+        *lines,
+        "Every site learns each site's weight (by default its number of training rows), the average"
+        " of the updates in each round, the model, and its pooled metrics.",
+        "No row, and no single site's update or metrics, leaves a site.",
+        "The coordinator learns who takes part and when, and the size of what it relays.",
+        f"Up to {parameters.colluders} of the sites, even with the coordinator's help, learn nothing"
+        " more. More of them together could learn another site's updates.",
+        "Averages and models can still reveal something of the rows behind them, and a dishonest"
+        " site can spoil the model.",
+        f"A round goes on with up to {parameters.dropouts} of the sites away; with more, it waits.",
+    ]

@@ -1,0 +1,68 @@
+"""The folders of a federation on this machine, and its coordinator's process."""
+
+import secrets
+import socket
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mpcfed.errors import LocalError
+from mpcfed.federation.configuration import COORDINATOR
+from mpcfed.federation.folder import FEDERATION_FILE, Folder
+from mpcfed.federation.party import CoordinatorParty
+from mpcfed.federation.setup import federation_text, make_folder, write_new
+
+PLAIN = "plain"
+COORDINATOR_WORKER = "mpcfed.tools.loopback:coordinate"
+# Below the ports that systems give to outgoing connections, which could take ours meanwhile.
+_PORTS = range(10_000, 32_000)
+
+
+def write_folders(
+    root: Path,
+    sites: Mapping[str, Mapping[str, Any]],
+    settings: Mapping[str, Any],
+    comments: Mapping[str, str] = {},
+) -> dict[str, Path]:
+    """root/coordinator and root/sites/NAME, from each site's own settings and the common ones."""
+    if settings.get("protocol") == PLAIN:  # no file names it: the worker is told directly
+        settings = {**settings, "protocol": "additive"}
+    folders = {name: root / "sites" / name for name in sites} | {COORDINATOR: root / COORDINATOR}
+    cards = []
+    for (name, path), port in zip(folders.items(), _free_ports(), strict=False):
+        address = f"127.0.0.1:{port}"
+        cards.append(
+            make_folder(path, {"name": name, "listen": address, **sites.get(name, {})}, address)
+        )
+    text = federation_text(cards, settings, comments)
+    for path in folders.values():
+        write_new(path / FEDERATION_FILE, text)
+    return folders
+
+
+def numbered_names(count: int) -> list[str]:
+    return [f"site-{number:0{len(str(count))}}" for number in range(1, count + 1)]
+
+
+def coordinate(emit: Callable[[dict[str, Any]], None], folder: str, durable: bool = True) -> None:
+    """Serve as the coordinator, then tell all that it received, and its costs at each proposal."""
+    samples = []
+    with CoordinatorParty(Folder.load(Path(folder)), durable=durable) as party:
+        links = party.driver.links
+        party.serve(
+            lambda _: samples.append([time.process_time(), links.sent_bytes + links.received_bytes])
+        )
+    emit({"messages": party.driver.received, "bytes": links.received_bytes, "samples": samples})
+
+
+def _free_ports() -> Iterator[int]:
+    first = secrets.randbelow(len(_PORTS))
+    for port in (*_PORTS[first:], *_PORTS[:first]):
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        yield port
+    raise LocalError("there are too few free ports")

@@ -1,0 +1,139 @@
+"""Makes the folders of a federation on this machine out of one table."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpcfed.errors import InputError
+from mpcfed.federation.configuration import COORDINATOR
+from mpcfed.federation.files import read_toml, validate
+from mpcfed.learning.plan import CUSTOM, Plan, plan_settings
+from mpcfed.protocol.parameters import MAX_SITES, Parameters
+from mpcfed.tables.drafting import draft_schema
+from mpcfed.tables.encoding import encode
+from mpcfed.tables.options import ReadOptions
+from mpcfed.tables.partitions import by_column, partition
+from mpcfed.tables.reading import read_table
+from mpcfed.tables.rows import Rows
+from mpcfed.tables.schema import Schema
+from mpcfed.tables.table import Table
+from mpcfed.tables.writing import write_table
+from mpcfed.tools.loopback import PLAIN, numbered_names, write_folders
+
+log = logging.getLogger("mpcfed")
+
+DATA_FILE = "rows.parquet"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A table, and what to make of its columns."""
+
+    path: Path
+    label: str | None = None
+    positive: str | None = None
+    ignore: Sequence[str] = ()
+    person: str | None = None
+    schema: Path | None = None  # a TOML file with a [schema], in place of a draft
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def read(self, also_ignore: Sequence[str] = ()) -> tuple[Table, Schema]:
+        table = read_table(self.path, validate(ReadOptions, self.options, "--read"))
+        if self.schema:
+            if self.label or self.positive or self.ignore or self.person:
+                raise InputError(
+                    "--schema takes the place of --label, --positive, --ignore, --person"
+                )
+            return table, validate(
+                Schema, read_toml(self.schema).get("schema", {}), f"{self.schema}: schema"
+            )
+        if not self.label:
+            raise InputError("name the column to predict with --label")
+        ignore = [*self.ignore, *also_ignore]
+        draft = draft_schema(
+            table, self.label, positive=self.positive, ignore=ignore, person=self.person
+        )
+        for note in draft.notes:
+            log.info("%s", note)
+        return table, draft.schema
+
+
+@dataclass(frozen=True)
+class Division:
+    sites: int | None = None
+    partition: str | None = None
+    column: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.sites is None) == (self.column is None) or (self.column and self.partition):
+            raise InputError("give either --sites, perhaps with --partition, or --site-column")
+        if self.sites is not None and not 0 <= self.sites <= MAX_SITES:
+            raise InputError(f"a federation has 3 to {MAX_SITES} sites, not {self.sites}")
+
+    def divide(self, table: Table, rows: Rows, seed: int) -> dict[str, np.ndarray]:
+        """Each site's row indices, by the site's name."""
+        if self.column:
+            groups = by_column(table, self.column)
+            Parameters.choose(list(groups))
+            return dict(zip(_site_names(list(groups)), groups.values(), strict=True))
+        names = Parameters.choose(numbered_names(self.sites or 0)).names
+        labels = np.zeros(len(rows), np.int64) if rows.labels is None else rows.labels
+        # One person's rows go to one site, or they would be trained on here and held out there.
+        persons = np.arange(len(rows)) if rows.persons is None else rows.persons
+        _, first_rows, person_of_row = np.unique(persons, return_index=True, return_inverse=True)
+        site_of_person = np.empty(len(first_rows), np.int64)
+        for site, part in enumerate(
+            partition(labels[first_rows], len(names), self.partition or "balanced", seed)
+        ):
+            site_of_person[part] = site
+        site_of_row = site_of_person[person_of_row]
+        return {name: np.flatnonzero(site_of_row == site) for site, name in enumerate(names)}
+
+
+def prepare(
+    root: Path,
+    source: Source,
+    division: Division,
+    protocol: str,
+    plan: Mapping[str, Any],
+    factory: str | None = None,
+    device: str = "cpu",
+) -> dict[str, Path]:
+    """Write the folders. Everything is checked first, so that a mistake leaves nothing behind."""
+    checked = validate(Plan, {**plan, "model": CUSTOM} if factory else plan, "")
+    if protocol != PLAIN:
+        Parameters.choose(numbered_names(3), protocol)
+    if factory:
+        names = Parameters.choose(numbered_names(division.sites or 0)).names
+        module, _, function = factory.rpartition(":")
+        file = Path(module if module.endswith(".py") else f"{module}.py")
+        factory = f"{file.absolute()}:{function}" if file.is_file() else factory
+        own = {"factory": factory, "data": str(source.path.absolute()), "device": device}
+        settings, comments = plan_settings(checked, None)
+        return write_folders(
+            root, dict.fromkeys(names, own), settings | {"protocol": protocol}, comments
+        )
+    table, schema = source.read([division.column] if division.column else [])
+    parts = division.divide(table, encode(table, schema), checked.seed)
+    settings, comments = plan_settings(checked, schema)
+    sites = dict.fromkeys(parts, {"data": DATA_FILE, "device": device})  # noqa: RUF024 - never changed
+    folders = write_folders(root, sites, settings | {"protocol": protocol}, comments)
+    for name, indices in parts.items():
+        write_table(table.take(indices), folders[name] / DATA_FILE)
+    return folders
+
+
+def _site_names(values: list[str]) -> list[str]:
+    """A column's values as names that are safe for folders. Letter case does not order them."""
+    names: dict[str, None] = {COORDINATOR: None}
+    for value in values:
+        name = base = "-".join(re.findall(r"\w+", value.lower()))[:56].rstrip("-") or "site"
+        while name in names:
+            name = f"{base}-{len(names)}" if name == base else f"{name}_"
+        names[name] = None
+    return list(names)[1:]
