@@ -31,6 +31,7 @@ class Peer(Party[Site]):
         agreement = folder.agreement
         terms = agreement.terms | dict(terms)
         self._known_rosters = list(known_rosters)
+        self._objection = ""  # to an exact sum
         make = partial(self.site_type, agreement.parameters, folder.index, terms, weight)
         super().__init__(folder, make, durable=durable)
 
@@ -93,8 +94,8 @@ class Peer(Party[Site]):
             self.store.add_roster(names)
             return
         self._objection = (
-            f"the sites have changed since an earlier exact sum, so a new one could show the"
-            f" figures of {, '.join(sorted(changed))}. If they and you accept that, add"
+            "the sites have changed since an earlier exact sum, so a new one could show the"
+            f" figures of {', '.join(sorted(changed))}. If they and you accept that, add"
             f" `exact_sums_with = {names}` to {SITE_FILE}"
         )
         if step.if_skipped is None:

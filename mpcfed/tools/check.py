@@ -103,8 +103,8 @@ def _statement(agreement: Agreement, design: Design) -> list[str]:
         " of the updates in each round, the model, and its pooled metrics.",
         "No row, and no single site's update or metrics, leaves a site.",
         "The coordinator learns who takes part and when, and the size of what it relays.",
-        f"Up to {parameters.colluders} of the sites, even with the coordinator's help, learn nothing"
-        " more. More of them together could learn another site's updates.",
+        f"Up to {parameters.colluders} of the sites, even with the coordinator's help, learn"
+        " nothing more. More of them together could learn another site's updates.",
         "Averages and models can still reveal something of the rows behind them, and a dishonest"
         " site can spoil the model.",
         f"A round goes on with up to {parameters.dropouts} of the sites away; with more, it waits.",
