@@ -40,7 +40,7 @@ class Limbs:
         products: Array = (
             values.astype(_integer_type(max(1, _largest(values)) * max(1, factor))) * factor
         )
-        signs, rest = np.where(products < 0, -1, 1), abs(products)
+        signs, rest = np.where(products < 0, -1, 1), np.abs(products)
         for row in out:
             row[:] = self.field.from_signed(signs * (rest & (1 << self.width) - 1).astype(np.int64))
             rest = rest >> self.width

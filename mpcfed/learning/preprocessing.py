@@ -14,21 +14,24 @@ _BLOCK_ROWS = 8192  # so that the float64 intermediates stay small
 
 
 class Preprocessing(BaseModel):
-    """Numbers are standardised and categories one-hot. A missing value becomes the pooled mean."""
+    """Numbers are centred and scaled, categories one-hot. Missing values get the pooled mean."""
 
     mean: list[float]  # of the numbers and dates, then of a regression label
-    scale: list[float]
+    scale: list[float]  # 0 if it was constant: the model knows nothing of it, and gets 0
     frequencies: list[list[float]]  # of each category column's values
     class_counts: list[int]
 
     @classmethod
     def from_sums(cls, sums: Arrays, schema: Schema) -> Self:
         mean, deviation = statistics.mean_and_deviation(sums)
-        constant = deviation <= abs(mean) * 1e-14
+        varies = deviation > abs(mean) * 1e-14
+        # The standard deviation for a normal column. Unlike it, this does not shrink when a column
+        # is seldom non-zero, as an edge pixel or a rare flag is, so such values do not blow up.
+        scale = sums["squares"] / np.where(varies, sums["distances"], np.inf) * np.sqrt(2 / np.pi)
         counts = statistics.by_category(sums["categories"], schema)
         return cls(
             mean=mean.tolist(),
-            scale=np.where(constant, np.maximum(abs(mean), 1), deviation).tolist(),
+            scale=scale.tolist(),
             frequencies=[(count / max(count.sum(), 1)).tolist() for count in counts],
             class_counts=sums["classes"].tolist(),
         )
@@ -37,6 +40,7 @@ class Preprocessing(BaseModel):
         count = rows.numbers.shape[1]
         features = np.zeros((len(rows), count + sum(map(len, self.frequencies))), np.float32)
         mean, scale = np.array(self.mean[:count]), np.array(self.scale[:count])
+        scale[scale == 0] = np.inf
         for start in range(0, len(rows), _BLOCK_ROWS):
             block = slice(start, start + _BLOCK_ROWS)
             features[block, :count] = statistics.centre(rows.numbers[block], mean) / scale
@@ -50,7 +54,7 @@ class Preprocessing(BaseModel):
     def targets(self, labels: np.ndarray) -> np.ndarray:
         if self.class_counts:
             return labels
-        return np.asarray((labels - self.mean[-1]) / self.scale[-1], np.float32)[:, None]
+        return np.asarray((labels - self.mean[-1]) / (self.scale[-1] or 1), np.float32)[:, None]
 
     def label_values(self, outputs: np.ndarray) -> np.ndarray:
         """A regression model's outputs, in the label's own units."""

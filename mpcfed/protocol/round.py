@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 
 from mpcfed.arithmetic.field import Field
 from mpcfed.arithmetic.kernels import Array
@@ -50,6 +51,8 @@ class Round:
         head, layout = encode(task)
         self._digest = hashlib.sha256(head + bytes(layout)).digest()
         self._field = Field.WIDE if task.wide else Field.NARROW
+        # Not a method, which would tie the opening in a cycle and keep erased shares in memory.
+        self._read = partial(_read_elements, self._field)
         self._scheme = self._parameters.scheme(self._field)
         self._columns = self._scheme.columns(task.size)
         self._dealers = from_bitmap(task.dealers, self._parameters.sites)
@@ -179,12 +182,6 @@ class Round:
         content = bytes(deal.body) if deal.seeded else self._read(deal.body, self._columns)
         self._held[dealer] = deal.tag, Share(content)
 
-    def _read(self, body: Body, count: int) -> Array:
-        elements = from_body(body, self._field.dtype, count)
-        if not self._field.contains(elements):
-            raise MessageError("the vector holds a number that is not below p")
-        return elements
-
     def _send_report(self) -> None:
         """Report once no dealer is left who is both present and within the deadline."""
         site, task = self._site, self.task
@@ -257,3 +254,10 @@ class Round:
             shares = (self._held[member][1] for member in self._members)
             self._opening.contribute(scheme.add_elements(shares, self.task.size))
         self._opening.advance()
+
+
+def _read_elements(field: Field, body: Body, count: int) -> Array:
+    elements = from_body(body, field.dtype, count)
+    if not field.contains(elements):
+        raise MessageError("the vector holds a number that is not below p")
+    return elements

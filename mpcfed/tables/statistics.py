@@ -37,7 +37,11 @@ def first_sums(rows: Rows, schema: Schema) -> dict[str, np.ndarray]:
 
 def second_sums(rows: Rows, schema: Schema, first: Arrays) -> dict[str, np.ndarray]:
     centred = centre(quantities(rows, schema), rough_mean(first))
-    return {"residual": centred.sum(axis=0), "squares": np.einsum("ij,ij->j", centred, centred)}
+    return {
+        "residual": centred.sum(axis=0),
+        "squares": np.einsum("ij,ij->j", centred, centred),
+        "distances": np.abs(centred, out=centred).sum(axis=0),
+    }
 
 
 def centre(numbers: np.ndarray, mean: np.ndarray) -> np.ndarray:
