@@ -9,22 +9,31 @@ if TYPE_CHECKING:
     from mpcfed.arithmetic.field import Field
     from mpcfed.arithmetic.fixed_point import FixedPoint
     from mpcfed.federation.in_process import secure_average, secure_sum
+    from mpcfed.federation.library import Federation, connect
+    from mpcfed.learning.custom import Context, Custom
     from mpcfed.sharing.additive import Additive
     from mpcfed.sharing.shamir import Shamir
 
 # Imported on first use, so that the command line starts at once.
 _MODULES = {
     "Additive": "sharing.additive",
+    "Context": "learning.custom",
+    "Custom": "learning.custom",
+    "Federation": "federation.library",
     "Field": "arithmetic.field",
     "FixedPoint": "arithmetic.fixed_point",
     "Shamir": "sharing.shamir",
+    "connect": "federation.library",
     "secure_average": "federation.in_process",
     "secure_sum": "federation.in_process",
 }
 
 __all__ = [
     "Additive",
+    "Context",
+    "Custom",
     "Error",
+    "Federation",
     "Field",
     "FixedPoint",
     "InputError",
@@ -33,6 +42,7 @@ __all__ = [
     "RangeError",
     "RunError",
     "Shamir",
+    "connect",
     "secure_average",
     "secure_sum",
 ]

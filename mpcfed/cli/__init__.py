@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from mpcfed.cli import local, operate, prepare
+from mpcfed.cli import local, operate, prepare, stats
 from mpcfed.cli.output import fail, start_logging
 from mpcfed.errors import Error
 
@@ -27,6 +27,7 @@ for command in (
     operate.status,
     operate.withdraw,
     operate.predict,
+    stats.stats,
     local.bench,
 ):
     app.command()(command)

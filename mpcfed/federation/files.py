@@ -23,6 +23,17 @@ class Settings(BaseModel):
     )
 
 
+def as_text(raw: bytes, encoding: str | None = None) -> str | None:
+    # Left to choose among all code pages, the detector takes Danish letters for Baltic ones.
+    encodings = [encoding] if encoding else ["utf_8", "utf_16", "utf_32", "cp1252"]
+    # These files are not prose, so its scores say little. Almost any bytes pass as Windows-1252.
+    matches = charset_normalizer.from_bytes(
+        raw, cp_isolation=encodings, threshold=float("inf"), preemptive_behaviour=False
+    )
+    match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
+    return None if match is None else str(match)
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
@@ -31,11 +42,11 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if len(raw) > MAX_TOML_BYTES:
         raise InputError(f"{path} is larger than {MAX_TOML_BYTES >> 20} MiB")
-    text = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    text = as_text(raw)
     if text is None:
         raise InputError(f"{path} is not text: save it as UTF-8")
     try:
-        return tomllib.loads(str(text))
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Text needs straight quotes, and a Windows path"

@@ -24,7 +24,7 @@ class Party(Generic[M]):
         durable: bool = True,
     ) -> None:
         self.folder, run = folder, folder.agreement.run
-        self.store = Store(folder.path / STATE_FILE if durable else None, run)
+        self.store = Store(folder.path / STATE_FILE, run if durable else None)
         try:
             if ending := self.store.ending():
                 raise InputError(

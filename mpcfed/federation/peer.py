@@ -9,6 +9,7 @@ from mpcfed.federation.aggregations import Sum
 from mpcfed.federation.folder import SITE_FILE, Folder
 from mpcfed.federation.party import Party
 from mpcfed.federation.step import Offer, Step
+from mpcfed.protocol.machine import Record
 from mpcfed.protocol.site import Site
 from mpcfed.protocol.state import State
 
@@ -32,7 +33,12 @@ class Peer(Party[Site]):
         terms = agreement.terms | dict(terms)
         self._known_rosters = list(known_rosters)
         self._objection = ""  # to an exact sum
-        make = partial(self.site_type, agreement.parameters, folder.index, terms, weight)
+        self.restored_steps = 0
+
+        def make(records: Sequence[Record], state: State | None) -> Site:
+            self.restored_steps = state.step if state else 0
+            return self.site_type(agreement.parameters, folder.index, terms, weight, records, state)
+
         super().__init__(folder, make, durable=durable)
 
     def start(self) -> State:

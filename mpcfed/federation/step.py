@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from mpcfed.arithmetic.kernels import Array
 from mpcfed.errors import NotFiniteError, RangeError, RunError
-from mpcfed.federation.aggregations import Aggregation
-from mpcfed.federation.values import describe
+from mpcfed.federation.aggregations import Aggregation, Sum
+from mpcfed.federation.values import describe, flatten
 from mpcfed.protocol.messages import Task, pack_terms, to_bitmap
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.round import Outcome
@@ -68,3 +68,7 @@ class Step:
                 f"the {self.purpose} needs more sites: {parameters.name(*outcome.sat_out)} had"
                 " values that are not finite, or too large (the message there names them)"
             )
+
+
+def sum_step(purpose: str, own: Arrays, sites: int, apply: Callable[[Arrays], Arrays]) -> Step:
+    return Step(purpose, Sum(flatten(own)[1], sites), lambda: own, apply)

@@ -27,16 +27,16 @@ COMMIT;
 
 
 class Store:
-    """The records and the state of the named run. With no path it keeps nothing, for benchmarks."""
+    """The records and the state of the named run. With no name, it keeps none of them."""
 
-    def __init__(self, path: Path | None, run: str) -> None:
+    def __init__(self, path: Path, run: str | None) -> None:
         self._path, self._run = path, run
         self._has_committed = False
         with self._errors():
             # Closing a file that this process has locked would drop the lock, so only if it is new.
-            if path and not path.exists():
+            if not path.exists():
                 path.touch(0o600)
-            self._db = sqlite3.connect(path or ":memory:", timeout=1, check_same_thread=False)
+            self._db = sqlite3.connect(path, timeout=1, check_same_thread=False)
         try:
             with self._errors():
                 self._prepare()
@@ -56,7 +56,7 @@ class Store:
 
     def apply(self, effects: Effects) -> None:
         """Durable on return if anything is to be sent; until then, records may wait for company."""
-        if self._path is None:
+        if self._run is None:
             return
         run, db = self._run, self._db
         with self._errors():
@@ -70,7 +70,12 @@ class Store:
             if effects.erase_before is not None:
                 query = "DELETE FROM records WHERE run = ? AND round > ? AND round < ?"
                 erased += db.execute(query, (run, FOREVER, effects.erase_before)).rowcount
-            if effects.sends or effects.state or erased:
+            if (
+                effects.sends
+                or effects.state
+                or erased
+                or any(r.round == FOREVER for r in effects.records)
+            ):
                 db.commit()
             if erased:  # secure_delete has zeroed the pages; their old copies are in the log
                 db.execute("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from mpcfed.federation.aggregations import Average, Sum
-from mpcfed.federation.step import Step
+from mpcfed.federation.step import Step, sum_step
 from mpcfed.federation.values import describe, flatten
 from mpcfed.learning import metrics
 from mpcfed.learning.plan import Plan
@@ -37,9 +37,7 @@ class Job:
     def next_step(self, state: State, weights: Sequence[float]) -> Step | None:
         arrays, sites = state.arrays, self._parameters.sites
         if tally := self.workload.wanted_sums(_part(arrays, "statistics")):
-            sums = tally()
-            keep = partial(_with_part, arrays, "statistics")
-            return Step("statistics", Sum(flatten(sums)[1], sites), lambda: sums, keep)
+            return sum_step("statistics", tally(), sites, partial(_with_part, arrays, "statistics"))
         if trained_rounds(state) < self.plan.rounds:
             return self._training_step(state, weights)
         if "scored" not in arrays:

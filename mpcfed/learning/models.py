@@ -14,7 +14,7 @@ from mpcfed.tables.schema import Schema
 
 def build_model(plan: Plan, schema: Schema) -> nn.Sequential:
     """Linear, ReLU and Dropout for each hidden layer, then Linear with an output for each class."""
-    sizes = [feature_count(schema), *plan.hidden_sizes, len(schema.label.classes) or 1]
+    sizes = [feature_count(schema), *plan.hidden_sizes, len(schema.classes) or 1]
     if not sizes[0]:
         raise InputError("the schema has no column to learn from")
     # Unlike torch's, these draws have the same bits on every machine. They are no secret.

@@ -35,7 +35,7 @@ def predict_table(path: Path, table: Table, keep: Sequence[str] = ()) -> dict[st
         )
 
     results: dict[str, list[Any]] = {"row": table.row_numbers.tolist()}
-    if classes := schema.label.classes:
+    if classes := schema.classes:
         results["prediction"] = [classes[index] for index in outputs.argmax(dim=1).tolist()]
         for name, chances in zip(classes, outputs.softmax(dim=1).T.numpy(), strict=True):
             results[f"p({name})"] = chances.round(6).tolist()

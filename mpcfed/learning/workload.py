@@ -56,9 +56,11 @@ class TableWorkload(Workload):
     def __init__(
         self, plan: Plan, schema: Schema, training: Rows, held_out: Rows, device: torch.device
     ) -> None:
+        if schema.label is None:
+            raise InputError("the schema has no label, so there is nothing to predict")
         self._plan, self._schema, self._device = plan, schema, device
         self._training, self._held_out = training, held_out
-        self.schema, self.rows, self.classes = schema, len(training), len(schema.label.classes)
+        self.schema, self.rows, self.classes = schema, len(training), len(schema.classes)
         self.model = build_model(plan, schema).to(device)
         self.loss = functional.cross_entropy if self.classes else functional.mse_loss
         self._tensors: tuple[Tensor, Tensor] | None = None

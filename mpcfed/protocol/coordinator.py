@@ -46,8 +46,7 @@ class Coordinator(Machine):
     def _resend(self, party: int) -> None:
         self._reports.pop(party, None)
         if party in self._closed:
-            self._closed.remove(party)
-            self.store(FOREVER, party, self.index, Leave(int(Reason.PAUSED)))
+            self._reopen(party)
         if self.proposal:
             self.send([party], self.proposal)
 
@@ -94,8 +93,15 @@ class Coordinator(Machine):
             return
         if self._close_time is None:
             self._close_time = self.now + self.parameters.deadlines.linger
-        # After a restart it waits all the same: the sites may be about to continue the run.
-        self.finished = Reason.FINISHED in self.left.values() or self.passed(self._close_time)
+        # After a restart it waits all the same, in case a site still needs the relay.
+        if Reason.FINISHED in self.left.values() or self.passed(self._close_time):
+            self.finished = True
+            for party in list(self._closed):
+                self._reopen(party)  # so that, started again, it waits for the next run
+
+    def _reopen(self, party: int) -> None:
+        self._closed.remove(party)
+        self.store(FOREVER, party, self.index, Leave(int(Reason.PAUSED)))
 
     def _current_reports(self) -> dict[int, Report]:
         """The reports of the present sites, for the round that most of them are in."""

@@ -57,6 +57,7 @@ class Hello(Message):
     nonce: bytes
     weight: float
     run: bytes  # empty until the sender has started
+    round: int
     seen: int  # the latest dealing or vote that the sender has had from the recipient
     body: Body
 

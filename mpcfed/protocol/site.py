@@ -65,6 +65,11 @@ class Site(Machine):
         return bool(self._start.run)
 
     @property
+    def is_level(self) -> bool:
+        """Whether this site has heard from a quorum, and is at most a round behind them."""
+        return not self._start.missing and self.state.round + 1 >= self._start.round_reached
+
+    @property
     def weights(self) -> list[float]:
         return self._start.weights
 
@@ -142,7 +147,7 @@ class Site(Machine):
 
     def _resend(self, party: int) -> None:
         if party != self.parameters.coordinator:
-            self._start.greet(party)
+            self._start.greet(party, self.state.round)
             self._catch_up.reconnected(party)
             tasks = {n: each.task for n, each in self._rounds.items()}
             for task in {**tasks, self.state.round: self._task}.values():

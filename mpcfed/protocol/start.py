@@ -37,13 +37,14 @@ class Start:
             weight = own.weight
         self.run = own.run if own else b""
         self._own = Hello(
-            own.nonce if own else nonce, float(weight), self.run, 0, pack_terms(terms)
+            own.nonce if own else nonce, float(weight), self.run, 0, 0, pack_terms(terms)
         )
         self._hellos = {**stored, site.index: self._own}
         self._strangers: dict[int, str] = {}
         self._greeted = {site.index}
         self.seen = [0] * site.parameters.sites  # the latest act of each site, this one included
         self._seen_by: dict[int, int] = {}
+        self._rounds = [0] * site.parameters.sites
         if not self.run:
             site.store(FOREVER, site.index, site.index, self._own)
 
@@ -59,11 +60,18 @@ class Start:
             return frozenset()
         return frozenset(range(parameters.sites)) - self._greeted
 
+    @property
+    def round_reached(self) -> int:
+        """By at least one honest site, when it last greeted this one."""
+        return sorted(self._rounds)[-1 - self._site.parameters.colluders]
+
     def note_act(self, site: int, number: int, *, vote: bool) -> None:
         self.seen[site] = max(self.seen[site], 2 * number + 1 + vote)
 
-    def greet(self, party: int) -> None:
-        self._site.send([party], replace(self._own, run=self.run, seen=self.seen[party]))
+    def greet(self, party: int, number: int) -> None:
+        self._site.send(
+            [party], replace(self._own, run=self.run, round=number, seen=self.seen[party])
+        )
 
     def receive(self, sender: int, hello: Hello) -> None:
         if len(hello.nonce) != NONCE_BYTES or not 0 <= hello.weight < math.inf:
@@ -82,6 +90,7 @@ class Start:
         self._strangers.pop(sender, None)
         self._greeted.add(sender)
         self._seen_by[sender] = hello.seen
+        self._rounds[sender] = hello.round
         if not self.run:
             self._hellos[sender] = hello
 

@@ -9,10 +9,10 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import BinaryIO
 
-import charset_normalizer
 import numpy as np
 import polars as pl
 
+from mpcfed.federation.files import as_text
 from mpcfed.tables.header import HEAD_ROWS, find_header
 from mpcfed.tables.limits import check_shape, file_error
 from mpcfed.tables.names import MISSING
@@ -20,8 +20,6 @@ from mpcfed.tables.options import ReadOptions
 from mpcfed.tables.table import POLARS_FAILURES, Grid
 
 _HEAD_BYTES = 2**20
-# Left to choose among all code pages, the detector takes Danish letters for Baltic ones.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _INTEGER = re.compile(r"-?(0|[1-9]\d{0,17})", re.ASCII)
 _DECIMAL = re.compile(r"-?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][+-]\d+)?", re.ASCII)
 _PERHAPS_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
@@ -80,16 +78,11 @@ def _survey(file: BinaryIO, sign: str) -> tuple[int, bool]:
 
 
 def _utf8(path: Path, content: bytes, encoding: str | None) -> bytes:
-    encodings = [encoding] if encoding else _ENCODINGS
-    # A table is not prose, so scores say little. Almost any bytes pass as Windows-1252.
-    matches = charset_normalizer.from_bytes(
-        content, cp_isolation=encodings, threshold=float("inf"), preemptive_behaviour=False
-    )
-    match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
-    if match is None:
+    text = as_text(content, encoding)
+    if text is None:
         expected = encoding or "UTF-8, UTF-16 or Windows-1252"
         raise file_error(path, f"it is not text in {expected}; save it as UTF-8, or set encoding")
-    return content if match.encoding == "utf_8" and not match.bom else str(match).encode()
+    return text.encode()
 
 
 def _head(start: str, separator: str, cut: bool = False) -> tuple[list[list[str]], list[int]]:

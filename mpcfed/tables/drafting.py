@@ -48,19 +48,19 @@ class _LeftOutError(Exception):
 
 def draft_schema(
     table: Table,
-    label: str,
+    label: str | None,
     *,
     positive: str | None = None,
     ignore: Sequence[str] = (),
     person: str | None = None,
 ) -> Draft:
-    label = table.column(label).name
+    label = table.column(label).name if label else None
     person = table.column(person).name if person else None
-    if label == person:
+    if label and label == person:
         raise InputError(f"{quoted(label)} cannot be both the label and the person column")
     skipped = {label, person, *(table.column(name).name for name in ignore)}
     persons = group_codes(table, person) if person else None
-    drafted_label, notes = _label(_Profile(table, label), positive)
+    drafted_label, notes = _label(_Profile(table, label), positive) if label else (None, [])
 
     kinds: dict[str, list[str]] = {"numbers": [], "dates": []}
     categories, rare, problems = {}, [], []

@@ -10,7 +10,7 @@ from mpcfed.errors import InputError
 from mpcfed.tables.column import Column, Doubt
 from mpcfed.tables.names import MISSING_QUANTITY, listed, value_key
 from mpcfed.tables.rows import Rows
-from mpcfed.tables.schema import Schema
+from mpcfed.tables.schema import Label, Schema
 from mpcfed.tables.spellings import SHORT_YEAR, is_missing
 from mpcfed.tables.table import MOST_PROBLEMS, Table, raise_problems
 
@@ -33,7 +33,7 @@ def encode(table: Table, schema: Schema, *, labelled: bool = True) -> Rows:
             problems.append(problem)
             return None
 
-    labels = attempt(_labels, schema) if labelled else None
+    labels = attempt(_labels, schema.label, schema.bounds) if labelled and schema.label else None
     persons = attempt(group_codes, schema.person) if labelled and schema.person else None
     numbers = [attempt(quantities, n, "decimal", schema.bounds.get(n)) for n in schema.numbers]
     numbers += [attempt(quantities, name, "date_order") for name in schema.dates]
@@ -91,13 +91,13 @@ def group_codes(table: Table, name: str) -> np.ndarray:
     return np.asarray(used[ranks])
 
 
-def _labels(table: Table, schema: Schema) -> np.ndarray:
-    name = schema.label.name
-    if schema.label.classes:
-        labels = _categories(table, name, schema.label.indices).astype(np.int64)
+def _labels(table: Table, label: Label, bounds: Mapping[str, tuple[float, float]]) -> np.ndarray:
+    name = label.name
+    if label.classes:
+        labels = _categories(table, name, label.indices).astype(np.int64)
         _require_all(table, name, labels < 0)
     else:
-        labels = quantities(table, name, "decimal", schema.bounds.get(name)).to_numpy() + 0.0
+        labels = quantities(table, name, "decimal", bounds.get(name)).to_numpy() + 0.0
         _require_all(table, name, np.isnan(labels))
     return labels
 

@@ -61,7 +61,7 @@ class Schema(BaseModel):
     numbers: tuple[Text, ...] = ()
     dates: tuple[Text, ...] = ()
     person: Text | None = None
-    label: Label
+    label: Label | None = None
     categories: dict[Text, Values] = {}
     bounds: dict[Text, tuple[FiniteFloat, FiniteFloat]] = {}
     """The least and greatest value of a number or of a regression label."""
@@ -69,6 +69,19 @@ class Schema(BaseModel):
     @property
     def numeric_names(self) -> list[str]:
         return [*self.numbers, *self.dates]
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.label.classes if self.label else ()
+
+    def unlabelled(self) -> "Schema":
+        """For describing a table: the label is a column like any other, and nothing is split."""
+        columns = self.model_dump(exclude={"label", "person"})
+        if self.label and self.classes:
+            columns["categories"][self.label.name] = list(self.label.indices)
+        elif self.label:
+            columns["numbers"] = [*self.numbers, self.label.name]
+        return Schema.model_validate(columns)
 
     @field_validator("categories")
     @classmethod
@@ -78,7 +91,7 @@ class Schema(BaseModel):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        names = [*self.numeric_names, *self.categories, self.label.name]
+        names = [*self.numeric_names, *self.categories, *([self.label.name] if self.label else [])]
         if len(names) > LIMITS["columns"]:
             raise ValueError(f"a schema has at most {LIMITS['columns']:,} columns")
         _require_distinct([*names, *filter(None, [self.person])], name_key, "the schema")
@@ -86,7 +99,7 @@ class Schema(BaseModel):
             if not values:
                 raise ValueError(f"column {quoted(name)} lists no categories")
             _check_values(values, f"the categories of {quoted(name)}")
-        numbers = {*self.numbers, *([] if self.label.classes else [self.label.name])}
+        numbers = {*self.numbers, *([self.label.name] if self.label and not self.classes else [])}
         for name, (low, high) in self.bounds.items():
             if name not in numbers:
                 raise ValueError(f"{quoted(name)} has bounds but is not listed under `numbers`")

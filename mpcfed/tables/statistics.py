@@ -13,13 +13,13 @@ from mpcfed.tables.schema import Schema
 
 def quantities(rows: Rows, schema: Schema) -> np.ndarray:
     """The numbers and dates, then the label if it is a number."""
-    if schema.label.classes or rows.labels is None:
+    if schema.classes or rows.labels is None:
         return rows.numbers
     return np.column_stack([rows.numbers, rows.labels])
 
 
 def first_sums(rows: Rows, schema: Schema) -> dict[str, np.ndarray]:
-    numbers, classes = quantities(rows, schema), len(schema.label.classes)
+    numbers, classes = quantities(rows, schema), len(schema.classes)
     present = ~np.isnan(numbers)
     frequencies = [
         np.bincount(codes + 1, minlength=len(values) + 1)[1:]

@@ -55,7 +55,7 @@ def _check_data(path: Path, folder: Folder | None, design: Design) -> None:
     settings = read_settings(path)
     if settings.name == COORDINATOR or _is_for_library(design):
         return
-    if folder:
+    if folder and not (design.schema and design.schema.label is None):
         from mpcfed.learning.site_run import SiteRun  # it imports torch
 
         SiteRun(folder)
@@ -88,9 +88,10 @@ def _statement(agreement: Agreement, design: Design) -> list[str]:
     lines = [f"Run {agreement.run} has {parameters.sites} sites: {', '.join(parameters.names)}."]
     if schema:
         columns = [*schema.numeric_names, *schema.categories]
+        label = listed([schema.label.name]) if schema.label else "nothing yet"
         lines += [
             f"They train a {plan.model} model for {plan.rounds} rounds, to predict"
-            f" {listed([schema.label.name])} from {len(columns)} columns: {listed(columns, 40)}.",
+            f" {label} from {len(columns)} columns: {listed(columns, 40)}.",
             "Every site learns the totals over all sites of each column, category and class.",
         ]
     elif _is_for_library(design):

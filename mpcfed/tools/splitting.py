@@ -52,8 +52,6 @@ class Source:
             return table, validate(
                 Schema, read_toml(self.schema).get("schema", {}), f"{self.schema}: schema"
             )
-        if not self.label:
-            raise InputError("name the column to predict with --label")
         ignore = [*self.ignore, *also_ignore]
         draft = draft_schema(
             table, self.label, positive=self.positive, ignore=ignore, person=self.person
@@ -118,6 +116,8 @@ def prepare(
         return write_folders(
             root, dict.fromkeys(names, own), settings | {"protocol": protocol}, comments
         )
+    if not (source.label or source.schema):
+        raise InputError("name the column to predict with --label")
     table, schema = source.read([division.column] if division.column else [])
     parts = division.divide(table, encode(table, schema), checked.seed)
     settings, comments = plan_settings(checked, schema)
