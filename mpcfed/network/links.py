@@ -12,7 +12,7 @@ import zmq
 
 from mpcfed.errors import MessageError
 from mpcfed.network import relay
-from mpcfed.network.channel import Channel, Delivery
+from mpcfed.network.channel import CHUNK_BYTES, Channel, Delivery
 from mpcfed.network.keys import SecretKey
 from mpcfed.network.roster import Address, Member
 from mpcfed.network.sockets import Socket, Sockets
@@ -183,6 +183,8 @@ class Links:
         if party == self._index or len(frames) > 2:
             raise MessageError("it has this party's own key, or too many parts")
         link, frame, payload = self._links[party], frames[0], frames[1] if frames[1:] else b""
+        if max(map(len, frames)) > CHUNK_BYTES:
+            raise MessageError("the frame is too large")
         channel = link.channel
         self.received_bytes += _wire_size(frame) + _wire_size(payload)
         header = channel.parse(frame) if frame else None  # a new connection sends an empty frame

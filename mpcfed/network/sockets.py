@@ -124,7 +124,7 @@ class Sockets:
     def _socket(self, kind: int) -> Socket:
         made = self._context.socket(kind)
         made.linger = 0
-        made.maxmsgsize = CHUNK_BYTES + 1024
+        made.maxmsgsize = 4 * CHUNK_BYTES  # past it, ZeroMQ hangs up without a word
         return made
 
     def _silence_bell(self) -> None:

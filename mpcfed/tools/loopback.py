@@ -30,7 +30,7 @@ def write_folders(
         settings = {**settings, "protocol": "additive"}
     folders = {name: root / "sites" / name for name in sites} | {COORDINATOR: root / COORDINATOR}
     cards = []
-    for (name, path), port in zip(folders.items(), _free_ports(), strict=False):
+    for (name, path), port in zip(folders.items(), free_ports(), strict=False):
         address = f"127.0.0.1:{port}"
         cards.append(
             make_folder(path, {"name": name, "listen": address, **sites.get(name, {})}, address)
@@ -56,7 +56,7 @@ def coordinate(emit: Callable[[dict[str, Any]], None], folder: str, durable: boo
     emit({"messages": party.driver.received, "bytes": links.received_bytes, "samples": samples})
 
 
-def _free_ports() -> Iterator[int]:
+def free_ports() -> Iterator[int]:
     first = secrets.randbelow(len(_PORTS))
     for port in (*_PORTS[first:], *_PORTS[:first]):
         with socket.socket() as probe:

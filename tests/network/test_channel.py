@@ -1,0 +1,90 @@
+import random
+from collections import deque
+
+import pytest
+
+from mpcfed.errors import MessageError
+from mpcfed.network.channel import CHUNK_BYTES, WINDOW, Channel
+
+
+class End:
+    """What the links do around a channel, over a wire that may lose and repeat frames."""
+
+    def __init__(self, own, other):
+        self.channel, self.wire, self.received = Channel(own, other), deque(), []
+
+    def transmit(self, frame, payload):
+        self.wire.append((frame, bytes(payload)))
+
+    def accept(self, frame, payload):
+        header = self.channel.parse(frame)
+        if not self.channel.is_current(header):
+            self.channel.greet(0, self.transmit, header)
+        elif not self.channel.is_retired(header):
+            fresh = self.channel.adopt_session(header)
+            if delivery := self.channel.receive(header, frame, payload):
+                self.received.append((delivery.head, bytes(delivery.body)))
+            self.channel.flush(0, self.transmit, beat=fresh)
+
+
+def pump(a, b, copies=lambda: 1):
+    while a.wire or b.wire:
+        for source, target in (a, b), (b, a):
+            if source.wire:
+                frame = source.wire.popleft()
+                for _ in range(copies()):
+                    target.accept(*frame)
+
+
+@pytest.fixture
+def ends():
+    a, b = End("a", "b"), End("b", "a")
+    a.channel.greet(0, a.transmit, None)
+    pump(a, b)
+    return a, b
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_messages_arrive_whole_in_order_and_once_despite_loss_and_repeats(ends, seed):
+    (a, b), draw = ends, random.Random(seed)
+    sizes = [0, 1, 5000, CHUNK_BYTES, CHUNK_BYTES + 1, 3 * CHUNK_BYTES] + [9] * 2 * WINDOW
+    draw.shuffle(sizes)
+    messages = [(str(n).encode(), draw.randbytes(size)) for n, size in enumerate(sizes)]
+    for message in messages:
+        a.channel.queue(*message)
+    for _ in range(500):
+        a.channel.flush(0, a.transmit, ask=True)
+        pump(a, b, lambda: draw.choices([0, 1, 2], [1, 8, 1])[0])
+    assert b.received == messages
+    assert a.channel.is_flushed
+
+
+def test_a_frame_from_before_a_restart_is_not_taken_again(ends):
+    a, b = ends
+    a.channel.queue(b"old", b"")
+    a.channel.flush(0, a.transmit)
+    old = a.wire[0]
+    pump(a, b)
+    again = End("a", "b")
+    again.channel.greet(0, again.transmit, None)
+    pump(again, b)
+    b.accept(*old)
+    again.channel.queue(b"new", b"")
+    again.channel.flush(0, again.transmit)
+    pump(again, b)
+    assert b.received == [(b"old", b""), (b"new", b"")]
+
+
+def test_no_more_than_a_window_is_in_flight(ends):
+    a, _ = ends
+    a.channel.queue(b"", bytes(2 * WINDOW * CHUNK_BYTES))
+    a.channel.flush(0, a.transmit)
+    assert len(a.wire) == WINDOW
+
+
+def test_an_oversized_message_is_refused_at_its_first_chunk(ends):
+    a, b = ends
+    a.channel.queue(bytes(2000), b"")
+    a.channel.flush(0, a.transmit)
+    with pytest.raises(MessageError, match="too large"):
+        pump(a, b)
