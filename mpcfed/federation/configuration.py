@@ -42,6 +42,12 @@ def _check_address(text: str) -> str:
     return _check_listen(text)
 
 
+def _check_path(text: str) -> str:
+    if min(text, default=" ") < " ":  # as from "C:\new", in which TOML reads a line break
+        raise ValueError("write a path with backslashes in single quotes")
+    return text
+
+
 Name = Annotated[str, AfterValidator(check_name)]
 
 
@@ -126,7 +132,7 @@ class SiteSettings(Settings):
     format: Literal[1] = 1
     name: Name
     listen: Annotated[str, AfterValidator(_check_listen)] | None = None
-    data: str | None = None
+    data: Annotated[str, AfterValidator(_check_path)] | None = None
     weight: PositiveFloat | None = None
     factory: str | None = None
     device: str = "cpu"

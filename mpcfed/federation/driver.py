@@ -130,29 +130,36 @@ class Driver:
             )
 
     def _take_leave(self, reason: Reason) -> None:
-        """If the run ends here for good, wait a little for parties that have no link yet."""
-        machine, links = self._machine, self.links
-        final = reason in (Reason.FAILED, Reason.WITHDRAWN)
-        untold = self.untold
-        end = time.monotonic() + min(
-            _FAREWELL_SECONDS[reason], machine.parameters.deadlines.silence
-        )
+        machine, links, start = self._machine, self.links, time.monotonic()
         while True:
             if reason is Reason.FAILED:
                 self._carry_out_effects()  # a Hello, say, from which the other can name the cause
-            if told := {
-                party for party in untold if links.send(party, *encode(Leave(int(reason))))
-            }:
-                untold -= told
+            told = {
+                party for party in self.untold if links.send(party, *encode(Leave(int(reason))))
+            }
+            if told:
+                self.untold -= told
                 links.ask_for_acknowledgements()
-            # One that has left acknowledges nothing more.
-            pending = (links.unacknowledged() | (untold if final else set())) - machine.left.keys()
-            if not pending or time.monotonic() >= end:
+            pending = self.untold | links.unacknowledged()
+            end = start + max((self._patience(reason, party) for party in pending), default=0)
+            if time.monotonic() >= end:
                 return
             for event in links.poll(end):
                 if isinstance(event, Connected):
                     machine.connected(event.party)
-                    untold.add(event.party)
+                    self.untold.add(event.party)
                 elif isinstance(event, Received):
                     with suppress(RunError):
                         self._receive(event)
+
+    def _patience(self, reason: Reason, party: int) -> float:
+        """How many seconds to wait for a party to learn that this one leaves."""
+        parameters, left = self._machine.parameters, self._machine.left.get(party)
+        if reason is Reason.FINISHED and party == parameters.coordinator:
+            # Back from a crash, it would otherwise wait for a run that is over.
+            return parameters.deadlines.linger if left in (None, Reason.PAUSED) else 0
+        if left is not None or (
+            party in self.untold and reason in (Reason.FINISHED, Reason.PAUSED)
+        ):
+            return 0
+        return min(_FAREWELL_SECONDS[reason], parameters.deadlines.silence)

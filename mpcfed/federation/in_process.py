@@ -21,8 +21,8 @@ Value = TypeVar("Value")
 
 
 class InProcess:
-    def __init__(self, parameters: Parameters, weights: Sequence[float]) -> None:
-        self.sites = [Site(parameters, i, {}, weight) for i, weight in enumerate(weights)]
+    def __init__(self, parameters: Parameters) -> None:
+        self.sites = [Site(parameters, index, {}, 1) for index in range(parameters.sites)]
         self._machines: list[Machine] = [*self.sites, Coordinator(parameters)]
         for site in self.sites:
             for other in site.others:
@@ -104,7 +104,7 @@ def _aggregate(values: list[Any], weights: list[float] | None, protocol: str) ->
         if other != layout:
             changed = differences(describe(layout), describe(other))
             raise InputError(f"the value of site {index} is not like that of site 0: {changed}")
-    federation = InProcess(parameters, weights or [1] * sites)
+    federation = InProcess(parameters)
     while federation.state.step == 0:
         wide = federation.state.wide
         aggregation = Average(layout, weights, sites, wide) if weights else Sum(layout, sites)

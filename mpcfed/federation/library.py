@@ -1,6 +1,5 @@
 """A site's peer inside the caller's own program."""
 
-import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -90,8 +89,8 @@ def connect(folder: str | os.PathLike[str], weight: float | None = None) -> Iter
     own = Folder.load(Path(folder))
     if weight is None:
         weight = own.settings.weight or 1
-    if not isinstance(weight, int | float | np.number) or not 0 < weight < math.inf:
-        raise InputError("the weight must be a positive number")
+    if not isinstance(weight, int | float | np.number):
+        raise InputError("the weight must be a number")
     with Peer(own, {"use": "library"}, float(weight)) as peer:
         peer.start()
         yield Federation(peer)

@@ -4,12 +4,13 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
-from mpcfed.errors import InputError
+from mpcfed.errors import InputError, RunError
 from mpcfed.federation.aggregations import Sum
 from mpcfed.federation.folder import SITE_FILE, Folder
 from mpcfed.federation.party import Party
 from mpcfed.federation.step import Offer, Step
 from mpcfed.protocol.machine import Record
+from mpcfed.protocol.round import Outcome
 from mpcfed.protocol.site import Site
 from mpcfed.protocol.state import State
 
@@ -33,6 +34,7 @@ class Peer(Party[Site]):
         terms = agreement.terms | dict(terms)
         self._known_rosters = list(known_rosters)
         self._objection = ""  # to an exact sum
+        self._sat_out: set[int] = set()  # since the last sum
         self.restored_steps = 0
 
         def make(records: Sequence[Record], state: State | None) -> Site:
@@ -68,7 +70,7 @@ class Peer(Party[Site]):
         outcome = site.outcome
         if outcome and site.state is state:
             call(partial(site.commit, number, step.settle(outcome)))
-            step.require_hope(outcome, site.parameters)
+            self._require_hope(step, outcome)
         return site.state
 
     def agree(self) -> None:
@@ -78,6 +80,19 @@ class Peer(Party[Site]):
     def linger(self) -> None:
         """Serve the result until every site has it, or the deadline passes."""
         self.driver.call(until=lambda: self.machine.finished)
+
+    def _require_hope(self, step: Step, outcome: Outcome) -> None:
+        """Stop if rounds are skipped for a cause that would only recur."""
+        if outcome.members or outcome.wide or step.if_skipped is not None:
+            self._sat_out.clear()
+            return
+        self._sat_out |= outcome.sat_out
+        parameters = self.machine.parameters
+        if len(self._sat_out) > (parameters.dropouts if step.optional else 0):
+            raise RunError(
+                f"the {step.purpose} needs more sites, and {parameters.name(*self._sat_out)} sat"
+                " out with values that are not finite or too large (the message there names them)"
+            )
 
     def _offer(self, step: Step) -> Offer:
         if isinstance(step.aggregation, Sum) and (objection := self._objection):

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from mpcfed.arithmetic.kernels import Array
-from mpcfed.errors import NotFiniteError, RangeError, RunError
+from mpcfed.errors import NotFiniteError, RangeError
 from mpcfed.federation.aggregations import Aggregation, Sum
 from mpcfed.federation.values import describe, flatten
 from mpcfed.protocol.messages import Task, pack_terms, to_bitmap
-from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.round import Outcome
 from mpcfed.protocol.site import Site
 from mpcfed.protocol.state import Arrays
@@ -60,14 +59,6 @@ class Step:
         if outcome.total is not None:
             return self.apply(self.aggregation.decode(outcome.total, outcome.members))
         return None if outcome.wide else self.if_skipped
-
-    def require_hope(self, outcome: Outcome, parameters: Parameters) -> None:
-        """After the commit: stop if the round was skipped for a cause that would only recur."""
-        if outcome.sat_out and not outcome.wide and self.if_skipped is None:
-            raise RunError(
-                f"the {self.purpose} needs more sites: {parameters.name(*outcome.sat_out)} had"
-                " values that are not finite, or too large (the message there names them)"
-            )
 
 
 def sum_step(purpose: str, own: Arrays, sites: int, apply: Callable[[Arrays], Arrays]) -> Step:

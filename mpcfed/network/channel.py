@@ -105,8 +105,8 @@ class Channel:
         if beat or ask or self._owes_answer:
             self._transmit(rank, transmit, Chunk(ANSWER if ask else 0), self._other_session)
 
-    def greet(self, rank: int, transmit: Transmit, header: Header | None) -> None:
-        """Answer a new connection, or a frame that does not know this session."""
+    def greet(self, rank: int, transmit: Transmit, header: Header | None = None) -> None:
+        """Open a new connection, or answer a frame that does not know this session."""
         self._transmit(rank, transmit, Chunk(ANSWER), header.session if header else _NOBODY)
 
     def parse(self, frame: Body) -> Header:
@@ -124,6 +124,9 @@ class Channel:
 
     def is_retired(self, header: Header) -> bool:
         return header.session in self._retired
+
+    def acknowledges_news(self, header: Header) -> bool:
+        return header.ack > self._acked
 
     def adopt_session(self, header: Header) -> bool:
         """Whether this current frame is the first from a fresh start at the other end."""

@@ -27,7 +27,7 @@ LINKED, UNLINKED = ("direct", "relayed"), "no link"
 _CURVE_BYTES = 33  # added to each frame, besides ZeroMQ's own 2 or 9
 _FRAMES_PER_TURN = 256
 # Plain integers, since arithmetic on pyzmq's enums costs as much as a send.
-_NOBLOCK, _MORE, _POLLIN = int(zmq.NOBLOCK), int(zmq.SNDMORE), int(zmq.POLLIN)
+_NOBLOCK, _MORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)
 
 
 class Connected(NamedTuple):
@@ -55,6 +55,7 @@ class Link:
     channel: Channel
     heard: float  # when last, or when this end began to wait
     sent: float = 0
+    acknowledged: float = math.inf  # when it last took something, or had nothing to take
     route: Route | None = None
     dials: dict[int, tuple[Socket, float]] = field(default_factory=dict)  # by rank
     is_away: bool = False
@@ -154,12 +155,15 @@ class Links:
             if payload:
                 route.socket.send(payload, _NOBLOCK, copy=False)
         except zmq.Again:
-            return  # no connection just now; the channel will find the gap
+            return  # the queue to a dead connection is full; the channel will find the gap
         self.sent_bytes += _wire_size(frame) + _wire_size(payload)
 
     def _read(self, source: Socket, dialled: tuple[int, int] | None) -> None:
         for _ in range(_FRAMES_PER_TURN):
-            frames = [source.recv(copy=False)]
+            try:
+                frames = [source.recv(_NOBLOCK, copy=False)]
+            except zmq.Again:
+                return
             while frames[-1].more:
                 frames.append(source.recv(copy=False))
             # The sender is known by the key that it proved, never by its routing id.
@@ -169,8 +173,6 @@ class Links:
                 self._accept(party, rank, source, routing_id, [frame.buffer for frame in frames])
             except MessageError as error:
                 self.warn(f"refused a message from {self._roster[party].name}: {error}")
-            if not source.get(zmq.EVENTS) & _POLLIN:  # type: ignore[operator]
-                return
 
     def _accept(
         self,
@@ -187,14 +189,16 @@ class Links:
             raise MessageError("the frame is too large")
         channel = link.channel
         self.received_bytes += _wire_size(frame) + _wire_size(payload)
-        header = channel.parse(frame) if frame else None  # a new connection sends an empty frame
-        route = Route((header.rank if header else 0) if rank is None else rank, source, routing_id)
-        if header is None or not channel.is_current(header):
+        header = channel.parse(frame)
+        route = Route(header.rank if rank is None else rank, source, routing_id)
+        if not channel.is_current(header):
             channel.greet(route.rank, partial(self._transmit, link, route), header)
             return
         if channel.is_retired(header):
             return
         link.heard = self._now
+        if channel.acknowledges_news(header):
+            link.acknowledged = self._now
         if fresh := channel.adopt_session(header):
             link.is_away, link.problem = False, ""
             self._announce(Connected(party))
@@ -230,7 +234,11 @@ class Links:
         self._chore_time = now + min(0.5, self._silence / 8)
         self._warned = {text: then for text, then in self._warned.items() if now < then + 60}
         for party, link in self._links.items():
-            if now > link.heard + self._silence and not link.is_away:
+            if link.channel.is_flushed:
+                link.acknowledged = now
+            # One that talks but takes nothing would otherwise pile up shares in the queue.
+            stuck = now > link.acknowledged + 2 * self._silence
+            if (stuck or now > link.heard + self._silence) and not link.is_away:
                 link.is_away, link.route = True, None
                 link.channel.reset()
                 self._hang_up(link, list(link.dials))
@@ -261,6 +269,7 @@ class Links:
                     )
                 self._sockets.watch(dealer, partial(self._read, dealer, (party, rank)))
                 link.dials[rank] = dealer, self._now
+                link.channel.greet(rank, partial(self._transmit, link, Route(rank, dealer, b"")))
 
     def _ways(self, party: int) -> list[tuple[int, int]]:
         """The ranks that this end dials, each with the number of pauses before it is tried."""

@@ -74,7 +74,7 @@ class Sockets:
         dealer.curve_serverkey = key
         dealer.curve_secretkey, dealer.curve_publickey = self._key.raw, self._key.public
         dealer.routing_id = b"\1" + os.urandom(16)  # unguessable, so that nobody can take it over
-        dealer.immediate = dealer.probe_router = True  # each new connection announces itself
+        # IMMEDIATE stays off: with it, a disconnect can discard half a message and abort libzmq.
         dealer.ipv6 = ipv6
         dealer.reconnect_ivl, dealer.reconnect_ivl_max = 20, 2000
         if on_failure:

@@ -45,8 +45,7 @@ class Coordinator(Machine):
 
     def _resend(self, party: int) -> None:
         self._reports.pop(party, None)
-        if party in self._closed:
-            self._reopen(party)
+        self._reopen({party})
         if self.proposal:
             self.send([party], self.proposal)
 
@@ -70,7 +69,7 @@ class Coordinator(Machine):
 
     def _advance(self) -> None:
         if not self._closed:
-            self._require_enough_sites(self.parameters.dropouts if self.proposal else 0)
+            self._require_enough_sites(self.parameters.dropouts)
         self._advance_close()
         if len(self._reports) < self.parameters.quorum:
             return
@@ -85,6 +84,7 @@ class Coordinator(Machine):
             self.send(self.others, proposal)
             self.proposal, self._reports, self._grace_time = proposal, {}, None
             self._note_progress()
+            self._reopen(self._closed)
 
     def _advance_close(self) -> None:
         """Sites that have finished have already waited for the rest, so the wait here is short."""
@@ -96,12 +96,12 @@ class Coordinator(Machine):
         # After a restart it waits all the same, in case a site still needs the relay.
         if Reason.FINISHED in self.left.values() or self.passed(self._close_time):
             self.finished = True
-            for party in list(self._closed):
-                self._reopen(party)  # so that, started again, it waits for the next run
+            self._reopen(self._closed)  # so that, started again, it waits for the next run
 
-    def _reopen(self, party: int) -> None:
-        self._closed.remove(party)
-        self.store(FOREVER, party, self.index, Leave(int(Reason.PAUSED)))
+    def _reopen(self, sites: set[int]) -> None:
+        for site in sites & self._closed:
+            self._closed.remove(site)
+            self.store(FOREVER, site, self.index, Leave(int(Reason.PAUSED)))
 
     def _current_reports(self) -> dict[int, Report]:
         """The reports of the present sites, for the round that most of them are in."""

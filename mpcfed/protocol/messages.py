@@ -15,6 +15,7 @@ from mpcfed.errors import MessageError
 VERSION = 1
 MAX_HEAD_BYTES = 1024
 MAX_BODY_BYTES = 900_000_000
+MAX_COUNT = 2**48
 MAX_TERMS = 200_000
 
 Body = bytes | memoryview
@@ -189,6 +190,8 @@ def decode(head: bytes, body: Body) -> Message:
         raise MessageError("the message is of an unknown kind")
     if list(map(type, values)) != [expected for _, expected in _HEADS[kind]]:
         raise MessageError(f"the {name} has the wrong fields")
+    if any(type(value) is int and not 0 <= value < MAX_COUNT for value in values):
+        raise MessageError(f"the {name} has a number out of range")
     if "body" in kind.__annotations__:
         values.append(body)
     elif len(body):

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from mpcfed.sharing.scheme import Scheme
 
 MAX_SITES = 1000
+MIN_WEIGHT, MAX_WEIGHT = 1e-3, 1e12
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -110,7 +111,7 @@ class Round:
     def restore(self, record: Record) -> None:
         message, index = record.message, self._site.index
         if isinstance(message, Vote):
-            self._count(index, message)
+            self._count(record.sender, message)
         elif isinstance(message, Deal):
             if record.sender == index:
                 self._dealing[record.recipient] = message
@@ -127,8 +128,10 @@ class Round:
             case Proposal() if self._proposal is None:
                 self._check_choice(message)
                 self._proposal = message
-            case Vote():
+            case Vote() if sender not in self._votes:
                 self._count(sender, message)
+                # So that, even after a restart, this site can tell the sender that it has voted.
+                self._site.store(self.task.round, sender, self._site.index, message)
             case Piece() | Slice() | Want() if self._opening:
                 self._opening.receive(sender, message)
             case Piece() if message.holder != self._site.index:
@@ -161,6 +164,13 @@ class Round:
             return Outcome(self._members, total=self._opening.take_total())
         return None
 
+    def is_doomed(self, gone: Collection[int]) -> bool:
+        """Whether the sum would wait for shares from sites that will never deal."""
+        lost = self._outstanding.intersection(gone)
+        return (
+            not (self.task.optional or self.winner) and len(self._dealers - lost) < self.task.least
+        )
+
     def waiting(self) -> Wait:
         if self._opening:
             return self._opening.waiting()
@@ -172,7 +182,7 @@ class Round:
 
     @property
     def _outstanding(self) -> frozenset[int]:
-        return self._dealers - self._held.keys() - self._sat_out.keys()
+        return self._dealers.difference(self._held, self._sat_out)
 
     def _hold(self, dealer: int, deal: Deal) -> None:
         if deal.task != self._digest or dealer not in self._dealers or len(deal.tag) != TAG_BYTES:
@@ -230,8 +240,6 @@ class Round:
             self._count(site.index, vote)
 
     def _count(self, voter: int, vote: Vote) -> None:
-        if voter in self._votes:
-            return
         self._votes[voter] = vote
         self._tally[vote] += 1
         if self._tally[vote] >= self._parameters.quorum and not self.winner:

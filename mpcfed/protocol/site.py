@@ -84,9 +84,6 @@ class Site(Machine):
     def begin(self, task: Task) -> None:
         if task.round != self.state.round:
             return  # overtaken
-        if self._round and self._round.task != task:
-            changed = differences(_describe(task), _describe(self._round.task))
-            raise InputError(f"this is not the call that was made before the restart: {changed}")
         self._task = task
         self._note_progress()
         if task.body and not self._round:
@@ -207,23 +204,32 @@ class Site(Machine):
             self._deliver(last=2**64)
         if self.index in self._done:
             self._advance_close()
-        else:
-            self._require_enough_sites(self.parameters.dropouts if self.started else 0)
+        elif self.left:
+            needs_all = not self.started or (self._round and self._round.is_doomed(self._gone))
+            self._require_enough_sites(0 if needs_all else self.parameters.dropouts)
         if self._task and not self._round and self._is_agreed(self._task):
             self._rounds[self.state.round] = self._make_round(self._task)
             self.store(self.state.round, self.index, self.index, self._task)
             self._deliver(self.state.round)
-        if self._round and self._task and not self._start.missing:
-            self._round.active = True
+        if self._round and self._task and not self._round.active and not self._start.missing:
+            self._activate(self._round, self._task)
         for each in self._rounds.values():
             each.advance()
         if self._round and self._round.has_voted:
             self._start.note_act(self.index, self.state.round, vote=True)
         if self._round and self._round.winner:
             self._erase_before(self.state.round)
-            self.outcome = self.outcome or self._round.take_outcome()
+            if self._round.task == self._task:  # the caller could not read the sum of another
+                self.outcome = self.outcome or self._round.take_outcome()
         if later := self._catch_up.advance(self.state, settled=self.outcome is not None):
             self._enter(later)
+
+    def _activate(self, current: Round, task: Task) -> None:
+        if current.task == task:
+            current.active = True
+        elif self._start.round_reached <= task.round:  # else it will catch up instead
+            changed = differences(_describe(task), _describe(current.task))
+            raise InputError(f"this is not the call that was made before the restart: {changed}")
 
     def _is_agreed(self, task: Task) -> bool:
         """Whether a quorum has announced the same layout, if the task has one."""

@@ -1,7 +1,6 @@
 """Step 0: all sites agree on the terms, and derive a run id that no earlier run had."""
 
 import hashlib
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ import msgpack
 from mpcfed.errors import InputError, MessageError, RunError
 from mpcfed.protocol.machine import FOREVER, Machine, Record
 from mpcfed.protocol.messages import Hello, differences, pack_terms, unpack_terms
+from mpcfed.protocol.parameters import MAX_WEIGHT, MIN_WEIGHT
 
 NONCE_BYTES = 32
 # The sites must agree on these too, but may change them together in the course of a run.
@@ -27,6 +27,10 @@ class Start:
         nonce: bytes,
         records: Iterable[Record],
     ) -> None:
+        if not MIN_WEIGHT <= weight <= MAX_WEIGHT:
+            raise InputError(
+                f"a site's weight is from {MIN_WEIGHT:g} to {MAX_WEIGHT:g}, not {weight:g}"
+            )
         self._site, self._terms = site, dict(terms)
         stored = {r.sender: r.message for r in records if isinstance(r.message, Hello)}
         own = stored.get(site.index)
@@ -74,7 +78,7 @@ class Start:
         )
 
     def receive(self, sender: int, hello: Hello) -> None:
-        if len(hello.nonce) != NONCE_BYTES or not 0 <= hello.weight < math.inf:
+        if len(hello.nonce) != NONCE_BYTES or not MIN_WEIGHT <= hello.weight <= MAX_WEIGHT:
             raise MessageError("the Hello is malformed")
         problem = ""
         if hello.body != self._own.body:
@@ -82,10 +86,12 @@ class Start:
         elif self.run and hello.run not in (b"", self.run):
             problem = "is in another run"
         elif self.run and hello.nonce != self._hellos[sender].nonce:
+            self._site.away.add(sender)
             raise MessageError("it has lost its state, and cannot rejoin this run")
         if problem:
             self._strangers[sender] = problem
             self._greeted.discard(sender)
+            self._site.away.add(sender)
             raise MessageError(f"it {problem}")
         self._strangers.pop(sender, None)
         self._greeted.add(sender)

@@ -7,7 +7,17 @@ import numpy as np
 import pytest
 
 from mpcfed.errors import InputError, RunError
-from mpcfed.protocol.messages import Deal, Piece, Proposal, Slice, Snapshot, Vote, to_bitmap
+from mpcfed.protocol.messages import (
+    Deal,
+    Leave,
+    Piece,
+    Proposal,
+    Reason,
+    Slice,
+    Snapshot,
+    Vote,
+    to_bitmap,
+)
 from mpcfed.protocol.state import State
 from tests.protocol.world import Disk, World, parameters_for
 
@@ -140,6 +150,46 @@ def test_a_folder_from_a_backup_cannot_rejoin():
     world.disks[3] = backup
     with pytest.raises(RunError, match="restored from a backup"):
         world.run()
+
+
+def test_a_vote_that_a_backup_forgot_is_remembered_by_sites_that_restarted():
+    world = tampered(lambda a, b, m: None if isinstance(m, Piece) else m, sites=4)
+    world.run(lambda: (Deal, 3, 0) in world.sent)
+    backup = copy.deepcopy(world.disks[3])
+    world.run(seconds=2)
+    assert (Vote, 3, 0) in world.sent
+    assert not any(key[-1] is Vote for key in backup.records)
+    for site in range(4):
+        world.crash(site, 1)
+    world.disks[3] = backup
+    with pytest.raises(RunError, match="restored from a backup"):
+        world.run()
+
+
+def test_a_sum_that_needs_a_site_that_has_withdrawn_fails_at_once():
+    world = World(parameters_for(5))
+    usual = world.task
+    world.task = lambda site: replace(usual(site), least=5)
+    world.training_time = lambda site: 20 * (site == 4)
+    world.run(seconds=10)
+    world.transmit(4, 0, Leave(int(Reason.WITHDRAWN)))
+    with pytest.raises(RunError, match="s4 has withdrawn"):
+        world.run(seconds=5)
+
+
+@pytest.mark.parametrize("others_went_on", [True, False])
+def test_another_call_after_a_restart_is_refused_unless_it_is_overtaken(others_went_on):
+    world = World(parameters_for(5, "shamir" if others_went_on else "additive"), steps=3)
+    world.run(lambda: (Deal, 3, 1) in world.sent)
+    world.crash(3, 60)
+    world.run(seconds=50)
+    usual = world.task
+    world.task = lambda site: replace(usual(site), purpose="other" if site.index == 3 else "test")
+    if others_went_on:
+        assert world.finished_everywhere()
+    else:
+        with pytest.raises(InputError, match="not the call that was made before the restart"):
+            world.run()
 
 
 def test_a_folder_that_lost_its_state_cannot_rejoin():

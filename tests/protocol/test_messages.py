@@ -29,6 +29,7 @@ def test_a_message_survives_encoding_and_does_not_print():
         (msgpack.packb([1, "Leave", 0]) + b"secret", "not valid msgpack"),
         (msgpack.packb([1, "Leave", {"a": 1}]), "not valid msgpack"),
         (b"\x91" * 1000, "not valid msgpack"),
+        (msgpack.packb([1, "Done", b"", 2**63, b""]), "out of range"),
         (bytes(2000), "too large"),
     ],
 )
