@@ -39,8 +39,10 @@ def demo(out: Out = Path("mpcfed-demo"), json: o.Json = False) -> None:
 
 
 def simulate(
-    table: Annotated[Path, Argument(help="CSV, TSV, xlsx or Parquet; or the data of --factory.")],
     out: Out,
+    table: Annotated[
+        Path | None, Argument(help="CSV, TSV, xlsx or Parquet; or a path for --factory.")
+    ] = None,
     label: o.Label = None,
     positive: o.Positive = None,
     ignore: o.Ignore = "",
@@ -76,7 +78,7 @@ def simulate(
 
     write = partial(
         splitting.prepare,
-        source=o.source_from(table, arguments),
+        source=o.source_from(table, arguments) if table else None,
         division=splitting.Division(sites, partition, site_column),
         protocol=protocol,
         plan=o.plan_from(arguments),

@@ -33,8 +33,10 @@ def add_batch(tally: dict[str, np.ndarray], outputs: np.ndarray, targets: np.nda
         tally["correct"] += (outputs.argmax(axis=1) == targets).sum()
         classes = outputs.shape[1]
         for counts, class_ in zip(tally["scores"][::-1], reversed(range(classes)), strict=False):
+            # Against the mean of the rest, so that chance is 0, where the bins are finest.
             rest = np.logaddexp.reduce(np.delete(outputs, class_, axis=1), axis=1)
-            np.add.at(counts, ((targets == class_).astype(int), _bin(outputs[:, class_] - rest)), 1)
+            log_odds = outputs[:, class_] - rest + math.log(classes - 1)
+            np.add.at(counts, ((targets == class_).astype(int), _bin(log_odds)), 1)
 
 
 def summarise(tally: Arrays) -> dict[str, float | None]:

@@ -87,6 +87,10 @@ def _flatten(name: str, value: Any) -> dict[str, str]:
 def plan_settings(plan: Plan, schema: Schema | None) -> tuple[dict[str, Any], dict[str, str]]:
     """These parts of a new federation.toml, and the comments that go with the plan's keys."""
     settings = {"plan": plan.model_dump(exclude_none=True)}
+    if schema and schema.label and not schema.classes and "lr" not in plan.model_fields_set:
+        # Squared error has no bound on its gradient, and SGD diverges on many correlated columns.
+        columns = len(schema.numeric_names) + len(schema.categories) + 1
+        settings["plan"]["lr"] = min(plan.lr, float(f"{0.5 / columns:.2g}"))
     if schema:
         settings["schema"] = schema.model_dump(mode="json", exclude_defaults=True)
     return settings, {name: field.description or "" for name, field in Plan.model_fields.items()}

@@ -95,7 +95,7 @@ class Division:
 
 def prepare(
     root: Path,
-    source: Source,
+    source: Source | None,
     division: Division,
     protocol: str,
     plan: Mapping[str, Any],
@@ -107,17 +107,19 @@ def prepare(
     if protocol != PLAIN:
         Parameters.choose(numbered_names(3), protocol)
     if factory:
-        names = Parameters.choose(numbered_names(division.sites or 0)).names
+        if division.sites is None or division.partition:
+            raise InputError("--factory goes with --sites alone: the factory divides the data")
+        names = Parameters.choose(numbered_names(division.sites)).names
         module, _, function = factory.rpartition(":")
         file = Path(module if module.endswith(".py") else f"{module}.py")
         factory = f"{file.absolute()}:{function}" if file.is_file() else factory
-        own = {"factory": factory, "data": str(source.path.absolute()), "device": device}
+        own = {"factory": factory, "data": source and str(source.path.absolute()), "device": device}
         settings, comments = plan_settings(checked, None)
         return write_folders(
             root, dict.fromkeys(names, own), settings | {"protocol": protocol}, comments
         )
-    if not (source.label or source.schema):
-        raise InputError("name the column to predict with --label")
+    if not (source and (source.label or source.schema)):
+        raise InputError("give a table, and name the column to predict with --label")
     table, schema = source.read([division.column] if division.column else [])
     parts = division.divide(table, encode(table, schema), checked.seed)
     settings, comments = plan_settings(checked, schema)

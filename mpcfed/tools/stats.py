@@ -35,7 +35,7 @@ def stats_of_table(source: Source, division: Division, smallest: int) -> dict[st
     schema = labelled.unlabelled()
     rows = encode(table, schema)
     parts = division.divide(table, rows, seed=0)
-    federation = InProcess(Parameters.choose(list(parts)), [1] * len(parts))
+    federation = InProcess(Parameters.choose(list(parts)))
     surveys = [Survey(rows.take(part), schema, len(parts)) for part in parts.values()]
     while steps := [step for survey in surveys if (step := survey.next_step(federation.state))]:
         federation.round(steps)

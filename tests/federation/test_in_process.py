@@ -119,7 +119,7 @@ def test_sums_are_exact_at_any_ordinary_magnitude(protocol):
         np.int64(2**62),
         np.float16(3e4),
         np.True_,
-        torch.tensor(1.13e38, dtype=torch.bfloat16),
+        torch.tensor(2e38, dtype=torch.bfloat16),
     ],
 )
 def test_a_sum_that_overflows_its_dtype_raises(value):

@@ -1,0 +1,20 @@
+import subprocess
+import sys
+
+import pytest
+
+HEAVY = {"torch", "numba", "numpy", "polars", "pydantic", "zmq"}
+
+
+@pytest.mark.parametrize(
+    ("module", "allowed"),
+    [
+        ("mpcfed.cli", set()),
+        ("mpcfed.federation.party", {"numpy", "pydantic", "zmq"}),
+        ("mpcfed.tools.bench", HEAVY - {"torch", "polars"}),
+    ],
+)
+def test_help_the_coordinator_and_bench_import_only_what_they_need(module, allowed):
+    program = f"import sys, {module}; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert HEAVY.intersection(imported) == allowed

@@ -1,0 +1,59 @@
+import pytest
+
+from mpcfed import InputError
+from mpcfed.federation.configuration import fingerprint
+from mpcfed.federation.folder import Folder
+from mpcfed.federation.setup import make_folder
+from mpcfed.network.keys import SecretKey
+from tests.helpers import edit, library_folders
+
+
+def test_a_key_is_private_and_never_overwritten(tmp_path):
+    card = make_folder(tmp_path, {"name": "aalborg"}, None)
+    key = (tmp_path / "secret.key").read_text().strip()
+    assert (tmp_path / "secret.key").stat().st_mode & 0o777 == 0o600
+    assert key not in (tmp_path / "aalborg.card").read_text() + repr(
+        SecretKey.load(tmp_path / "secret.key")
+    )
+    with pytest.raises(InputError, match="never overwritten"):
+        make_folder(tmp_path, {"name": "aalborg"}, None)
+    assert SecretKey.load(tmp_path / "secret.key").public.hex() == card.key
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_files_saved_on_windows_mean_the_same(tmp_path, encoding):
+    folder = library_folders(tmp_path)[0]
+    edit(folder / "federation.toml", '"s2"', '"Århus"')
+    clean = fingerprint(Folder.load(folder).agreement.terms)
+    for file in folder.glob("*.toml"):
+        file.write_text(file.read_text(), encoding, newline="\r\n")
+    assert fingerprint(Folder.load(folder).agreement.terms) == clean
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "cause"),
+    [
+        ("federation.toml", '"shamir"', '"plain"', "a real peer refuses it"),
+        ("federation.toml", "colluders = 1", "colluders = 2", "cannot bear 2 colluders"),
+        ("federation.toml", "colluders", "coluders", "coluders: no such setting"),
+        ("federation.toml", '"s1"', '"S2"', "have the same name"),
+        ("federation.toml", '"s1"', '"../s1"', "a name has up to 64"),
+        ("federation.toml", 'key = "', 'key = "f', "64 hexadecimal digits"),
+        ("federation.toml", "format = 1", "format = 2", "format"),
+        ("site.toml", '"s0"', '"s1"', "lists another key for s1"),
+        ("site.toml", '"s0"', '"s9"', "lists only s0, s1, s2, coordinator"),
+        ("site.toml", "format = 1", 'data = "C:\\Users\\rows.csv"', "a Windows path single ones"),
+        ("site.toml", "format = 1", 'data = "C:\\new\\rows.csv"', "single quotes"),
+        ("secret.key", "\n", "0", "is damaged"),
+    ],
+)
+def test_a_mistake_in_a_folder_is_named(tmp_path, file, old, new, cause):
+    folder = library_folders(tmp_path)[0]
+    edit(folder / file, old, new)
+    with pytest.raises(InputError, match=cause):
+        Folder.load(folder)
+
+
+def test_two_sites_are_refused(tmp_path):
+    with pytest.raises(InputError, match="each could subtract its own update"):
+        library_folders(tmp_path, 2)

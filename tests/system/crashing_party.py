@@ -1,0 +1,57 @@
+"""A party that logs its dealings and votes, and is killed just after its n-th message.
+
+Usage: crashing_party.py FOLDER CALLS [N]
+"""
+
+import hashlib
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import mpcfed
+from mpcfed.cli import main
+from mpcfed.network.links import Links
+from mpcfed.protocol.messages import Deal, Vote, decode
+
+folder, calls, last_message = Path(sys.argv[1]), int(sys.argv[2]), int([*sys.argv, 0][3])
+send, count = Links.send, 0
+
+
+def send_or_die(links, party, head, body, **options):
+    global count
+    if options:  # for the relay
+        return send(links, party, head, body, **options)
+    message = decode(head, body)
+    if isinstance(message, Deal | Vote):
+        act = type(message).__name__, message.round, party if isinstance(message, Deal) else None
+        print(
+            json.dumps({"act": act, "digest": hashlib.sha256(head + bytes(body)).hexdigest()}),
+            flush=True,
+        )
+    sent = send(links, party, head, body)
+    count += type(message).__name__ != "Hello"
+    if count == last_message > 0:
+        links.flush()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return sent
+
+
+Links.send = send_or_die
+if folder.name == "coordinator":
+    sys.argv[1:] = "coordinator", str(folder), "--json"
+    main()
+
+with mpcfed.connect(folder) as federation:
+    call, value = federation.resume()
+    while call < calls:
+        try:
+            value = federation.average(np.arange(3000.0) / 1000 if value is None else value + 0.125)
+            call += 1
+        except mpcfed.OutOfStepError:
+            call, value = federation.resume()
+    assert np.allclose(value, np.arange(3000.0) / 1000 + (calls - 1) / 8, atol=1e-5, rtol=0)
+    print(json.dumps({"result": hashlib.sha256(value).hexdigest()}), flush=True)

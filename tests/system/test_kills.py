@@ -1,0 +1,83 @@
+"""Real processes, killed with SIGKILL after a chosen message."""
+
+import random
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import QUICK, library_folders, mpcfed, wait_until
+
+SCRIPT = Path(__file__).with_name("crashing_party.py")
+CALLS = 3
+
+
+def start(launch, folders, victims):
+    parties = []
+    for index, folder in enumerate(folders):
+        command = [sys.executable, SCRIPT, folder, CALLS]
+        parties.append(launch(folder, [*command, victims.get(index, 0)]))
+        parties[-1].command = list(map(str, command))
+    return parties
+
+
+def require_one_result(parties):
+    *sites, hub = parties
+    assert len({site.result()["result"] for site in sites}) == 1
+    assert hub.result() == {"finished": True}
+    for site in sites:
+        acts = {(tuple(e["act"]), e["digest"]) for e in site.events if "act" in e}
+        assert len(acts) == len({act for act, _ in acts}) > 0  # none was done in two ways
+
+
+def steps(quick, *slow):
+    return [quick, *(pytest.param(step, marks=pytest.mark.slow) for step in slow)]
+
+
+# A site sends 4 calls, 4 shares, a report, 4 votes, 4 pieces and 4 slices in a round.
+@pytest.mark.parametrize("message", steps(5, 2, 8, 9, 10, 15, 18, 21, 26, 60))
+def test_the_rest_finish_when_one_of_five_is_killed_for_good(tmp_path, launch, message):
+    folders = library_folders(tmp_path, 5, deadlines=QUICK | {"linger": 2})
+    parties = start(launch, folders, {1: message})
+    assert parties.pop(1).popen.wait(60) == -signal.SIGKILL
+    require_one_result(parties)
+
+
+@pytest.mark.parametrize("protocol", ["shamir", "additive"])
+@pytest.mark.parametrize(
+    "victim", steps((2, 11), *((2, n) for n in (3, 6, 9, 16, 19, 62, 65)), (5, 2), (5, 10), (5, 15))
+)
+def test_a_run_finishes_after_any_party_is_killed_and_restarted(tmp_path, launch, protocol, victim):
+    parties = start(launch, library_folders(tmp_path, 5, protocol=protocol), dict([victim]))
+    assert parties[victim[0]].popen.wait(60) == -signal.SIGKILL
+    parties[victim[0]].start()
+    require_one_result(parties)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("protocol", ["shamir", "additive"])
+def test_real_peers_killed_singly_and_all_at_once_agree_on_the_model(
+    tmp_path, launch, patients, protocol
+):
+    options = "--label", "ill", "--sites", 5, "--rounds", 400, "--protocol", protocol, "--prepare"
+    mpcfed("simulate", patients, *options, "--out", tmp_path)
+    parties = [
+        launch(folder) for folder in (*sorted(tmp_path.glob("sites/*")), tmp_path / "coordinator")
+    ]
+    draw = random.Random(1)
+    for number, victims in (
+        (20, [draw.choice(parties[:5])]),
+        (90, parties[5:]),
+        (160, parties),
+        (230, parties[:2]),
+    ):
+        wait_until(lambda number=number: all(site.reached(number) for site in parties[:5]))
+        for victim in victims:
+            victim.stop()
+        for victim in victims:
+            victim.start()
+    summaries = [site.result() for site in parties[:5]]
+    assert len({summary["model_digest"] for summary in summaries}) == 1
+    assert summaries[0]["rounds"] == 400
+    assert parties[5].result() == {"finished": True}

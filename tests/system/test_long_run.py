@@ -1,0 +1,46 @@
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import mpcfed, wait_until
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_files_and_disk_stay_flat_over_a_thousand_rounds(tmp_path, launch, patients):
+    options = (
+        "--label",
+        "ill",
+        "--sites",
+        3,
+        "--rounds",
+        1200,
+        "--model",
+        "mlp:128,128",
+        "--prepare",
+    )
+    mpcfed("simulate", patients, *options, "--out", tmp_path)
+    site, *others, hub = (launch(f) for f in (*tmp_path.glob("sites/*"), tmp_path / "coordinator"))
+
+    def usage(party):
+        process = Path(f"/proc/{party.popen.pid}")
+        resident = int((process / "statm").read_text().split()[1]) * 4096
+        disk = (party.folder / "state.sqlite").stat().st_size
+        return resident, len(list((process / "fd").iterdir())), disk
+
+    samples = []
+    for number in 100, 1100:
+        wait_until(lambda number=number: site.reached(number), 250)
+        samples.append([usage(site), usage(hub)])
+    print("memory, open files and disk, of a site and the coordinator:", *samples, sep="\n")
+    for (memory, files, disk), later in zip(*samples, strict=True):
+        # Keeping every round's shares would be 100 MB more by then.
+        assert later[0] < memory + 8e6
+        assert later[1] <= files + 2
+        assert later[2] < disk + 5e5
+    assert len({party.result()["model_digest"] for party in (site, *others)}) == 1
+    with closing(sqlite3.connect(site.folder / "state.sqlite")) as store:
+        assert store.execute("SELECT DISTINCT kind FROM records").fetchall() == [("Hello",)]

@@ -1,0 +1,151 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from mpcfed.tables.writing import write_csv
+from tests.helpers import MPCFED, last_json, mpcfed, wait_until
+
+slow = pytest.mark.slow
+
+
+def simulate(table, out, *options):
+    return last_json(mpcfed("simulate", table, *options, "--out", out, "--json").stdout)
+
+
+def test_a_round_under_sharing_equals_a_plain_one(tmp_path, patients):
+    options = (
+        "--label",
+        "ill",
+        "--site-column",
+        "town",
+        "--rounds",
+        1,
+        "--model",
+        "mlp:8",
+        "--dropout",
+        0.2,
+    )
+    summaries = [
+        simulate(patients, tmp_path, *options, "--protocol", p)
+        for p in ("plain", "shamir", "additive")
+    ]
+    plain, shamir, additive = (safetensors.numpy.load_file(s["model"]) for s in summaries)
+    assert summaries[0]["model"] != summaries[1]["model"]  # a different model is never overwritten
+    for name, weights in plain.items():
+        assert abs(weights).max() > 0
+        assert abs(shamir[name] - weights).max() <= 1e-6
+        assert (shamir[name] == additive[name]).all()
+
+
+def test_regression_on_correlated_columns_with_client_sampling(tmp_path):
+    draw = np.random.default_rng(0)
+    cause = draw.normal(size=1500)
+    cost = 1000 + 200 * cause + draw.normal(0, 20, 1500)
+    columns = {f"x{n}": cause + draw.normal(0, 0.1, 1500) for n in range(40)}
+    with (tmp_path / "costs.csv").open("w") as file:
+        write_csv(columns | {"cost": cost}, file)
+    summary = simulate(
+        tmp_path / "costs.csv", tmp_path, "--label", "cost", "--sites", 6, "--sampling", 0.5
+    )
+    assert summary["metrics"]["rmse"] == pytest.approx(20, rel=0.2)  # the noise alone
+    scores = mpcfed("predict", summary["model"], tmp_path / "costs.csv", "--json").stdout
+    assert last_json(scores)["prediction"] == pytest.approx(1000 + 200 * cause[-1], abs=25)
+
+
+def test_a_diverging_run_stops_with_the_cause(tmp_path, patients):
+    options = "--label", "cost", "--sites", 3, "--lr", 1e4, "--out", tmp_path
+    assert "not finite or too large" in mpcfed("simulate", patients, *options, check=False).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--label ill --sites 2", "at least 3 sites"),
+        ("--label sick --sites 3", "no column is named 'sick'"),
+        ("--label ill", "either --sites"),
+        ("--label ill --sites 3 --model forest", "write logistic"),
+        ("--label ill --sites 3 --lr 0 --rounds 0", "rounds: Input should be greater"),
+        ("--label ill --sites 3 --protocol plain --prepare", "a real peer refuses"),
+    ],
+)
+def test_a_mistake_gets_its_cause_on_standard_error(tmp_path, patients, options, cause):
+    done = mpcfed("simulate", patients, *options.split(), "--out", tmp_path, "--json", check=False)
+    assert cause in done.stderr
+    assert not done.stdout
+
+
+def marked_processes(mark):
+    found = []
+    for environment in Path("/proc").glob("[0-9]*/environ"):
+        try:
+            found += [environment] * (mark.encode() in environment.read_bytes())
+        except OSError:
+            continue
+    return found
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("how", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=slow)])
+def test_no_process_is_left_behind(tmp_path, patients, how):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    command = [*MPCFED, "simulate", patients, "--label", "ill", "--sites", "3", "--rounds", "99999"]
+    environment = os.environ | {"TMPDIR": str(scratch)}
+    with subprocess.Popen([*command, "--out", tmp_path], env=environment, process_group=0) as main:
+        try:
+            wait_until(lambda: len(list(scratch.rglob("status.json"))) == 4)
+            assert len(marked_processes(str(scratch))) == 7  # with the two that forked the parties
+        finally:
+            os.killpg(main.pid, how)
+    if how == signal.SIGINT:
+        assert (main.returncode, marked_processes(str(scratch)), list(scratch.iterdir())) == (
+            130,
+            [],
+            [],
+        )
+    wait_until(lambda: not marked_processes(str(scratch)), 10)
+
+
+def test_the_demo_shows_the_result_each_site_alone_and_the_coordinators_view(tmp_path):
+    shown = mpcfed("demo", cwd=tmp_path).stdout
+    assert float(shown.split("accuracy ")[1][:5]) > 0.93
+    assert shown.count("  site-") == 5
+    assert "Report messages" in shown
+    assert "not expected" not in shown
+    assert (tmp_path / "mpcfed-demo" / "model.safetensors").exists()
+
+
+@slow
+@pytest.mark.parametrize("protocol", ["shamir", "additive"])
+def test_four_hospitals_reach_the_pooled_auc(tmp_path, data, protocol):
+    options = "--label", "disease", "--site-column", "hospital", "--protocol", protocol
+    runs = [simulate(data / "heart.csv", tmp_path, *options, "--seed", seed) for seed in range(5)]
+    print("AUC", [run["metrics"]["auc"] for run in runs])
+    assert np.mean([run["metrics"]["auc"] for run in runs]) >= 0.85
+
+
+@slow
+@pytest.mark.parametrize(
+    ("table", "options", "metric", "target"),
+    [
+        (
+            "mnist_2k",
+            "--label digit --sites 3 --model mlp:128,128 --dropout 0.5 --rounds 50"
+            " --epochs 5 --batch-size 16 --lr 0.01",
+            "accuracy",
+            0.88,
+        ),
+        ("mhealth", "--label activity --site-column subject --model mlp:64,64", "accuracy", 0.9),
+        ("diabetes130", "--label readmitted --positive <30 --sites 10", "auc", 0.63),
+    ],
+)
+def test_public_data_is_learnt(tmp_path, data, table, options, metric, target):
+    summary = simulate(data / f"{table}.csv.gz", tmp_path, *options.split())
+    print(table, summary["metrics"])
+    assert summary["metrics"][metric] >= target
