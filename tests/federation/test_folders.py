@@ -2,10 +2,11 @@ import pytest
 
 from mpcfed import InputError
 from mpcfed.federation.configuration import fingerprint
-from mpcfed.federation.folder import Folder
-from mpcfed.federation.setup import make_folder
+from mpcfed.federation.folder import Folder, read_agreement, read_settings
+from mpcfed.federation.setup import make_folder, read_card
 from mpcfed.network.keys import SecretKey
-from tests.helpers import edit, library_folders
+from mpcfed.learning.plan import Design
+from tests.helpers import ROOT, edit, library_folders
 
 
 def test_a_key_is_private_and_never_overwritten(tmp_path):
@@ -57,3 +58,12 @@ def test_a_mistake_in_a_folder_is_named(tmp_path, file, old, new, cause):
 def test_two_sites_are_refused(tmp_path):
     with pytest.raises(InputError, match="each could subtract its own update"):
         library_folders(tmp_path, 2)
+
+
+def test_the_example_files_fit_together():
+    example = ROOT / "peers" / "example"
+    agreement = read_agreement(example / "federation.toml")
+    assert Design.of(agreement).schema.classes == ("no", "yes")
+    for name in "aalborg", "coordinator":
+        assert read_settings(example / name).name == name
+        assert read_card(example / name / f"{name}.card").key in {c.key for c in agreement.cards}
