@@ -178,6 +178,9 @@ class Round:
             return Wait("votes from", frozenset(range(self._parameters.sites) - self._votes.keys()))
         if self._outstanding:
             return Wait("shares from", self._outstanding)
+        absent = frozenset(self._site.away.intersection(self._site.others))
+        if len(absent) > self._parameters.dropouts:
+            return Wait("a link to", absent)
         return Wait("a proposal from", frozenset({self._parameters.coordinator}))
 
     @property

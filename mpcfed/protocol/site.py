@@ -66,8 +66,10 @@ class Site(Machine):
 
     @property
     def is_level(self) -> bool:
-        """Whether this site has heard from a quorum, and is at most a round behind them."""
-        return not self._start.missing and self.state.round + 1 >= self._start.round_reached
+        """Whether this site is at most a round behind the others, as far as it can find out."""
+        return (
+            self._start.missing <= self.away and self.state.round + 1 >= self._start.round_reached
+        )
 
     @property
     def weights(self) -> list[float]:

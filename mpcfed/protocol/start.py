@@ -66,8 +66,9 @@ class Start:
 
     @property
     def round_reached(self) -> int:
-        """By at least one honest site, when it last greeted this one."""
-        return sorted(self._rounds)[-1 - self._site.parameters.colluders]
+        """By at least one honest site that is present, when it last greeted this one."""
+        rounds = [0 if s in self._site.away else number for s, number in enumerate(self._rounds)]
+        return sorted(rounds)[-1 - self._site.parameters.colluders]
 
     def note_act(self, site: int, number: int, *, vote: bool) -> None:
         self.seen[site] = max(self.seen[site], 2 * number + 1 + vote)

@@ -24,7 +24,10 @@ def start(launch, folders, victims):
 
 def require_one_result(parties):
     *sites, hub = parties
-    assert len({site.result()["result"] for site in sites}) == 1
+    for site in sites:
+        site.result()
+    results = [[e["result"] for e in site.events if "result" in e][-1] for site in sites]
+    assert len(set(results)) == 1
     assert hub.result() == {"finished": True}
     for site in sites:
         acts = {(tuple(e["act"]), e["digest"]) for e in site.events if "act" in e}
