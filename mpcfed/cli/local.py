@@ -66,6 +66,12 @@ def simulate(
     sampling: o.Sampling = None,
     class_weights: o.ClassWeights = False,
     seed: o.Seed = None,
+    dp: o.Dp = None,
+    epsilon: o.Epsilon = None,
+    noise: o.Noise = None,
+    delta: o.Delta = None,
+    clip: o.Clip = None,
+    rows: o.DeclaredRows = None,
     prepare: Annotated[
         bool, Option("--prepare", help="Write DIR/coordinator and DIR/sites/NAME, and stop.")
     ] = False,
@@ -84,9 +90,11 @@ def simulate(
         plan=o.plan_from(arguments),
         factory=factory,
         device=device,
+        declared_rows=rows,
+        holds_out=not prepare,
     )
     if not prepare:
-        summary = tool.simulate(write, protocol, out, show_progress).summary
+        summary = tool.simulate(write, protocol, out, show_progress, private=bool(dp)).summary
         (print_json if json else print_summary)(summary)
         return
     if protocol == "plain":

@@ -52,6 +52,8 @@ def status(folder: o.FolderPath, json: o.Json = False) -> None:
     print(f"Condition: {found['condition']}")
     if "round" in found:
         print(f"Rounds done: {found['round']} of {found['of']}")
+    if "spent" in found:
+        print(f"Epsilon: {found['epsilon']:.3g} in this run; {found['spent']:.3g} for a row in all")
     if "sum" in found:
         print(f"Sums done: {found['sum']}")
     if found["condition"] == "running":

@@ -45,6 +45,17 @@ Sampling = Annotated[float | None, Option(metavar="C", help="The part of the sit
 ClassWeights = Annotated[bool, Option("--class-weights", help="Let rare classes count as much.")]
 Seed = Annotated[int | None, Option(metavar="N", help="Fixes splits and training, never a share.")]
 
+Dp = Annotated[
+    str | None, Option(metavar="MODE", help="Differential privacy: distributed, local or site.")
+]
+Epsilon = Annotated[float | None, Option(metavar="E", help="The privacy to spend on the run.")]
+Noise = Annotated[float | None, Option(help="A noise multiplier, in place of --epsilon.")]
+Delta = Annotated[float | None, Option(help="By default 1e-5.")]
+Clip = Annotated[float | None, Option(help="The norm that gradients or updates are cut to.")]
+DeclaredRows = Annotated[
+    int | None, Option(metavar="N", help="A public figure for the rows at each site, for --dp.")
+]
+
 
 def listed(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
@@ -69,6 +80,11 @@ def plan_from(arguments: dict[str, Any]) -> dict[str, Any]:
     """The settings of the plan that are among a command's arguments, and were given."""
     from mpcfed.learning.plan import Plan
 
-    return {
-        n: value for n, value in arguments.items() if n in Plan.model_fields and value is not None
-    }
+    given = {name: value for name, value in arguments.items() if value is not None}
+    plan = {name: value for name, value in given.items() if name in Plan.model_fields}
+    privacy = {name: given[name] for name in ("epsilon", "noise", "delta", "clip") if name in given}
+    if "dp" in given:
+        plan["privacy"] = {"mode": given["dp"], **privacy}
+    elif privacy or "rows" in given:
+        raise InputError("--epsilon, --noise, --delta, --clip and --rows go with --dp")
+    return plan

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -47,10 +48,18 @@ def print_summary(summary: Event) -> None:
     print(f"{summary['sites']} sites trained for {summary['rounds']} rounds.")
     metrics = dict(summary["metrics"] or {})
     if not metrics:
-        print("There are no pooled metrics, because a site was away or sat out.")
+        cause = (
+            "a private run releases none" if summary["protects"] else "a site was away or sat out"
+        )
+        print(f"There are no pooled metrics: {cause}.")
     elif rows := metrics.pop("rows"):
         figures = ", ".join(f"{name} {_cell(value)}" for name, value in metrics.items())
         print(f"On their {rows:,} held-out rows: {figures}")
+    if summary["protects"]:
+        unit = "each row" if summary["protects"] == "row" else "each site's whole data"
+        print(f"Privacy: epsilon {math.ceil(summary['epsilon'] * 100) / 100} for {unit}.")
+    if "not_released" in summary:
+        print("The metrics are exact, so a real run would not release them.")
     print(f"Model:  {summary['model']}\nDigest: {summary['model_digest']}", flush=True)
 
 

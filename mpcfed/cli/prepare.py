@@ -61,26 +61,40 @@ def init(
     sampling: o.Sampling = None,
     class_weights: o.ClassWeights = False,
     seed: o.Seed = None,
+    dp: o.Dp = None,
+    epsilon: o.Epsilon = None,
+    noise: o.Noise = None,
+    delta: o.Delta = None,
+    clip: o.Clip = None,
+    rows: o.DeclaredRows = None,
 ) -> None:
     """Make federation.toml from the parties' cards."""
     arguments = dict(locals())
-    from mpcfed.federation.files import validate
+    from mpcfed.federation.configuration import COORDINATOR
     from mpcfed.federation.setup import federation_text, read_card, write_new
-    from mpcfed.learning.plan import Plan, plan_settings
+    from mpcfed.learning.new_plan import COMMENTS, plan_settings
+    from mpcfed.tables.encoding import encode
 
     if (table and start_from) or (label and not table):
         raise InputError("give either --table with --label, or --start-from")
     plan = o.plan_from(arguments)
-    schema = o.source_from(table, arguments).read()[1] if table else None
+    parties = [read_card(path) for path in cards]
+    schema = sample = None
+    if table:
+        drafted_from, schema = o.source_from(table, arguments).read()
+        sample = encode(drafted_from, schema)
     if start_from:
         from mpcfed.learning.model_file import ModelFile
 
         file = ModelFile.read(start_from)
+        if file.description.plan.privacy and not dp:
+            raise InputError(f"{start_from} is from a private run: give --dp for this one too")
         plan = file.description.plan.model_dump() | plan | {"start_from": file.digest}
         schema = file.description.table_schema
-    settings, comments = plan_settings(validate(Plan, plan, ""), schema)
+    counts = {card.name: rows for card in parties if card.name != COORDINATOR}
+    settings = plan_settings(plan, schema, sample, counts)
     settings |= {"run": run, "protocol": protocol, "colluders": colluders, "dropouts": dropouts}
-    write_new(out, federation_text([read_card(path) for path in cards], settings, comments))
+    write_new(out, federation_text(parties, settings, COMMENTS))
     print(f"Read {out} through, then send it to every site and the coordinator.")
     if start_from:
         print(f"Each site also needs {start_from} in its folder, as start.safetensors.")

@@ -136,6 +136,8 @@ class SiteSettings(Settings):
     weight: PositiveFloat | None = None
     factory: str | None = None
     device: str = "cpu"
+    epsilon_cap: PositiveFloat | None = None
+    delta: float = Field(1e-5, gt=0, le=0.01)  # of the cap, and of what `status` shows as spent
     exact_sums_with: list[Name] = []
     table: dict[str, Any] = {}
 

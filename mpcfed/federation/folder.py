@@ -57,6 +57,14 @@ class Folder:
             owner, command = ("a site", "peer") if coordinator else ("the coordinator", COORDINATOR)
             raise InputError(f"{self.path} belongs to {owner}: run `mpcfed {command}` on it")
 
+    def require_no_cap(self) -> None:
+        """For whatever would leave the site without noise."""
+        if self.settings.epsilon_cap is not None:
+            raise InputError(
+                f"{self.path / SITE_FILE} sets epsilon_cap, so this site takes part only in"
+                " training under a plan with differential privacy"
+            )
+
     def open_links(self) -> Links:
         roster = [card.member for card in self.agreement.cards]
         advertised = roster[self.index].address

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, default_collate
 
 from mpcfed.errors import InputError
 from mpcfed.learning.plan import Plan
@@ -64,6 +64,10 @@ class CustomWorkload(Workload):
         # BatchNorm cannot train on a last batch of one row. Each shuffle leaves out another.
         lone_row = self.rows > self._batch_size > 1 and self.rows % self._batch_size == 1
         return self._batches(self._custom.training, shuffle=True, drop_last=lone_row)
+
+    def examples(self, indices: torch.Tensor) -> Batch:
+        inputs, targets = default_collate([self._custom.training[i] for i in indices.tolist()])
+        return self._to_device(inputs), targets.to(self._device)
 
     def held_out(self) -> Iterator[Batch]:
         return iter(()) if self._custom.held_out is None else self._batches(self._custom.held_out)

@@ -25,6 +25,8 @@ from mpcfed.protocol.state import Arrays, State
 
 
 class Job:
+    releases_metrics = True
+
     def __init__(self, plan: Plan, workload: Workload, parameters: Parameters, site: int) -> None:
         self.plan, self.workload, self._parameters, self._site = plan, workload, parameters, site
         self._shared = SharedWeights(workload.model)
@@ -36,17 +38,17 @@ class Job:
 
     def next_step(self, state: State, weights: Sequence[float]) -> Step | None:
         arrays, sites = state.arrays, self._parameters.sites
-        if tally := self.workload.wanted_sums(_part(arrays, "statistics")):
-            return sum_step("statistics", tally(), sites, partial(_with_part, arrays, "statistics"))
+        if step := self._statistics_step(state):
+            return step
         if trained_rounds(state) < self.plan.rounds:
             return self._training_step(state, weights)
-        if "scored" not in arrays:
+        if self.releases_metrics and "scored" not in arrays:
             scored = {**arrays, "scored": np.array(True)}
             return Step(
                 "metrics",
                 Sum(flatten(metrics.empty_tally(self.workload.classes))[1], sites),
                 partial(self._tally, state),
-                partial(_with_part, scored, "metrics"),
+                partial(with_part, scored, "metrics"),
                 optional=True,
                 if_skipped=scored,
             )
@@ -54,33 +56,42 @@ class Job:
 
     def load(self, state: State) -> None:
         """Put the state's weights into the workload's model."""
-        self.workload.wanted_sums(_part(state.arrays, "statistics"))
+        self._statistics_step(state)  # which sets the preprocessing, once it is known
         self._shared.write(self._weights(state))
 
-    def _training_step(self, state: State, weights: Sequence[float]) -> Step:
+    def spending(self, state: State) -> dict[str, float]:
+        """The privacy spent in this run and in all, if the plan has any."""
+        return {}
+
+    def _statistics_step(self, state: State) -> Step | None:
+        tally = self.workload.wanted_sums(part_of(state.arrays, "statistics"))
+        keep = partial(with_part, state.arrays, "statistics")
+        return sum_step("statistics", tally(), self._parameters.sites, keep) if tally else None
+
+    def _dealers(self, state: State) -> tuple[list[int], int]:
+        """The sites that train in this round, and how many of them the sum needs."""
         parameters = self._parameters
         dealers = sample_sites(parameters, self.plan.sampling, state)
-        least = max(parameters.colluders + 2, len(dealers) - parameters.dropouts)
+        return dealers, max(parameters.colluders + 2, len(dealers) - parameters.dropouts)
+
+    def _training_step(self, state: State, weights: Sequence[float]) -> Step:
+        dealers, least = self._dealers(state)
         return Step(
             "training",
             Average(self._layout, weights, least, state.wide, dealers),
             partial(self._update, state),
             partial(self._apply, state),
-            optional=len(dealers) < parameters.sites,  # too few are present: draw again
+            optional=len(dealers) < self._parameters.sites,  # if too few deal, draw again
         )
 
     def _weights(self, state: State) -> Arrays:
-        return _part(state.arrays, "model") or self._first_weights
+        return part_of(state.arrays, "model") or self._first_weights
 
     def _update(self, state: State) -> Arrays:
         """The change in each real tensor, and the new value of each integer one."""
-        plan, workload = self.plan, self.workload
         self.load(state)
         before = self._shared.read()
-        entropy = np.random.SeedSequence([plan.seed, self._site, trained_rounds(state)])
-        torch.manual_seed(int(entropy.generate_state(1)[0]))
-        batches = (batch for _ in range(plan.epochs) for batch in workload.epoch())
-        train(workload.model, batches, workload.training_loss(), plan.lr)
+        self._train_locally(state)
         update = self._shared.read()
         for name, new in update.items():
             if new.dtype.kind == "f":
@@ -89,14 +100,21 @@ class Job:
                 update[name] = np.subtract(new, before[name], np.zeros_like(new), where=changed)
         return update
 
+    def _train_locally(self, state: State) -> None:
+        plan, workload = self.plan, self.workload
+        entropy = np.random.SeedSequence([plan.seed, self._site, trained_rounds(state)])
+        torch.manual_seed(int(entropy.generate_state(1)[0]))
+        batches = (batch for _ in range(plan.epochs) for batch in workload.epoch())
+        train(workload.model, batches, workload.training_loss(), plan.lr)
+
     def _apply(self, state: State, average: Arrays) -> Arrays:
         # One IEEE addition for each value, which gives the same bits on every machine.
         model = {
             name: np.asarray(old + average[name]) if old.dtype.kind == "f" else average[name]
             for name, old in self._weights(state).items()
         }
-        kept = _with_part({}, "statistics", _part(state.arrays, "statistics"))
-        return _with_part(kept, "model", model) | {"rounds": np.array(trained_rounds(state) + 1)}
+        kept = with_part({}, "statistics", part_of(state.arrays, "statistics"))
+        return with_part(kept, "model", model) | {"rounds": np.array(trained_rounds(state) + 1)}
 
     def _tally(self, state: State) -> Arrays:
         workload = self.workload
@@ -118,7 +136,7 @@ def trained_rounds(state: State) -> int:
 
 
 def pooled_metrics(state: State) -> dict[str, float | None] | None:
-    tally = _part(state.arrays, "metrics")
+    tally = part_of(state.arrays, "metrics")
     return metrics.summarise(tally) if tally else None
 
 
@@ -134,10 +152,10 @@ def sample_sites(parameters: Parameters, fraction: float, state: State) -> list[
     return sorted(sorted(range(parameters.sites), key=lot)[:count])
 
 
-def _part(arrays: Arrays, group: str) -> dict[str, np.ndarray]:
+def part_of(arrays: Arrays, group: str) -> dict[str, np.ndarray]:
     prefix = f"{group}/"
     return {n.removeprefix(prefix): array for n, array in arrays.items() if n.startswith(prefix)}
 
 
-def _with_part(arrays: Arrays, group: str, part: Arrays) -> dict[str, np.ndarray]:
+def with_part(arrays: Arrays, group: str, part: Arrays) -> dict[str, np.ndarray]:
     return {**arrays, **{f"{group}/{name}": array for name, array in part.items()}}

@@ -11,6 +11,7 @@ from mpcfed.errors import InputError, Problems
 from mpcfed.federation.configuration import Agreement
 from mpcfed.federation.files import Settings, validate
 from mpcfed.federation.folder import FEDERATION_FILE
+from mpcfed.learning.privacy.settings import Privacy
 from mpcfed.tables.schema import Schema
 
 CUSTOM = "custom"
@@ -39,6 +40,7 @@ class Plan(Settings):
     class_weights: bool = Field(False, description="let rare classes count as much as common ones")
     seed: int = Field(0, ge=0, lt=2**63, description="for splits and training, never for shares")
     start_from: str | None = Field(None, pattern="^[0-9a-f]{64}$", description="a model's digest")
+    privacy: Privacy | None = None
 
     @property
     def hidden_sizes(self) -> list[int]:
@@ -59,6 +61,8 @@ class Design:
             if agreement.table_schema is not None:
                 schema = validate(Schema, agreement.table_schema, f"{FEDERATION_FILE}: schema")
         problems.raise_all()
+        if plan.privacy:
+            plan.privacy.require_rows_of(agreement.parameters.names)
         return cls(plan, schema)
 
     def require_schema(self) -> Schema:
@@ -82,15 +86,3 @@ def _flatten(name: str, value: Any) -> dict[str, str]:
     if isinstance(value, int | float) and not isinstance(value, bool) and value == int(value):
         value = int(value)  # 1 and 1.0 are the same setting
     return {name: value if isinstance(value, str) else json.dumps(value)}
-
-
-def plan_settings(plan: Plan, schema: Schema | None) -> tuple[dict[str, Any], dict[str, str]]:
-    """These parts of a new federation.toml, and the comments that go with the plan's keys."""
-    settings = {"plan": plan.model_dump(exclude_none=True)}
-    if schema and schema.label and not schema.classes and "lr" not in plan.model_fields_set:
-        # Squared error has no bound on its gradient, and SGD diverges on many correlated columns.
-        columns = len(schema.numeric_names) + len(schema.categories) + 1
-        settings["plan"]["lr"] = min(plan.lr, float(f"{0.5 / columns:.2g}"))
-    if schema:
-        settings["schema"] = schema.model_dump(mode="json", exclude_defaults=True)
-    return settings, {name: field.description or "" for name, field in Plan.model_fields.items()}

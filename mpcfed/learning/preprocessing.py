@@ -1,5 +1,6 @@
 """From a table's rows to a model's inputs, by pooled statistics."""
 
+import math
 from typing import Self
 
 import numpy as np
@@ -14,7 +15,7 @@ _BLOCK_ROWS = 8192  # so that the float64 intermediates stay small
 
 
 class Preprocessing(BaseModel):
-    """Numbers are centred and scaled, categories one-hot. Missing values get the pooled mean."""
+    """Numbers are scaled and categories one-hot. All are centred, so a missing value is 0."""
 
     mean: list[float]  # of the numbers and dates, then of a regression label
     scale: list[float]  # 0 if it was constant: the model knows nothing of it, and gets 0
@@ -28,11 +29,10 @@ class Preprocessing(BaseModel):
         # The standard deviation for a normal column. Unlike it, this does not shrink when a column
         # is seldom non-zero, as an edge pixel or a rare flag is, so such values do not blow up.
         scale = sums["squares"] / np.where(varies, sums["distances"], np.inf) * np.sqrt(2 / np.pi)
-        counts = statistics.by_category(sums["categories"], schema)
         return cls(
             mean=mean.tolist(),
             scale=scale.tolist(),
-            frequencies=[(count / max(count.sum(), 1)).tolist() for count in counts],
+            frequencies=frequencies_of(sums["categories"], schema),
             class_counts=sums["classes"].tolist(),
         )
 
@@ -45,10 +45,10 @@ class Preprocessing(BaseModel):
             block = slice(start, start + _BLOCK_ROWS)
             features[block, :count] = statistics.centre(rows.numbers[block], mean) / scale
         for codes, frequencies in zip(rows.categories.T, self.frequencies, strict=True):
-            known = np.flatnonzero(codes >= 0)
-            features[known, count + codes[known]] = 1
-            features[codes < 0, count : count + len(frequencies)] = frequencies
-            count += len(frequencies)
+            size, known = len(frequencies), np.flatnonzero(codes >= 0)
+            features[known, count : count + size] = -np.array(frequencies, np.float32)
+            features[known, count + codes[known]] += 1
+            count += size
         return features
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
@@ -59,6 +59,11 @@ class Preprocessing(BaseModel):
     def label_values(self, outputs: np.ndarray) -> np.ndarray:
         """A regression model's outputs, in the label's own units."""
         return np.asarray(outputs.astype(np.float64) * self.scale[-1] + self.mean[-1])
+
+
+def frequencies_of(counts: np.ndarray, schema: Schema) -> list[list[float]]:
+    columns = statistics.by_category(counts, schema)
+    return [(column / max(math.fsum(column), 1)).tolist() for column in columns]
 
 
 def feature_count(schema: Schema) -> int:

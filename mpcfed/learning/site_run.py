@@ -30,10 +30,13 @@ Emit = Callable[[dict[str, Any]], None]
 class SiteRun:
     """Making one reads and checks everything local, and opens no link."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, *, simulated: bool = False) -> None:
+        """A simulation holds the whole table, so it scores exactly even under a private plan."""
         folder.require_role(coordinator=False)
         self._folder, self._design = folder, Design.of(folder.agreement)
-        plan, workload = self._design.plan, self._load_workload()
+        plan = self._design.plan
+        scores = simulated or not plan.privacy
+        workload = self._load_workload(plan.held_out if scores else 0)
         self._earlier_rosters = []
         if plan.start_from:
             start = ModelFile.read(folder.path / START_FILE)
@@ -41,13 +44,13 @@ class SiteRun:
                 raise InputError(f"{start.path} is not the model that the plan's start_from names")
             workload.start_from(start)
             self._earlier_rosters.append(start.description.sites)
-        self.job = Job(plan, workload, folder.agreement.parameters, folder.index)
-        self.weight = folder.settings.weight or workload.rows
+        self.job, self._weight = self._make_job(workload)
+        self.job.releases_metrics = scores
 
     def run(self, emit: Emit, peer_type: type[Peer] = Peer) -> None:
         terms = self._design.terms | self.job.terms
         with peer_type(
-            self._folder, terms, self.weight, known_rosters=self._earlier_rosters
+            self._folder, terms, self._weight, known_rosters=self._earlier_rosters
         ) as peer:
             try:
                 state = self._train(peer, emit)
@@ -56,12 +59,14 @@ class SiteRun:
                 self._save_unfinished(peer.machine.state)
                 raise
             path = self._save(state, self._folder.agreement.run)
+            privacy = self.job.plan.privacy
             emit(
                 {
                     "rounds": trained_rounds(state),
                     "sites": len(self._folder.agreement.sites),
                     "metrics": pooled_metrics(state),
-                    "epsilon": None,
+                    "epsilon": self.job.spending(state).get("epsilon"),
+                    "protects": privacy and privacy.unit,
                     "model": str(path.absolute()),
                     "model_digest": model_digest(self.job.workload.model.state_dict()),
                 }
@@ -72,17 +77,32 @@ class SiteRun:
         state, total = peer.start(), self.job.plan.rounds
         reported = trained_rounds(state)
         while True:
-            progress = {"round": trained_rounds(state), "of": total}
+            progress = {"round": trained_rounds(state), "of": total} | self.job.spending(state)
             peer.driver.status.progress = progress
-            if progress["round"] > reported:
-                reported = progress["round"]
+            if trained_rounds(state) > reported:
+                reported = trained_rounds(state)
                 emit(progress)
             step = self.job.next_step(state, peer.machine.weights)
             if step is None:
                 return state
             state = peer.round(state, step)
 
-    def _load_workload(self) -> Workload:
+    def _make_job(self, workload: Workload) -> tuple[Job, float]:
+        """The job, and the site's public weight."""
+        folder, plan = self._folder, self._design.plan
+        place = folder.agreement.parameters, folder.index
+        if plan.privacy is None:
+            folder.require_no_cap()
+            return Job(plan, workload, *place), folder.settings.weight or workload.rows
+        # Opacus takes seconds to import.
+        from mpcfed.learning.privacy.budget import Budget
+        from mpcfed.learning.privacy.job import PrivateJob
+
+        budget = Budget(plan, plan.privacy, folder.path, folder.settings)
+        job = PrivateJob(plan, plan.privacy, budget, workload, *place)
+        return job, plan.privacy.rows[folder.settings.name]
+
+    def _load_workload(self, held_out: float) -> Workload:
         folder, plan = self._folder, self._design.plan
         settings, device = folder.settings, _device(folder.settings.device)
         if (plan.model == CUSTOM) != bool(settings.factory):
@@ -94,8 +114,7 @@ class SiteRun:
             return CustomWorkload(settings.factory, context, plan, device)
         schema = self._design.require_schema()
         rows = read_site_rows(folder.path, settings, schema)
-        training, held_out = hold_out(rows, plan.held_out, plan.seed)
-        return TableWorkload(plan, schema, training, held_out, device)
+        return TableWorkload(plan, schema, *hold_out(rows, held_out, plan.seed), device)
 
     def _save(self, state: State, name: str) -> Path:
         path, workload = self._folder.path / "models" / f"{name}.safetensors", self.job.workload

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -49,24 +49,30 @@ class Workload(ABC):
         """The training data once, shuffled by torch's generator."""
 
     @abstractmethod
+    def examples(self, indices: Tensor) -> Batch:
+        """These training rows."""
+
+    @abstractmethod
     def held_out(self) -> Iterable[Batch]: ...
 
 
 class TableWorkload(Workload):
+    model: nn.Sequential
+    schema: Schema
+
     def __init__(
         self, plan: Plan, schema: Schema, training: Rows, held_out: Rows, device: torch.device
     ) -> None:
         if schema.label is None:
             raise InputError("the schema has no label, so there is nothing to predict")
-        self._plan, self._schema, self._device = plan, schema, device
-        self._training, self._held_out = training, held_out
+        self._plan, self._device = plan, device
+        self.training, self._held_out = training, held_out
         self.schema, self.rows, self.classes = schema, len(training), len(schema.classes)
         self.model = build_model(plan, schema).to(device)
         self.loss = functional.cross_entropy if self.classes else functional.mse_loss
-        self._tensors: tuple[Tensor, Tensor] | None = None
 
     def start_from(self, file: ModelFile) -> None:
-        if file.description.table_schema != self._schema:
+        if file.description.table_schema != self.schema:
             raise InputError(f"{file.path} was trained on another schema than this run's")
         super().start_from(file)
         self.preprocessing = file.description.preprocessing
@@ -74,10 +80,10 @@ class TableWorkload(Workload):
     def wanted_sums(self, known: Arrays) -> Callable[[], Arrays] | None:
         if self.preprocessing is None:
             if "count" not in known:
-                return partial(statistics.first_sums, self._training, self._schema)
+                return partial(statistics.first_sums, self.training, self.schema)
             if "squares" not in known:
-                return partial(statistics.second_sums, self._training, self._schema, known)
-            self.preprocessing = Preprocessing.from_sums(known, self._schema)
+                return partial(statistics.second_sums, self.training, self.schema, known)
+            self.preprocessing = Preprocessing.from_sums(known, self.schema)
         return None
 
     def training_loss(self) -> Loss:
@@ -93,14 +99,21 @@ class TableWorkload(Workload):
         return values if self.classes else self._ready.label_values(values)
 
     def epoch(self) -> Iterator[Batch]:
-        if self._tensors is None:
-            self._tensors = self._as_tensors(self._training)
         return tensor_batches(*self._tensors, self._plan.batch_size, shuffle=True)
+
+    def examples(self, indices: Tensor) -> Batch:
+        inputs, targets = self._tensors
+        indices = indices.to(self._device)
+        return inputs.index_select(0, indices), targets.index_select(0, indices)
 
     def held_out(self) -> Iterable[Batch]:
         if not len(self._held_out):
             return []
         return tensor_batches(*self._as_tensors(self._held_out), SCORING_BATCH, shuffle=False)
+
+    @cached_property
+    def _tensors(self) -> tuple[Tensor, Tensor]:
+        return self._as_tensors(self.training)
 
     @property
     def _ready(self) -> Preprocessing:

@@ -21,16 +21,12 @@ def quantities(rows: Rows, schema: Schema) -> np.ndarray:
 def first_sums(rows: Rows, schema: Schema) -> dict[str, np.ndarray]:
     numbers, classes = quantities(rows, schema), len(schema.classes)
     present = ~np.isnan(numbers)
-    frequencies = [
-        np.bincount(codes + 1, minlength=len(values) + 1)[1:]
-        for codes, values in zip(rows.categories.T, schema.categories.values(), strict=True)
-    ]
     labels = rows.labels if classes and rows.labels is not None else np.zeros(0, np.int64)
     return {
         "rows": np.array(len(rows), np.int64),
         "count": present.sum(axis=0, dtype=np.int64),
         "total": numbers.sum(axis=0, where=present),
-        "categories": np.concatenate([np.zeros(0, np.int64), *frequencies]),
+        "categories": category_counts(rows, schema),
         "classes": np.bincount(labels, minlength=classes).astype(np.int64),
     }
 
@@ -61,6 +57,14 @@ def mean_and_deviation(sums: Arrays) -> tuple[np.ndarray, np.ndarray]:
     correction = sums["residual"] / np.maximum(count, 1)  # what rounding did to the rough mean
     squares = np.maximum(sums["squares"] - correction * sums["residual"], 0)
     return rough_mean(sums) + correction, np.sqrt(squares / np.maximum(count - 1, 1))
+
+
+def category_counts(rows: Rows, schema: Schema) -> np.ndarray:
+    counts = [
+        np.bincount(codes + 1, minlength=len(values) + 1)[1:]
+        for codes, values in zip(rows.categories.T, schema.categories.values(), strict=True)
+    ]
+    return np.concatenate([np.zeros(0, np.int64), *counts])
 
 
 def by_category(counts: np.ndarray, schema: Schema) -> list[np.ndarray]:

@@ -24,6 +24,7 @@ from mpcfed.tables.site_table import read_site_rows
 class Findings:
     statement: list[str] = field(default_factory=list)
     fingerprint: str | None = None
+    epsilon: float | None = None
     links: dict[str, str] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
@@ -38,7 +39,7 @@ def check_folder(path: Path, seconds: float) -> Findings:
         design = Design.of(agreement)
         findings.statement = _statement(agreement, design)
         findings.fingerprint = fingerprint(agreement.terms | design.terms)
-        _check_data(path, folder, design)
+        _check_data(path, folder, design, findings)
     if folder:
         if os.name == "posix" and (path / KEY_FILE).stat().st_mode & 0o077:
             problems.found.append(f"others may read {path / KEY_FILE}: run chmod 600 on it")
@@ -51,14 +52,26 @@ def check_folder(path: Path, seconds: float) -> Findings:
     return findings
 
 
-def _check_data(path: Path, folder: Folder | None, design: Design) -> None:
+def _check_data(path: Path, folder: Folder | None, design: Design, findings: Findings) -> None:
     settings = read_settings(path)
     if settings.name == COORDINATOR or _is_for_library(design):
         return
     if folder and not (design.schema and design.schema.label is None):
         from mpcfed.learning.site_run import SiteRun  # it imports torch
 
-        SiteRun(folder)
+        budget = getattr(SiteRun(folder).job, "budget", None)
+        if budget:
+            findings.epsilon, total, cap = (
+                budget.plan_cost,
+                budget.spent(with_plan=True),
+                settings.epsilon_cap,
+            )
+            findings.statement.append(
+                f"The plan costs this site epsilon = {budget.plan_cost:.3g}. For a row, it has"
+                f" spent {budget.spent():.3g} so far, and a whole run would make that {total:.3g}."
+            )
+            if cap is not None and total > cap:
+                raise InputError(f"a whole run of the plan would pass this site's cap of {cap:g}")
     elif design.schema:
         read_site_rows(path, settings, design.schema)
 
@@ -92,21 +105,36 @@ def _statement(agreement: Agreement, design: Design) -> list[str]:
         lines += [
             f"They train a {plan.model} model for {plan.rounds} rounds, to predict"
             f" {label} from {len(columns)} columns: {listed(columns, 40)}.",
-            "Every site learns the totals over all sites of each column, category and class.",
         ]
+        if not plan.privacy:
+            lines.append(
+                "Every site learns the totals over all sites of each column, category and class."
+            )
     elif _is_for_library(design):
         lines.append("There is no schema, so each site's own program decides what is added up.")
     else:
         lines.append(f"They train each site's own copy of a model for {plan.rounds} rounds.")
+    if privacy := plan.privacy:
+        unit = "one row (a person with several has less)" if privacy.unit == "row" else "one site"
+        lines += [
+            "Every site learns a noised sum in each round, and the model, but no metrics.",
+            f"Differential privacy ({privacy.mode} mode, delta = {privacy.delta:g}) protects"
+            f" {unit}. The schema and the plan's numbers of rows are public.",
+        ]
+    else:
+        lines += [
+            "Every site learns each site's weight (by default its number of training rows), the"
+            " average of the updates in each round, the model, and its pooled metrics.",
+            "Averages and models can reveal something of the rows behind them.",
+        ]
     return [
         *lines,
-        "Every site learns each site's weight (by default its number of training rows), the average"
-        " of the updates in each round, the model, and its pooled metrics.",
         "No row, and no single site's update or metrics, leaves a site.",
         "The coordinator learns who takes part and when, and the size of what it relays.",
         f"Up to {parameters.colluders} of the sites, even with the coordinator's help, learn"
         " nothing more. More of them together could learn another site's updates.",
-        "Averages and models can still reveal something of the rows behind them, and a dishonest"
-        " site can spoil the model.",
-        f"A round goes on with up to {parameters.dropouts} of the sites away; with more, it waits.",
+        "A dishonest site can spoil the model.",
+        f"A round goes on with up to {parameters.dropouts} of the sites away; with more, it waits."
+        if parameters.dropouts
+        else "A round waits for every site.",
     ]

@@ -1,5 +1,6 @@
 """A process that imports a worker function once, then forks a child for each job.
 
+Its argument is module:function, and perhaps more modules to import, after further colons.
 It reads the jobs as one line of JSON, and writes the children's events as lines of JSON. When
 its standard input closes, which happens however its parent ends, it kills the children.
 """
@@ -22,7 +23,9 @@ from mpcfed.errors import Error
 def main() -> None:
     events = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what a worker prints must not mix with the events
-    module, function = sys.argv[1].split(":")
+    module, function, *also_needed = sys.argv[1].split(":")
+    for name in also_needed:
+        import_module(name)
     worker = getattr(import_module(module), function)
     jobs = json.loads(sys.stdin.readline() or "{}")
     gc.freeze()  # or each child's collector would touch, and so copy, every imported object

@@ -28,13 +28,15 @@ def simulate(
     out: Path,
     on_round: Callable[[Event], None],
     *,
+    private: bool = False,
     compare_alone: bool = False,
 ) -> Simulation:
     """`prepare` writes the folders. They hold keys and rows, so they go when the run ends."""
     _require_folder(out)
+    worker = f"{SITE_WORKER}:mpcfed.learning.privacy.job" if private else SITE_WORKER
     with (
         tempfile.TemporaryDirectory(prefix="mpcfed-") as root,
-        Processes(sites=SITE_WORKER, coordinator=COORDINATOR_WORKER) as processes,
+        Processes(sites=worker, coordinator=COORDINATOR_WORKER) as processes,
     ):
         folders = {name: str(path) for name, path in prepare(Path(root)).items()}
         processes.start("coordinator", {COORDINATOR: {"folder": folders.pop(COORDINATOR)}})
@@ -56,7 +58,10 @@ def simulate(
         if len({summary["model_digest"] for summary in summaries}) != 1:
             raise RunError("the sites ended with different models")
         model = _keep(Path(summaries[0]["model"]).read_bytes(), out)
-    return Simulation(summaries[0] | {"model": str(model)}, seen, dict(sorted(alone.items())))
+    summary = max(summaries, key=lambda summary: summary["epsilon"] or 0) | {"model": str(model)}
+    if private:
+        summary["not_released"] = ["metrics"]  # by a real run
+    return Simulation(summary, seen, dict(sorted(alone.items())))
 
 
 def _require_folder(out: Path) -> None:

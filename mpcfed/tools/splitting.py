@@ -1,6 +1,7 @@
 """Makes the folders of a federation on this machine out of one table."""
 
 import logging
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,8 @@ import numpy as np
 from mpcfed.errors import InputError
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.federation.files import read_toml, validate
-from mpcfed.learning.plan import CUSTOM, Plan, plan_settings
+from mpcfed.learning.new_plan import COMMENTS, plan_settings
+from mpcfed.learning.plan import CUSTOM, Plan
 from mpcfed.protocol.parameters import MAX_SITES, Parameters
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode
@@ -101,33 +103,46 @@ def prepare(
     plan: Mapping[str, Any],
     factory: str | None = None,
     device: str = "cpu",
+    declared_rows: int | None = None,
+    *,
+    holds_out: bool = True,
 ) -> dict[str, Path]:
     """Write the folders. Everything is checked first, so that a mistake leaves nothing behind."""
-    checked = validate(Plan, {**plan, "model": CUSTOM} if factory else plan, "")
+    basics = validate(Plan, {**plan, "privacy": None}, "")
     if protocol != PLAIN:
         Parameters.choose(numbered_names(3), protocol)
+    tables: dict[str, Table] = {}
     if factory:
         if division.sites is None or division.partition:
             raise InputError("--factory goes with --sites alone: the factory divides the data")
-        names = Parameters.choose(numbered_names(division.sites)).names
-        module, _, function = factory.rpartition(":")
-        file = Path(module if module.endswith(".py") else f"{module}.py")
-        factory = f"{file.absolute()}:{function}" if file.is_file() else factory
-        own = {"factory": factory, "data": source and str(source.path.absolute()), "device": device}
-        settings, comments = plan_settings(checked, None)
-        return write_folders(
-            root, dict.fromkeys(names, own), settings | {"protocol": protocol}, comments
+        counts = dict.fromkeys(
+            Parameters.choose(numbered_names(division.sites)).names, declared_rows
         )
-    if not (source and (source.label or source.schema)):
+        own = {"factory": _locate(factory), "data": source and str(source.path.absolute())}
+        settings = plan_settings({**plan, "model": CUSTOM}, None, None, counts)
+    elif source and (source.label or source.schema):
+        table, schema = source.read([division.column] if division.column else [])
+        rows = encode(table, schema)
+        parts = division.divide(table, rows, basics.seed)
+        tables = {name: table.take(indices) for name, indices in parts.items()}
+        trained = 1 - basics.held_out * holds_out
+        counts = {name: declared_rows or math.ceil(len(t) * trained) for name, t in tables.items()}
+        own = {"data": DATA_FILE}
+        settings = plan_settings(plan, schema, rows, counts)
+    else:
         raise InputError("give a table, and name the column to predict with --label")
-    table, schema = source.read([division.column] if division.column else [])
-    parts = division.divide(table, encode(table, schema), checked.seed)
-    settings, comments = plan_settings(checked, schema)
-    sites = dict.fromkeys(parts, {"data": DATA_FILE, "device": device})  # noqa: RUF024 - never changed
-    folders = write_folders(root, sites, settings | {"protocol": protocol}, comments)
-    for name, indices in parts.items():
-        write_table(table.take(indices), folders[name] / DATA_FILE)
+    sites = {name: own | {"device": device} for name in counts}
+    folders = write_folders(root, sites, settings | {"protocol": protocol}, COMMENTS)
+    for name, part in tables.items():
+        write_table(part, folders[name] / DATA_FILE)
     return folders
+
+
+def _locate(factory: str) -> str:
+    """A module in the current folder is named by its path, since the sites run elsewhere."""
+    module, _, function = factory.rpartition(":")
+    file = Path(module if module.endswith(".py") else f"{module}.py")
+    return f"{file.absolute()}:{function}" if file.is_file() else factory
 
 
 def _site_names(values: list[str]) -> list[str]:

@@ -21,7 +21,7 @@ from mpcfed.tools.plain import peer_type
 def run_site(emit: Emit, folder: str, protocol: str, judges: list[str]) -> None:
     """Run a peer. With `judges`, also score this site's lone model on their held-out rows."""
     own = Folder.load(Path(folder))
-    SiteRun(own).run(emit, peer_type(protocol))
+    SiteRun(own, simulated=True).run(emit, peer_type(protocol))
     if judges:
         emit({"alone": _train_alone(own, [Folder.load(Path(judge)) for judge in judges])})
 

@@ -4,8 +4,8 @@ from mpcfed import InputError
 from mpcfed.federation.configuration import fingerprint
 from mpcfed.federation.folder import Folder, read_agreement, read_settings
 from mpcfed.federation.setup import make_folder, read_card
-from mpcfed.network.keys import SecretKey
 from mpcfed.learning.plan import Design
+from mpcfed.network.keys import SecretKey
 from tests.helpers import ROOT, edit, library_folders
 
 

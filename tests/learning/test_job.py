@@ -81,9 +81,9 @@ def test_features_are_scaled_and_filled_from_pooled_statistics():
     assert not features[:, 2].any()
     assert features[50, 3] < 3  # by its standard deviation it would be 20
     codes = rows.categories[:, 0]
-    assert features[codes < 0][0, 4:] == pytest.approx(
-        np.bincount(codes[codes >= 0]) / (codes >= 0).sum()
-    )
+    frequencies = np.bincount(codes[codes >= 0]) / (codes >= 0).sum()
+    assert features[0, 4:] == pytest.approx([1, 0, 0] - frequencies)
+    assert not features[codes < 0, 4:].any()
 
 
 def test_class_weights_find_more_of_a_rare_class():

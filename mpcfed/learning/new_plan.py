@@ -1,0 +1,50 @@
+"""The [plan] and [schema] of a new federation.toml, from the few settings that were given."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from mpcfed.errors import InputError
+from mpcfed.federation.files import validate
+from mpcfed.learning.plan import Plan
+from mpcfed.learning.privacy.defaults import complete_plan, draft_bounds, require_bounds
+from mpcfed.tables.rows import Rows
+from mpcfed.tables.schema import Schema
+
+log = logging.getLogger("mpcfed")
+
+COMMENTS = {name: field.description or "" for name, field in Plan.model_fields.items()}
+
+
+def plan_settings(
+    given: Mapping[str, Any],
+    schema: Schema | None,
+    sample: Rows | None,
+    rows: Mapping[str, int | None],
+) -> dict[str, Any]:
+    """A private plan also needs each site's public number of rows, and a sample to draft bounds."""
+    plan = dict(given)
+    if given.get("privacy"):
+        declared = {name: count for name, count in rows.items() if count}
+        if len(declared) < len(rows) and "rows" not in given["privacy"]:
+            raise InputError(
+                "--dp needs --rows: a public figure for the number of rows at each site"
+            )
+        validate(Plan, plan | {"privacy": {"rows": declared} | given["privacy"]}, "")
+        plan = complete_plan(given, declared, schema)
+        if schema and sample and schema != (schema := draft_bounds(schema, sample)):
+            log.info(
+                "Drafted bounds from the table. Like the schema, epsilon takes them as public."
+            )
+        if schema and not given.get("start_from"):
+            require_bounds(schema)
+    if schema and schema.label and not schema.classes and "lr" not in given:
+        # Squared error has no bound on its gradient, and SGD diverges on many correlated columns.
+        columns = len(schema.numeric_names) + len(schema.categories) + 1
+        plan["lr"] = min(
+            plan.get("lr", Plan.model_fields["lr"].default), float(f"{0.5 / columns:.2g}")
+        )
+    settings = {"plan": validate(Plan, plan, "").model_dump(exclude_none=True)}
+    if schema:
+        settings["schema"] = schema.model_dump(mode="json", exclude_defaults=True)
+    return settings

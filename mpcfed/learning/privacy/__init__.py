@@ -1,0 +1,1 @@
+"""Differential privacy. protocols/privacy.md gives the argument."""

@@ -1,0 +1,124 @@
+"""Federated training in which all that leaves a site is noised, and charged before it leaves."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+
+from mpcfed.errors import InputError
+from mpcfed.federation.aggregations import Average
+from mpcfed.federation.step import Step
+from mpcfed.federation.values import LONE
+from mpcfed.learning.job import Job, part_of, with_part
+from mpcfed.learning.plan import Plan
+from mpcfed.learning.privacy.budget import Budget
+from mpcfed.learning.privacy.clipping import clip_factors, require_no_buffers
+from mpcfed.learning.privacy.scaling import PrivateScaling
+from mpcfed.learning.privacy.settings import Charge, Privacy
+from mpcfed.learning.privacy.sgd import PrivateSGD
+from mpcfed.learning.privacy.shared_noise import NoisedSum
+from mpcfed.learning.workload import TableWorkload, Workload
+from mpcfed.protocol.parameters import Parameters
+from mpcfed.protocol.state import Arrays, State
+
+
+class PrivateJob(Job):
+    def __init__(
+        self,
+        plan: Plan,
+        privacy: Privacy,
+        budget: Budget,
+        workload: Workload,
+        parameters: Parameters,
+        site: int,
+    ) -> None:
+        if plan.class_weights:
+            raise InputError("class weights need exact counts, which a private plan never opens")
+        require_no_buffers(workload.model)
+        super().__init__(plan, workload, parameters, site)
+        self._privacy, self.budget = privacy, budget
+        self.terms["noise"] = str(budget.noise)
+        self._names = [n for n, p in workload.model.named_parameters() if p.requires_grad]
+        self._sizes = [self._layout[name].size for name in self._names]
+        if privacy.mode != "site":
+            self._sgd = PrivateSGD(workload, privacy.clip)
+        if isinstance(workload, TableWorkload) and workload.preprocessing is None:
+            self._scaling = PrivateScaling(workload.schema, workload.training)
+
+    def spending(self, state: State) -> dict[str, float]:
+        return {"epsilon": self.budget.run_cost(state), "spent": self.budget.spent()}
+
+    def _statistics_step(self, state: State) -> Step | None:
+        workload, noise = self.workload, self._privacy.statistics_noise
+        if not isinstance(workload, TableWorkload) or workload.preprocessing:
+            return None
+        known, scaling = part_of(state.arrays, "statistics"), self._scaling
+        if not noise or "second" in known:
+            workload.preprocessing = (
+                scaling.from_sums(known, noise) if noise else scaling.from_bounds()
+            )
+            return None
+        name = "second" if known else "first"
+        sums, sensitivity = scaling.second_sums(known["first"]) if known else scaling.first_sums()
+        sites, colluders = self._parameters.sites, self._parameters.colluders
+        return Step(
+            "noised statistics",
+            NoisedSum(len(sums), noise * sensitivity, range(sites), sites, colluders),
+            partial(self._charged, state, Charge(noise, 1, 1), lambda: {LONE: sums}),
+            lambda total: with_part(state.arrays, "statistics", {name: total[LONE]}),
+        )
+
+    def _training_step(self, state: State, weights: Sequence[float]) -> Step:
+        privacy, parameters = self._privacy, self._parameters
+        dealers, least = self._dealers(state)
+        optional = len(dealers) < parameters.sites
+        charged = partial(self._charged, state, self.budget.round_charge)
+        if privacy.mode == "local":
+            average = Average(self._layout, weights, least, True, dealers)
+            update = partial(charged, partial(self._update, state))
+            return Step("training", average, update, partial(self._apply, state), optional=optional)
+        if privacy.mode == "site":
+            vector, factor = self._clipped_update, 1 / len(dealers)
+        else:
+            expected_rows = privacy.rate * sum(privacy.rows[parameters.names[d]] for d in dealers)
+            vector, factor = self._clipped_gradients, -self.plan.lr / expected_rows
+        deviation = self.budget.noise * privacy.clip
+        return Step(
+            "training",
+            NoisedSum(sum(self._sizes), deviation, dealers, least, parameters.colluders),
+            partial(charged, lambda: {LONE: vector(state)}),
+            lambda total: self._apply(state, self._by_name(total[LONE] * factor)),
+            optional=optional,
+        )
+
+    def _charged(self, state: State, charge: Charge, compute: Callable[[], Arrays]) -> Arrays:
+        self.budget.charge(state, charge)
+        torch.manual_seed(secrets.randbits(64))  # for the dropout of a site's own model
+        return compute()
+
+    def _train_locally(self, state: State) -> None:
+        if self._privacy.mode == "site":
+            return super()._train_locally(state)
+        noise, rate, steps = self.budget.round_charge
+        expected_rows = rate * self._privacy.rows[self._parameters.names[self._site]]
+        for _ in range(steps):
+            self._sgd.noised_step(rate, noise, self.plan.lr / expected_rows)
+        return None
+
+    def _clipped_gradients(self, state: State) -> np.ndarray:
+        self.load(state)
+        return self._sgd.clipped_sum(self._privacy.rate).cpu().numpy().copy()
+
+    def _clipped_update(self, state: State) -> np.ndarray:
+        update = self._update(state)
+        vector = np.concatenate([update[name].ravel() for name in self._names], dtype=np.float64)
+        factor = clip_factors(np.linalg.norm(vector), self._privacy.clip)
+        return vector * factor if factor else np.zeros_like(vector)
+
+    def _by_name(self, vector: np.ndarray) -> Arrays:
+        parts = zip(self._names, np.split(vector, np.cumsum(self._sizes)[:-1]), strict=True)
+        return {
+            n: p.reshape(self._layout[n].shape).astype(self._layout[n].storage) for n, p in parts
+        }
