@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -11,18 +11,29 @@ from opacus.accountants.analysis import rdp
 from mpcfed.errors import InputError
 from mpcfed.learning.privacy.settings import Charge
 
-_ORDERS = [1.1, 1.25, 1.5, 1.75, 2, 2.25, 2.5, 2.75, 3, 3.5, 4, 4.5, 5, 5.5, *range(6, 16)]
-_ORDERS += [*range(16, 32, 2), *range(32, 64, 4), *range(64, 128, 16), 128, 192, 256, 384, 512]
+_WHOLE_ORDERS = (
+    *range(2, 16),
+    *range(16, 32, 2),
+    *range(32, 64, 4),
+    64,
+    80,
+    96,
+    128,
+    192,
+    256,
+    512,
+)
+_FRACTIONAL_ORDERS = (1.1, 1.25, 1.5, 1.75, 2.25, 2.5, 2.75, 3.5, 4.5)
 
 
-def epsilon_of(charges: Iterable[Charge], delta: float) -> float:
-    divergence = sum(charge.steps * _divergence(charge.noise, charge.rate) for charge in charges)
-    if not np.any(divergence):
+def epsilon_of(charges: Sequence[Charge], delta: float) -> float:
+    """Every order gives a valid bound. The fractional ones are slow, and help only a large one."""
+    if not charges:
         return 0.0
-    with warnings.catch_warnings(action="ignore"):  # that another order might give a lower bound
-        return max(
-            0.0, float(rdp.get_privacy_spent(orders=_ORDERS, rdp=divergence, delta=delta)[0])
-        )
+    epsilon, order = _best_bound(charges, delta, _WHOLE_ORDERS)
+    return (
+        min(epsilon, _best_bound(charges, delta, _FRACTIONAL_ORDERS)[0]) if order < 5 else epsilon
+    )
 
 
 def calibrate(cost: Callable[[float], float], target: float) -> float:
@@ -43,6 +54,15 @@ def calibrate(cost: Callable[[float], float], target: float) -> float:
     return multiplier(high)
 
 
+def _best_bound(
+    charges: Sequence[Charge], delta: float, orders: tuple[float, ...]
+) -> tuple[float, float]:
+    divergence = sum(each.steps * _divergence(each.noise, each.rate, orders) for each in charges)
+    with warnings.catch_warnings(action="ignore"):  # that another order might give a lower bound
+        epsilon, order = rdp.get_privacy_spent(orders=orders, rdp=divergence, delta=delta)
+    return max(0.0, float(epsilon)), order
+
+
 @lru_cache(maxsize=1024)
-def _divergence(noise: float, rate: float) -> np.ndarray:
-    return np.asarray(rdp.compute_rdp(q=rate, noise_multiplier=noise, steps=1, orders=_ORDERS))
+def _divergence(noise: float, rate: float, orders: tuple[float, ...]) -> np.ndarray:
+    return np.asarray(rdp.compute_rdp(q=rate, noise_multiplier=noise, steps=1, orders=orders))
