@@ -257,6 +257,7 @@ class Site(Machine):
     def _enter(self, state: State) -> None:
         if self._round:
             self._round.active = False
+        was_closing = self.index in self._done
         self._erase_before(max(self.state.round, state.round - 1))
         self.state = self.effects.state = state
         self._task, self.outcome, self._done, self._close_time = None, None, set(), None
@@ -264,6 +265,8 @@ class Site(Machine):
         self._catch_up.reset()
         self._note_progress()
         self._deliver(state.round)
+        if was_closing:  # and has caught up meanwhile
+            self.close()
 
     def _erase_before(self, number: int) -> None:
         if any(old < number for old in self._rounds):

@@ -12,19 +12,21 @@ import torch
 import mpcfed
 from mpcfed.federation.status import read_status
 from mpcfed.network.links import Links
-from mpcfed.protocol.messages import Deal, SitOut, decode
+from mpcfed.protocol.messages import Deal, SitOut, decode, encode
 from tests.helpers import edit, in_threads, library_folders
+
+unrecorded_send = Links.send
 
 
 @pytest.fixture
 def wire(monkeypatch):
     """Every message that any party sends."""
-    messages, send = [], Links.send
+    messages = []
 
     def record(links, party, head, body, relayed=False):
         if not relayed:
             messages.append(decode(head, bytes(body)))
-        return send(links, party, head, body, relayed=relayed)
+        return unrecorded_send(links, party, head, body, relayed=relayed)
 
     monkeypatch.setattr(Links, "send", record)
     return messages
@@ -116,6 +118,31 @@ def test_a_rerun_must_resume_and_is_then_given_the_last_result(tmp_path):
 
     assert results(folders, first) == [[0, 3]] * 3
     assert results(folders, second) == [((2, {"n": 3}), 3)] * 3
+
+
+def test_replayed_malformed_and_oversized_messages_are_logged_and_the_run_goes_on(
+    tmp_path, wire, caplog
+):
+    def earlier(index, folder):
+        with mpcfed.connect(folder) as federation:
+            return federation.sum(5)
+
+    def work(index, folder):
+        with mpcfed.connect(folder) as federation:
+            driver = federation._peer.driver
+            for bad in [encode(old_share), (b"\xc1", b""), (bytes(5000), b"")] * (index == 0):
+                driver.call(lambda bad=bad: unrecorded_send(driver.links, 1, *bad))
+            return federation.sum(1)
+
+    assert results(library_folders(tmp_path / "earlier"), earlier) == [15] * 3
+    old_share = next(message for message in wire if isinstance(message, Deal))
+    assert results(library_folders(tmp_path / "later"), work) == [3] * 3
+    for cause in (
+        "Deal belongs to another run",
+        "message is not valid msgpack",
+        "message is too large",
+    ):
+        assert f"refused a message from s0: the {cause}" in caplog.text
 
 
 def test_a_second_process_on_a_folder_is_refused(tmp_path):
