@@ -29,6 +29,10 @@ class RunError(Error):
     """The run cannot go on at any site."""
 
 
+class SitesGoneError(RunError):
+    """The run cannot go on because of what happened at other sites."""
+
+
 class LocalError(Error):
     """This machine cannot do its part for now: a busy port, a full disk, a folder in use."""
 

@@ -43,9 +43,15 @@ def coordinator(folder: o.FolderPath, json: o.Json = False) -> None:
 
 def status(folder: o.FolderPath, json: o.Json = False) -> None:
     """Show the round, who is present, and whom this party waits for."""
+    from mpcfed.federation.folder import read_settings
     from mpcfed.federation.status import read_status
+    from mpcfed.learning.privacy.ledger import Ledger
 
     found = read_status(folder)
+    if charges := Ledger(folder).charges():
+        from mpcfed.learning.privacy.accounting import epsilon_of  # it imports torch
+
+        found["spent"] = epsilon_of(charges, read_settings(folder).delta)
     if json:
         print_json(found)
         return
@@ -53,7 +59,7 @@ def status(folder: o.FolderPath, json: o.Json = False) -> None:
     if "round" in found:
         print(f"Rounds done: {found['round']} of {found['of']}")
     if "spent" in found:
-        print(f"Epsilon: {found['epsilon']:.3g} in this run; {found['spent']:.3g} for a row in all")
+        print(f"Privacy spent over all runs: epsilon {found['spent']:.3g}")
     if "sum" in found:
         print(f"Sums done: {found['sum']}")
     if found["condition"] == "running":

@@ -80,7 +80,9 @@ def plan_from(arguments: dict[str, Any]) -> dict[str, Any]:
     """The settings of the plan that are among a command's arguments, and were given."""
     from mpcfed.learning.plan import Plan
 
-    given = {name: value for name, value in arguments.items() if value is not None}
+    given = {
+        name: value for name, value in arguments.items() if value is not None and value is not False
+    }
     plan = {name: value for name, value in given.items() if name in Plan.model_fields}
     privacy = {name: given[name] for name in ("epsilon", "noise", "delta", "clip") if name in given}
     if "dp" in given:

@@ -89,7 +89,11 @@ def init(
         file = ModelFile.read(start_from)
         if file.description.plan.privacy and not dp:
             raise InputError(f"{start_from} is from a private run: give --dp for this one too")
-        plan = file.description.plan.model_dump() | plan | {"start_from": file.digest}
+        file.require_fit_for(private=bool(dp))
+        inherited = {"model", "dropout"} if dp else None  # a private plan chooses the rest afresh
+        plan = (
+            file.description.plan.model_dump(include=inherited) | plan | {"start_from": file.digest}
+        )
         schema = file.description.table_schema
     counts = {card.name: rows for card in parties if card.name != COORDINATOR}
     settings = plan_settings(plan, schema, sample, counts)

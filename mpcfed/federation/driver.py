@@ -34,10 +34,12 @@ class _Request(NamedTuple):
 
 
 class Driver:
-    def __init__(self, folder: Folder, machine: Machine, store: Store) -> None:
+    def __init__(
+        self, folder: Folder, machine: Machine, store: Store, *, keeps_status: bool = True
+    ) -> None:
         self._machine, self._store = machine, store
         self.links = folder.open_links()
-        self.status = Status(folder.path, machine, self.links)
+        self.status = Status(folder.path if keeps_status else None, machine, self.links)
         self.received: Counter[str] = Counter()  # messages, by kind
         self.untold = set(range(machine.parameters.sites + 1)) - {machine.index}  # of its leaving
         self._requests: queue.SimpleQueue[_Request] = queue.SimpleQueue()

@@ -40,7 +40,8 @@ def try_links(folder: Folder, seconds: float) -> dict[int, str]:
         return early or time.monotonic() > end
 
     with _locked(folder) as store:
-        driver = Driver(folder, Bystander(folder.agreement.parameters, folder.index), store)
+        bystander = Bystander(folder.agreement.parameters, folder.index)
+        driver = Driver(folder, bystander, store, keeps_status=False)
         try:
             driver.call(until=is_done)
         finally:

@@ -57,8 +57,13 @@ class Folder:
             owner, command = ("a site", "peer") if coordinator else ("the coordinator", COORDINATOR)
             raise InputError(f"{self.path} belongs to {owner}: run `mpcfed {command}` on it")
 
-    def require_no_cap(self) -> None:
-        """For whatever would leave the site without noise."""
+    def allow_exact_release(self) -> None:
+        """Raises if the site has been promised that nothing leaves it without noise."""
+        if "privacy" in self.agreement.plan:
+            raise InputError(
+                f"{FEDERATION_FILE} has a plan with differential privacy, which exact sums would"
+                " void: only `mpcfed peer` may run under it"
+            )
         if self.settings.epsilon_cap is not None:
             raise InputError(
                 f"{self.path / SITE_FILE} sets epsilon_cap, so this site takes part only in"

@@ -87,7 +87,7 @@ def connect(folder: str | os.PathLike[str], weight: float | None = None) -> Iter
     and it is fixed when the run starts. By default it is the one in site.toml, or else 1.
     """
     own = Folder.load(Path(folder))
-    own.require_no_cap()
+    own.allow_exact_release()
     if weight is None:
         weight = own.settings.weight or 1
     if not isinstance(weight, int | float | np.number):

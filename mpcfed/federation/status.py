@@ -21,8 +21,8 @@ _STALE = 15  # a running party writes its status more often than this
 
 
 class Status:
-    def __init__(self, folder: Path, machine: Machine, links: Links) -> None:
-        self._path, self._machine, self._links = folder / STATUS_FILE, machine, links
+    def __init__(self, folder: Path | None, machine: Machine, links: Links) -> None:
+        self._folder, self._machine, self._links = folder, machine, links
         self.progress: dict[str, Any] = {}
         self._wait: tuple[Wait | None, dict[str, Any]] | None = None
         self._next_time = self._notice_time = 0.0
@@ -40,6 +40,8 @@ class Status:
         self.write("running", wait)
 
     def write(self, condition: str, wait: Wait | None = None) -> None:
+        if self._folder is None:
+            return
         machine, parameters = self._machine, self._machine.parameters
         others = [party for party in range(parameters.sites + 1) if party != machine.index]
         status = self.progress | {
@@ -49,7 +51,7 @@ class Status:
             "waiting_for": wait and self._in_words(wait),
         }
         with suppress(LocalError):  # a full disk is reported where it matters, by the store
-            replace_file(self._path, json.dumps(status).encode(), durable=False)
+            replace_file(self._folder / STATUS_FILE, json.dumps(status).encode(), durable=False)
 
     def _describe(self, party: int) -> str:
         left = self._machine.left.get(party)

@@ -59,9 +59,9 @@ class Job:
         self._statistics_step(state)  # which sets the preprocessing, once it is known
         self._shared.write(self._weights(state))
 
-    def spending(self, state: State) -> dict[str, float]:
-        """The privacy spent in this run and in all, if the plan has any."""
-        return {}
+    def epsilon(self, state: State) -> float | None:
+        """What this run has spent, if the plan has privacy."""
+        return None
 
     def _statistics_step(self, state: State) -> Step | None:
         tally = self.workload.wanted_sums(part_of(state.arrays, "statistics"))

@@ -49,6 +49,13 @@ class ModelFile:
     def digest(self) -> str:
         return model_digest(self.tensors)
 
+    def require_fit_for(self, *, private: bool) -> None:
+        """As the start of another run."""
+        if private and not self.description.plan.privacy:
+            raise InputError(
+                f"{self.path} was trained without noise, so no epsilon would hold for a run from it"
+            )
+
     def load_into(self, model: nn.Module) -> None:
         try:
             model.load_state_dict(self.tensors)

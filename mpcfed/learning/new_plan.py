@@ -30,7 +30,9 @@ def plan_settings(
             raise InputError(
                 "--dp needs --rows: a public figure for the number of rows at each site"
             )
-        validate(Plan, plan | {"privacy": {"rows": declared} | given["privacy"]}, "")
+        validate(
+            Plan, plan | {"privacy": {"rows": declared} | given["privacy"]}, ""
+        ).require_trainable(schema)
         plan = complete_plan(given, declared, schema)
         if schema and sample and schema != (schema := draft_bounds(schema, sample)):
             log.info(

@@ -42,6 +42,10 @@ class Plan(Settings):
     start_from: str | None = Field(None, pattern="^[0-9a-f]{64}$", description="a model's digest")
     privacy: Privacy | None = None
 
+    def require_trainable(self, schema: Schema | None) -> None:
+        if self.model != CUSTOM and not (schema and schema.label):
+            raise InputError(f'a private plan needs a schema with a label, or model = "{CUSTOM}"')
+
     @property
     def hidden_sizes(self) -> list[int]:
         return [int(size) for size in re.findall(r"\d+", self.model)]
@@ -63,6 +67,7 @@ class Design:
         problems.raise_all()
         if plan.privacy:
             plan.privacy.require_rows_of(agreement.parameters.names)
+            plan.require_trainable(schema)
         return cls(plan, schema)
 
     def require_schema(self) -> Schema:

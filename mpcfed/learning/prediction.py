@@ -24,7 +24,7 @@ def predict_table(path: Path, table: Table, keep: Sequence[str] = ()) -> dict[st
         raise InputError(f"{path} holds a custom model: load it with safetensors.torch.load_file")
     model = build_model(file.description.plan, schema).eval()
     file.load_into(model)
-    rows = encode(table, schema, labelled=False)
+    rows = encode(table, schema.model_copy(update={"bounds": {}}), labelled=False)
     with torch.no_grad():
         blocks = np.array_split(np.arange(len(rows)), len(rows) // _BLOCK_ROWS + 1)
         features = (torch.from_numpy(preprocessing.features(rows.take(block))) for block in blocks)

@@ -42,6 +42,7 @@ class SiteRun:
             start = ModelFile.read(folder.path / START_FILE)
             if start.digest != plan.start_from:
                 raise InputError(f"{start.path} is not the model that the plan's start_from names")
+            start.require_fit_for(private=bool(plan.privacy))
             workload.start_from(start)
             self._earlier_rosters.append(start.description.sites)
         self.job, self._weight = self._make_job(workload)
@@ -65,7 +66,7 @@ class SiteRun:
                     "rounds": trained_rounds(state),
                     "sites": len(self._folder.agreement.sites),
                     "metrics": pooled_metrics(state),
-                    "epsilon": self.job.spending(state).get("epsilon"),
+                    "epsilon": self.job.epsilon(state),
                     "protects": privacy and privacy.unit,
                     "model": str(path.absolute()),
                     "model_digest": model_digest(self.job.workload.model.state_dict()),
@@ -77,7 +78,7 @@ class SiteRun:
         state, total = peer.start(), self.job.plan.rounds
         reported = trained_rounds(state)
         while True:
-            progress = {"round": trained_rounds(state), "of": total} | self.job.spending(state)
+            progress = {"round": trained_rounds(state), "of": total}
             peer.driver.status.progress = progress
             if trained_rounds(state) > reported:
                 reported = trained_rounds(state)
@@ -92,13 +93,13 @@ class SiteRun:
         folder, plan = self._folder, self._design.plan
         place = folder.agreement.parameters, folder.index
         if plan.privacy is None:
-            folder.require_no_cap()
+            folder.allow_exact_release()
             return Job(plan, workload, *place), folder.settings.weight or workload.rows
         # Opacus takes seconds to import.
         from mpcfed.learning.privacy.budget import Budget
         from mpcfed.learning.privacy.job import PrivateJob
 
-        budget = Budget(plan, plan.privacy, folder.path, folder.settings)
+        budget = Budget(plan, plan.privacy, folder.path, folder.settings, folder.agreement.run)
         job = PrivateJob(plan, plan.privacy, budget, workload, *place)
         return job, plan.privacy.rows[folder.settings.name]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from mpcfed.errors import MessageError, RunError
+from mpcfed.errors import MessageError, RunError, SitesGoneError
 from mpcfed.protocol.messages import Leave, Message, Reason
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.state import State
@@ -117,7 +117,9 @@ class Machine(ABC):
     def _require_enough_sites(self, tolerated: int) -> None:
         if self.left and len(gone := self._gone) > tolerated:
             told = [f"{self.parameters.name(p)} has {r.name.lower()}" for p, r in gone.items()]
-            raise RunError(f"the run cannot go on: {', '.join(told)} (see the messages there)")
+            raise SitesGoneError(
+                f"the run cannot go on: {', '.join(told)} (see the messages there)"
+            )
 
     @abstractmethod
     def waiting(self) -> Wait | None:

@@ -60,10 +60,11 @@ def _correlations(sums: Arrays, schema: Schema, smallest: int) -> dict[str, Any]
 
 
 def _cells(counts: np.ndarray, smallest: int) -> list[int | None]:
-    """Hides small cells, and a second one where the total would give a lone one away."""
+    """Hides small cells, and one more where the total would give them away."""
     hidden = (counts > 0) & (counts < smallest)
     others = np.flatnonzero(~hidden)
-    if hidden.sum() == 1 and len(others):
+    cells, rows = hidden.sum(), counts[hidden].sum()
+    if cells and len(others) and (cells == 1 or rows in (cells, cells * (smallest - 1))):
         hidden[min(others, key=lambda cell: (counts[cell] == 0, counts[cell]))] = True
     return [None if hide else int(count) for count, hide in zip(counts, hidden, strict=True)]
 

@@ -63,15 +63,15 @@ def _check_data(path: Path, folder: Folder | None, design: Design, findings: Fin
         if budget:
             findings.epsilon, total, cap = (
                 budget.plan_cost,
-                budget.spent(with_plan=True),
+                budget.spent_at_the_end,
                 settings.epsilon_cap,
             )
             findings.statement.append(
-                f"The plan costs this site epsilon = {budget.plan_cost:.3g}. For a row, it has"
-                f" spent {budget.spent():.3g} so far, and a whole run would make that {total:.3g}."
+                f"The plan costs this site epsilon = {budget.plan_cost:.3g}. It has"
+                f" spent {budget.spent():.3g} so far, and after this run that will be {total:.3g}."
             )
             if cap is not None and total > cap:
-                raise InputError(f"a whole run of the plan would pass this site's cap of {cap:g}")
+                raise InputError(f"the plan would pass this site's cap of {cap:g}")
     elif design.schema:
         read_site_rows(path, settings, design.schema)
 
@@ -115,12 +115,16 @@ def _statement(agreement: Agreement, design: Design) -> list[str]:
     else:
         lines.append(f"They train each site's own copy of a model for {plan.rounds} rounds.")
     if privacy := plan.privacy:
-        unit = "one row (a person with several has less)" if privacy.unit == "row" else "one site"
+        unit = "one row (a person with several has less)" if privacy.unit == "row" else "a site"
         lines += [
             "Every site learns a noised sum in each round, and the model, but no metrics.",
             f"Differential privacy ({privacy.mode} mode, delta = {privacy.delta:g}) protects"
             f" {unit}. The schema and the plan's numbers of rows are public.",
         ]
+        if plan.model == CUSTOM and privacy.unit == "row":
+            lines.append(
+                "That holds only if the factory makes each example from its own row alone."
+            )
     else:
         lines += [
             "Every site learns each site's weight (by default its number of training rows), the"

@@ -17,7 +17,7 @@ from importlib import import_module
 from multiprocessing.connection import wait
 from typing import Any
 
-from mpcfed.errors import Error
+from mpcfed.errors import Error, SitesGoneError
 
 
 def main() -> None:
@@ -80,7 +80,7 @@ def _work(worker: Callable[..., None], job: dict[str, Any], writer: Any) -> None
     try:
         worker(emit, **job)
     except Error as error:
-        emit({"error": str(error)})
+        emit({"error": str(error), "follows": isinstance(error, SitesGoneError)})
     except Exception:  # most likely in the user's own model
         emit({"error": traceback.format_exc()})
 

@@ -58,6 +58,7 @@ class Processes:
 
     def events(self) -> Iterator[tuple[str, Event]]:
         """Each process's name and events, until all have ended. The first failure is raised."""
+        consequence = None  # of a failure whose own message is still to come
         while any(self._running.values()):
             try:
                 kind, name, event = self._events.get(timeout=0.5)
@@ -66,6 +67,8 @@ class Processes:
             if name is None:
                 if self._running.get(kind):
                     raise RunError(f"the process that starts the {kind} has ended unexpectedly")
+            elif event.get("follows"):
+                consequence = RunError(f"{name}: {event['error']}")
             elif "error" in event:
                 raise RunError(f"{name}: {event['error']}")
             elif event.get("exit"):
@@ -74,6 +77,8 @@ class Processes:
                 self._running[kind].remove(name)
             else:
                 yield name, event
+        if consequence:
+            raise consequence
 
     def _listen(self, kind: str) -> None:
         with self._nurseries[kind].stdout as lines:  # type: ignore[union-attr]

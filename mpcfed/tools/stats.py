@@ -17,7 +17,7 @@ from mpcfed.tools.splitting import Division, Source
 def stats_of_federation(folder: Folder, smallest: int) -> dict[str, Any]:
     """It takes seconds and stores nothing, so it leaves a run in the same folder as it is."""
     folder.require_role(coordinator=False)
-    folder.require_no_cap()
+    folder.allow_exact_release()
     design = Design.of(folder.agreement)
     schema = design.require_schema().unlabelled()
     rows = read_site_rows(folder.path, folder.settings, schema)

@@ -20,7 +20,7 @@ def charged_rounds(folder):
     [
         "--dp distributed --epsilon 4",
         pytest.param("--dp local --epsilon 6", marks=slow),
-        pytest.param("--dp site --epsilon 40", marks=slow),
+        pytest.param("--dp site --epsilon 100", marks=slow),
     ],
 )
 def test_a_mode_and_an_epsilon_make_a_plan_that_learns(tmp_path, patients, options):
@@ -71,7 +71,7 @@ def test_kills_never_lower_the_ledger_and_a_real_run_releases_no_metrics(
     }
     assert (charged_rounds(folders[0]), summary[1]) == (set(range(150)), None)
     assert 1.9 < summary[0] <= 2
-    assert f"Epsilon: {summary[0]:.3g} in this run" in mpcfed("status", folders[0]).stdout
+    assert f"over all runs: epsilon {summary[0]:.3g}" in mpcfed("status", folders[0]).stdout
 
 
 def test_a_site_with_a_cap_releases_nothing_without_noise(tmp_path):
@@ -80,6 +80,13 @@ def test_a_site_with_a_cap_releases_nothing_without_noise(tmp_path):
     with pytest.raises(library.InputError, match="sets epsilon_cap"), library.connect(folder):
         pass
     assert "sets epsilon_cap" in mpcfed("stats", folder, check=False).stderr
+
+
+def test_nothing_exact_is_released_under_a_private_plan(tmp_path):
+    folder = library_folders(tmp_path, plan={"privacy": {"mode": "local", "epsilon": 1}})[0]
+    with pytest.raises(library.InputError, match="exact sums would void"), library.connect(folder):
+        pass
+    assert "exact sums would void" in mpcfed("stats", folder, check=False).stderr
 
 
 @slow

@@ -48,6 +48,7 @@ def test_small_cells_are_hidden_by_default_and_text_stays_text(tmp_path):
     columns = {
         "ward": ["a"] * 40 + ["\x1b[2Jb"] * 18 + ["rare"] * 2,
         "sparse": [1.5, 2.5, 9.5] + [None] * 57,
+        "kind": ["usual"] * 58 + ["odd", "other"],
         "constant": [0.1] * 60,
         "age": np.arange(60) / 4,
     }
@@ -56,6 +57,7 @@ def test_small_cells_are_hidden_by_default_and_text_stays_text(tmp_path):
     summary = json.loads(mpcfed("stats", path, "--sites", 3, "--json").stdout)
     found = summary["columns"]
     assert found["ward"]["categories"] == {"\x1b[2Jb": None, "a": 40, "rare": None}
+    assert set(found["kind"]["categories"].values()) == {None}  # 58 of 60 would give both away
     assert [found["sparse"][key] for key in ("count", "mean", "std", "histogram")] == [None] * 4
     assert [level for level, value in found["age"]["quantiles"].items() if value] == [
         "0.25",

@@ -6,15 +6,17 @@ from mpcfed.errors import InputError, RunError
 from mpcfed.federation.configuration import SiteSettings
 from mpcfed.learning.plan import Plan
 from mpcfed.learning.privacy.accounting import calibrate, epsilon_of
-from mpcfed.learning.privacy.ledger import Ledger, for_a_row
+from mpcfed.learning.privacy.ledger import Ledger
 from mpcfed.learning.privacy.settings import Charge, Privacy
 from mpcfed.protocol.state import State
 
 
 class Budget:
-    def __init__(self, plan: Plan, privacy: Privacy, folder: Path, site: SiteSettings) -> None:
+    def __init__(
+        self, plan: Plan, privacy: Privacy, folder: Path, site: SiteSettings, run: str
+    ) -> None:
         self._plan, self._privacy, self._site = plan, privacy, site
-        self._ledger = Ledger(folder)
+        self._ledger, self._run = Ledger(folder), run
         self.noise = privacy.noise or calibrate(self._worst_cost, privacy.epsilon or 0)
         if privacy.epsilon and (cost := self._worst_cost(self.noise)) > privacy.epsilon:
             raise InputError(f"the plan's noise gives epsilon = {cost:.3g}, above its own target")
@@ -27,25 +29,26 @@ class Budget:
     def run_cost(self, state: State) -> float:
         return epsilon_of(self._ledger.charges_of_run(state.run), self._privacy.delta)
 
-    def spent(self, *, with_plan: bool = False) -> float:
-        """For one row, over all of this site's runs, at the site's own delta."""
-        return self._spent_with(self._whole_run(self.round_charge) if with_plan else [])
+    def spent(self, *more: Charge) -> float:
+        """Over all of this site's runs, at the site's own delta."""
+        return epsilon_of([*self._ledger.charges(), *more], self._site.delta)
+
+    @property
+    def spent_at_the_end(self) -> float:
+        others = self._ledger.charges(but_for=self._run)
+        return epsilon_of([*others, *self._whole_run(self.round_charge)], self._site.delta)
 
     def charge(self, state: State, charge: Charge) -> None:
         """Call it before anything that depends on the rows is handed to the round."""
         if self._ledger.has(state.run, state.round):
             return  # before a crash, and what was computed then was never sent
         cap = self._site.epsilon_cap
-        if cap is not None and (total := self._spent_with([charge])) > cap:
+        if cap is not None and (total := self.spent(charge)) > cap:
             raise RunError(
                 f"another round would bring this site's epsilon to {total:.3g}, past its cap of"
                 f" {cap:g} (epsilon_cap in site.toml)"
             )
-        self._ledger.charge(state.run, state.round, self._privacy.unit, charge)
-
-    def _spent_with(self, more: list[Charge]) -> float:
-        more = [for_a_row(self._privacy.unit, charge) for charge in more]
-        return epsilon_of([*self._ledger.charges_for_a_row(), *more], self._site.delta)
+        self._ledger.charge(state.run, state.round, self._run, charge)
 
     def _round_charge(self, noise: float, rows: int) -> Charge:
         return self._privacy.round_charge(noise, rows, self._plan.batch_size, self._plan.epochs)

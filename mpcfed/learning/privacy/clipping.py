@@ -24,15 +24,22 @@ class Clipper(Protocol):
         """Add to `total`, which has a tensor for each trainable parameter."""
 
 
-def require_no_buffers(model: nn.Module) -> None:
-    """A buffer can absorb rows with no noise. Frozen BatchNorm passes Opacus's own check."""
+def require_no_leaks(model: nn.Module, loss: Loss) -> None:
+    """Refuses what takes in rows without noise, or ties them together. Opacus lets some through."""
     names = [name for name, _ in model.named_buffers()]
-    names += [n for n, m in model.named_modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+    for name, module in model.named_modules():
+        options = getattr(module, "max_norm", None), getattr(module, "scale_grad_by_freq", None)
+        if isinstance(module, nn.modules.batchnorm._BatchNorm) or any(options):
+            names.append(name)
     if names:
         raise InputError(
-            f"differential privacy cannot cover {', '.join(map(repr, sorted(names)))}: buffers and"
-            " BatchNorm take in rows without noise. Use GroupNorm or LayerNorm, and keep constants"
-            " as frozen parameters"
+            f"differential privacy cannot cover {', '.join(map(repr, sorted(names)))}: buffers,"
+            " BatchNorm and embeddings that rescale themselves take in rows without noise. Use"
+            " GroupNorm or LayerNorm, and keep constants as frozen parameters"
+        )
+    if getattr(loss, "weight", None) is not None:
+        raise InputError(
+            "differential privacy takes the loss row by row, which undoes class weights"
         )
 
 
@@ -110,18 +117,32 @@ class OpacusClipper:
         twin = copy.deepcopy(model)
         for own, original in zip(twin.parameters(), model.parameters(), strict=True):
             own.data = original.data
+        for module in twin.modules():
+            if getattr(module, "inplace", False):  # the hooks cannot bear it
+                vars(module)["inplace"] = False
         self._parameters = [parameter for parameter in twin.parameters() if parameter.requires_grad]
-        self._twin, self._loss = GradSampleModule(twin, loss_reduction="mean"), loss
+        self._twin, self._loss = GradSampleModule(twin, loss_reduction="sum"), loss
 
     def add_clipped(self, total: list[Tensor], inputs: Any, targets: Tensor, clip: float) -> None:
         self._twin.zero_grad(set_to_none=True)
+        outputs, rows = self._twin(inputs), len(targets)
+        if not isinstance(outputs, Tensor):
+            raise InputError("under differential privacy, a model must return one tensor")
+        # Row by row: a batch's own mean may divide by a count that any one row can change.
+        losses = [self._loss(outputs[i : i + 1], targets[i : i + 1]) for i in range(rows)]
         with warnings.catch_warnings():  # torch remarks on the hooks that Opacus sets
             warnings.filterwarnings("ignore", "Full backward hook")
-            self._loss(self._twin(inputs), targets).backward()  # type: ignore[no-untyped-call]
-        samples = [getattr(parameter, "grad_sample", None) for parameter in self._parameters]
-        used = [
-            (t, s.flatten(1).float()) for t, s in zip(total, samples, strict=True) if s is not None
-        ]
+            torch.autograd.backward(losses)
+        samples = zip(
+            total, (getattr(p, "grad_sample", None) for p in self._parameters), strict=True
+        )
+        used = [(tensor, sample) for tensor, sample in samples if sample is not None]
+        if any(len(sample) != rows for _, sample in used):
+            raise InputError(
+                "under differential privacy, every layer's input must keep the rows on its first"
+                " axis, or parts of a row would be clipped in place of the whole"
+            )
+        used = [(tensor, sample.reshape(rows, -1).float()) for tensor, sample in used]
         norms = torch.stack([sample.norm(dim=1) for _, sample in used]).norm(dim=0)
         factors = torch.from_numpy(clip_factors(norms.cpu().numpy(), clip)).to(norms.device)
         for tensor, sample in used:

@@ -14,7 +14,7 @@ from mpcfed.federation.values import LONE
 from mpcfed.learning.job import Job, part_of, with_part
 from mpcfed.learning.plan import Plan
 from mpcfed.learning.privacy.budget import Budget
-from mpcfed.learning.privacy.clipping import clip_factors, require_no_buffers
+from mpcfed.learning.privacy.clipping import clip_factors, require_no_leaks
 from mpcfed.learning.privacy.scaling import PrivateScaling
 from mpcfed.learning.privacy.settings import Charge, Privacy
 from mpcfed.learning.privacy.sgd import PrivateSGD
@@ -36,7 +36,7 @@ class PrivateJob(Job):
     ) -> None:
         if plan.class_weights:
             raise InputError("class weights need exact counts, which a private plan never opens")
-        require_no_buffers(workload.model)
+        require_no_leaks(workload.model, workload.loss)
         super().__init__(plan, workload, parameters, site)
         self._privacy, self.budget = privacy, budget
         self.terms["noise"] = str(budget.noise)
@@ -47,8 +47,8 @@ class PrivateJob(Job):
         if isinstance(workload, TableWorkload) and workload.preprocessing is None:
             self._scaling = PrivateScaling(workload.schema, workload.training)
 
-    def spending(self, state: State) -> dict[str, float]:
-        return {"epsilon": self.budget.run_cost(state), "spent": self.budget.spent()}
+    def epsilon(self, state: State) -> float:
+        return self.budget.run_cost(state)
 
     def _statistics_step(self, state: State) -> Step | None:
         workload, noise = self.workload, self._privacy.statistics_noise
@@ -79,12 +79,13 @@ class PrivateJob(Job):
             average = Average(self._layout, weights, least, True, dealers)
             update = partial(charged, partial(self._update, state))
             return Step("training", average, update, partial(self._apply, state), optional=optional)
+        deviation = self.budget.noise * privacy.clip
         if privacy.mode == "site":
             vector, factor = self._clipped_update, 1 / len(dealers)
+            deviation *= 2  # other data can turn a clipped update right round
         else:
             expected_rows = privacy.rate * sum(privacy.rows[parameters.names[d]] for d in dealers)
             vector, factor = self._clipped_gradients, -self.plan.lr / expected_rows
-        deviation = self.budget.noise * privacy.clip
         return Step(
             "training",
             NoisedSum(sum(self._sizes), deviation, dealers, least, parameters.colluders),

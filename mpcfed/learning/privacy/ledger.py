@@ -13,7 +13,7 @@ FORMAT = 1
 _TABLE = f"""
 BEGIN;
 CREATE TABLE charges (
-    run BLOB, round INTEGER, unit TEXT, noise REAL, rate REAL, steps INTEGER,
+    run BLOB, round INTEGER, name TEXT, noise REAL, rate REAL, steps INTEGER,
     PRIMARY KEY (run, round)
 );
 PRAGMA user_version = {FORMAT};
@@ -27,12 +27,12 @@ class Ledger:
     def __init__(self, folder: Path) -> None:
         self._path = folder / LEDGER_FILE
 
-    def charge(self, run: bytes, number: int, unit: str, charge: Charge) -> None:
+    def charge(self, run: bytes, number: int, name: str, charge: Charge) -> None:
         """Durable on return."""
         with self._open() as db, db:
             db.execute(
                 "INSERT OR IGNORE INTO charges VALUES (?, ?, ?, ?, ?, ?)",
-                (run, number, unit, *charge),
+                (run, number, name, *charge),
             )
 
     def has(self, run: bytes, number: int) -> bool:
@@ -42,9 +42,10 @@ class Ledger:
         query = "SELECT noise, rate, SUM(steps) FROM charges WHERE run = ? GROUP BY noise, rate"
         return [Charge(*row) for row in self._query(query, run)]
 
-    def charges_for_a_row(self) -> list[Charge]:
-        query = "SELECT unit, noise, rate, SUM(steps) FROM charges GROUP BY unit, noise, rate"
-        return [for_a_row(unit, Charge(*rest)) for unit, *rest in self._query(query)]
+    def charges(self, but_for: str = "") -> list[Charge]:
+        """Those of all runs, or of all but the one with this name."""
+        query = "SELECT noise, rate, SUM(steps) FROM charges WHERE name != ? GROUP BY noise, rate"
+        return [Charge(*row) for row in self._query(query, but_for)]
 
     def _query(self, query: str, *values: object) -> list[sqlite3.Row]:
         if not self._path.exists():
@@ -65,8 +66,3 @@ class Ledger:
                 yield db
         except sqlite3.Error as error:
             raise LocalError(f"cannot use {self._path}, so nothing is sent: {error}") from None
-
-
-def for_a_row(unit: str, charge: Charge) -> Charge:
-    """One row can turn a site's clipped update right round, which is twice the clipping norm."""
-    return charge._replace(noise=charge.noise / 2) if unit == "site" else charge

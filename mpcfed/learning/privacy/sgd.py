@@ -24,6 +24,10 @@ class PrivateSGD:
             self._clipper = LayerClipper(workload.model, self._random)
         else:
             self._clipper = OpacusClipper(workload.model, workload.loss)
+        if not isinstance(workload, TableWorkload):
+            for rows in 1, 2:  # so that a model that cannot be clipped fails before any charge
+                batch = workload.examples(torch.zeros(rows, dtype=torch.int64))
+                self._clipper.add_clipped(self._parts, *batch, clip)
 
     def clipped_sum(self, rate: float) -> Tensor:
         """Over a fresh Poisson sample of the rows. The next call overwrites it."""

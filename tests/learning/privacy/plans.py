@@ -29,8 +29,8 @@ def some_rows(count, seed=0):
     return Rows(numbers, np.zeros((count, 0), np.int32), (numbers[:, 0] > 0).astype(np.int64))
 
 
-def budget_of(plan, folder, **site):
-    return Budget(plan, plan.privacy, folder, SiteSettings(name="a", **site))
+def budget_of(plan, folder, run="run-1", **site):
+    return Budget(plan, plan.privacy, folder, SiteSettings(name="a", **site), run)
 
 
 def job_of(plan, folder, rows, site=0, **settings):

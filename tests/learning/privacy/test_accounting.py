@@ -36,7 +36,7 @@ def test_what_a_run_reports_agrees_with_an_independent_accountant(tmp_path, mode
     while steps := [step for job in jobs if (step := job.next_step(federation.state, [200] * 3))]:
         federation.round(steps)
     reported, expected = (
-        jobs[0].spending(federation.state)["epsilon"],
+        jobs[0].epsilon(federation.state),
         charges(jobs[0].budget.noise),
     )
     assert 2.9 < reported <= 3
@@ -56,7 +56,9 @@ def test_three_rounds_a_restart_and_two_more_cost_as_five(tmp_path):
     spend(budget_of(plan, tmp_path), b"run", range(3))
     again = budget_of(plan, tmp_path)
     spend(again, b"run", range(2, 5))  # it was killed before it had dealt in the third
-    assert again.run_cost(State(b"run")) == again.spent() == again.plan_cost
+    assert (
+        again.run_cost(State(b"run")) == again.spent() == again.plan_cost == again.spent_at_the_end
+    )
 
 
 def test_the_cap_holds_across_runs(tmp_path):
@@ -66,14 +68,6 @@ def test_the_cap_holds_across_runs(tmp_path):
     with pytest.raises(RunError, match=r"past its cap of 2\.5"):
         spend(budget, b"second", range(10))
     assert 2.3 < budget.spent() <= 2.5
-
-
-def test_a_run_that_protects_sites_costs_a_row_more(tmp_path):
-    budget = budget_of(private_plan("site", privacy={"noise": 4}, rounds=1), tmp_path)
-    spend(budget, b"run", [0])
-    assert budget.spent() == pytest.approx(
-        independent_epsilon(oracle.rdp.RdpAccountant(), (2, 1, 1)), rel=0.01
-    )
 
 
 def test_noise_that_misses_the_plans_own_target_is_refused(tmp_path):

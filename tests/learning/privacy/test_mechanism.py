@@ -15,7 +15,7 @@ from mpcfed import Field, InputError
 from mpcfed.federation.values import LONE
 from mpcfed.learning.models import build_model
 from mpcfed.learning.plan import Plan
-from mpcfed.learning.privacy.clipping import LayerClipper, OpacusClipper, require_no_buffers
+from mpcfed.learning.privacy.clipping import LayerClipper, OpacusClipper, require_no_leaks
 from mpcfed.learning.privacy.noise import SecureRandom
 from mpcfed.learning.privacy.scaling import PrivateScaling
 from mpcfed.learning.privacy.shared_noise import NoisedSum
@@ -126,12 +126,34 @@ def test_a_sites_update_is_clipped_even_if_training_diverges(tmp_path, lr):
     [
         nn.BatchNorm1d(2).requires_grad_(False),
         nn.BatchNorm1d(2, affine=False, track_running_stats=False),
+        nn.Embedding(5, 2, max_norm=1),
         nn.InstanceNorm1d(2, track_running_stats=True),
     ],
 )
 def test_a_model_that_would_leak_through_a_buffer_is_refused_by_name(norm):
     with pytest.raises(InputError, match="cannot cover 'leaky"):
-        require_no_buffers(nn.ModuleDict({"fine": nn.LayerNorm(2), "leaky": norm}))
+        require_no_leaks(nn.ModuleDict({"fine": nn.LayerNorm(2), "leaky": norm}), LOSS)
+
+
+def test_a_loss_that_divides_by_the_batchs_own_weight_cannot_tie_rows_together():
+    model = nn.Sequential(nn.Linear(2, 4), nn.ReLU(inplace=True), nn.Linear(4, 2))
+    clipper = OpacusClipper(model, lambda out, y: LOSS(out, y, torch.tensor([1.0, 20.0])))
+    inputs, targets = torch.full((64, 2), 0.1), (torch.arange(64) == 63).long()
+    sums = [clipped(clipper, model, inputs[:rows], targets[:rows]) for rows in (63, 64)]
+    assert (sums[0] - sums[1]).norm() <= 0.7 + 1e-4
+
+
+def test_a_model_that_folds_parts_of_a_row_into_the_batch_is_refused():
+    model = nn.Sequential(nn.Flatten(0, 1), nn.Linear(2, 1), nn.Unflatten(0, (-1, 5)), nn.Flatten())
+    with pytest.raises(InputError, match="keep the rows on its first axis"):
+        clipped(OpacusClipper(model, LOSS), model, torch.ones(3, 5, 2), torch.zeros(3).long())
+
+
+def test_the_noise_for_a_site_covers_any_other_data_in_its_place(tmp_path):
+    plan = private_plan("site", privacy={"noise": 3, "clip": 0.5}, model="mlp:9000")
+    noised = job_of(plan, tmp_path, some_rows(20)).next_step(State(b""), [1] * 3).aggregation
+    honest = [noised.encode({LONE: np.zeros(noised.size)}, site) for site in range(2)]
+    assert noised.decode(Field.WIDE.add(*honest), [0, 1])[LONE].std() == pytest.approx(3, rel=0.02)
 
 
 def test_empty_steps_are_noised_and_counted(tmp_path):
