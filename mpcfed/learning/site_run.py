@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from mpcfed.errors import InputError, LocalError, RunError
 from mpcfed.federation.folder import SITE_FILE, Folder
@@ -50,6 +51,9 @@ class SiteRun:
 
     def run(self, emit: Emit, peer_type: type[Peer] = Peer) -> None:
         terms = self._design.terms | self.job.terms
+        if self._has_small_steps():
+            torch.set_num_threads(1)
+            threadpool_limits(1)
         with peer_type(
             self._folder, terms, self._weight, known_rosters=self._earlier_rosters
         ) as peer:
@@ -73,6 +77,11 @@ class SiteRun:
                 }
             )
             peer.linger()
+
+    def _has_small_steps(self) -> bool:
+        """Threads then spend longer waiting for each other than they do working."""
+        weights = sum(parameter.numel() for parameter in self.job.workload.model.parameters())
+        return self.job.plan.model != CUSTOM and weights * self.job.plan.batch_size < 2e7
 
     def _train(self, peer: Peer, emit: Emit) -> State:
         state, total = peer.start(), self.job.plan.rounds

@@ -149,7 +149,7 @@ class Site(Machine):
             self._start.greet(party, self.state.round)
             self._catch_up.reconnected(party)
             tasks = {n: each.task for n, each in self._rounds.items()}
-            for task in {**tasks, self.state.round: self._task}.values():
+            for task in {self.state.round: self._task, **tasks}.values():
                 if task and task.body:
                     self.send([party], task)
             if self.index in self._done:

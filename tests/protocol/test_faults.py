@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mpcfed.protocol.machine import FOREVER
+from mpcfed.protocol.messages import Task
 from mpcfed.protocol.parameters import PROTOCOLS
 from tests.protocol.world import World, parameters_for
 
@@ -63,6 +64,16 @@ def test_a_run_finishes_after_a_restart_at_any_step(protocol, party):
         world.crash_at[party] = send, (0.1, 30)[send % 2]
         assert world.finished_everywhere()
         assert len(world.sites) == 4
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_call_that_one_site_missed_is_announced_again_after_a_restart(seed):
+    world = World(parameters_for(3), seed, layout=b"\x90")
+    world.tamper = lambda a, b, message: None if (a, b, type(message)) == (0, 1, Task) else message
+    world.run(seconds=2)
+    world.tamper = lambda a, b, message: message
+    world.crash(0, 1)
+    assert world.finished_everywhere()
 
 
 def run_schedule(seed):

@@ -233,7 +233,10 @@ class World:
             site.commit(number, self.settle(site))
         elif phase is None or phase[0] != number:
             self.busy[site.index] = number, False
-            site.close() if site.state.step >= self.steps else site.begin(self.task(site))
+            if site.state.step >= self.steps:
+                site.close()
+            else:
+                self.later(self.random.random() * self.delay, self.begin, site, self.task(site))
         elif site.may_deal and not phase[1]:
             self.busy[site.index] = number, True
             self.later(self.training_time(site.index), self.deal, site, number, site.state.step)
@@ -241,6 +244,11 @@ class World:
         else:
             return False
         return True
+
+    def begin(self, site, task):
+        if self.machines.get(site.index) is site:
+            site.begin(task)
+            self.turn(site.index)
 
     def deal(self, site, number, step):
         if self.machines.get(site.index) is site:

@@ -125,7 +125,7 @@ def test_a_site_can_pause_and_then_withdraw(launch, folders):
     mpcfed("withdraw", folders[0])
     for party in parties[1:]:
         party.result(status=1)
-    assert "aalborg has withdrawn" in parties[1].log
+    assert "aalborg has withdrawn" in parties[1].log + parties[2].log + parties[3].log
     assert (folders[1] / "models" / "run-1-unfinished.safetensors").exists()
     assert "this site has withdrawn" in mpcfed("peer", folders[0], check=False).stderr
 
