@@ -68,8 +68,7 @@ class Coordinator(Machine):
         return report.round, len(self._holds(report)), report.advice
 
     def _advance(self) -> None:
-        if not self._closed:
-            self._require_enough_sites(self.parameters.dropouts)
+        self._require_enough_sites(self.parameters.dropouts)
         self._advance_close()
         if len(self._reports) < self.parameters.quorum:
             return

@@ -247,7 +247,9 @@ class Site(Machine):
 
     def _advance_close(self) -> None:
         if self._close_time is None:
-            self._close_time = self.now + self.parameters.deadlines.linger
+            # Long enough for the others to find a site away, and to ask for help in its place.
+            deadlines = self.parameters.deadlines
+            self._close_time = self.now + max(deadlines.linger, 2 * deadlines.silence)
         late = self.passed(self._close_time)
         if len(self._done) >= self.parameters.quorum:
             self._erase_before(self.state.round)
