@@ -30,9 +30,8 @@ def plan_settings(
             raise InputError(
                 "--dp needs --rows: a public figure for the number of rows at each site"
             )
-        validate(
-            Plan, plan | {"privacy": {"rows": declared} | given["privacy"]}, ""
-        ).require_trainable(schema)
+        as_given = validate(Plan, plan | {"privacy": {"rows": declared} | given["privacy"]}, "")
+        as_given.require_trainable(schema)
         plan = complete_plan(given, declared, schema)
         if schema and sample and schema != (schema := draft_bounds(schema, sample)):
             log.info(
@@ -43,9 +42,8 @@ def plan_settings(
     if schema and schema.label and not schema.classes and "lr" not in given:
         # Squared error has no bound on its gradient, and SGD diverges on many correlated columns.
         columns = len(schema.numeric_names) + len(schema.categories) + 1
-        plan["lr"] = min(
-            plan.get("lr", Plan.model_fields["lr"].default), float(f"{0.5 / columns:.2g}")
-        )
+        usual = plan.get("lr", Plan.model_fields["lr"].default)
+        plan["lr"] = min(usual, float(f"{0.5 / columns:.2g}"))
     settings = {"plan": validate(Plan, plan, "").model_dump(exclude_none=True)}
     if schema:
         settings["schema"] = schema.model_dump(mode="json", exclude_defaults=True)

@@ -149,9 +149,5 @@ class SiteRun:
 def _device(name: str) -> torch.device:
     try:
         return torch.zeros(1, device=name).device
-    except (
-        RuntimeError,
-        AssertionError,
-        ImportError,
-    ):  # torch raises each, for one device or other
+    except (RuntimeError, AssertionError, ImportError):  # which one depends on the device
         raise InputError(f"this machine's torch cannot use the device {name!r}") from None
