@@ -1,6 +1,7 @@
 """For tests with real processes and sockets."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import numpy as np
 
 from mpcfed.federation.folder import Folder
 from mpcfed.federation.party import CoordinatorParty
-from mpcfed.tools.loopback import write_folders
+from mpcfed.tools.loopback import free_ports, write_folders
 
 ROOT = Path(__file__).parent.parent
 MPCFED = [sys.executable, "-m", "mpcfed"]
@@ -25,6 +26,12 @@ def mpcfed(*arguments, check=True, **options):
     assert (done.returncode == 0) == check, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+def own_ports():
+    """From a range that no simulation and no other test process uses."""
+    first = 32_000 + 90 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 8)
+    return free_ports("127.0.0.1", range(first, first + 90))
 
 
 def last_json(text):

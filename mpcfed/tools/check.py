@@ -61,11 +61,8 @@ def _check_data(path: Path, folder: Folder | None, design: Design, findings: Fin
 
         budget = getattr(SiteRun(folder).job, "budget", None)
         if budget:
-            findings.epsilon, total, cap = (
-                budget.plan_cost,
-                budget.spent_at_the_end,
-                settings.epsilon_cap,
-            )
+            findings.epsilon = budget.plan_cost
+            total, cap = budget.spent_at_the_end, settings.epsilon_cap
             findings.statement.append(
                 f"The plan costs this site epsilon = {budget.plan_cost:.3g}. It has"
                 f" spent {budget.spent():.3g} so far, and after this run that will be {total:.3g}."

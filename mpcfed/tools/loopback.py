@@ -2,6 +2,7 @@
 
 import secrets
 import socket
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -29,9 +30,9 @@ def write_folders(
     if settings.get("protocol") == PLAIN:  # no file names it: the worker is told directly
         settings = {**settings, "protocol": "additive"}
     folders = {name: root / "sites" / name for name in sites} | {COORDINATOR: root / COORDINATOR}
-    cards = []
-    for (name, path), port in zip(folders.items(), free_ports(), strict=False):
-        address = f"127.0.0.1:{port}"
+    cards, host = [], _loopback_host()
+    for (name, path), port in zip(folders.items(), free_ports(host, _PORTS), strict=False):
+        address = f"{host}:{port}"
         cards.append(
             make_folder(path, {"name": name, "listen": address, **sites.get(name, {})}, address)
         )
@@ -56,12 +57,19 @@ def coordinate(emit: Callable[[dict[str, Any]], None], folder: str, durable: boo
     emit({"messages": party.driver.received, "bytes": links.received_bytes, "samples": samples})
 
 
-def free_ports() -> Iterator[int]:
-    first = secrets.randbelow(len(_PORTS))
-    for port in (*_PORTS[first:], *_PORTS[:first]):
+def _loopback_host() -> str:
+    """Linux has millions, so federations that are set up at once cannot take each other's ports."""
+    if sys.platform != "linux":
+        return "127.0.0.1"
+    return ".".join(["127", *(str(1 + secrets.randbelow(254)) for _ in range(3))])
+
+
+def free_ports(host: str, ports: range) -> Iterator[int]:
+    first = secrets.randbelow(len(ports))
+    for port in (*ports[first:], *ports[:first]):
         with socket.socket() as probe:
             try:
-                probe.bind(("127.0.0.1", port))
+                probe.bind((host, port))
             except OSError:
                 continue
         yield port

@@ -14,14 +14,14 @@ from mpcfed.network.channel import CHUNK_BYTES
 from mpcfed.network.keys import SecretKey
 from mpcfed.network.links import Away, Connected, Links, Received
 from mpcfed.network.roster import Address, Member
-from mpcfed.tools.loopback import free_ports
+from tests.helpers import own_ports
 
 A, B, HUB = range(3)
 
 
 class Net:
     def __init__(self, stack):
-        self.stack, self.keys, self.ports = stack, [SecretKey() for _ in range(3)], free_ports()
+        self.stack, self.keys, self.ports = stack, [SecretKey() for _ in range(3)], own_ports()
         self.roster = [
             Member(n, k.public, self.address())
             for n, k in zip(("a", "b", "coordinator"), self.keys, strict=True)

@@ -12,15 +12,14 @@ import torch
 
 from mpcfed.federation.folder import read_agreement
 from mpcfed.federation.status import read_status
-from mpcfed.tools.loopback import free_ports
-from tests.helpers import MPCFED, edit, last_json, mpcfed, wait_until, write_patients
+from tests.helpers import MPCFED, edit, last_json, mpcfed, own_ports, wait_until, write_patients
 
 NAMES = "aalborg", "køge", "odense"
 
 
 def make_site(root, name, ports, seed):
     rows = write_patients(root / f"{name}.csv", seed=seed)
-    address = ["--address", f"localhost:{next(ports)}"] * (name != "køge")
+    address = ["--address", f"localhost:{next(ports)}"] if ports and name != "køge" else []
     mpcfed("keygen", root / name, "--data", rows, *address)
     return root / name
 
@@ -37,7 +36,7 @@ def hand_out(root, folders, *options):
 @pytest.fixture
 def folders(tmp_path):
     """Three sites, one of which only dials out, then the coordinator."""
-    ports = free_ports()
+    ports = own_ports()
     folders = [make_site(tmp_path, name, ports, seed) for seed, name in enumerate(NAMES)]
     mpcfed("keygen", tmp_path / "coordinator", "--address", f"127.0.0.1:{next(ports)}")
     folders.append(tmp_path / "coordinator")
@@ -92,7 +91,7 @@ def test_check_train_predict_and_continue(tmp_path, launch, folders):
 @pytest.mark.slow
 def test_a_new_run_with_another_roster_starts_from_the_model(tmp_path, launch, folders):
     first, _ = run(launch, folders)
-    folders.insert(3, make_site(tmp_path, "viborg", free_ports(), 9))
+    folders.insert(3, make_site(tmp_path, "viborg", None, 9))
     options = "--start-from", first["model"], "--run", "run-2", "--rounds", 1, "--lr", 1e-12
     hand_out(tmp_path, folders, *options)
     for folder in folders[:4]:
