@@ -81,8 +81,8 @@ class Machine(ABC):
         self._advance()
         if self._progress_time is None:
             self._progress_time = now
-        wait = self.waiting()
-        if wait and self.passed(self._progress_time + self.parameters.deadlines.give_up):
+        give_up_time = self._progress_time + self.parameters.deadlines.give_up
+        if self.passed(give_up_time) and (wait := self.waiting()):
             raise RunError(f"gave up waiting for {wait.what} {self.parameters.name(*wait.parties)}")
 
     def take_effects(self) -> Effects:

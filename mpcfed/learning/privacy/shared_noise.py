@@ -22,8 +22,6 @@ class NoisedSum(Aggregation):
     simulated from the unrounded one. Rounding thus adds no sensitivity.
     """
 
-    name = "noised sum"
-
     def __init__(
         self, size: int, deviation: float, dealers: Sequence[int], least: int, colluders: int
     ) -> None:
