@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from mpcfed.cli import local, operate, prepare, stats
+from mpcfed.cli import audit, bench, demo, operate, prepare, results, simulate, stats, study
 from mpcfed.cli.output import fail, start_logging
 from mpcfed.errors import Error
 
@@ -16,21 +16,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables
     rich_markup_mode=None,
 )
-for command in (
-    local.demo,
-    local.simulate,
-    prepare.keygen,
-    prepare.init,
-    prepare.check,
-    operate.peer,
-    operate.coordinator,
-    operate.status,
-    operate.withdraw,
-    operate.predict,
-    stats.stats,
-    local.bench,
-):
-    app.command()(command)
+for module in demo, simulate, prepare, operate, stats, results, study, audit, bench:
+    for command in module.COMMANDS:
+        app.command()(command)
 
 
 def main() -> None:

@@ -106,3 +106,6 @@ def predict(
             print_json(dict(zip(columns, row, strict=True)))
     else:
         write_csv(columns, sys.stdout)
+
+
+COMMANDS = [peer, coordinator, status, withdraw, predict]

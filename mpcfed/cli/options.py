@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 Json = Annotated[bool, Option("--json", help="Print JSON alone, one object a line.")]
 FolderPath = Annotated[Path, Argument(metavar="FOLDER", help="The party's folder.")]
+Out = Annotated[Path, Option(metavar="DIR", help="Where the model goes.")]
 
 Label = Annotated[str | None, Option(metavar="COL", help="The column to predict.")]
 Positive = Annotated[

@@ -127,3 +127,6 @@ def check(
             print(f"Problem: {problem}")
         print(f"Problems found: {len(findings.problems)}")
     raise Exit(1 if findings.problems else 0)
+
+
+COMMANDS = [keygen, init, check]

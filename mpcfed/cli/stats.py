@@ -79,3 +79,6 @@ def _date(seconds: float | None, *, span: bool) -> str | None:
     if span:
         return f"{seconds / 86400:.0f} days"
     return f"{datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds):%Y-%m-%d}"
+
+
+COMMANDS = [stats]

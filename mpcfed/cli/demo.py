@@ -1,0 +1,33 @@
+"""A first run, which needs no data."""
+
+from pathlib import Path
+
+from mpcfed.cli import options as o
+from mpcfed.cli.output import print_json, print_summary, print_table, show_progress
+
+
+def demo(out: o.Out = Path("mpcfed-demo"), json: o.Json = False) -> None:
+    """Train a model across five clinics on this machine, with real data."""
+    from mpcfed.tools import simulate as tool
+    from mpcfed.tools.demo import PROTOCOL, prepare_demo
+
+    if not json:
+        print("Five clinics, each a process with its own patients, learn to tell malignant")
+        print("tumours from benign ones. They open only the sum of their updates.\n", flush=True)
+    result = tool.simulate(prepare_demo, PROTOCOL, out, show_progress, compare_alone=True)
+    if json:
+        print_json({"alone": result.alone, "coordinator": result.coordinator})
+        print_json(result.summary)
+        return
+    print_summary(result.summary)
+    print("\nWhat each would have reached alone, on the same held-out rows:")
+    scores = {"together": result.summary["metrics"]} | result.alone
+    print_table(["", "accuracy", "AUC"], [(n, m["accuracy"], m["auc"]) for n, m in scores.items()])
+    seen = result.coordinator
+    print(f"\nWhat the coordinator saw, {seen['bytes']:,} bytes in all:")
+    meanings = {"Report": "which sites have dealt", "Leave": "a site has finished"}
+    for kind, count in seen["messages"].items():
+        print(f"  {count:>4} {kind} messages: {meanings.get(kind, 'not expected')}")
+
+
+COMMANDS = [demo]

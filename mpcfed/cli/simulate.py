@@ -1,0 +1,83 @@
+"""Runs a whole federation on this machine."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from mpcfed.cli import options as o
+from mpcfed.cli.output import print_json, print_summary, show_progress
+from mpcfed.errors import InputError
+
+
+def simulate(
+    out: o.Out,
+    table: Annotated[
+        Path | None, Argument(help="CSV, TSV, xlsx or Parquet; or a path for --factory.")
+    ] = None,
+    label: o.Label = None,
+    positive: o.Positive = None,
+    ignore: o.Ignore = "",
+    person: o.Person = None,
+    schema: o.SchemaFile = None,
+    read: o.Read = None,
+    sites: o.Sites = None,
+    partition: o.Partition = None,
+    site_column: o.SiteColumn = None,
+    protocol: Annotated[str, Option(help="shamir, additive, or plain (no secrecy).")] = "shamir",
+    model: o.Model = None,
+    factory: Annotated[
+        str | None, Option(metavar="MODULE:FUNCTION", help="Your own model and data.")
+    ] = None,
+    device: Annotated[str, Option(help="Where the sites train, as torch names it.")] = "cpu",
+    dropout: o.Dropout = None,
+    rounds: o.Rounds = None,
+    epochs: o.Epochs = None,
+    batch_size: o.BatchSize = None,
+    lr: o.LearningRate = None,
+    sampling: o.Sampling = None,
+    class_weights: o.ClassWeights = False,
+    seed: o.Seed = None,
+    dp: o.Dp = None,
+    epsilon: o.Epsilon = None,
+    noise: o.Noise = None,
+    delta: o.Delta = None,
+    clip: o.Clip = None,
+    rows: o.DeclaredRows = None,
+    prepare: Annotated[
+        bool, Option("--prepare", help="Write DIR/coordinator and DIR/sites/NAME, and stop.")
+    ] = False,
+    json: o.Json = False,
+) -> None:
+    """Divide a table among sites, and train with a real peer process for each."""
+    arguments = dict(locals())
+    from mpcfed.tools import simulate as tool
+    from mpcfed.tools import splitting
+
+    write = partial(
+        splitting.prepare,
+        source=o.source_from(table, arguments) if table else None,
+        division=splitting.Division(sites, partition, site_column),
+        protocol=protocol,
+        plan=o.plan_from(arguments),
+        factory=factory,
+        device=device,
+        declared_rows=rows,
+        holds_out=not prepare,
+    )
+    if not prepare:
+        summary = tool.simulate(write, protocol, out, show_progress, private=bool(dp)).summary
+        (print_json if json else print_summary)(summary)
+        return
+    if protocol == "plain":
+        raise InputError("a real peer refuses `plain`, so there is nothing to prepare")
+    *peers, hub = map(str, write(out).values())
+    if json:
+        print_json({"coordinator": hub, "sites": peers})
+    else:
+        print(f"Run each of these in a terminal of its own:\n  mpcfed coordinator {hub}")
+        print(*(f"  mpcfed peer {folder}" for folder in peers), sep="\n")
+
+
+COMMANDS = [simulate]
