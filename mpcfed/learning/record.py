@@ -1,0 +1,123 @@
+"""The record of a run, which is saved as JSON beside its model. It needs no torch."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ValidationError
+
+from mpcfed.errors import InputError
+from mpcfed.federation.files import replace_file
+from mpcfed.learning.plan import Plan
+
+MAX_RECORD_BYTES = 1 << 30
+
+# Always loss and rows. With classes: accuracy, precision, recall, specificity, f1 and auc.
+# For a regression: mae and rmse. What the rows leave undefined is None.
+Metrics = dict[str, int | float | None]
+
+
+class Curve(BaseModel):
+    """One class against the rest, at falling thresholds.
+
+    ROC is recall by false_positive_rate, and the precision-recall curve is precision by recall.
+    """
+
+    label: int  # the class's index
+    auc: float
+    false_positive_rate: list[float]
+    recall: list[float]
+    precision: list[float]
+
+
+class Scores(BaseModel):
+    """All that is known of one model on one set of held-out rows."""
+
+    metrics: Metrics
+    curves: list[Curve] = []  # of two classes, only the second's
+    confusion: list[list[int]] = []  # a row for each true class, a column for each predicted one
+
+
+class SiteRecord(BaseModel):
+    """A real peer knows only the name of another site."""
+
+    name: str
+    rows: int | None = None  # for training
+    class_counts: list[int] | None = None  # of those rows
+    scores: Scores | None = None  # of the final model, on this site's held-out rows
+    fine_tuned: Scores | None = None  # of the site's own second model, on the same rows
+
+
+class RoundRecord(BaseModel):
+    """The shared model after a round of training."""
+
+    round: int
+    metrics: Metrics | None = None  # pooled; None if it was not scored, or a site was away
+    site_metrics: dict[str, Metrics] = {}
+    epsilon: float | None = None  # spent by the run so far
+    seconds: float = 0  # since the round before, with its scoring
+    sent_bytes: int | None = None  # by one site in that time; of several, their mean
+
+
+class Record(BaseModel):
+    format: Literal[1] = 1
+    plan: Plan
+    protocol: str
+    simulated: bool = False  # a real private run would release none of its metrics
+    label: str | None = None
+    classes: list[str] = []
+    sites: list[SiteRecord]
+    rounds: list[RoundRecord]  # a peer lacks those that it was away for
+    model_round: int  # whose model was kept: the last, or the best if the run stopped early
+    scores: Scores | None = None  # of that model, pooled
+    epsilon: float | None = None
+    # The baselines, on the same pooled held-out rows:
+    central: Scores | None = None  # trained on all sites' rows in one place
+    alone: dict[str, Scores] = {}  # trained on one site's rows
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            if path.stat().st_size > MAX_RECORD_BYTES:
+                raise InputError(f"{path} is larger than {MAX_RECORD_BYTES >> 30} GiB")
+            return cls.model_validate_json(path.read_bytes())
+        except OSError as error:
+            raise InputError(f"cannot read the record {path}: {error.strerror}") from None
+        except ValidationError:
+            raise InputError(f"{path} is not a record from this or an earlier mpcfed") from None
+
+    def save(self, path: Path) -> None:
+        replace_file(path, self.model_dump_json().encode())
+
+
+def record_path(model: Path) -> Path:
+    return model.with_suffix(".json")
+
+
+def merge(records: Sequence[Record]) -> Record:
+    """One record of a simulation, from those of all its sites in order."""
+    views: dict[int, list[RoundRecord]] = {}
+    for record in records:
+        for entry in record.rounds:
+            views.setdefault(entry.round, []).append(entry)
+    merged = {
+        "sites": [record.sites[index] for index, record in enumerate(records)],
+        "rounds": [_merge_round(views[number]) for number in sorted(views)],
+        "epsilon": _most([record.epsilon for record in records]),
+    }
+    return records[0].model_copy(update=merged)
+
+
+def _merge_round(views: list[RoundRecord]) -> RoundRecord:
+    return RoundRecord(
+        round=views[0].round,
+        metrics=next((view.metrics for view in views if view.metrics), None),
+        site_metrics={name: own for view in views for name, own in view.site_metrics.items()},
+        epsilon=_most([view.epsilon for view in views]),
+        seconds=sum(view.seconds for view in views) / len(views),
+        sent_bytes=sum(view.sent_bytes or 0 for view in views) // len(views),
+    )
+
+
+def _most(epsilons: list[float | None]) -> float | None:
+    return max((epsilon for epsilon in epsilons if epsilon is not None), default=None)
