@@ -1,0 +1,1 @@
+"""Grids of plans with their baselines, run in process."""
