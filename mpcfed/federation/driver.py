@@ -16,11 +16,12 @@ from typing import NamedTuple
 
 from mpcfed.errors import Error, InputError, LocalError, MessageError, RunError
 from mpcfed.federation.folder import Folder
+from mpcfed.federation.journal import open_journal
 from mpcfed.federation.status import Status
 from mpcfed.federation.store import Store
 from mpcfed.network.links import Connected, Received
-from mpcfed.protocol.machine import Machine
-from mpcfed.protocol.messages import Leave, Reason, decode, encode
+from mpcfed.protocol.machine import Effects, Machine
+from mpcfed.protocol.messages import Leave, Reason
 
 log = logging.getLogger("mpcfed")
 
@@ -38,6 +39,7 @@ class Driver:
         self, folder: Folder, machine: Machine, store: Store, *, keeps_status: bool = True
     ) -> None:
         self._machine, self._store = machine, store
+        self._journal = open_journal(folder, store)
         self.links = folder.open_links()
         self.status = Status(folder.path if keeps_status else None, machine, self.links)
         self.received: Counter[str] = Counter()  # messages, by kind
@@ -81,6 +83,7 @@ class Driver:
         finally:
             self.status.write(reason.name.lower())
             self.links.close()
+            self._journal.close(reason, self.links.sent_bytes, self.links.received_bytes)
 
     def _serve(self) -> Reason:
         machine, request = self._machine, None
@@ -111,7 +114,7 @@ class Driver:
 
     def _receive(self, event: Received) -> None:
         try:
-            message = decode(event.head, event.body)
+            message = self._journal.read(event.party, event.head, event.body)
         except MessageError as error:
             self._machine.effects.refusals.append((event.party, str(error)))
             return
@@ -121,10 +124,8 @@ class Driver:
     def _carry_out_effects(self) -> None:
         effects = self._machine.take_effects()
         self._store.apply(effects)  # first, so that nothing is sent that a crash could forget
-        for parties, message in effects.sends:
-            head, body = encode(message)
-            for party in parties:
-                self.links.send(party, head, body)
+        for party, head, body in self._journal.write(effects):
+            self.links.send(party, head, body)
         self.links.flush()
         for party, cause in effects.refusals:
             self.links.warn(
@@ -136,9 +137,8 @@ class Driver:
         while True:
             if reason is Reason.FAILED:
                 self._carry_out_effects()  # a Hello, say, from which the other can name the cause
-            told = {
-                party for party in self.untold if links.send(party, *encode(Leave(int(reason))))
-            }
+            leaves = self._journal.write(Effects(sends=[(list(self.untold), Leave(int(reason)))]))
+            told = {party for party, head, body in leaves if links.send(party, head, body)}
             if told:
                 self.untold -= told
                 links.ask_for_acknowledgements()

@@ -11,7 +11,7 @@ from mpcfed.network.links import Links
 from mpcfed.network.roster import Address
 
 SITE_FILE, FEDERATION_FILE, KEY_FILE = "site.toml", "federation.toml", "secret.key"
-STATE_FILE, STATUS_FILE = "state.sqlite", "status.json"
+STATE_FILE, STATUS_FILE, JOURNAL_FILE = "state.sqlite", "status.json", "journal.jsonl"
 
 
 @dataclass(frozen=True)

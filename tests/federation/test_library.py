@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import mpcfed
+from mpcfed.federation.journal import unstamped
 from mpcfed.federation.status import read_status
 from mpcfed.network.links import Links
 from mpcfed.protocol.messages import Deal, SitOut, decode, encode
@@ -25,7 +26,7 @@ def wire(monkeypatch):
 
     def record(links, party, head, body, relayed=False):
         if not relayed:
-            messages.append(decode(head, bytes(body)))
+            messages.append(decode(unstamped(head), bytes(body)))
         return unrecorded_send(links, party, head, body, relayed=relayed)
 
     monkeypatch.setattr(Links, "send", record)

@@ -14,6 +14,7 @@ import numpy as np
 
 import mpcfed
 from mpcfed.cli import main
+from mpcfed.federation.journal import unstamped
 from mpcfed.network.links import Links
 from mpcfed.protocol.messages import Deal, Vote, decode
 
@@ -25,11 +26,12 @@ def send_or_die(links, party, head, body, **options):
     global count
     if options:  # for the relay
         return send(links, party, head, body, **options)
-    message = decode(head, body)
+    bare = unstamped(head)
+    message = decode(bare, body)
     if isinstance(message, Deal | Vote):
         act = type(message).__name__, message.round, party if isinstance(message, Deal) else None
         print(
-            json.dumps({"act": act, "digest": hashlib.sha256(head + bytes(body)).hexdigest()}),
+            json.dumps({"act": act, "digest": hashlib.sha256(bare + bytes(body)).hexdigest()}),
             flush=True,
         )
     sent = send(links, party, head, body)
