@@ -82,7 +82,10 @@ def test_another_shape_is_named_before_any_share_is_sent(tmp_path, wire):
 
     sites, _ = in_threads(library_folders(tmp_path), work)
     assert all(isinstance(site.exception(), mpcfed.RunError) for site in sites)
-    assert any("'w' is 'float64[2, 3]'" in str(site.exception()) for site in sites)
+    # Whichever site notices first names it. The others may hear only that it has failed.
+    shapes = "'float64[2, 3]'", "'float64[3, 2]'"
+    told = [f"'w' is {there} there, {here} here" for there, here in (shapes, shapes[::-1])]
+    assert any(text in str(site.exception()) for site in sites for text in told)
     assert not any(isinstance(message, Deal) for message in wire)
 
 
