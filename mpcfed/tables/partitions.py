@@ -6,11 +6,14 @@ from mpcfed.errors import InputError
 from mpcfed.tables.encoding import group_codes
 from mpcfed.tables.names import quoted, value_key
 from mpcfed.tables.rows import Rows
+from mpcfed.tables.spellings import is_missing
 from mpcfed.tables.table import Table
 
 PARTITIONS = ("balanced", "unbalanced", "skewed", "unbalanced-skewed")
 DIRICHLET_ALPHA = 0.5
+MAX_SKEW_VALUES = 10_000
 _REGRESSION_STRATA = 10
+_MOST_CODES = 30  # a column of numbers with more values than this is a quantity
 
 
 def hold_out(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows]:
@@ -60,6 +63,21 @@ def partition(
     by_class = order[np.argsort(strata[order], kind="stable")]
     site_of_row[by_class] = np.repeat(np.tile(np.arange(sites), len(left)), quotas.T.ravel())
     return _groups(site_of_row)
+
+
+def column_strata(table: Table, name: str) -> np.ndarray:
+    """A code for each row to skew by: its value, or a quantity's decile. Missing is one more."""
+    column = table.column(name)
+    codes, missing = table.own(column.codes), is_missing(column.values).to_numpy()
+    numbers = column.numbers.to_numpy()
+    if (~missing).sum() > _MOST_CODES and np.isfinite(numbers[~missing]).all():
+        strata, known = np.zeros(len(codes), np.int64), ~missing[codes]
+        strata[known] = 1 + _strata(numbers[codes[known]])
+        return strata
+    ranks = column.canonical.str.to_lowercase().rank("dense").fill_null(0).to_numpy()
+    if ranks.max() > MAX_SKEW_VALUES:
+        raise InputError(f"{quoted(name)} has over {MAX_SKEW_VALUES:,} values: too many to skew by")
+    return np.asarray(np.where(missing, 0, ranks)[codes], np.int64)
 
 
 def by_column(table: Table, column: str) -> dict[str, np.ndarray]:

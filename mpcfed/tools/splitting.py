@@ -19,7 +19,7 @@ from mpcfed.protocol.parameters import MAX_SITES, Parameters
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode
 from mpcfed.tables.options import ReadOptions
-from mpcfed.tables.partitions import by_column, partition
+from mpcfed.tables.partitions import by_column, column_strata, partition
 from mpcfed.tables.reading import read_table
 from mpcfed.tables.rows import Rows
 from mpcfed.tables.schema import Schema
@@ -66,7 +66,7 @@ class Source:
 @dataclass(frozen=True)
 class Division:
     sites: int | None = None
-    partition: str | None = None
+    partition: str | None = None  # a skewed one may name a column, as in skewed:diagnosis
     column: str | None = None
 
     def __post_init__(self) -> None:
@@ -83,13 +83,16 @@ class Division:
             return dict(zip(_site_names(list(groups)), groups.values(), strict=True))
         names = Parameters.choose(numbered_names(self.sites or 0)).names
         labels = np.zeros(len(rows), np.int64) if rows.labels is None else rows.labels
+        kind, colon, column = (self.partition or "balanced").partition(":")
+        if colon and "skewed" not in kind:
+            raise InputError("only a skewed partition names a column, as in skewed:diagnosis")
+        if colon:
+            labels = column_strata(table, column)
         # One person's rows go to one site, or they would be trained on here and held out there.
         persons = np.arange(len(rows)) if rows.persons is None else rows.persons
         _, first_rows, person_of_row = np.unique(persons, return_index=True, return_inverse=True)
         site_of_person = np.empty(len(first_rows), np.int64)
-        for site, part in enumerate(
-            partition(labels[first_rows], len(names), self.partition or "balanced", seed)
-        ):
+        for site, part in enumerate(partition(labels[first_rows], len(names), kind, seed)):
             site_of_person[part] = site
         site_of_row = site_of_person[person_of_row]
         return {name: np.flatnonzero(site_of_row == site) for site, name in enumerate(names)}
