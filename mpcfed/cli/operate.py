@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from mpcfed.cli import options as o
-from mpcfed.cli.output import print_json, print_summary, start_logging
+from mpcfed.cli.output import describe_round, print_json, print_summary, start_logging
 
 log = logging.getLogger("mpcfed")
 
@@ -25,7 +25,7 @@ def peer(folder: o.FolderPath, json: o.Json = False) -> None:
         if "model" in event:
             print_summary(event)
         else:
-            log.info("round %d of %d", event["round"], event["of"])
+            log.info("%s", describe_round(event))
 
     SiteRun(own).run(print_json if json else show)
 

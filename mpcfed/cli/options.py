@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 Json = Annotated[bool, Option("--json", help="Print JSON alone, one object a line.")]
 FolderPath = Annotated[Path, Argument(metavar="FOLDER", help="The party's folder.")]
-Out = Annotated[Path, Option(metavar="DIR", help="Where the model goes.")]
+Out = Annotated[Path, Option(metavar="DIR", help="Where the model and its record go.")]
 
 Label = Annotated[str | None, Option(metavar="COL", help="The column to predict.")]
 Positive = Annotated[
@@ -32,7 +32,11 @@ Read = Annotated[
 
 Sites = Annotated[int | None, Option(metavar="K", help="Divide the rows among this many sites.")]
 Partition = Annotated[
-    str | None, Option(help="balanced (the default), unbalanced, skewed or unbalanced-skewed.")
+    str | None,
+    Option(
+        help="balanced (the default), unbalanced, skewed or unbalanced-skewed. The skew is by the"
+        " label, or by a column, as in skewed:diagnosis."
+    ),
 ]
 SiteColumn = Annotated[str | None, Option(metavar="COL", help="A site for each of its values.")]
 
@@ -41,7 +45,28 @@ Dropout = Annotated[float | None, Option(metavar="P", help="After each hidden la
 Rounds = Annotated[int | None, Option(metavar="N", help="Rounds of training.")]
 Epochs = Annotated[int | None, Option(metavar="E", help="Passes over a site's rows in a round.")]
 BatchSize = Annotated[int | None, Option(metavar="B", help="Rows in each step of SGD.")]
-LearningRate = Annotated[float | None, Option("--lr", help="The learning rate of SGD.")]
+LearningRate = Annotated[float | None, Option("--lr", help="The learning rate at the sites.")]
+Optimizer = Annotated[str | None, Option(help="At the sites: sgd (the default), rmsprop or adam.")]
+Strategy = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="fedavg (the default), fedsgd, fedprox, scaffold, fedavgm, fedadam or fedma."
+        " Settings follow a colon, as in fedprox:mu=1.",
+    ),
+]
+Stragglers = Annotated[
+    float | None, Option(metavar="P", help="The chance that a site does only part of a round.")
+]
+ScoreEvery = Annotated[
+    int | None, Option(metavar="N", help="Rounds between metrics; 0 for the last alone.")
+]
+Patience = Annotated[
+    int | None, Option(metavar="N", help="Stop after N scorings with no lower held-out loss.")
+]
+FineTune = Annotated[
+    int | None, Option(metavar="E", help="Epochs at the end for a second model at each site.")
+]
 Sampling = Annotated[float | None, Option(metavar="C", help="The part of the sites in a round.")]
 ClassWeights = Annotated[bool, Option("--class-weights", help="Let rare classes count as much.")]
 Seed = Annotated[int | None, Option(metavar="N", help="Fixes splits and training, never a share.")]

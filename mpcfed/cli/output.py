@@ -3,11 +3,13 @@
 import json
 import logging
 import math
+import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 Event = Mapping[str, Any]
+_HEADLINE = "loss", "accuracy", "auc", "rmse"
 
 
 def start_logging(*, timed: bool = False) -> None:
@@ -33,19 +35,32 @@ def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         print("  " + "  ".join([first.ljust(widths[0]), *cells]).rstrip())
 
 
+def describe_round(event: Event) -> str:
+    pooled = event.get("metrics") or {}
+    shown = {name: pooled[name] for name in _HEADLINE if pooled.get(name) is not None}
+    if event.get("epsilon") is not None:
+        shown["epsilon"] = _rounded_up(event["epsilon"])
+    return f"round {event['round']} of {event['of']}" + (f": {_figures(shown)}" if shown else "")
+
+
 def show_progress(event: Event) -> None:
     """A bar in a terminal; elsewhere a line for every tenth of the run."""
     done, total = event["round"], event["of"]
     if sys.stderr.isatty():
-        bar = ("#" * (30 * done // total)).ljust(30, ".")
+        bar = ("#" * (20 * done // total)).ljust(20, ".")
+        line = f"[{bar}] {describe_round(event)}"[: shutil.get_terminal_size().columns - 1]
         end = "\n" if done >= total else "\r"
-        print(f"[{bar}] round {done} of {total}", end=end, file=sys.stderr, flush=True)
+        print(f"\033[K{line}", end=end, file=sys.stderr, flush=True)
     elif 10 * done // total > 10 * (done - 1) // total:
-        print(f"round {done} of {total}", file=sys.stderr)
+        print(describe_round(event), file=sys.stderr)
 
 
 def print_summary(summary: Event) -> None:
+    if sys.stderr.isatty():
+        print("\033[K", end="", file=sys.stderr, flush=True)  # the bar of a run that stopped early
     print(f"{summary['sites']} sites trained for {summary['rounds']} rounds.")
+    if summary["model_round"] < summary["rounds"]:
+        print(f"The model is that of round {summary['model_round']}, which had the least loss.")
     metrics = dict(summary["metrics"] or {})
     if not metrics:
         cause = (
@@ -53,14 +68,36 @@ def print_summary(summary: Event) -> None:
         )
         print(f"There are no pooled metrics: {cause}.")
     elif rows := metrics.pop("rows"):
-        figures = ", ".join(f"{name} {_cell(value)}" for name, value in metrics.items())
-        print(f"On their {rows:,} held-out rows: {figures}")
+        print(f"On their {rows:,} held-out rows: {_figures(metrics)}")
+    if "central" in summary:
+        alone = {f"{name} alone": each for name, each in summary["alone"].items()}
+        _print_metrics("Baselines, on the same rows:", {"central": summary["central"]} | alone)
+    if tuned := summary.get("fine_tuned"):
+        title = "Fine-tuned at each site, on its own held-out rows:"
+        _print_metrics(title, {name: own["metrics"] for name, own in tuned.items()})
     if summary["protects"]:
         unit = "each row" if summary["protects"] == "row" else "each site's whole data"
-        print(f"Privacy: epsilon {math.ceil(summary['epsilon'] * 100) / 100} for {unit}.")
+        print(f"Privacy: epsilon {_rounded_up(summary['epsilon'])} for {unit}.")
     if "not_released" in summary:
         print("The metrics are exact, so a real run would not release them.")
-    print(f"Model:  {summary['model']}\nDigest: {summary['model_digest']}", flush=True)
+    print(f"Model:  {summary['model']}")
+    for own in (tuned or {}).values():
+        print(f"        {own['model']}")
+    print(f"Record: {summary['record']}\nDigest: {summary['model_digest']}", flush=True)
+
+
+def _print_metrics(title: str, metrics: Mapping[str, Event]) -> None:
+    names = [name for name in _HEADLINE if name in next(iter(metrics.values()))]
+    print(title)
+    print_table(["", *names], ([model, *map(each.get, names)] for model, each in metrics.items()))
+
+
+def _figures(metrics: Event) -> str:
+    return ", ".join(f"{name} {_cell(value)}" for name, value in metrics.items())
+
+
+def _rounded_up(epsilon: float) -> str:
+    return str(math.ceil(epsilon * 100) / 100)
 
 
 def _cell(value: object) -> str:

@@ -36,6 +36,12 @@ def simulate(
     epochs: o.Epochs = None,
     batch_size: o.BatchSize = None,
     lr: o.LearningRate = None,
+    optimizer: o.Optimizer = None,
+    strategy: o.Strategy = None,
+    stragglers: o.Stragglers = None,
+    score_every: o.ScoreEvery = None,
+    patience: o.Patience = None,
+    fine_tune: o.FineTune = None,
     sampling: o.Sampling = None,
     class_weights: o.ClassWeights = False,
     seed: o.Seed = None,
@@ -45,6 +51,9 @@ def simulate(
     delta: o.Delta = None,
     clip: o.Clip = None,
     rows: o.DeclaredRows = None,
+    baselines: Annotated[
+        bool, Option("--baselines", help="Also train each site alone, and on all rows together.")
+    ] = False,
     prepare: Annotated[
         bool, Option("--prepare", help="Write DIR/coordinator and DIR/sites/NAME, and stop.")
     ] = False,
@@ -55,6 +64,11 @@ def simulate(
     from mpcfed.tools import simulate as tool
     from mpcfed.tools import splitting
 
+    if baselines and (factory or prepare or dp):
+        raise InputError(
+            "--baselines does not go with --factory, --prepare or --dp."
+            " `mpcfed study` compares a private plan with others"
+        )
     write = partial(
         splitting.prepare,
         source=o.source_from(table, arguments) if table else None,
@@ -67,7 +81,12 @@ def simulate(
         holds_out=not prepare,
     )
     if not prepare:
-        summary = tool.simulate(write, protocol, out, show_progress, private=bool(dp)).summary
+        result = tool.simulate(
+            write, protocol, out, show_progress, private=bool(dp), compare_alone=baselines
+        )
+        summary = result.summary
+        if central := result.record.central:
+            summary = summary | {"central": central.metrics, "alone": result.alone}
         (print_json if json else print_summary)(summary)
         return
     if protocol == "plain":

@@ -1,4 +1,4 @@
-"""Federated averaging as a sequence of secure sums: statistics, training rounds, then metrics.
+"""Federated training as a sequence of secure sums: statistics, then training and metrics in turn.
 
 The next step follows from the shared state alone, so a site that restarts or catches up simply
 goes on from there.
@@ -6,52 +6,68 @@ goes on from there.
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import torch
 
 from mpcfed.federation.aggregations import Average, Sum
 from mpcfed.federation.step import Step, sum_step
-from mpcfed.federation.values import describe, flatten
-from mpcfed.learning import metrics
-from mpcfed.learning.plan import Plan
-from mpcfed.learning.training import score, train
-from mpcfed.learning.weights import SharedWeights, model_digest
+from mpcfed.federation.values import Entry, describe, flatten
+from mpcfed.learning import early_stopping, metrics
+from mpcfed.learning.local_work import LocalWork
+from mpcfed.learning.own_memory import NEVER, OwnMemory
+from mpcfed.learning.parts import part_of, with_part
+from mpcfed.learning.plan import CUSTOM, Plan
+from mpcfed.learning.record import Metrics, Scores
+from mpcfed.learning.strategies import parse_strategy
+from mpcfed.learning.strategies.interface import Opened
+from mpcfed.learning.training import Gradients, trainable
+from mpcfed.learning.weights import SharedWeights, change_since, model_digest
 from mpcfed.learning.workload import Workload
 from mpcfed.protocol.parameters import Parameters
+from mpcfed.protocol.round import Outcome
 from mpcfed.protocol.state import Arrays, State
+
+
+class TrainingStep(Step):
+    """Its `apply` is also told the members."""
+
+    def settle(self, outcome: Outcome) -> Arrays | None:
+        apply = partial(self.apply, members=outcome.members)  # type: ignore[call-arg]
+        return Step.settle(replace(self, apply=apply), outcome)
 
 
 class Job:
     releases_metrics = True
 
     def __init__(self, plan: Plan, workload: Workload, parameters: Parameters, site: int) -> None:
-        self.plan, self.workload, self._parameters, self._site = plan, workload, parameters, site
+        self.plan, self.workload, self.parameters, self.site = plan, workload, parameters, site
+        self.own_memory = OwnMemory()
+        self._strategy = parse_strategy(plan.strategy)
         self._shared = SharedWeights(workload.model)
         self._first_weights = self._shared.read()
+        self._trained = list(trainable(workload.model))
         self._layout = flatten(self._first_weights)[1]
+        self._last_tally: tuple[object, Arrays] = None, {}
         self.terms = {f"tensor {name}": text for name, text in describe(self._layout).items()}
         self.terms["first weights"] = model_digest(workload.model.state_dict())
         self.terms["outputs"] = str(workload.classes)
+        self.terms["strategy"] = repr(self._strategy)  # with its defaults
+        self._layout |= dict.fromkeys(self._strategy.counts, Entry("int64", ()))
 
     def next_step(self, state: State, weights: Sequence[float]) -> Step | None:
-        arrays, sites = state.arrays, self._parameters.sites
         if step := self._statistics_step(state):
             return step
-        if trained_rounds(state) < self.plan.rounds:
+        if self.awaits_metrics(state):
+            return self._metrics_step(state)
+        if not self._has_ended(state):
             return self._training_step(state, weights)
-        if self.releases_metrics and "scored" not in arrays:
-            scored = {**arrays, "scored": np.array(True)}
-            return Step(
-                "metrics",
-                Sum(flatten(metrics.empty_tally(self.workload.classes))[1], sites),
-                partial(self._tally, state),
-                partial(with_part, scored, "metrics"),
-                optional=True,
-                if_skipped=scored,
-            )
+        if best := early_stopping.back_to_best(state.arrays):
+            return self._metrics_step(replace(state, arrays=best))
         return None
 
     def load(self, state: State) -> None:
@@ -63,81 +79,168 @@ class Job:
         """What this run has spent, if the plan has privacy."""
         return None
 
+    def is_scored(self, state: State) -> bool:
+        """Whether the plan asks for the metrics of this state's model."""
+        plan, rounds = self.plan, trained_rounds(state)
+        every = plan.score_every if plan.held_out or plan.model == CUSTOM else 0
+        on_the_way = bool(rounds and every and rounds % every == 0)
+        return self.releases_metrics and (on_the_way or self._has_ended(state))
+
+    def awaits_metrics(self, state: State) -> bool:
+        # They need every site, so one that has just missed a round is waited for only at the end.
+        hopeful = "missed" not in state.arrays or self._has_ended(state)
+        return hopeful and "scored" not in state.arrays and self.is_scored(state)
+
+    def own_tally(self, state: State) -> Arrays:
+        """Of the state's model on this site's held-out rows. It leaves only inside a sum."""
+        key = next(iter(self._weights(state).values()))
+        if key is not self._last_tally[0]:
+            self.load(state)
+            self._last_tally = key, self.workload.tally(self._empty_tally(state))
+        return self._last_tally[1]
+
+    def fine_tune(self, state: State) -> Scores:
+        """Train the workload's model on from the state's, on this site's rows alone."""
+        workload = self.workload
+        self.load(state)
+        self._seed(trained_rounds(state))
+        LocalWork(self.plan, workload, workload.gradients(self.plan.fine_tune), {}).train()
+        return metrics.scores_of(workload.tally(metrics.empty_tally(workload.classes)))
+
+    def _has_ended(self, state: State) -> bool:
+        impatient = 0 < self.plan.patience <= early_stopping.failures(state.arrays)
+        return impatient or trained_rounds(state) >= self.plan.rounds
+
     def _statistics_step(self, state: State) -> Step | None:
         tally = self.workload.wanted_sums(part_of(state.arrays, "statistics"))
-        keep = partial(with_part, state.arrays, "statistics")
-        return sum_step("statistics", tally(), self._parameters.sites, keep) if tally else None
+        if tally is None:
+            return None
+        return sum_step(
+            "statistics",
+            tally(),
+            self.parameters.sites,
+            lambda sums: with_part(
+                state.arrays, "statistics", part_of(state.arrays, "statistics") | dict(sums)
+            ),
+        )
+
+    def _empty_tally(self, state: State) -> dict[str, np.ndarray]:
+        return metrics.empty_tally(self.workload.classes, rough=not self._has_ended(state))
+
+    def _metrics_step(self, state: State) -> Step:
+        scored = {**state.arrays, "scored": np.array(True)}
+
+        def apply(tally: Arrays) -> Arrays:
+            arrays = with_part(scored, "metrics", tally)
+            watches = self.plan.patience and "kept round" not in arrays
+            return early_stopping.after_scoring(arrays) if watches else arrays
+
+        total = Sum(flatten(self._empty_tally(state))[1], self.parameters.sites)
+        tally = partial(self.own_tally, state)
+        return Step("metrics", total, tally, apply, optional=True, if_skipped=scored)
 
     def _dealers(self, state: State) -> tuple[list[int], int]:
         """The sites that train in this round, and how many of them the sum needs."""
-        parameters = self._parameters
+        parameters = self.parameters
         dealers = sample_sites(parameters, self.plan.sampling, state)
         return dealers, max(parameters.colluders + 2, len(dealers) - parameters.dropouts)
 
     def _training_step(self, state: State, weights: Sequence[float]) -> Step:
         dealers, least = self._dealers(state)
-        return Step(
+        return TrainingStep(
             "training",
             Average(self._layout, weights, least, state.wide, dealers),
             partial(self._update, state),
-            partial(self._apply, state),
-            optional=len(dealers) < self._parameters.sites,  # if too few deal, draw again
+            partial(self._apply, state, weights, dealers),
+            optional=len(dealers) < self.parameters.sites,  # if too few deal, draw again
         )
 
     def _weights(self, state: State) -> Arrays:
         return part_of(state.arrays, "model") or self._first_weights
 
     def _update(self, state: State) -> Arrays:
-        """The change in each real tensor, and the new value of each integer one."""
+        """The strategy's update, the change in each real buffer, and each integer one's value."""
         self.load(state)
-        before = self._shared.read()
-        self._train_locally(state)
-        update = self._shared.read()
-        for name, new in update.items():
-            if new.dtype.kind == "f":
-                # An attention mask of -inf that stays as it is has not changed by NaN.
-                changed = new != before[name]
-                update[name] = np.subtract(new, before[name], np.zeros_like(new), where=changed)
-        return update
+        buffers = self._shared.read(but_for=self._trained)
+        memory = part_of(state.arrays, "memory")
+        work = LocalWork(self.plan, self.workload, self._gradients(state), memory)
+        last = int(state.arrays["member in"][self.site]) if "member in" in state.arrays else NEVER
+        work.own = own = self.own_memory.read(state.run, last)
+        with np.errstate(all="ignore"):  # an update that is not finite gets its own message
+            update = {name: np.asarray(each) for name, each in self._strategy.update(work).items()}
+        if self._strategy.has_own_memory:
+            self.own_memory.write(state.run, {last: own, state.round: work.own})
+        return update | change_since(buffers, self._shared.read(but_for=self._trained))
 
-    def _train_locally(self, state: State) -> None:
+    def _gradients(self, state: State) -> Iterator[Gradients]:
+        """One for each local step of this round."""
+        draw = self._seed(trained_rounds(state))
+        gradients, steps = self._planned_gradients()
+        straggles = draw.random() < self.plan.stragglers
+        return islice(gradients, int(draw.integers(steps)) + 1 if straggles else None)
+
+    def _planned_gradients(self) -> tuple[Iterator[Gradients], int]:
         plan, workload = self.plan, self.workload
-        entropy = np.random.SeedSequence([plan.seed, self._site, trained_rounds(state)])
-        torch.manual_seed(int(entropy.generate_state(1)[0]))
-        batches = (batch for _ in range(plan.epochs) for batch in workload.epoch())
-        train(workload.model, batches, workload.training_loss(), plan.lr)
+        steps = plan.epochs * math.ceil(workload.rows / plan.batch_size)
+        return workload.gradients(plan.epochs), steps
 
-    def _apply(self, state: State, average: Arrays) -> Arrays:
-        # One IEEE addition for each value, which gives the same bits on every machine.
+    def _seed(self, rounds: int) -> np.random.Generator:
+        """Seeds torch for shuffling and dropout. Nothing that these two draw is a secret."""
+        entropy = np.random.SeedSequence([self.plan.seed, self.site, rounds])
+        torch.default_generator.manual_seed(int(entropy.generate_state(1)[0]))
+        if not next(self.workload.model.parameters()).is_cpu:
+            torch.manual_seed(torch.initial_seed())  # for every device, which is slow
+        return np.random.default_rng(entropy)
+
+    def _apply(
+        self,
+        state: State,
+        weights: Sequence[float],
+        dealers: Sequence[int],
+        average: Arrays,
+        members: Collection[int] | None = None,
+    ) -> Arrays:
+        """Only correctly rounded operations, which give the same bits on every machine."""
+        old, members = state.arrays, members or dealers
+        part = math.fsum(weights[site] for site in members) / math.fsum(weights)
+        update = {name: average[name] for name in (*self._trained, *self._strategy.counts)}
+        change, memory = self._strategy.apply(
+            Opened(update, part_of(old, "memory"), part, self.plan.lr)
+        )
         model = {
-            name: np.asarray(old + average[name]) if old.dtype.kind == "f" else average[name]
-            for name, old in self._weights(state).items()
+            name: each + change.get(name, average[name])
+            if each.dtype.kind == "f"
+            else average[name]
+            for name, each in self._weights(state).items()
         }
-        kept = with_part({}, "statistics", part_of(state.arrays, "statistics"))
-        return with_part(kept, "model", model) | {"rounds": np.array(trained_rounds(state) + 1)}
-
-    def _tally(self, state: State) -> Arrays:
-        workload = self.workload
-        self.load(state)
-        tally = metrics.empty_tally(workload.classes)
-        for outputs, targets in score(workload.model, workload.held_out()):
-            tally["rows"] += len(targets)
-            tally["loss"] += float(workload.loss(outputs, targets)) * len(targets)
-            if workload.classes is not None:
-                pair = (
-                    workload.in_label_units(t.cpu().double().numpy()) for t in (outputs, targets)
-                )
-                metrics.add_batch(tally, *pair)
-        return tally
+        arrays = {name: old[name] for name in old if name.startswith(("statistics/", "best/"))}
+        arrays = with_part(with_part(arrays, "model", model), "memory", memory)
+        arrays["rounds"] = np.array(trained_rounds(state) + 1)
+        if len(members) < len(dealers):
+            arrays["missed"] = np.array(True)
+        if self._strategy.has_own_memory:
+            arrays["member in"] = np.full(len(weights), old.get("member in", NEVER), np.int64)
+            arrays["member in"][list(members)] = state.round
+        return arrays
 
 
 def trained_rounds(state: State) -> int:
     return int(state.arrays.get("rounds", 0))
 
 
-def pooled_metrics(state: State) -> dict[str, float | None] | None:
+def model_round(state: State) -> int:
+    """The round that made the state's model: the last, unless early stopping has gone back."""
+    return int(state.arrays.get("kept round", trained_rounds(state)))
+
+
+def pooled_metrics(state: State) -> Metrics | None:
     tally = part_of(state.arrays, "metrics")
     return metrics.summarise(tally) if tally else None
+
+
+def pooled_scores(state: State) -> Scores | None:
+    tally = part_of(state.arrays, "metrics")
+    return metrics.scores_of(tally) if tally else None
 
 
 def sample_sites(parameters: Parameters, fraction: float, state: State) -> list[int]:
@@ -150,12 +253,3 @@ def sample_sites(parameters: Parameters, fraction: float, state: State) -> list[
         return hashlib.sha256(state.run + f"sampling {state.round} {site}".encode()).digest()
 
     return sorted(sorted(range(parameters.sites), key=lot)[:count])
-
-
-def part_of(arrays: Arrays, group: str) -> dict[str, np.ndarray]:
-    prefix = f"{group}/"
-    return {n.removeprefix(prefix): array for n, array in arrays.items() if n.startswith(prefix)}
-
-
-def with_part(arrays: Arrays, group: str, part: Arrays) -> dict[str, np.ndarray]:
-    return {**arrays, **{f"{group}/{name}": array for name, array in part.items()}}

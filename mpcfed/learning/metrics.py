@@ -4,22 +4,28 @@ import math
 
 import numpy as np
 
+from mpcfed.learning.record import Curve, Metrics, Scores
 from mpcfed.protocol.state import Arrays
 
-MAX_CLASSES_FOR_AUC = 100
-_BINS = 4096
+MAX_CLASSES_FOR_CURVES = 100  # and for the confusion matrix
+CURVE_POINTS = 200
 _FINEST, _FARTHEST = 0.01, 100  # log-odds are binned evenly near zero, logarithmically beyond
+_BINS = 4096
+_ROUGH_BINS = 1024  # for each of many classes, whose errors average out
 
 
-def empty_tally(classes: int | None) -> dict[str, np.ndarray]:
+def empty_tally(classes: int | None, *, rough: bool = False) -> dict[str, np.ndarray]:
     """For a number of classes, for regression (0), or for the loss alone (None)."""
     tally = {"rows": np.zeros((), np.int64), "loss": np.zeros(())}
     if classes == 0:
         tally |= {name: np.zeros(()) for name in ("absolute_error", "squared_error")}
     elif classes:
-        curves = 0 if classes > MAX_CLASSES_FOR_AUC else 1 if classes == 2 else classes
-        tally["correct"] = np.zeros((), np.int64)
-        tally["scores"] = np.zeros((curves, 2, _BINS), np.int32)  # others' rows, then the class's
+        shown = classes if classes <= MAX_CLASSES_FOR_CURVES else 0
+        curves = 1 if classes == 2 else shown
+        bins = _ROUGH_BINS if rough and curves > 4 else _BINS
+        tally["classes"] = np.zeros((3, classes), np.int32)  # true, predicted, and both
+        tally["confusion"] = np.zeros((shown, shown), np.int32)
+        tally["scores"] = np.zeros((curves, 2, bins), np.int32)  # others' rows, then the class's
     return tally
 
 
@@ -29,39 +35,109 @@ def add_batch(tally: dict[str, np.ndarray], outputs: np.ndarray, targets: np.nda
         errors = outputs.reshape(-1) - targets.reshape(-1)
         tally["absolute_error"] += abs(errors).sum()
         tally["squared_error"] += (errors**2).sum()
-    elif "correct" in tally:
-        tally["correct"] += (outputs.argmax(axis=1) == targets).sum()
-        classes = outputs.shape[1]
-        for counts, class_ in zip(tally["scores"][::-1], reversed(range(classes)), strict=False):
-            # Against the mean of the rest, so that chance is 0, where the bins are finest.
-            rest = np.logaddexp.reduce(np.delete(outputs, class_, axis=1), axis=1)
-            log_odds = outputs[:, class_] - rest + math.log(classes - 1)
-            np.add.at(counts, ((targets == class_).astype(int), _bin(log_odds)), 1)
+    elif "classes" in tally:
+        true, predicted = targets.astype(np.int64), outputs.argmax(axis=1)
+        kinds = true, predicted, true[true == predicted]
+        for counts, found in zip(tally["classes"], kinds, strict=True):
+            _count(counts, found)
+        if tally["confusion"].size:
+            _count(tally["confusion"], true, predicted)
+            curves, _, bins = tally["scores"].shape
+            labels = np.arange(outputs.shape[1])[-curves:]
+            places = _bin(_log_odds(outputs)[:, -curves:], bins)
+            _count(tally["scores"], np.arange(curves), true[:, None] == labels, places)
 
 
-def summarise(tally: Arrays) -> dict[str, float | None]:
-    """With more than two classes, AUC is the mean of each class against the rest."""
+def summarise(tally: Arrays) -> Metrics:
+    """Of two classes the second is the positive one. With more, a mean over the classes."""
     rows = int(tally["rows"])
 
-    def mean(name: str) -> float | None:
-        return float(tally[name]) / rows if rows else None
+    def mean(total: np.ndarray) -> float | None:
+        return float(total) / rows if rows and np.isfinite(total) else None
 
-    metrics: dict[str, float | None] = {}
-    if "correct" in tally:
+    metrics: Metrics = {}
+    if "classes" in tally:
         areas = [_auc(*counts) for counts in tally["scores"] if counts.any(axis=1).all()]
-        metrics = {"accuracy": mean("correct"), "auc": sum(areas) / len(areas) if areas else None}
+        metrics = {"accuracy": mean(tally["classes"][2].sum()), "auc": _mean(np.array(areas))}
+        metrics |= _rates(tally["classes"].astype(np.int64), rows)
     if "squared_error" in tally:
-        squared = mean("squared_error")
-        metrics = {"mae": mean("absolute_error"), "rmse": squared and math.sqrt(squared)}
-    return metrics | {"loss": mean("loss"), "rows": rows}
+        squared = mean(tally["squared_error"])
+        metrics = {"mae": mean(tally["absolute_error"]), "rmse": squared and math.sqrt(squared)}
+    return metrics | {"loss": mean(tally["loss"]), "rows": rows}
 
 
-def _bin(log_odds: np.ndarray) -> np.ndarray:
-    place = np.arcsinh(np.nan_to_num(log_odds) / _FINEST) / np.arcsinh(_FARTHEST / _FINEST)
-    return np.asarray(np.clip((place + 1) * (_BINS / 2), 0, _BINS - 1).astype(int))
+def scores_of(tally: Arrays) -> Scores:
+    if "classes" not in tally:
+        return Scores(metrics=summarise(tally))
+    first = tally["classes"].shape[1] - len(tally["scores"])
+    curves = [
+        _curve(label, counts)
+        for label, counts in enumerate(tally["scores"], first)
+        if counts.any(axis=1).all()
+    ]
+    return Scores(metrics=summarise(tally), curves=curves, confusion=tally["confusion"].tolist())
+
+
+def _rates(counts: np.ndarray, rows: int) -> Metrics:
+    """As in scikit-learn, over the classes that occur or are predicted, and 0 / 0 is 0."""
+    binary = counts.shape[1] == 2
+    true, predicted, both = counts[:, 1:] if binary else counts[:, counts.any(axis=0)]
+    fractions = {
+        "precision": (both, predicted),
+        "recall": (both, true),
+        "specificity": (rows - true - predicted + both, rows - true),
+        "f1": (2 * both, true + predicted),
+    }
+    return {
+        name: _mean(part / np.maximum(whole, 1)) if rows else None
+        for name, (part, whole) in fractions.items()
+    }
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(values.mean()) if len(values) else None
+
+
+def _count(counts: np.ndarray, *indices: np.ndarray) -> None:
+    places = np.ravel_multi_index(indices, counts.shape).ravel()
+    counts += np.bincount(places, minlength=counts.size).reshape(counts.shape)
+
+
+def _log_odds(logits: np.ndarray) -> np.ndarray:
+    """Of each class against the mean of the rest, so that chance is 0, where bins are finest."""
+    top = np.arange(len(logits)), logits.argmax(axis=1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        shifted = logits - logits[top][:, None]
+        odds = np.exp(shifted)
+        odds[top] = 0  # its 1 would swallow the rest
+        below = odds.sum(axis=1)
+        rest = 1 + below[:, None] - odds
+        rest[top] = below
+        return np.asarray(shifted - np.log(rest / (logits.shape[1] - 1)))
+
+
+def _bin(log_odds: np.ndarray, bins: int) -> np.ndarray:
+    inside = np.nan_to_num(np.clip(log_odds, -_FARTHEST, _FARTHEST))
+    place = np.arcsinh(inside / _FINEST) / np.arcsinh(_FARTHEST / _FINEST)
+    return np.asarray(np.clip((place + 1) * (bins / 2), 0, bins - 1).astype(int))
 
 
 def _auc(negatives: np.ndarray, positives: np.ndarray) -> float:
     """The chance that a positive row outscores a negative one. Within a bin it is a half."""
     below = np.cumsum(negatives, dtype=np.float64) - negatives / 2
     return float((positives * below).sum() / positives.sum() / negatives.sum())
+
+
+def _curve(label: int, counts: np.ndarray) -> Curve:
+    """Thinned to points that are evenly spread along the ROC curve."""
+    false, true = np.cumsum(counts[:, counts.any(axis=0)][:, ::-1], axis=1)
+    length = (false / false[-1] + true / true[-1]) / 2
+    kept = np.unique(np.searchsorted(length, np.linspace(0, 1, CURVE_POINTS)))
+    false, true = false[kept], true[kept]
+    return Curve(
+        label=label,
+        auc=_auc(*counts),
+        false_positive_rate=[0, *(false / false[-1]).round(6)],
+        recall=[0, *(true / true[-1]).round(6)],
+        precision=[1, *(true / (true + false)).round(6)],
+    )

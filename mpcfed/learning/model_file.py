@@ -24,6 +24,7 @@ class Description(BaseModel, validate_by_name=True):
     sites: list[str]
     rounds: int
     plan: Plan
+    fine_tuned_at: str | None = None  # the site whose own second model this is
     table_schema: Schema | None = Field(None, alias="schema")
     preprocessing: Preprocessing | None = None
 

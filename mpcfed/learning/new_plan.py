@@ -39,6 +39,9 @@ def plan_settings(
             )
         if schema and not given.get("start_from"):
             require_bounds(schema)
+    if given.get("optimizer", "sgd") != "sgd" and "lr" not in given:
+        # These move every weight by about lr in each step, however small its gradient.
+        plan["lr"] = 0.01 if plan.get("model", "logistic") == "logistic" else 0.001
     if schema and schema.label and not schema.classes and "lr" not in given:
         # Squared error has no bound on its gradient, and SGD diverges on many correlated columns.
         columns = len(schema.numeric_names) + len(schema.categories) + 1

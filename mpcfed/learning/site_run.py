@@ -1,5 +1,6 @@
 """What `mpcfed peer` does: load the site's own data, train with the others, and save the model."""
 
+import hashlib
 import logging
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,9 +14,12 @@ from mpcfed.errors import InputError, LocalError, RunError
 from mpcfed.federation.folder import SITE_FILE, Folder
 from mpcfed.federation.peer import Peer
 from mpcfed.learning.custom import Context, CustomWorkload
-from mpcfed.learning.job import Job, pooled_metrics, trained_rounds
+from mpcfed.learning.job import Job, model_round, pooled_metrics, trained_rounds
 from mpcfed.learning.model_file import Description, ModelFile, save_model
+from mpcfed.learning.own_memory import OwnMemory
 from mpcfed.learning.plan import CUSTOM, Design
+from mpcfed.learning.record import Scores, record_path
+from mpcfed.learning.recorder import Recorder
 from mpcfed.learning.weights import model_digest
 from mpcfed.learning.workload import TableWorkload, Workload
 from mpcfed.protocol.state import State
@@ -24,7 +28,7 @@ from mpcfed.tables.site_table import read_site_rows
 
 log = logging.getLogger("mpcfed")
 
-START_FILE = "start.safetensors"
+START_FILE, MEMORY_FILE = "start.safetensors", "memory.safetensors"
 Emit = Callable[[dict[str, Any]], None]
 
 
@@ -47,7 +51,7 @@ class SiteRun:
             workload.start_from(start)
             self._earlier_rosters.append(start.description.sites)
         self.job, self._weight = self._make_job(workload)
-        self.job.releases_metrics = scores
+        self.job.releases_metrics, self._simulated = scores, simulated
 
     def run(self, emit: Emit, peer_type: type[Peer] = Peer) -> None:
         terms = self._design.terms | self.job.terms
@@ -57,25 +61,14 @@ class SiteRun:
         with peer_type(
             self._folder, terms, self._weight, known_rosters=self._earlier_rosters
         ) as peer:
+            recorder = self._resume(peer.start())
             try:
-                state = self._train(peer, emit)
+                state = self._train(peer, recorder, emit)
                 peer.agree()
             except (RunError, KeyboardInterrupt):
-                self._save_unfinished(peer.machine.state)
+                self._save_unfinished(peer.machine.state, recorder)
                 raise
-            path = self._save(state, self._folder.agreement.run)
-            privacy = self.job.plan.privacy
-            emit(
-                {
-                    "rounds": trained_rounds(state),
-                    "sites": len(self._folder.agreement.sites),
-                    "metrics": pooled_metrics(state),
-                    "epsilon": self.job.epsilon(state),
-                    "protects": privacy and privacy.unit,
-                    "model": str(path.absolute()),
-                    "model_digest": model_digest(self.job.workload.model.state_dict()),
-                }
-            )
+            emit(self._finish(state, recorder))
             peer.linger()
 
     def _has_small_steps(self) -> bool:
@@ -83,19 +76,48 @@ class SiteRun:
         weights = sum(parameter.numel() for parameter in self.job.workload.model.parameters())
         return self.job.plan.model != CUSTOM and weights * self.job.plan.batch_size < 2e7
 
-    def _train(self, peer: Peer, emit: Emit) -> State:
-        state, total = peer.start(), self.job.plan.rounds
-        reported = trained_rounds(state)
+    def _resume(self, state: State) -> Recorder:
+        """Take up what this site has kept of the run, beside the shared state."""
+        folder = self._folder
+        self.job.own_memory = OwnMemory(folder.path / MEMORY_FILE)
+        history = folder.path / "history" / f"{folder.agreement.run}-{_tag(state)}.jsonl"
+        return Recorder([self.job], folder.agreement.protocol, history)
+
+    def _train(self, peer: Peer, recorder: Recorder, emit: Emit) -> State:
+        state, total = peer.machine.state, self.job.plan.rounds
         while True:
             progress = {"round": trained_rounds(state), "of": total}
             peer.driver.status.progress = progress
-            if trained_rounds(state) > reported:
-                reported = trained_rounds(state)
-                emit(progress)
+            if entry := recorder.note(state, peer.driver.links.sent_bytes):
+                emit(progress | entry.model_dump())
             step = self.job.next_step(state, peer.machine.weights)
             if step is None:
                 return state
             state = peer.round(state, step)
+
+    def _finish(self, state: State, recorder: Recorder) -> dict[str, Any]:
+        """Save the models and the record, and return the summary."""
+        job, run, name = self.job, self._folder.agreement.run, self._folder.settings.name
+        job.load(state)
+        path = self._save(state, run)
+        summary: dict[str, Any] = {
+            "rounds": trained_rounds(state),
+            "sites": job.parameters.sites,
+            "metrics": pooled_metrics(state),
+            "epsilon": job.epsilon(state),
+            "protects": job.plan.privacy and job.plan.privacy.unit,
+            "model": str(path),
+            "model_digest": model_digest(job.workload.model.state_dict()),
+            "model_round": model_round(state),
+            "record": str(record_path(path)),
+        }
+        tuned: dict[str, Scores] = {}
+        if job.plan.fine_tune:
+            tuned[name] = job.fine_tune(state)
+            own = self._save(state, f"{run}.fine-tuned", fine_tuned_at=name)
+            summary["fine_tuned"] = {name: {"model": str(own), "metrics": tuned[name].metrics}}
+        recorder.record(state, simulated=self._simulated, fine_tuned=tuned).save(record_path(path))
+        return summary
 
     def _make_job(self, workload: Workload) -> tuple[Job, float]:
         """The job, and the site's public weight."""
@@ -126,24 +148,32 @@ class SiteRun:
         rows = read_site_rows(folder.path, settings, schema)
         return TableWorkload(plan, schema, *hold_out(rows, held_out, plan.seed), device)
 
-    def _save(self, state: State, name: str) -> Path:
+    def _save(self, state: State, name: str, fine_tuned_at: str | None = None) -> Path:
+        """The workload's model as it is."""
         path, workload = self._folder.path / "models" / f"{name}.safetensors", self.job.workload
-        self.job.load(state)
         description = Description(
             sites=list(self._folder.agreement.parameters.names),
-            rounds=trained_rounds(state),
+            rounds=model_round(state),
             plan=self.job.plan,
+            fine_tuned_at=fine_tuned_at,
             schema=workload.schema,
             preprocessing=workload.preprocessing,
         )
         save_model(path, workload.model, description)
-        return path
+        return path.absolute()
 
-    def _save_unfinished(self, state: State) -> None:
+    def _save_unfinished(self, state: State, recorder: Recorder) -> None:
         if trained_rounds(state):
             with suppress(LocalError):  # it is in the store too, and the first error matters more
+                self.job.load(state)
                 path = self._save(state, f"{self._folder.agreement.run}-unfinished")
                 log.info("the model after round %d is in %s", trained_rounds(state), path)
+                recorder.record(state, simulated=self._simulated).save(record_path(path))
+
+
+def _tag(state: State) -> str:
+    """Tells apart runs of one name, without showing the run id."""
+    return hashlib.sha256(b"history " + state.run).hexdigest()[:8]
 
 
 def _device(name: str) -> torch.device:

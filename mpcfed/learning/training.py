@@ -1,6 +1,6 @@
-"""Training and scoring at one site."""
+"""Gradients and scoring at one site."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -8,18 +8,20 @@ from torch import Tensor, nn
 
 Batch = tuple[Any, Tensor]
 Loss = Callable[[Any, Tensor], Tensor]
+Gradients = Sequence[Tensor | None]  # one for each trainable parameter, or None if it was unused
+Differentiate = Callable[[Any, Tensor], Gradients]  # the mean loss of a batch
 
 
-def train(model: nn.Module, batches: Iterable[Batch], loss: Loss, lr: float) -> None:
-    """Plain SGD, written out because torch.optim takes seconds to import and slows small steps."""
+def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: each for name, each in model.named_parameters() if each.requires_grad}
+
+
+def autograd(model: nn.Module, loss: Loss) -> Differentiate:
     model.train()
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    for inputs, targets in batches:
-        gradients = torch.autograd.grad(loss(model(inputs), targets), parameters, allow_unused=True)
-        with torch.no_grad():
-            for parameter, gradient in zip(parameters, gradients, strict=True):
-                if gradient is not None:
-                    parameter.sub_(gradient, alpha=lr)
+    parameters = list(trainable(model).values())
+    return lambda inputs, targets: torch.autograd.grad(
+        loss(model(inputs), targets), parameters, allow_unused=True
+    )
 
 
 @torch.no_grad()
@@ -30,7 +32,13 @@ def score(model: nn.Module, batches: Iterable[Batch]) -> Iterator[tuple[Any, Ten
 
 
 def tensor_batches(inputs: Tensor, targets: Tensor, size: int, *, shuffle: bool) -> Iterator[Batch]:
-    order = torch.randperm(len(inputs)) if shuffle else torch.arange(len(inputs))
-    # Gathering many batches at once is quicker, and still needs little memory.
-    for block in torch.split(order, size * max(1, 4096 // size)):
-        yield from zip(*(torch.split(t[block], size) for t in (inputs, targets)), strict=True)
+    blocks: Iterable[Iterable[Tensor]] = [(inputs, targets)]
+    if shuffle:
+        # Gathering many batches at once is quicker, and still needs little memory.
+        order = torch.randperm(len(inputs)).to(inputs.device)
+        blocks = (
+            (inputs.index_select(0, block), targets.index_select(0, block))
+            for block in torch.split(order, size * max(1, 4096 // size))
+        )
+    for block in blocks:
+        yield from zip(*(torch.split(each, size) for each in block), strict=True)

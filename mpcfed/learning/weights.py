@@ -1,6 +1,6 @@
 """The part of a model that the sites share."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import torch
@@ -27,11 +27,10 @@ class SharedWeights:
                 first_names.setdefault(id(tensor), name)
         self._names = list(first_names.values())
 
-    def read(self) -> dict[str, np.ndarray]:
-        arrays, _ = flatten(self._tensors())
-        return {
-            n: a.astype(np.float32 if a.dtype == np.float16 else a.dtype) for n, a in arrays.items()
-        }
+    def read(self, but_for: Collection[str] = ()) -> dict[str, np.ndarray]:
+        names = [name for name in self._names if name not in but_for]
+        tensors = self._tensors() if names else {}
+        return read_arrays({name: tensors[name] for name in names})
 
     def write(self, arrays: Arrays) -> None:
         with torch.no_grad():
@@ -41,6 +40,26 @@ class SharedWeights:
     def _tensors(self) -> dict[str, torch.Tensor]:
         state = self._model.state_dict(keep_vars=True)  # afresh: a module may replace a buffer
         return {name: state[name] for name in self._names}
+
+
+def read_arrays(tensors: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
+    """Copies, in the same order."""
+    arrays, _ = flatten(tensors)
+    return {
+        name: arrays[name].astype(np.float32 if each.dtype == torch.half else arrays[name].dtype)
+        for name, each in tensors.items()
+    }
+
+
+def change_since(before: Arrays, after: Arrays) -> dict[str, np.ndarray]:
+    """The change in each real array, and the new value of each integer one."""
+    # An attention mask of -inf that stays as it is has not changed by NaN.
+    return {
+        name: np.subtract(new, before[name], np.zeros_like(new), where=new != before[name])
+        if new.dtype.kind == "f"
+        else new
+        for name, new in after.items()
+    }
 
 
 def model_digest(state_dict: Mapping[str, torch.Tensor]) -> str:

@@ -10,11 +10,21 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mpcfed.errors import InputError
+from mpcfed.learning import metrics
+from mpcfed.learning.backpropagation import Backpropagation
 from mpcfed.learning.model_file import ModelFile
 from mpcfed.learning.models import build_model
 from mpcfed.learning.plan import Plan
 from mpcfed.learning.preprocessing import Preprocessing
-from mpcfed.learning.training import Batch, Loss, tensor_batches
+from mpcfed.learning.training import (
+    Batch,
+    Differentiate,
+    Gradients,
+    Loss,
+    autograd,
+    score,
+    tensor_batches,
+)
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables import statistics
 from mpcfed.tables.rows import Rows
@@ -38,8 +48,27 @@ class Workload(ABC):
         """The next pooled sums that are needed before training, given those so far."""
         return None
 
-    def training_loss(self) -> Loss:
-        return self.loss
+    def class_counts(self) -> list[int] | None:
+        """Of the training rows, if that takes no pass over them."""
+        return None
+
+    def differentiator(self) -> Differentiate:
+        return autograd(self.model, self.loss)
+
+    def gradients(self, epochs: int) -> Iterator[Gradients]:
+        """One batch's at a time, each at the weights that the model has when it is asked for."""
+        differentiate = self.differentiator()
+        return (differentiate(*batch) for _ in range(epochs) for batch in self.epoch())
+
+    def tally(self, tally: dict[str, np.ndarray]) -> Arrays:
+        """Fill an empty tally with the model's results on the held-out rows."""
+        for outputs, targets in score(self.model, self.held_out()):
+            tally["rows"] += len(targets)
+            tally["loss"] += float(self.loss(outputs, targets)) * len(targets)
+            if self.classes is not None:
+                pair = (self.in_label_units(t.cpu().double().numpy()) for t in (outputs, targets))
+                metrics.add_batch(tally, *pair)
+        return tally
 
     def in_label_units(self, values: np.ndarray) -> np.ndarray:
         return values
@@ -86,14 +115,18 @@ class TableWorkload(Workload):
             self.preprocessing = Preprocessing.from_sums(known, self.schema)
         return None
 
-    def training_loss(self) -> Loss:
-        if not (self._plan.class_weights and self.classes):
-            return self.loss
-        counts = np.array(self._ready.class_counts)
-        balanced = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
-        weights = torch.tensor(balanced, dtype=torch.float32, device=self._device)
-        # Not divided by the batch's own weight, which would undo it at a site with one class.
-        return lambda out, y: functional.cross_entropy(out, y, weights, reduction="none").mean()
+    def class_counts(self) -> list[int] | None:
+        if not self.classes or self.training.labels is None:
+            return None
+        return list(map(int, np.bincount(self.training.labels, minlength=self.classes)))
+
+    def differentiator(self) -> Differentiate:
+        weights = torch.ones(self.classes, device=self._device) if self.classes else None
+        if self.classes and self._plan.class_weights:
+            counts = np.array(self._ready.class_counts)
+            balanced = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
+            weights = torch.tensor(balanced, dtype=torch.float32, device=self._device)
+        return Backpropagation(self.model, self._plan.dropout, weights)
 
     def in_label_units(self, values: np.ndarray) -> np.ndarray:
         return values if self.classes else self._ready.label_values(values)
@@ -109,11 +142,15 @@ class TableWorkload(Workload):
     def held_out(self) -> Iterable[Batch]:
         if not len(self._held_out):
             return []
-        return tensor_batches(*self._as_tensors(self._held_out), SCORING_BATCH, shuffle=False)
+        return tensor_batches(*self._held_out_tensors, SCORING_BATCH, shuffle=False)
 
     @cached_property
     def _tensors(self) -> tuple[Tensor, Tensor]:
         return self._as_tensors(self.training)
+
+    @cached_property
+    def _held_out_tensors(self) -> tuple[Tensor, Tensor]:
+        return self._as_tensors(self._held_out)
 
     @property
     def _ready(self) -> Preprocessing:

@@ -14,7 +14,7 @@ from mpcfed.federation.folder import (
     read_agreement,
     read_settings,
 )
-from mpcfed.learning.plan import CUSTOM, Design
+from mpcfed.learning.plan import CUSTOM, Design, Plan
 from mpcfed.network.links import LINKED, UNLINKED
 from mpcfed.tables.names import listed
 from mpcfed.tables.site_table import read_site_rows
@@ -93,6 +93,11 @@ def _is_for_library(design: Design) -> bool:
     return design.schema is None and design.plan.model != CUSTOM
 
 
+def _when_scored(plan: Plan) -> str:
+    every = {0: "at the end", 1: "after every round"}
+    return every.get(plan.score_every, f"every {plan.score_every} rounds")
+
+
 def _statement(agreement: Agreement, design: Design) -> list[str]:
     parameters, plan, schema = agreement.parameters, design.plan, design.schema
     lines = [f"Run {agreement.run} has {parameters.sites} sites: {', '.join(parameters.names)}."]
@@ -111,6 +116,8 @@ def _statement(agreement: Agreement, design: Design) -> list[str]:
         lines.append("There is no schema, so each site's own program decides what is added up.")
     else:
         lines.append(f"They train each site's own copy of a model for {plan.rounds} rounds.")
+    if not _is_for_library(design):
+        lines.append(f"The strategy is {plan.strategy}, with {plan.optimizer} at the sites.")
     if privacy := plan.privacy:
         unit = "one row (a person with several has less)" if privacy.unit == "row" else "a site"
         lines += [
@@ -125,7 +132,8 @@ def _statement(agreement: Agreement, design: Design) -> list[str]:
     else:
         lines += [
             "Every site learns each site's weight (by default its number of training rows), the"
-            " average of the updates in each round, the model, and its pooled metrics.",
+            " average of the updates in each round, the model, and its pooled metrics"
+            f" {_when_scored(plan)}: counts of all held-out rows by their class and score.",
             "Averages and models can reveal something of the rows behind them.",
         ]
     return [

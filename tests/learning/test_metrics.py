@@ -40,9 +40,6 @@ def test_pooled_errors_equal_scikit_learns():
 
 def test_what_is_undefined_is_none():
     assert pooled(2, np.ones((600, 2)), np.zeros(600, int))["auc"] is None
-    assert metrics.summarise(metrics.empty_tally(2)) == {
-        "accuracy": None,
-        "auc": None,
-        "loss": None,
-        "rows": 0,
-    }
+    nothing = metrics.summarise(metrics.empty_tally(2))
+    assert nothing.pop("rows") == 0
+    assert set(nothing.values()) == {None}

@@ -38,6 +38,8 @@ def complete_plan(
     else:
         chosen = {"rounds": 5, "epochs": 5}
         privacy = {"clip": 0.5} | privacy
+    # A simulation scores a hundred times or so, however many small steps there are.
+    chosen["score_every"] = max(1, plan.get("rounds", 1) // 100)
     return chosen | dict(plan) | {"privacy": privacy}
 
 

@@ -1,7 +1,7 @@
 """Federated training in which all that leaves a site is noised, and charged before it leaves."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -11,7 +11,8 @@ from mpcfed.errors import InputError
 from mpcfed.federation.aggregations import Average
 from mpcfed.federation.step import Step
 from mpcfed.federation.values import LONE
-from mpcfed.learning.job import Job, part_of, with_part
+from mpcfed.learning.job import Job, TrainingStep
+from mpcfed.learning.parts import part_of, with_part
 from mpcfed.learning.plan import Plan
 from mpcfed.learning.privacy.budget import Budget
 from mpcfed.learning.privacy.clipping import clip_factors, require_no_leaks
@@ -19,6 +20,7 @@ from mpcfed.learning.privacy.scaling import PrivateScaling
 from mpcfed.learning.privacy.settings import Charge, Privacy
 from mpcfed.learning.privacy.sgd import PrivateSGD
 from mpcfed.learning.privacy.shared_noise import NoisedSum
+from mpcfed.learning.training import Gradients
 from mpcfed.learning.workload import TableWorkload, Workload
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.state import Arrays, State
@@ -40,8 +42,7 @@ class PrivateJob(Job):
         super().__init__(plan, workload, parameters, site)
         self._privacy, self.budget = privacy, budget
         self.terms["noise"] = str(budget.noise)
-        self._names = [n for n, p in workload.model.named_parameters() if p.requires_grad]
-        self._sizes = [self._layout[name].size for name in self._names]
+        self._sizes = [self._layout[name].size for name in self._trained]
         if privacy.mode != "site":
             self._sgd = PrivateSGD(workload, privacy.clip)
         if isinstance(workload, TableWorkload) and workload.preprocessing is None:
@@ -62,23 +63,24 @@ class PrivateJob(Job):
             return None
         name = "second" if known else "first"
         sums, sensitivity = scaling.second_sums(known["first"]) if known else scaling.first_sums()
-        sites, colluders = self._parameters.sites, self._parameters.colluders
+        sites, colluders = self.parameters.sites, self.parameters.colluders
         return Step(
             "noised statistics",
             NoisedSum(len(sums), noise * sensitivity, range(sites), sites, colluders),
             partial(self._charged, state, Charge(noise, 1, 1), lambda: {LONE: sums}),
-            lambda total: with_part(state.arrays, "statistics", {name: total[LONE]}),
+            lambda total: with_part(state.arrays, "statistics", known | {name: total[LONE]}),
         )
 
     def _training_step(self, state: State, weights: Sequence[float]) -> Step:
-        privacy, parameters = self._privacy, self._parameters
+        privacy, parameters = self._privacy, self.parameters
         dealers, least = self._dealers(state)
         optional = len(dealers) < parameters.sites
         charged = partial(self._charged, state, self.budget.round_charge)
+        apply = partial(self._apply, state, weights, dealers)
         if privacy.mode == "local":
             average = Average(self._layout, weights, least, True, dealers)
             update = partial(charged, partial(self._update, state))
-            return Step("training", average, update, partial(self._apply, state), optional=optional)
+            return TrainingStep("training", average, update, apply, optional=optional)
         deviation = self.budget.noise * privacy.clip
         if privacy.mode == "site":
             vector, factor = self._clipped_update, 1 / len(dealers)
@@ -86,11 +88,15 @@ class PrivateJob(Job):
         else:
             expected_rows = privacy.rate * sum(privacy.rows[parameters.names[d]] for d in dealers)
             vector, factor = self._clipped_gradients, -self.plan.lr / expected_rows
-        return Step(
+
+        def apply_sum(total: Arrays, members: Collection[int] | None = None) -> Arrays:
+            return apply(self._by_name(total[LONE] * factor), members)
+
+        return TrainingStep(
             "training",
             NoisedSum(sum(self._sizes), deviation, dealers, least, parameters.colluders),
             partial(charged, lambda: {LONE: vector(state)}),
-            lambda total: self._apply(state, self._by_name(total[LONE] * factor)),
+            apply_sum,
             optional=optional,
         )
 
@@ -99,14 +105,18 @@ class PrivateJob(Job):
         torch.manual_seed(secrets.randbits(64))  # for the dropout of a site's own model
         return compute()
 
-    def _train_locally(self, state: State) -> None:
+    def _seed(self, rounds: int) -> np.random.Generator:
         if self._privacy.mode == "site":
-            return super()._train_locally(state)
+            return super()._seed(rounds)
+        return np.random.default_rng([self.plan.seed, self.site, rounds])  # torch's stays secret
+
+    def _planned_gradients(self) -> tuple[Iterator[Gradients], int]:
+        """In the local mode, whatever a strategy or an optimizer makes of these costs nothing."""
+        if self._privacy.mode == "site":
+            return super()._planned_gradients()
         noise, rate, steps = self.budget.round_charge
-        expected_rows = rate * self._privacy.rows[self._parameters.names[self._site]]
-        for _ in range(steps):
-            self._sgd.noised_step(rate, noise, self.plan.lr / expected_rows)
-        return None
+        expected_rows = rate * self._privacy.rows[self.parameters.names[self.site]]
+        return (self._sgd.noised_mean(rate, noise, expected_rows) for _ in range(steps)), steps
 
     def _clipped_gradients(self, state: State) -> np.ndarray:
         self.load(state)
@@ -114,12 +124,12 @@ class PrivateJob(Job):
 
     def _clipped_update(self, state: State) -> np.ndarray:
         update = self._update(state)
-        vector = np.concatenate([update[name].ravel() for name in self._names], dtype=np.float64)
+        vector = np.concatenate([update[name].ravel() for name in self._trained], dtype=np.float64)
         factor = clip_factors(np.linalg.norm(vector), self._privacy.clip)
         return vector * factor if factor else np.zeros_like(vector)
 
     def _by_name(self, vector: np.ndarray) -> Arrays:
-        parts = zip(self._names, np.split(vector, np.cumsum(self._sizes)[:-1]), strict=True)
+        parts = zip(self._trained, np.split(vector, np.cumsum(self._sizes)[:-1]), strict=True)
         return {
             n: p.reshape(self._layout[n].shape).astype(self._layout[n].storage) for n, p in parts
         }

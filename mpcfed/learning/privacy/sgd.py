@@ -34,12 +34,16 @@ class PrivateSGD:
         self._total.zero_()
         return self._add_sample(rate)
 
-    def noised_step(self, rate: float, noise: float, step_size: float) -> None:
-        """An empty sample is noised like any other."""
+    def noised_mean(self, rate: float, noise: float, expected_rows: float) -> list[Tensor]:
+        """For each parameter, until the next call. An empty sample is noised like any other."""
         normal = torch.from_numpy(self._random.normal(len(self._total), np.float32))
         torch.mul(normal.to(self._total.device), noise * self._clip, out=self._total)
-        self._add_sample(rate)
-        for parameter, part in zip(self._parameters, self._parts, strict=True):
+        self._add_sample(rate).div_(expected_rows)
+        return self._parts
+
+    def noised_step(self, rate: float, noise: float, step_size: float) -> None:
+        """One step of plain SGD on the noised sum."""
+        for parameter, part in zip(self._parameters, self.noised_mean(rate, noise, 1), strict=True):
             parameter.sub_(part, alpha=step_size)
 
     def _add_sample(self, rate: float) -> Tensor:

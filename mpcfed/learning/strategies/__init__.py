@@ -1,0 +1,32 @@
+"""How the sites' work in a round becomes the next model. Each strategy needs only one average."""
+
+import importlib
+
+from mpcfed.errors import InputError
+from mpcfed.federation.files import validate
+from mpcfed.learning.strategies.interface import Strategy
+
+# Each is a class in the module of its name in lower case.
+STRATEGIES = (
+    "FedAvg",
+    "FedSGD",
+    "FedProx",
+    "Scaffold",
+    "FedAvgM",
+    "FedAdam",
+    "FedMA",
+)
+
+
+def parse_strategy(text: str) -> Strategy:
+    """A name, and perhaps settings, as in fedadam:server_lr=0.1,tau=0.01."""
+    name, _, listed = text.partition(":")
+    known = {each.lower(): each for each in STRATEGIES}
+    if name not in known:
+        raise InputError(f"no strategy is named {name[:40]!r}; use {', '.join(known)}")
+    kind: type[Strategy] = getattr(importlib.import_module(f"{__name__}.{name}"), known[name])
+    settings = dict(pair.partition("=")[::2] for pair in listed.split(",") if pair)
+    if unknown := settings.keys() - kind.model_fields.keys():
+        allowed = ", ".join(kind.model_fields) or "none"
+        raise InputError(f"{name} has no setting {min(unknown)[:40]!r}; it has {allowed}")
+    return validate(kind, settings, name)
