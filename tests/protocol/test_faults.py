@@ -12,12 +12,8 @@ from mpcfed.protocol.parameters import PROTOCOLS
 from tests.protocol.world import World, parameters_for
 
 
-def started(world):
-    return len(world.sites) == world.parameters.sites and all(site.started for site in world.sites)
-
-
 def greeted(world):
-    return started(world) and all(site.may_deal or site.state.round for site in world.sites)
+    return world.started() and all(site.may_deal or site.state.round for site in world.sites)
 
 
 @settings(max_examples=25)
@@ -31,7 +27,7 @@ def greeted(world):
 def test_sums_are_exact_under_any_allowed_dropouts_and_order(sites, protocol, size, seed, data):
     parameters = parameters_for(sites, protocol)
     world = World(parameters, seed, steps=1, size=size, duplication=0.1)
-    world.run(lambda: started(world))
+    world.run(world.started)
     for site in data.draw(st.sets(st.integers(0, sites - 1), max_size=parameters.dropouts)):
         world.crash_at[site] = world.sends[site] + data.draw(st.integers(1, 4 * sites)), None
     assert world.finished_everywhere()
@@ -41,7 +37,7 @@ def test_sums_are_exact_under_any_allowed_dropouts_and_order(sites, protocol, si
 @pytest.mark.parametrize("protocol", ["shamir", "additive"])
 def test_thirty_sites_with_the_most_dropouts_allowed(protocol):
     world = World(parameters_for(30, protocol), steps=1, size=500)
-    world.run(lambda: started(world))
+    world.run(world.started)
     for site in range(world.parameters.dropouts):
         world.crash_at[5 * site] = world.sends[5 * site] + 1 + 20 * site, None
     assert world.finished_everywhere()
@@ -50,7 +46,7 @@ def test_thirty_sites_with_the_most_dropouts_allowed(protocol):
 @pytest.mark.parametrize("send", range(1, 42))
 def test_the_rest_finish_when_one_of_five_dies_at_any_step(send):
     world = World(parameters_for(5), seed=send, steps=3)
-    world.run(lambda: started(world))
+    world.run(world.started)
     world.crash_at[send % 5] = world.sends[send % 5] + send, None
     assert world.finished_everywhere()
     assert len(world.sites) == 4
@@ -160,7 +156,5 @@ def test_shares_are_erased_once_the_next_round_has_a_quorum():
     world = World(parameters_for(3), steps=5)
     while not world.run(seconds=0.05):
         world.now += 0.05
-        assert all(
-            len({r.round for r in disk.records.values()} - {FOREVER}) <= 2 for disk in world.disks
-        )
-    assert {record.round for disk in world.disks for record in disk.records.values()} == {FOREVER}
+        assert all(len({key[0] for key in disk.records} - {FOREVER}) <= 2 for disk in world.disks)
+    assert {key[0] for disk in world.disks for key in disk.records} == {FOREVER}

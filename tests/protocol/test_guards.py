@@ -19,11 +19,12 @@ from mpcfed.protocol.messages import (
     to_bitmap,
 )
 from mpcfed.protocol.state import State
-from tests.protocol.world import Disk, World, parameters_for
+from mpcfed.tools.evidence.simulator import Disk
+from tests.protocol.world import World, parameters_for
 
 
 def sent(world, kind):
-    return [key for key in world.sent if key[0] is kind]
+    return [key for key in world.monitor.said if key[0] is kind]
 
 
 def tampered(change, sites=5, **options):
@@ -97,7 +98,7 @@ def test_a_fork_is_caught_by_the_next_or_the_closing_vote(steps):
     world = tampered(
         lambda a, b, m: zeroed(m) if isinstance(m, Slice) and (a, b) == (0, 1) else m, steps=steps
     )
-    world.checks_sums = False
+    world.wrong_sum = lambda site: None
     with pytest.raises(RunError, match="holds another result"):
         world.run()
 
@@ -146,6 +147,7 @@ def test_a_folder_from_a_backup_cannot_rejoin():
     world = after_a_round()
     backup = copy.deepcopy(world.disks[3])
     world.run(lambda: 2 in world.opened)
+    world.tamper = lambda a, b, m: None if isinstance(m, Snapshot) else m  # or it may skip ahead
     world.crash(3, 1)
     world.disks[3] = backup
     with pytest.raises(RunError, match="restored from a backup"):
@@ -154,10 +156,10 @@ def test_a_folder_from_a_backup_cannot_rejoin():
 
 def test_a_vote_that_a_backup_forgot_is_remembered_by_sites_that_restarted():
     world = tampered(lambda a, b, m: None if isinstance(m, Piece) else m, sites=4)
-    world.run(lambda: (Deal, 3, 0) in world.sent)
+    world.run(lambda: (Deal, 3, 0) in world.monitor.said)
     backup = copy.deepcopy(world.disks[3])
     world.run(seconds=2)
-    assert (Vote, 3, 0) in world.sent
+    assert (Vote, 3, 0) in world.monitor.said
     assert not any(key[-1] is Vote for key in backup.records)
     for site in range(4):
         world.crash(site, 1)
@@ -180,7 +182,7 @@ def test_a_sum_that_needs_a_site_that_has_withdrawn_fails_at_once():
 @pytest.mark.parametrize("others_went_on", [True, False])
 def test_another_call_after_a_restart_is_refused_unless_it_is_overtaken(others_went_on):
     world = World(parameters_for(5, "shamir" if others_went_on else "additive"), steps=3)
-    world.run(lambda: (Deal, 3, 1) in world.sent)
+    world.run(lambda: (Deal, 3, 1) in world.monitor.said)
     world.crash(3, 60)
     world.run(seconds=50)
     usual = world.task
@@ -195,7 +197,7 @@ def test_another_call_after_a_restart_is_refused_unless_it_is_overtaken(others_w
 def test_a_folder_that_lost_its_state_cannot_rejoin():
     world = after_a_round()
     world.crash(3, 1)
-    world.disks[3] = Disk({})
+    world.disks[3] = Disk()
     with pytest.raises(RunError, match="no part of"):
         world.run()
 

@@ -1,0 +1,17 @@
+"""The protocol's claims, checked on the installed code. See protocols/evidence.md."""
+
+from collections.abc import Iterator
+
+from mpcfed.tools.evidence import lying_coordinator, lying_site, secrecy
+from mpcfed.tools.evidence.trial import Ending, Trial
+from mpcfed.tools.evidence.verdict import Verdict
+from mpcfed.tools.evidence.world import parameters_for
+
+__all__ = ["CHECKS", "Ending", "Trial", "Verdict", "parameters_for", "verdicts"]
+
+CHECKS = [*secrecy.CHECKS, *lying_coordinator.CHECKS, *lying_site.CHECKS]
+
+
+def verdicts() -> Iterator[Verdict]:
+    """One for each claim, as soon as its check has run."""
+    return (each.verdict() for each in CHECKS)

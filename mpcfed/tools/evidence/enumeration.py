@@ -1,0 +1,195 @@
+"""Secrecy, by running the production code on every random choice in a tiny field.
+
+A dealer's only randomness is its seeds. Here each seed runs through a table that has one seed for
+every vector that it could expand to, so counting outcomes gives their exact distribution, on the
+assumption that AES makes a fresh seed's expansion uniform.
+"""
+
+import hashlib
+import io
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from mpcfed.arithmetic.field import Field
+from mpcfed.arithmetic.kernels import Array
+from mpcfed.arithmetic.seeds import SEED_BYTES, expand
+from mpcfed.protocol.machine import Record
+from mpcfed.protocol.messages import Message, Task, Vote, Want, to_bitmap
+from mpcfed.protocol.parameters import Parameters
+from mpcfed.protocol.round import Round
+from mpcfed.protocol.site import Site
+from mpcfed.protocol.state import State
+from mpcfed.sharing.scheme import Scheme
+from mpcfed.tools.evidence.simulator import to_wire
+from mpcfed.tools.evidence.trial import Ending, Trial
+from mpcfed.tools.evidence.verdict import require
+from mpcfed.tools.evidence.world import parameters_for
+
+Vector = tuple[int, ...]
+_TRIES = 64  # for each vector; a fair expansion misses one with a chance of about e**-64
+
+
+class Case(NamedTuple):
+    protocol: str
+    prime: int
+    sites: int
+    colluders: int
+    dropouts: int = 0
+    columns: int = 1  # the length of a share
+
+    @property
+    def parameters(self) -> Parameters:
+        return parameters_for(self.sites, self.protocol, self.colluders, self.dropouts)
+
+    @property
+    def scheme(self) -> Scheme:
+        return self.parameters.scheme(Field(self.prime))
+
+    def vectors(self) -> list[Vector]:
+        """Every update that a site could have."""
+        size = self.scheme.packing * self.columns
+        return list(itertools.product(range(self.prime), repeat=size))
+
+    def tapes(self, dealer: int) -> list[bytes]:
+        """Every random choice that a dealer could make, as its seeds end to end."""
+        seeds, count = _seeds(self.prime, self.columns), len(self.scheme.random_sites(dealer))
+        return [b"".join(chosen) for chosen in itertools.product(seeds, repeat=count)]
+
+    def __str__(self) -> str:
+        return f"{self.protocol} (p={self.prime}, K={self.sites}, t={self.colluders})"
+
+
+@cache
+def _seeds(prime: int, columns: int) -> list[bytes]:
+    field, count = Field(prime), prime**columns
+    found: dict[bytes, bytes] = {}
+    for number in range(_TRIES * count):
+        seed = number.to_bytes(SEED_BYTES)
+        found.setdefault(expand(field, seed, columns).tobytes(), seed)
+        if len(found) == count:
+            break
+    require(len(found) == count, f"seeds expand to only {len(found)} of {count} vectors")
+    return list(found.values())
+
+
+def compare_shares(case: Case) -> int:
+    """Each t other sites' shares, for each dealer, update and choice. Counts the dealings."""
+    scheme, dealings = case.scheme, 0
+    for dealer in range(case.sites):
+        others = [site for site in range(case.sites) if site != dealer]
+        coalitions, tapes = list(itertools.combinations(others, case.colluders)), case.tapes(dealer)
+        first = None
+        for vector in case.vectors():
+            counts: Counter[object] = Counter()
+            for tape in tapes:
+                shares = scheme.share(vector, dealer, io.BytesIO(tape).read)
+                held = [bytes(share.content) for share in shares]
+                counts.update(tuple((site, held[site]) for site in each) for each in coalitions)
+            dealings, first = dealings + len(tapes), first or counts
+            require(counts == first, f"in {case}, shares from site {dealer} depend on its update")
+    return dealings
+
+
+def compare_views(case: Case, corrupt: set[int], updates: Iterable[Sequence[Vector]]) -> int:
+    """The view of the coordinator and these sites, for each list of updates. Counts the rounds.
+
+    Views must be distributed alike if the coalition's updates and the sum are the same, and only
+    then: the latter shows that the comparison can tell views apart.
+    """
+    tapes = [case.tapes(s)[-1:] if s in corrupt else case.tapes(s) for s in range(case.sites)]
+    found: dict[object, set[frozenset[tuple[bytes, int]]]] = defaultdict(set)
+    rounds = 0
+    for vectors in updates:
+        views = Counter(_view(case, corrupt, vectors, each) for each in itertools.product(*tapes))
+        total = tuple(sum(column) % case.prime for column in zip(*vectors, strict=True))
+        found[total, *(vectors[site] for site in sorted(corrupt))].add(frozenset(views.items()))
+        rounds += views.total()
+    leaks = any(len(alike) > 1 for alike in found.values())
+    require(not leaks, f"in {case}, sites {sorted(corrupt)} see more than the sum")
+    require(len(set().union(*found.values())) == len(found), "different sums gave the same view")
+    return rounds
+
+
+def splits(case: Case, corrupt: set[int], total: int) -> Iterator[list[Vector]]:
+    """All updates of the honest sites that add up to `total` in each place. The rest have ones."""
+    vectors = case.vectors()
+    honest = [site for site in range(case.sites) if site not in corrupt]
+    for chosen in itertools.product(vectors, repeat=len(honest)):
+        if all(sum(column) % case.prime == total for column in zip(*chosen, strict=True)):
+            given = dict(zip(honest, chosen, strict=True))
+            yield [given.get(site, (1,) * len(vectors[0])) for site in range(case.sites)]
+
+
+def _view(
+    case: Case, corrupt: set[int], updates: Sequence[Vector], tapes: Sequence[bytes]
+) -> bytes:
+    trial = _TinyTrial(case, corrupt, updates, tapes)
+    ending = trial.play()
+    require(ending is Ending.RIGHT, f"a round of {case} ended {ending}: {trial.errors}")
+    view = [(sender, recipient, to_wire(message)) for sender, recipient, message in trial.view]
+    return hashlib.sha256(repr(view).encode()).digest()
+
+
+class _TinyTrial(Trial):
+    """One round on given updates and seeds. The coalition asks for every piece of the sum."""
+
+    def __init__(
+        self, case: Case, corrupt: set[int], updates: Sequence[Vector], tapes: Sequence[bytes]
+    ) -> None:
+        everyone = to_bitmap(range(case.sites))
+
+        def ask(sender: int, recipient: int, vote: Message) -> Iterator[tuple[int, Message]]:
+            if isinstance(vote, Vote):
+                yield sender, Want(vote.run, vote.round, vote.state, everyone)
+
+        coalition = {*corrupt, case.parameters.coordinator}
+        super().__init__(case.parameters, coalition, react=ask, size=len(updates[0]))
+        self.field, self._updates, self._tapes = _field(case.prime), updates, tapes
+
+    def update(self, site: int, step: int) -> Array:
+        return self.field.elements(self._updates[site])
+
+    def make_site(self, index: int, records: list[Record], state: State | None) -> Site:
+        return _TinySite(self.parameters, index, self.terms(index), self.field, self._tapes[index])
+
+
+_field = cache(Field)
+
+
+class _TinySite(Site):
+    """Its nonce and its tag are fixed, since they are drawn apart from any update."""
+
+    def __init__(
+        self,
+        parameters: Parameters,
+        index: int,
+        terms: Mapping[str, str],
+        field: Field,
+        tape: bytes,
+    ) -> None:
+        self.field, draws = field, io.BytesIO(bytes([index]) * SEED_BYTES + tape)  # nonce first
+
+        def randomness(count: int) -> bytes:
+            return bytes(count) if count % SEED_BYTES else draws.read(count)
+
+        super().__init__(parameters, index, terms, 1, randomness=randomness)
+
+    def _make_round(self, task: Task) -> Round:
+        return _TinyRound(self, task)
+
+
+class _TinyRound(Round):
+    def __init__(self, site: _TinySite, task: Task) -> None:
+        self._tiny = site.field
+        super().__init__(site, task)
+
+    @property
+    def _field(self) -> Field:
+        return self._tiny
+
+    @_field.setter
+    def _field(self, field: Field) -> None:
+        """A task can name only the narrow or the wide field, so its choice is set aside."""

@@ -1,0 +1,38 @@
+"""A claim, and the check that bears it out."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from mpcfed.errors import Error
+
+
+class Verdict(NamedTuple):
+    claim: str
+    holds: bool
+    detail: str
+
+
+class RefutedError(Error):
+    """What a check saw contradicts its claim."""
+
+
+class Check(NamedTuple):
+    claim: str
+    run: Callable[[], str]  # says what it saw, or raises
+
+    def verdict(self) -> Verdict:
+        try:
+            return Verdict(self.claim, True, self.run())
+        except Error as error:
+            return Verdict(self.claim, False, str(error))
+        except Exception as error:  # faulty code is what an audit is for, so go on to the rest
+            return Verdict(self.claim, False, f"the check met {type(error).__name__}: {error}")
+
+
+def check(claim: str) -> Callable[[Callable[[], str]], Check]:
+    return lambda run: Check(claim, run)
+
+
+def require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise RefutedError(otherwise)
