@@ -38,8 +38,9 @@ class Field:
         """The smaller word in which two elements can be added without wrapping."""
         return np.dtype("<u4" if self.prime < 2**31 else "<u8")
 
-    def contains(self, elements: Array) -> bool:
-        return elements.dtype == self.dtype and int(elements.max(initial=0)) < self.prime
+    def contains(self, words: Array) -> bool:
+        """Whether a contiguous vector of this field's dtype holds only elements."""
+        return kernels.all_below(words, self.prime)
 
     def elements(self, integers: ArrayLike) -> Array:
         """The given integers as elements. One outside 0..p-1 is refused, never reduced."""

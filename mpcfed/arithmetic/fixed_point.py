@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,18 +39,18 @@ class FixedPoint:
                 "fixed point needs a positive total weight, and fewer terms than p / 2"
             )
 
-    @property
+    @cached_property
     def scale(self) -> float:
         return float(self.base**self.precision)
 
-    @property
+    @cached_property
     def limit(self) -> float:
         """The largest magnitude that is encoded."""
         # Each term may round up by a half, and the float64 products by a few parts in 2**53.
         room = (self.field.prime // 2 - self.terms / 2) * (1 - 2**-48)
         return room / (self.scale * self._weight)
 
-    @property
+    @cached_property
     def _weight(self) -> float:
         return self.terms if self.total_weight is None else self.total_weight
 
@@ -70,8 +71,13 @@ class FixedPoint:
 
     def decode(self, elements: Array, weight: float = 1.0, dtype: DTypeLike = np.float64) -> Array:
         """The numbers that the elements stand for, divided by the weight."""
-        elements = self.field.elements(elements)
-        out = np.empty(elements.shape, _kernel_float(np.dtype(dtype)))
+        return self.decode_in_place(self.field.elements(elements).copy(), weight, np.dtype(dtype))
+
+    def decode_in_place(self, elements: Array, weight: float, dtype: np.dtype[Any]) -> Array:
+        """The same for contiguous, known elements, whose memory is reused if the numbers fit it."""
+        real = np.dtype(_kernel_float(dtype))
+        same_size = real.itemsize == elements.itemsize
+        out = elements.view(real) if same_size else np.empty(elements.shape, real)
         unit = 1 / (self.scale * weight)
         kernels.from_fixed_point(elements.reshape(-1), unit, self.field.prime, out.reshape(-1))
         return out.astype(dtype, copy=False)

@@ -127,6 +127,14 @@ def combine61(matrix: Array, rows: Array, out: Array) -> None:
                     total[i] = _reduce61(total[i] + _product61(a, row[i]))
 
 
+@_kernel(*((_input(word), word) for word in _WORDS))
+def all_below(words: Array, prime: Any) -> bool:
+    largest = words.dtype.type(0)
+    for i in range(words.size):
+        largest = max(largest, words[i])
+    return bool(largest < prime)
+
+
 @_kernel(*((word[::1], word, word) for word in _WORDS))
 def keep_elements(words: Array, mask: Any, prime: Any) -> int:
     """Mask random words, move those below the prime to the front, and count them."""
@@ -162,6 +170,13 @@ def to_fixed_point(values: Array, scale: float, limit: float, prime: Any, out: A
 def from_fixed_point(elements: Array, unit: float, prime: Any, out: Array) -> None:
     """Read elements above p / 2 as negative, and multiply by the unit."""
     modulus = np.int64(prime)
-    for i in range(elements.size):
-        x = np.int64(elements[i])
-        out[i] = (x - modulus if x > modulus >> 1 else x) * unit
+    # By way of a buffer, since `out` may be the elements' own memory, and LLVM would then not
+    # vectorise the loop.
+    buffer = np.empty(_COLUMNS, out.dtype)
+    for start in range(0, elements.size, _COLUMNS):
+        source, target = elements[start : start + _COLUMNS], out[start : start + _COLUMNS]
+        for i in range(source.size):
+            x = np.int64(source[i])
+            buffer[i] = (x - modulus if x > modulus >> 1 else x) * unit
+        for i in range(source.size):
+            target[i] = buffer[i]

@@ -43,6 +43,7 @@ class Aggregation(ABC):
         return elements
 
     def decode(self, total: Array, members: Collection[int]) -> dict[str, Array]:
+        """It uses up the total: the arrays may lie in its memory."""
         arrays = {}
         for name, (place, shape) in self._places.items():
             entry = self.layout[name]
@@ -119,7 +120,7 @@ class Average(Aggregation):
     def _decode(self, elements: Array, entry: Entry, members: Collection[int]) -> Array:
         if _is_real(entry):
             weight = math.fsum(self._weights[site] for site in members) / self._total
-            return self._codec.decode(elements, weight, entry.storage)
+            return self._codec.decode_in_place(elements, weight, entry.storage)
         total = self._limbs.decode_integers(elements)
         return divide_half_even(total, sum(self._whole_weights[site] for site in members))
 

@@ -146,7 +146,7 @@ class Journal(NoJournal):
         self._waiting.clear()
 
     def _add_sends(self, sends: list[tuple[list[int], Message]]) -> Outgoing:
-        alike = defaultdict(list)
+        alike: dict[Facts, list[Any]] = defaultdict(list)
         for parties, message in sends:
             head, body = encode(message)
             content, copies = _content(head, body), alike[_facts(message)]

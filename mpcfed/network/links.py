@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import zmq
 
 from mpcfed.errors import MessageError
 from mpcfed.network import relay
-from mpcfed.network.channel import CHUNK_BYTES, Channel, Delivery
+from mpcfed.network.channel import Channel, Transmit
 from mpcfed.network.keys import SecretKey
 from mpcfed.network.roster import Address, Member
 from mpcfed.network.sockets import Socket, Sockets
@@ -28,6 +29,8 @@ _CURVE_BYTES = 33  # added to each frame, besides ZeroMQ's own 2 or 9
 _FRAMES_PER_TURN = 256
 # Plain integers, since arithmetic on pyzmq's enums costs as much as a send.
 _NOBLOCK, _MORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)
+_EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
+_send = zmq.backend.Socket.send  # without the wrapper for draft socket types
 
 
 class Connected(NamedTuple):
@@ -56,10 +59,16 @@ class Link:
     heard: float  # when last, or when this end began to wait
     sent: float = 0
     acknowledged: float = math.inf  # when it last took something, or had nothing to take
+    acked: int = 0  # how much it had taken by then
     route: Route | None = None
+    transmit: Transmit | None = None  # along the route
     dials: dict[int, tuple[Socket, float]] = field(default_factory=dict)  # by rank
     is_away: bool = False
     problem: str = ""  # why the last handshake failed
+
+    def flush(self, *, beat: bool = False, ask: bool = False) -> None:
+        if self.route and self.transmit:
+            self.channel.flush(self.route.rank, self.transmit, beat=beat, ask=ask)
 
 
 class Links:
@@ -80,7 +89,6 @@ class Links:
             if party != index
         }
         self._events: list[Connected | Away | Received] = []
-        self._unflushed: set[int] = set()
         self._warned: dict[str, float] = {}
         self.sent_bytes = self.received_bytes = 0
         self._sockets = Sockets(roster, key, self.warn)
@@ -93,33 +101,28 @@ class Links:
         send = partial(self.send, self._coordinator, relayed=True)
         self._tunnels = relay.Tunnels(roster, self._sockets, port, send)
         self.wake = self._sockets.wake
+        _keep_freed_memory()
 
     def send(self, party: int, head: bytes, body: Body, *, relayed: bool = False) -> bool:
-        """Queue a message. With no link it is dropped, and `Connected` will say when to resend."""
-        channel = self._links[party].channel
-        if channel.is_open:
-            channel.queue(head, body, relayed=relayed)
-            self._unflushed.add(party)
-        return channel.is_open
+        """Send a message. With no link it is dropped, and `Connected` will say when to resend."""
+        link = self._links[party]
+        if link.channel.is_open:
+            link.channel.queue(head, body, relayed=relayed)
+            link.flush()
+        return link.channel.is_open
 
     def poll(self, deadline: float) -> list[Connected | Away | Received]:
         """Send and receive until something happens, or until this time on the monotonic clock."""
-        self.flush()
-        self._now = time.monotonic()
-        self._sockets.poll(min(deadline, self._chore_time) - self._now)
+        self._sockets.poll(min(deadline, self._chore_time) - time.monotonic())
         self._now = time.monotonic()
         if self._now >= self._chore_time:
             self._do_chores()
         events, self._events = self._events, []
         return events
 
-    def flush(self) -> None:
-        while self._unflushed:
-            self._flush(self._unflushed.pop())
-
     def ask_for_acknowledgements(self) -> None:
         for party in self.unacknowledged():
-            self._flush(party, ask=True)
+            self._links[party].flush(ask=True)
 
     def unacknowledged(self) -> set[int]:
         return {party for party, link in self._links.items() if not link.channel.is_flushed}
@@ -137,89 +140,85 @@ class Links:
             log.warning("%s", text)
 
     def close(self) -> None:
-        self.flush()
         self._tunnels.close()
         self._sockets.close()
 
-    def _flush(self, party: int, *, beat: bool = False, ask: bool = False) -> None:
-        link = self._links[party]
-        if route := link.route:
-            link.channel.flush(route.rank, partial(self._transmit, link, route), beat=beat, ask=ask)
-
-    def _transmit(self, link: Link, route: Route, frame: bytes, payload: Body) -> None:
+    def _transmit(self, link: Link, socket: Socket, routing_id: bytes, frame: bytes) -> None:
         link.sent = self._now
         try:
-            if route.routing_id:
-                route.socket.send(route.routing_id, _NOBLOCK | _MORE)
-            route.socket.send(frame, _NOBLOCK | _MORE if payload else _NOBLOCK)
-            if payload:
-                route.socket.send(payload, _NOBLOCK, copy=False)
+            if routing_id:
+                _send(socket, routing_id, _NOBLOCK | _MORE)
+            _send(socket, frame, _NOBLOCK)
         except zmq.Again:
             return  # the queue to a dead connection is full; the channel will find the gap
-        self.sent_bytes += _wire_size(frame) + _wire_size(payload)
+        self.sent_bytes += wire_size(len(frame))
 
     def _read(self, source: Socket, dialled: tuple[int, int] | None) -> None:
         for _ in range(_FRAMES_PER_TURN):
             try:
-                frames = [source.recv(_NOBLOCK, copy=False)]
+                routing_id = b"" if dialled else source.recv(_NOBLOCK)
+                frame = source.recv(_NOBLOCK, copy=False)
             except zmq.Again:
                 return
-            while frames[-1].more:
-                frames.append(source.recv(copy=False))
             # The sender is known by the key that it proved, never by its routing id.
-            party, rank = dialled or (int(frames[-1].get("User-Id")), None)
-            routing_id = b"" if dialled else frames.pop(0).bytes
+            party, rank = dialled or (int(frame.get("User-Id")), None)
             try:
-                self._accept(party, rank, source, routing_id, [frame.buffer for frame in frames])
+                if frame.more:
+                    while source.recv(copy=False).more:
+                        pass
+                    raise MessageError("it has too many parts")
+                self._accept(party, rank, source, routing_id, frame.buffer)
             except MessageError as error:
                 self.warn(f"refused a message from {self._roster[party].name}: {error}")
+            if not source.get(_EVENTS) & _READABLE:  # type: ignore[operator]
+                return
 
     def _accept(
-        self,
-        party: int,
-        rank: int | None,
-        source: Socket,
-        routing_id: bytes,
-        frames: list[memoryview],
+        self, party: int, rank: int | None, source: Socket, routing_id: bytes, frame: memoryview
     ) -> None:
-        if party == self._index or len(frames) > 2:
-            raise MessageError("it has this party's own key, or too many parts")
-        link, frame, payload = self._links[party], frames[0], frames[1] if frames[1:] else b""
-        if max(map(len, frames)) > CHUNK_BYTES:
-            raise MessageError("the frame is too large")
+        if party == self._index:
+            raise MessageError("it has this party's own key")
+        link = self._links[party]
         channel = link.channel
-        self.received_bytes += _wire_size(frame) + _wire_size(payload)
-        header = channel.parse(frame)
-        route = Route(header.rank if rank is None else rank, source, routing_id)
-        if not channel.is_current(header):
-            channel.greet(route.rank, partial(self._transmit, link, route), header)
+        self.received_bytes += wire_size(len(frame))
+        trailer = channel.parse(frame)
+        route = trailer.rank if rank is None else rank, source, routing_id
+        if trailer.echo != channel.session:
+            channel.greet(route[0], partial(self._transmit, link, source, routing_id), trailer)
             return
-        if channel.is_retired(header):
-            return
-        link.heard = self._now
-        if channel.acknowledges_news(header):
-            link.acknowledged = self._now
-        if fresh := channel.adopt_session(header):
+        if trailer.session != channel.other_session:
+            if not channel.adopt(trailer.session):
+                return
             link.is_away, link.problem = False, ""
             self._announce(Connected(party))
-        if fresh or (link.route and route != link.route and route.rank <= link.route.rank):
-            link.route = route
-            self._sockets.stop_monitoring(source)
-            self._flush(party, beat=True)  # shows at once what the old route lost
-        self._unflushed.add(party)
-        if delivery := channel.receive(header, frame, payload):
-            self._deliver(party, delivery)
+            self._take_route(link, Route(*route))
+        elif route != link.route and link.route and route[0] <= link.route.rank:
+            self._take_route(link, Route(*route))
+        link.heard = self._now
+        delivery = channel.receive(trailer, frame)
+        if channel.has_output:
+            link.flush()
+        if delivery:
+            relayed, head, body = delivery
+            if relayed:
+                self._relay(party, head, body)
+            else:
+                self._events.append(Received(party, head, body))
 
-    def _deliver(self, party: int, delivery: Delivery) -> None:
-        if not delivery.relayed:
-            self._events.append(Received(party, delivery.head, delivery.body))
-        elif party == self._coordinator:
-            self._tunnels.receive(delivery.head, delivery.body)
+    def _take_route(self, link: Link, route: Route) -> None:
+        link.route = route
+        link.transmit = partial(self._transmit, link, route.socket, route.routing_id)
+        self._sockets.stop_monitoring(route.socket)
+        link.flush(beat=True)  # shows at once what the old route lost
+
+    def _relay(self, party: int, head: bytes, body: Body) -> None:
+        if party == self._coordinator:
+            self._tunnels.receive(head, body)
         elif self._index == self._coordinator:
-            site, tunnel, verb = relay.parse(delivery.head, self._roster)
+            site, tunnel, verb = relay.parse(head, self._roster)
             has_room = self._links[site].channel.queued_bytes < relay.MAX_BACKLOG_BYTES
             onward = self._roster[party].key + tunnel + verb
-            if not (has_room and self.send(site, onward, delivery.body, relayed=True)):
+            if not (has_room and self.send(site, onward, body, relayed=True)):
                 self.send(party, self._roster[site].key + tunnel + relay.CLOSE, b"", relayed=True)
         else:
             raise MessageError("only the coordinator relays")
@@ -234,17 +233,17 @@ class Links:
         self._chore_time = now + min(0.5, self._silence / 8)
         self._warned = {text: then for text, then in self._warned.items() if now < then + 60}
         for party, link in self._links.items():
-            if link.channel.is_flushed:
-                link.acknowledged = now
+            if link.channel.is_flushed or link.channel.acked != link.acked:
+                link.acknowledged, link.acked = now, link.channel.acked
             # One that talks but takes nothing would otherwise pile up shares in the queue.
             stuck = now > link.acknowledged + 2 * self._silence
             if (stuck or now > link.heard + self._silence) and not link.is_away:
-                link.is_away, link.route = True, None
+                link.is_away, link.route, link.transmit = True, None, None
                 link.channel.reset()
                 self._hang_up(link, list(link.dials))
                 self._announce(Away(party))
             elif now > link.sent + self._silence / 4:
-                self._flush(party, beat=True)
+                link.flush(beat=True)
             self._keep_dialling(party, link)
 
     def _keep_dialling(self, party: int, link: Link) -> None:
@@ -269,7 +268,7 @@ class Links:
                     )
                 self._sockets.watch(dealer, partial(self._read, dealer, (party, rank)))
                 link.dials[rank] = dealer, self._now
-                link.channel.greet(rank, partial(self._transmit, link, Route(rank, dealer, b"")))
+                link.channel.greet(rank, partial(self._transmit, link, dealer, b""))
 
     def _ways(self, party: int) -> list[tuple[int, int]]:
         """The ranks that this end dials, each with the number of pauses before it is tried."""
@@ -297,6 +296,14 @@ class Links:
         self.warn(f"{member.name} at {member.address} {problem}")
 
 
-def _wire_size(frame: Body) -> int:
-    size = len(frame) + _CURVE_BYTES
-    return size + (2 if size < 256 else 9) if frame else 0
+def wire_size(frame_bytes: int) -> int:
+    size = frame_bytes + _CURVE_BYTES
+    return size + (2 if size < 256 else 9)
+
+
+def _keep_freed_memory() -> None:
+    """Once glibc has freed a block this large, it keeps up to twice as much for reuse.
+
+    Otherwise each round's frames and vectors go back to the kernel, which zeroes them again.
+    """
+    np.empty(31 << 20, np.uint8)

@@ -6,6 +6,7 @@ A set of sites is a bitmap, lowest site first. Decoding raises MessageError and 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any, dataclass_transform
 
 import msgpack
@@ -22,19 +23,27 @@ Body = bytes | memoryview
 
 
 class Message:
+    __slots__ = ()
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"  # never the contents: they may be a share
 
 
 _KINDS: dict[str, type[Message]] = {}
-_HEADS: dict[type[Message], list[tuple[str, type]]] = {}
+_HEADS: dict[type[Message], dict[str, type]] = {}  # the fields other than the body
+
+
+@dataclass_transform(frozen_default=True)
+def _fields(kind: type[Any]) -> Any:
+    """Frozen to the type checker alone: at run time that would triple the cost of making one."""
+    return dataclass(repr=False, slots=True, unsafe_hash=True)(kind)
 
 
 @dataclass_transform(frozen_default=True)
 def _message(kind: type[Any]) -> Any:
-    kind = dataclass(frozen=True, repr=False)(kind)
+    kind = _fields(kind)
     _KINDS[kind.__name__] = kind
-    _HEADS[kind] = [(f.name, f.type) for f in fields(kind) if f.name != "body"]  # type: ignore[misc]
+    _HEADS[kind] = {f.name: f.type for f in fields(kind) if f.name != "body"}  # type: ignore[misc]
     return kind
 
 
@@ -90,7 +99,7 @@ class Proposal(Message):
     wide: bool
 
 
-@dataclass(frozen=True, repr=False)
+@_fields
 class Bound(Message):
     """From site to site, in a round that starts from the state with this digest."""
 
@@ -172,13 +181,23 @@ class Done(Bound):
 
 def encode(message: Message) -> tuple[bytes, Body]:
     kind = type(message)
-    head = [VERSION, kind.__name__, *(getattr(message, name) for name, _ in _HEADS[kind])]
-    return msgpack.packb(head), getattr(message, "body", b"")
+    head = [VERSION, kind.__name__, *[getattr(message, name) for name in _HEADS[kind]]]
+    return msgpack.packb(head, buf_size=MAX_HEAD_BYTES), getattr(message, "body", b"")
 
 
 def decode(head: bytes, body: Body) -> Message:
     if len(head) > MAX_HEAD_BYTES or len(body) > MAX_BODY_BYTES:
         raise MessageError("the message is too large")
+    kind, values = _decode_head(head)
+    if "body" in kind.__annotations__:
+        return kind(*values, body)  # type: ignore[call-arg]
+    if len(body):
+        raise MessageError(f"a {kind.__name__} has no body")
+    return kind(*values)
+
+
+@lru_cache(maxsize=16)  # in a round, all sites' votes, pieces and slices have the same heads
+def _decode_head(head: bytes) -> tuple[type[Message], list[Any]]:
     items = unpack(head, max_array_len=16, max_map_len=0)
     if type(items) is not list or len(items) < 2 or type(items[0]) is not int:
         raise MessageError("the message has no version")
@@ -188,15 +207,12 @@ def decode(head: bytes, body: Body) -> Message:
     kind = _KINDS.get(name) if type(name) is str else None
     if kind is None:
         raise MessageError("the message is of an unknown kind")
-    if list(map(type, values)) != [expected for _, expected in _HEADS[kind]]:
+    if list(map(type, values)) != list(_HEADS[kind].values()):
         raise MessageError(f"the {name} has the wrong fields")
-    if any(type(value) is int and not 0 <= value < MAX_COUNT for value in values):
-        raise MessageError(f"the {name} has a number out of range")
-    if "body" in kind.__annotations__:
-        values.append(body)
-    elif len(body):
-        raise MessageError(f"a {name} has no body")
-    return kind(*values)
+    for value in values:
+        if type(value) is int and not 0 <= value < MAX_COUNT:
+            raise MessageError(f"the {name} has a number out of range")
+    return kind, values
 
 
 def unpack(data: Body, **limits: int) -> Any:
@@ -211,6 +227,7 @@ def to_bitmap(sites: Iterable[int]) -> bytes:
     return bits.to_bytes((bits.bit_length() + 7) // 8, "little")
 
 
+@lru_cache(maxsize=64)
 def from_bitmap(bitmap: bytes, sites: int) -> frozenset[int]:
     bits = int.from_bytes(bitmap, "little")
     if bits >> sites or bitmap.endswith(b"\0"):

@@ -21,14 +21,15 @@ class Opening:
         site: Machine,
         task: Task,
         holders: frozenset[int],
-        shape: tuple[int, int],
+        total: Array,
         threshold: int,
         read: Callable[[Body, int], Array],
         reconstruct: Callable[[Mapping[int, Array]], Array],
     ) -> None:
         self._site, self._binding, self._size = site, (task.run, task.round, task.state), task.size
         self._threshold, self._read, self._reconstruct = threshold, read, reconstruct
-        self._rows, columns = shape
+        self._total = total  # the rows of secrets, to be filled in
+        self._rows, columns = total.shape
         count = len(holders)
         self._columns = {
             holder: slice(columns * k // count, columns * (k + 1) // count)
@@ -37,7 +38,6 @@ class Opening:
         self._slow_time = site.now + site.parameters.deadlines.slow
         self._share: Array | None = None
         self._own_slice: Slice | None = None
-        self._slices: dict[int, Array] = {}
         self._missing = set(holders)
         # The pieces of the slices that this site opens: its own, and any that it takes over.
         self._pieces: dict[int, dict[int, Array]] = (
@@ -54,8 +54,8 @@ class Opening:
         return not self._missing
 
     def take_total(self) -> Array:
-        slices, self._slices = self._slices, {}
-        return np.hstack([slices[holder] for holder in self._columns]).reshape(-1)[: self._size]
+        total, self._total = self._total, np.empty(0)
+        return total.reshape(-1)[: self._size]
 
     def contribute(self, share: Array) -> None:
         """Hand over this site's share of the sum."""
@@ -94,7 +94,8 @@ class Opening:
             return
         site = self._site
         slow = site.passed(self._slow_time)
-        if site.parameters.dropouts:  # with none, nobody can stand in for a missing site
+        # With no dropouts, nobody can stand in for a missing site.
+        if site.parameters.dropouts and (slow or site.away):
             orphans = (self._missing if slow else self._missing & site.away) - self._pieces.keys()
             if orphans:
                 self._pieces.update({holder: {} for holder in orphans})
@@ -121,7 +122,7 @@ class Opening:
         return frozenset(self._columns.keys() - self._pieces[holder].keys())
 
     def _place(self, holder: int, opened: Array) -> None:
-        self._slices[holder] = opened
+        self._total[:, self._columns[holder]] = opened
         self._missing.discard(holder)
         self._pieces.pop(holder, None)
 
@@ -129,10 +130,12 @@ class Opening:
         if self._share is None:
             return
         if holders is None:
-            holders = ({party} & self._columns.keys()) | self._wanted.get(party, set())
+            holders = {party, *self._wanted.get(party, ())}
         for holder in holders:
-            piece = as_body(self._share[self._columns[holder]])
-            self._site.send([party], Piece(*self._binding, holder, piece))
+            if columns := self._columns.get(holder):
+                self._site.send(
+                    [party], Piece(*self._binding, holder, as_body(self._share[columns]))
+                )
 
     def _send_want(self, parties: list[int]) -> None:
         if taken_over := self._pieces.keys() - {self._site.index}:
@@ -140,7 +143,7 @@ class Opening:
 
 
 def as_body(vector: Array) -> memoryview:
-    return vector.reshape(-1).view(np.uint8).data
+    return vector.reshape(-1).data.cast("B")
 
 
 def from_body(body: Body, dtype: np.dtype[Any], count: int) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from mpcfed.errors import InputError
@@ -67,15 +68,15 @@ class Parameters:
             )
         return cls(tuple(names), protocol, t, d, deadlines)
 
-    @property
+    @cached_property
     def sites(self) -> int:
         return len(self.names)
 
-    @property
+    @cached_property
     def quorum(self) -> int:
         return self.sites - self.dropouts
 
-    @property
+    @cached_property
     def coordinator(self) -> int:
         return self.sites
 

@@ -1,10 +1,11 @@
 """Steps 1 to 3 at one site: deal, report, vote. The quorum then decides what is opened."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import partial
+
+import numpy as np
 
 from mpcfed.arithmetic.field import Field
 from mpcfed.arithmetic.kernels import Array
@@ -65,12 +66,14 @@ class Round:
         self.active = False  # a site deals and votes only while it is in the round
         self._slow_time: float | None = None
         self._dealing: dict[int, Deal | SitOut] = {}  # by recipient
-        self._held: dict[int, tuple[bytes, Share]] = {}  # each dealer's tag and share
+        self._tags: dict[int, bytes] = {}  # of the dealings whose shares have come
+        self._shares: dict[int, Share] = {}  # until they are added up
+        self._outstanding = set(self._dealers)  # who have neither dealt nor sat out
         self._sat_out: dict[int, bool] = {}
         self._report: Report | None = None
         self._proposal: Proposal | None = None
         self._votes: dict[int, Vote] = {}
-        self._tally: Counter[Vote] = Counter()
+        self._voters: dict[Vote, list[int]] = {}
         self.winner: Vote | None = None
         self._members: frozenset[int] = frozenset()
         self._opening: Opening | None = None
@@ -87,25 +90,28 @@ class Round:
         return self.active and self._site.index in self._dealers and not acted
 
     def deal(self, elements: Array, randomness: Randomness) -> None:
+        """The elements are used up: the shares take their place in memory."""
         site = self._site
         if elements.size != self.task.size:
             raise InputError(f"the round adds up {self.task.size} elements, not {elements.size}")
         tag = randomness(TAG_BYTES)
-        for party, share in enumerate(self._scheme.share(elements, site.index, randomness)):
+        for party, share in enumerate(
+            self._scheme.share_in_place(elements, site.index, randomness)
+        ):
             content = share.content
             body = content if isinstance(content, bytes) else as_body(content)
             deal = Deal(*self._binding, self._digest, tag, isinstance(content, bytes), body)
             site.store(self.task.round, site.index, party, deal)
             self._dealing[party] = deal
             if party == site.index:
-                self._held[party] = tag, share
+                self._keep(party, tag, share)
             else:
                 site.send([party], deal)
 
     def sit_out(self, *, wide: bool) -> None:
         message = SitOut(*self._binding, wide)
         self._dealing = dict.fromkeys(self._site.others, message)
-        self._sat_out[self._site.index] = wide
+        self._note_sat_out(self._site.index, wide)
         self._site.send(self._site.others, message)
 
     def restore(self, record: Record) -> None:
@@ -120,11 +126,13 @@ class Round:
 
     def receive(self, sender: int, message: Message) -> None:
         match message:
-            case Deal() if sender not in self._held:
+            case Piece() | Slice() | Want() if self._opening:
+                self._opening.receive(sender, message)
+            case Deal() if sender not in self._tags:
                 self._hold(sender, message)
                 self._site.store(self.task.round, sender, self._site.index, message)
             case SitOut() if sender in self._dealers:
-                self._sat_out[sender] = message.wide
+                self._note_sat_out(sender, message.wide)
             case Proposal() if self._proposal is None:
                 self._check_choice(message)
                 self._proposal = message
@@ -132,8 +140,6 @@ class Round:
                 self._count(sender, message)
                 # So that, even after a restart, this site can tell the sender that it has voted.
                 self._site.store(self.task.round, sender, self._site.index, message)
-            case Piece() | Slice() | Want() if self._opening:
-                self._opening.receive(sender, message)
             case Piece() if message.holder != self._site.index:
                 pass  # asked for before a restart
             case Piece() | Slice() | Want():
@@ -151,7 +157,7 @@ class Round:
             self._opening.resend(party)
 
     def advance(self) -> None:
-        if self.active:
+        if self.active and self._site.index not in self._votes:
             self._send_report()
             self._vote()
         if self.winner and self._members:
@@ -177,15 +183,19 @@ class Round:
         if self._proposal or self._votes:
             return Wait("votes from", frozenset(range(self._parameters.sites) - self._votes.keys()))
         if self._outstanding:
-            return Wait("shares from", self._outstanding)
+            return Wait("shares from", frozenset(self._outstanding))
         absent = frozenset(self._site.away.intersection(self._site.others))
         if len(absent) > self._parameters.dropouts:
             return Wait("a link to", absent)
         return Wait("a proposal from", frozenset({self._parameters.coordinator}))
 
-    @property
-    def _outstanding(self) -> frozenset[int]:
-        return self._dealers.difference(self._held, self._sat_out)
+    def _note_sat_out(self, dealer: int, wide: bool) -> None:
+        self._sat_out[dealer] = wide
+        self._outstanding.discard(dealer)
+
+    def _keep(self, dealer: int, tag: bytes, share: Share) -> None:
+        self._tags[dealer], self._shares[dealer] = tag, share
+        self._outstanding.discard(dealer)
 
     def _hold(self, dealer: int, deal: Deal) -> None:
         if deal.task != self._digest or dealer not in self._dealers or len(deal.tag) != TAG_BYTES:
@@ -193,23 +203,23 @@ class Round:
         if deal.seeded and len(deal.body) != SEED_BYTES:
             raise MessageError("the seed has the wrong length")
         content = bytes(deal.body) if deal.seeded else self._read(deal.body, self._columns)
-        self._held[dealer] = deal.tag, Share(content)
+        self._keep(dealer, deal.tag, Share(content))
 
     def _send_report(self) -> None:
         """Report once no dealer is left who is both present and within the deadline."""
         site, task = self._site, self.task
-        if self.winner or self.has_voted:
+        if self.winner:
             return
         if self._slow_time is None:
             self._slow_time = site.now + self._parameters.deadlines.slow
         if not self._outstanding <= site.away and not site.passed(self._slow_time):
             return
-        hoped_for = len(self._held) + (0 if task.optional else len(self._outstanding))
+        hoped_for = len(self._tags) + (0 if task.optional else len(self._outstanding))
         if any(self._sat_out.values()) and not task.wide:
             advice = Advice.GO_WIDE
         else:
             advice = Advice.SUM if hoped_for >= task.least else Advice.SKIP
-        report = Report(task.run, task.round, to_bitmap(self._held), task.least, int(advice))
+        report = Report(task.run, task.round, to_bitmap(self._tags), task.least, int(advice))
         if report != self._report:
             self._report = report
             site.send([self._parameters.coordinator], report)
@@ -226,15 +236,15 @@ class Round:
 
     def _dealings(self, members: frozenset[int]) -> bytes | None:
         """A digest of the members' dealings, if this site holds a share of each."""
-        if not members <= self._held.keys():
+        if not members <= self._tags.keys():
             return None
-        tags = (self._held[member][0] for member in sorted(members))
+        tags = [self._tags[member] for member in sorted(members)]
         return hashlib.sha256(self._digest + b"".join(tags)).digest()
 
     def _vote(self) -> None:
         """Once a round. Two quorums share an honest site, so only one proposal can win."""
         site, choice = self._site, self.winner or self._proposal
-        if choice is None or self.has_voted:
+        if choice is None:
             return
         if dealings := self._dealings(self._check_choice(choice)):
             vote = Vote(*self._binding, choice.members, choice.holders, choice.wide, dealings)
@@ -244,25 +254,30 @@ class Round:
 
     def _count(self, voter: int, vote: Vote) -> None:
         self._votes[voter] = vote
-        self._tally[vote] += 1
-        if self._tally[vote] >= self._parameters.quorum and not self.winner:
-            self._members = self._check_choice(vote)
-            self.winner = vote
+        voters = self._voters.setdefault(vote, [])
+        voters.append(voter)
+        if len(voters) >= self._parameters.quorum:
+            if not self.winner:
+                self._members = self._check_choice(vote)
+                self.winner = vote
+            # Whoever voted for the winner has stored what it needs of this site's dealing.
+            for party in voters if len(voters) == self._parameters.quorum else [voter]:
+                self._dealing.pop(party, None)
 
     def _open(self, winner: Vote) -> None:
         scheme = self._scheme
         if self._opening is None:
             holders = from_bitmap(winner.holders, self._parameters.sites)
-            shape = scheme.packing, self._columns
+            total = np.empty((scheme.packing, self._columns), self._field.dtype)
             self._opening = Opening(
-                self._site, self.task, holders, shape, scheme.threshold, self._read, scheme.open
+                self._site, self.task, holders, total, scheme.threshold, self._read, scheme.open
             )
             while self._early:
                 (sender, _), message = self._early.popitem()
                 self._site.receive(sender, message)
         # The shares of exactly the members: one sum over any other set would leak.
         if not self._opening.has_share and self._dealings(self._members) == winner.dealings:
-            shares = (self._held[member][1] for member in self._members)
+            shares = [self._shares.pop(member) for member in self._members]
             self._opening.contribute(scheme.add_elements(shares, self.task.size))
         self._opening.advance()
 

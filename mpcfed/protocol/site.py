@@ -92,6 +92,7 @@ class Site(Machine):
             self.send(self.others, task)
 
     def deal(self, number: int, elements: Array) -> None:
+        """The elements are used up."""
         if number == self.state.round and self.may_deal:
             self._rounds[number].deal(elements, self._randomness)
             self._start.note_act(self.index, number, vote=False)
@@ -159,70 +160,75 @@ class Site(Machine):
 
     def _receive(self, sender: int, message: Message) -> None:
         from_site = sender != self.parameters.coordinator
-        if from_site and isinstance(message, Hello):
+        if isinstance(message, Bound if from_site else Proposal):
+            self._receive_in_run(sender, message)
+        elif from_site and isinstance(message, Hello):
             self._start.receive(sender, message)
-        elif isinstance(message, Bound | Proposal) and from_site == isinstance(message, Bound):
-            if not self.started:
-                self._inbox.put(sender, message)
-            elif message.run != self.state.run:
-                raise MessageError(f"the {type(message).__name__} belongs to another run")
-            elif isinstance(message, Proposal) or self._screen(sender, message):
-                if message.round in self._rounds:
-                    self._rounds[message.round].receive(sender, message)
-                elif message.round >= self.state.round:
-                    self._inbox.put(sender, message)
         else:
             raise MessageError(f"a {type(message).__name__} is not for that party to send here")
 
-    def _screen(self, sender: int, message: Bound) -> bool:
-        """Check the sender's state, and tell whether the message is for its round to handle."""
-        number = message.round
-        if number in self._rounds or number == self.state.round:
-            digest = self._rounds[number].task.state if number in self._rounds else self.binding[2]
-            if message.state != digest:
-                raise RunError(
-                    f"{self.parameters.name(sender)} holds another result than this site: a site"
-                    " sent a false slice of the last sum, or computes differently"
-                )
-        self._catch_up.note(sender, message)
-        match message:
-            case Fetch():
-                self._catch_up.serve(sender, self.state, message)
-            case Snapshot():
-                self._catch_up.receive(sender, message)
-            case Done() if number == self.state.round:
-                self._done.add(sender)
-            case Deal() | Vote():
-                self._start.note_act(sender, number, vote=isinstance(message, Vote))
-                return True
-            case _:
-                return True
-        return False
+    def _receive_in_run(self, sender: int, message: Bound | Proposal) -> None:
+        if not self._start.run:
+            self._inbox.put(sender, message)
+            return
+        if message.run != self.state.run:
+            raise MessageError(f"the {type(message).__name__} belongs to another run")
+        its_round = self._rounds.get(message.round)
+        if isinstance(message, Bound):
+            if its_round or message.round == self.state.round:
+                digest = its_round.task.state if its_round else self.binding[2]
+                if message.state != digest:
+                    raise RunError(
+                        f"{self.parameters.name(sender)} holds another result than this site: a"
+                        " site sent a false slice of the last sum, or computes differently"
+                    )
+            self._catch_up.note(sender, message)
+            if isinstance(message, (Deal, Vote)):
+                self._start.note_act(sender, message.round, vote=isinstance(message, Vote))
+            elif isinstance(message, (Fetch, Snapshot, Done)):
+                self._receive_outside_rounds(sender, message)
+                return
+        if its_round:
+            its_round.receive(sender, message)
+        elif message.round >= self.state.round:
+            self._inbox.put(sender, message)
+
+    def _receive_outside_rounds(self, sender: int, message: Fetch | Snapshot | Done) -> None:
+        if isinstance(message, Fetch):
+            self._catch_up.serve(sender, self.state, message)
+        elif isinstance(message, Snapshot):
+            self._catch_up.receive(sender, message)
+        elif message.round == self.state.round:
+            self._done.add(sender)
+        elif message.round > self.state.round:
+            self._inbox.put(sender, message)
 
     def _advance(self) -> None:
         self._start.advance()
-        if self.started and not self.state.run:
+        if self._start.run and not self.state.run:
             self.state = State(self._start.run)
             self._deliver(last=2**64)
+        number, task = self.state.round, self._task
+        if task and number not in self._rounds and self._is_agreed(task):
+            self._rounds[number] = self._make_round(task)
+            self.store(number, self.index, self.index, task)
+            self._deliver(number)
+        current = self._rounds.get(number)
         if self.index in self._done:
             self._advance_close()
         elif self.left:
-            needs_all = not self.started or (self._round and self._round.is_doomed(self._gone))
+            needs_all = not self.started or (current and current.is_doomed(self._gone))
             self._require_enough_sites(0 if needs_all else self.parameters.dropouts)
-        if self._task and not self._round and self._is_agreed(self._task):
-            self._rounds[self.state.round] = self._make_round(self._task)
-            self.store(self.state.round, self.index, self.index, self._task)
-            self._deliver(self.state.round)
-        if self._round and self._task and not self._round.active and not self._start.missing:
-            self._activate(self._round, self._task)
+        if current and task and not current.active and not self._start.missing:
+            self._activate(current, task)
         for each in self._rounds.values():
             each.advance()
-        if self._round and self._round.has_voted:
-            self._start.note_act(self.index, self.state.round, vote=True)
-        if self._round and self._round.winner:
-            self._erase_before(self.state.round)
-            if self._round.task == self._task:  # the caller could not read the sum of another
-                self.outcome = self.outcome or self._round.take_outcome()
+        if current and current.has_voted:
+            self._start.note_act(self.index, number, vote=True)
+        if current and current.winner:
+            self._erase_before(number)
+            if current.active or current.task == task:  # the caller could not read another's sum
+                self.outcome = self.outcome or current.take_outcome()
         if later := self._catch_up.advance(self.state, settled=self.outcome is not None):
             self._enter(later)
 
@@ -271,7 +277,7 @@ class Site(Machine):
             self.close()
 
     def _erase_before(self, number: int) -> None:
-        if any(old < number for old in self._rounds):
+        if self._rounds and min(self._rounds) < number:
             self._rounds = {n: each for n, each in self._rounds.items() if n >= number}
             self.effects.erase_before = number
 

@@ -1,6 +1,5 @@
 """What every site holds alike between rounds."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,6 +8,7 @@ from typing import Any
 import msgpack
 import numpy as np
 import safetensors.numpy
+from blake3 import blake3
 from numpy.typing import NDArray
 
 from mpcfed.errors import MessageError
@@ -29,7 +29,7 @@ class State:
     @cached_property
     def digest(self) -> bytes:
         """It covers the run id, so nobody outside the run can test a guess against it."""
-        return hashlib.sha256(self._head() + digest_arrays(self.arrays)).digest()
+        return blake3(self._head() + digest_arrays(self.arrays)).digest()
 
     def to_bytes(self) -> bytes:
         arrays = {name: np.asarray(array, order="C") for name, array in self.arrays.items()}
@@ -53,10 +53,9 @@ class State:
 
 
 def digest_arrays(arrays: Arrays) -> bytes:
+    """BLAKE3, which takes a fifth of the time of SHA-256 over a model."""
     names = sorted(arrays)
-    digest = hashlib.sha256(
-        msgpack.packb([[n, arrays[n].dtype.str, arrays[n].shape] for n in names])
-    )
+    digest = blake3(msgpack.packb([[n, arrays[n].dtype.str, arrays[n].shape] for n in names]))
     for name in names:
-        digest.update(np.ascontiguousarray(arrays[name]).reshape(-1).data)
+        digest.update(np.ascontiguousarray(arrays[name]).reshape(-1).view(np.uint8).data)
     return digest.digest()

@@ -28,9 +28,8 @@ class Additive(Scheme):
 
     def _complete(self, secrets: Array, seeds: Mapping[int, bytes]) -> dict[int, Share]:
         (dealer,) = set(range(self.sites)) - seeds.keys()
-        remainder = secrets.copy()
-        add_expansions(self.field, remainder, list(seeds.values()), negate=True)
-        return {dealer: Share(remainder)}
+        add_expansions(self.field, secrets, list(seeds.values()), negate=True)
+        return {dealer: Share(secrets)}
 
     def _open(self, pieces: Mapping[int, Array]) -> Array:
         return self.add_elements(map(Share, pieces.values()), pieces[0].size)[None]

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -48,10 +48,12 @@ class Scheme(ABC):
         self, secrets: ArrayLike, dealer: int = 0, randomness: Randomness = os.urandom
     ) -> list[Share]:
         """Fresh shares of a vector of field elements, one for each site."""
+        return self.share_in_place(self.field.elements(secrets).flatten(), dealer, randomness)
+
+    def share_in_place(self, elements: Array, dealer: int, randomness: Randomness) -> list[Share]:
+        """The same for known elements, which are used up: shares may lie in their memory."""
         self._require_sites([dealer])
-        chosen = self.random_sites(dealer)
-        seeds = {site: randomness(SEED_BYTES) for site in chosen}
-        elements = self.field.elements(secrets).reshape(-1)
+        seeds = {site: randomness(SEED_BYTES) for site in self.random_sites(dealer)}
         shares = self._complete(elements, seeds)
         columns = self.columns(elements.size)
         for site, seed in seeds.items():
@@ -85,8 +87,8 @@ class Scheme(ABC):
             raise InputError(f"opening needs {self.threshold} shares, not {len(pieces)}")
         return self._open(pieces)
 
-    def _require_sites(self, sites: Iterable[int]) -> None:
-        if not all(0 <= site < self.sites for site in sites):
+    def _require_sites(self, sites: Collection[int]) -> None:
+        if min(sites, default=0) < 0 or max(sites, default=0) >= self.sites:
             raise InputError(f"sites are numbered from 0 to {self.sites - 1}")
 
     @abstractmethod
@@ -95,7 +97,7 @@ class Scheme(ABC):
 
     @abstractmethod
     def _complete(self, secrets: Array, seeds: Mapping[int, bytes]) -> dict[int, Share]:
-        """The other sites' shares, given the seeds of the random ones."""
+        """The other sites' shares, given the seeds of the random ones. It may use up `secrets`."""
 
     @abstractmethod
     def _open(self, pieces: Mapping[int, Array]) -> Array: ...

@@ -18,6 +18,8 @@ from mpcfed.arithmetic.seeds import SeedStream
 from mpcfed.errors import InputError, RunError
 from mpcfed.sharing.scheme import Scheme, Share
 
+_BLOCK_COLUMNS = 16384  # so that the rows in hand stay in the cache
+
 
 class Shamir(Scheme):
     """Hides the secrets from any `colluders` sites; any `colluders + packing` can open them.
@@ -42,29 +44,37 @@ class Shamir(Scheme):
         return [(dealer + step) % self.sites for step in range(1, self.colluders + 1)]
 
     def _complete(self, secrets: Array, seeds: Mapping[int, bytes]) -> dict[int, Share]:
-        known = np.empty((self.threshold, self.columns(secrets.size)), self.field.dtype)
-        packed = known[: self.packing].reshape(-1)
-        packed[: secrets.size] = secrets
-        packed[secrets.size :] = 0
-        for row, seed in zip(known[self.packing :], seeds.values(), strict=True):
-            SeedStream(self.field, seed).fill(row)
-        others = [site for site in range(self.sites) if site not in seeds]
+        columns, others = self.columns(secrets.size), sorted(range(self.sites) - seeds.keys())
         matrix = lagrange(self.field, self._secret_points + _points(seeds), _points(others))
-        return dict(zip(others, map(Share, self.field.combine(matrix, known)), strict=True))
+        streams = [SeedStream(self.field, seed) for seed in seeds.values()]
+        # A block of columns at a time, whose shares take the place of the whole rows of secrets.
+        whole = secrets.size // max(columns, 1)
+        rows, rest = secrets[: whole * columns].reshape(whole, columns), secrets[whole * columns :]
+        more_rows = np.empty((len(others) - whole, columns), self.field.dtype)
+        for start in range(0, columns, _BLOCK_COLUMNS):
+            block = slice(start, min(start + _BLOCK_COLUMNS, columns))
+            known = np.empty((self.threshold, block.stop - start), self.field.dtype)
+            known[:whole], known[whole : self.packing] = rows[:, block], 0
+            known[whole, : rest[block].size] = rest[block]
+            for row, stream in zip(known[self.packing :], streams, strict=True):
+                stream.fill(row)
+            shares = self.field.combine(matrix, known)
+            rows[:, block], more_rows[:, block] = shares[:whole], shares[whole:]
+        return dict(zip(others, map(Share, [*rows, *more_rows]), strict=True))
 
     def _open(self, pieces: Mapping[int, Array]) -> Array:
         sites = sorted(pieces)
         used, spare = sites[: self.threshold], sites[self.threshold :]
         matrix = lagrange(self.field, _points(used), self._secret_points + _points(spare))
-        values = self.field.combine(matrix, np.stack([pieces[site] for site in used]))
+        values = self.field.combine(matrix, np.array([pieces[site] for site in used]))
         for site, expected in zip(spare, values[self.packing :], strict=True):
-            if not np.array_equal(pieces[site], expected):
+            if (pieces[site] != expected).any():
                 raise RunError("the shares do not lie on one polynomial: a site sent a false one")
         return values[: self.packing]
 
 
 def _points(sites: Iterable[int]) -> tuple[int, ...]:
-    return tuple(site + 1 for site in sites)
+    return tuple([site + 1 for site in sites])
 
 
 @lru_cache(maxsize=256)

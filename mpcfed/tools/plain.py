@@ -49,8 +49,8 @@ class PlainRound(Round):
     def __init__(self, site: Site, task: Task) -> None:
         super().__init__(site, task)
         self._everyone = frozenset(range(site.parameters.sites))
-        shape, count = (1, task.size), len(self._everyone)
-        self._sum = Opening(site, task, self._everyone, shape, count, _read, _add)
+        total, count = np.empty((1, task.size), np.float32), len(self._everyone)
+        self._sum = Opening(site, task, self._everyone, total, count, _read, _add)
         if site.index not in self._dealers:
             self._sum.contribute(np.zeros(task.size, np.float32))
 

@@ -13,18 +13,19 @@ class End:
     def __init__(self, own, other):
         self.channel, self.wire, self.received = Channel(own, other), deque(), []
 
-    def transmit(self, frame, payload):
-        self.wire.append((frame, bytes(payload)))
+    def transmit(self, frame):
+        self.wire.append(frame)
 
-    def accept(self, frame, payload):
-        header = self.channel.parse(frame)
-        if not self.channel.is_current(header):
-            self.channel.greet(0, self.transmit, header)
-        elif not self.channel.is_retired(header):
-            fresh = self.channel.adopt_session(header)
-            if delivery := self.channel.receive(header, frame, payload):
-                self.received.append((delivery.head, bytes(delivery.body)))
-            self.channel.flush(0, self.transmit, beat=fresh)
+    def accept(self, frame):
+        channel = self.channel
+        trailer = channel.parse(frame)
+        fresh = trailer.session != channel.other_session
+        if trailer.echo != channel.session:
+            channel.greet(0, self.transmit, trailer)
+        elif not fresh or channel.adopt(trailer.session):
+            if delivery := channel.receive(trailer, frame):
+                self.received.append((delivery[1], bytes(delivery[2])))
+            channel.flush(0, self.transmit, beat=fresh)
 
 
 def pump(a, b, copies=lambda: 1):
@@ -33,7 +34,7 @@ def pump(a, b, copies=lambda: 1):
             if source.wire:
                 frame = source.wire.popleft()
                 for _ in range(copies()):
-                    target.accept(*frame)
+                    target.accept(frame)
 
 
 @pytest.fixture
@@ -68,7 +69,7 @@ def test_a_frame_from_before_a_restart_is_not_taken_again(ends):
     again = End("a", "b")
     again.channel.greet(0, again.transmit, None)
     pump(again, b)
-    b.accept(*old)
+    b.accept(old)
     again.channel.queue(b"new", b"")
     again.channel.flush(0, again.transmit)
     pump(again, b)

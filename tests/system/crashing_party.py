@@ -37,7 +37,6 @@ def send_or_die(links, party, head, body, **options):
     sent = send(links, party, head, body)
     count += type(message).__name__ != "Hello"
     if count == last_message > 0:
-        links.flush()
         os.kill(os.getpid(), signal.SIGKILL)
     return sent
 
