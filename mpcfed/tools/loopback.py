@@ -3,7 +3,6 @@
 import secrets
 import socket
 import sys
-import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -25,14 +24,19 @@ def write_folders(
     sites: Mapping[str, Mapping[str, Any]],
     settings: Mapping[str, Any],
     comments: Mapping[str, str] = {},
+    *,
+    relayed: bool = False,
 ) -> dict[str, Path]:
-    """root/coordinator and root/sites/NAME, from each site's own settings and the common ones."""
+    """root/coordinator and root/sites/NAME, from each site's own settings and the common ones.
+
+    Relayed sites have no address, so they can reach each other only through the coordinator.
+    """
     if settings.get("protocol") == PLAIN:  # no file names it: the worker is told directly
         settings = {**settings, "protocol": "additive"}
     folders = {name: root / "sites" / name for name in sites} | {COORDINATOR: root / COORDINATOR}
     cards, host = [], _loopback_host()
     for (name, path), port in zip(folders.items(), free_ports(host, _PORTS), strict=False):
-        address = f"{host}:{port}"
+        address = None if relayed and name != COORDINATOR else f"{host}:{port}"
         cards.append(
             make_folder(path, {"name": name, "listen": address, **sites.get(name, {})}, address)
         )
@@ -47,14 +51,10 @@ def numbered_names(count: int) -> list[str]:
 
 
 def coordinate(emit: Callable[[dict[str, Any]], None], folder: str, durable: bool = True) -> None:
-    """Serve as the coordinator, then tell all that it received, and its costs at each proposal."""
-    samples = []
+    """Serve as the coordinator, then tell all that it received."""
     with CoordinatorParty(Folder.load(Path(folder)), durable=durable) as party:
-        links = party.driver.links
-        party.serve(
-            lambda _: samples.append([time.process_time(), links.sent_bytes + links.received_bytes])
-        )
-    emit({"messages": party.driver.received, "bytes": links.received_bytes, "samples": samples})
+        party.serve(lambda _: None)
+    emit({"messages": party.driver.received, "bytes": party.driver.links.received_bytes})
 
 
 def _loopback_host() -> str:

@@ -7,12 +7,14 @@ its standard input closes, which happens however its parent ends, it kills the c
 
 import gc
 import json
+import math
 import multiprocessing
 import os
 import sys
 import threading
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import wait
 from typing import Any
@@ -28,6 +30,7 @@ def main() -> None:
         import_module(name)
     worker = getattr(import_module(module), function)
     jobs = json.loads(sys.stdin.readline() or "{}")
+    allow_many_files()
     gc.freeze()  # or each child's collector would touch, and so copy, every imported object
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     children = {}
@@ -53,6 +56,19 @@ def main() -> None:
             except OSError:
                 _kill(everyone)
     os._exit(0)  # tearing down torch takes longer than many a run
+
+
+def allow_many_files() -> float:
+    """Raise the limit on open files, often 1,024, which 100 sites would pass. Returns it."""
+    if sys.platform == "win32":
+        return math.inf
+    import resource
+
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS allows less than it tells
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return math.inf if soft == resource.RLIM_INFINITY else soft
 
 
 def _kill_when_orphaned(children: list[Any]) -> None:

@@ -1,0 +1,97 @@
+"""Measures a real federation's links: every party runs this on its own folder, at the same time.
+
+Only the roster, the addresses and the key are used. The values are made up, the table is never
+opened, and whatever the rounds store goes to a scratch folder.
+"""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from mpcfed.errors import InputError
+from mpcfed.federation.folder import STATE_FILE, Folder
+from mpcfed.federation.peer import Peer
+from mpcfed.federation.step import sum_step
+from mpcfed.federation.store import Store
+from mpcfed.tools.bench import parties
+from mpcfed.tools.bench.case import Case
+from mpcfed.tools.bench.limits import require_room
+from mpcfed.tools.bench.summary import Figures, summarise, summarise_coordinator
+from mpcfed.tools.loopback import PLAIN
+
+
+def measure_across_hosts(folder: Folder, cases: Sequence[Case], rounds: int) -> Iterator[Figures]:
+    """The cases make up one run, so they may differ only in their size and their field."""
+    first = cases[0]
+    if any(case.protocol == PLAIN for case in cases):
+        raise InputError("`plain` shows each update to the others, so a real peer refuses it")
+    if any(replace(case, size=first.size, field=first.field) != first for case in cases):
+        raise InputError("on a folder, only --size and --field take several values")
+    if first.absent or first.relay:
+        raise InputError("--absent and --relay are for one machine: a folder has its own links")
+    parties.Schedule(first, rounds)
+    if folder.is_coordinator:
+        return _coordinate(folder, cases, rounds)
+    require_room(cases, all_sites=False)
+    return _take_part(folder, cases, rounds)
+
+
+def _take_part(folder: Folder, cases: Sequence[Case], rounds: int) -> Iterator[Figures]:
+    terms = {"use": "bench", "rounds": str(rounds), "cases": "; ".join(map(str, cases))}
+    found = []
+    with _stand_in(folder, cases[0]) as stand_in:
+        site = parties.MeasuringSite(stand_in, cases[0], terms)
+        with site.peer as peer:
+            for case in cases:
+                state, log = site.run(case, rounds)
+                error = parties.check_result(case, state)
+                del state  # or it would count in the next case's memory
+                found.append(summarise(case, _exchange(peer, log), None, error))
+            peer.agree()
+            peer.linger()
+    yield from found
+
+
+def _exchange(peer: Peer, log: parties.Log) -> list[parties.Log]:
+    """Every site's log, by a sum in which each site fills in its own row."""
+    sites = peer.machine.parameters.sites
+    own = {name: np.zeros((sites, len(figures))) for name, figures in log.items()}
+    for name, figures in log.items():
+        own[name][peer.folder.index] = figures
+    rows = peer.round(peer.machine.state, sum_step("logs", own, sites, dict)).arrays
+    return [{name: rows[name][site].tolist() for name in log} for site in range(sites)]
+
+
+def _coordinate(folder: Folder, cases: Sequence[Case], rounds: int) -> Iterator[Figures]:
+    """It learns nothing from the sites, so it can tell only its own costs."""
+    with _stand_in(folder, cases[0]) as stand_in:
+        log = parties.coordinate(stand_in, storage=cases[0].storage)
+    schedule = parties.Schedule(cases[0], rounds)
+    length = schedule.total + 1  # with the exchange of logs
+    if len(log["bytes"]) + 1 != length * len(cases):
+        raise InputError("the sites ran other cases or rounds: give every party the same options")
+    for number, case in enumerate(cases):
+        own = {name: costs[number * length :][schedule.measured] for name, costs in log.items()}
+        yield case.describe() | {"rounds": rounds} | summarise_coordinator(own)
+
+
+@contextmanager
+def _stand_in(folder: Folder, case: Case) -> Iterator[Folder]:
+    """The same party, with a scratch folder on the same disk, and other names for the sites.
+
+    Links refuse every frame that is made out to other names. So if a party is still in the real
+    run, no message of the measurement can reach that run, nor the other way round.
+    """
+    agreement = folder.agreement
+    changes = {name: getattr(case, name) for name in ("protocol", "colluders", "dropouts")}
+    sites = [card.model_copy(update={"name": f"{card.name} (bench)"}) for card in agreement.sites]
+    with ExitStack() as stack:
+        if (folder.path / STATE_FILE).exists():  # its lock tells whether the party is running
+            stack.enter_context(closing(Store(folder.path / STATE_FILE, None)))
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir=folder.path))
+        renamed = agreement.model_copy(update=changes | {"sites": sites})
+        yield replace(folder, path=Path(scratch), agreement=renamed)
