@@ -12,7 +12,7 @@ from mpcfed.federation.step import Step
 from mpcfed.federation.values import describe, flatten, unflatten
 from mpcfed.protocol.coordinator import Coordinator
 from mpcfed.protocol.machine import Machine
-from mpcfed.protocol.messages import differences
+from mpcfed.protocol.messages import Message, differences
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.site import Site
 from mpcfed.protocol.state import State
@@ -21,8 +21,8 @@ Value = TypeVar("Value")
 
 
 class InProcess:
-    def __init__(self, parameters: Parameters) -> None:
-        self.sites = [Site(parameters, index, {}, 1) for index in range(parameters.sites)]
+    def __init__(self, parameters: Parameters, site_type: type[Site] = Site) -> None:
+        self.sites = [site_type(parameters, index, {}, 1) for index in range(parameters.sites)]
         self._machines: list[Machine] = [*self.sites, Coordinator(parameters)]
         for site in self.sites:
             for other in site.others:
@@ -64,8 +64,11 @@ class InProcess:
                 machine.advance(0)
                 for recipients, message in machine.take_effects().sends:
                     busy = True
-                    for recipient in recipients:
-                        self._machines[recipient].receive(machine.index, message)
+                    self._deliver(machine.index, recipients, message)
+
+    def _deliver(self, sender: int, recipients: list[int], message: Message) -> None:
+        for recipient in recipients:
+            self._machines[recipient].receive(sender, message)
 
 
 def secure_sum(values: Iterable[Value], protocol: str = "shamir") -> Value:

@@ -96,10 +96,13 @@ class PlainPeer(Peer):
     site_type = PlainSite
 
     def round(self, state: State, step: Step) -> State:
-        if isinstance(step.aggregation, Average):
-            plain = PlainAverage(step.aggregation, self.machine.weights)
-            step = replace(step, purpose=PLAIN, aggregation=plain)
-        return super().round(state, step)
+        return super().round(state, plain_step(step, self.machine.weights))
+
+
+def plain_step(step: Step, weights: list[float]) -> Step:
+    if not isinstance(step.aggregation, Average):
+        return step
+    return replace(step, purpose=PLAIN, aggregation=PlainAverage(step.aggregation, weights))
 
 
 def peer_type(protocol: str) -> type[Peer]:

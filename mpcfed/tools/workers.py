@@ -1,16 +1,12 @@
 """What the processes of `simulate` and `demo` run. Importing this imports torch."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from mpcfed.federation.folder import Folder
-from mpcfed.learning.alone import train_alone
+from mpcfed.learning.alone import pooled, train_alone
 from mpcfed.learning.plan import Design
 from mpcfed.learning.site_run import Emit, SiteRun
 from mpcfed.tables.partitions import hold_out
-from mpcfed.tables.rows import Rows
 from mpcfed.tables.site_table import read_site_rows
 from mpcfed.tools.plain import peer_type
 
@@ -28,11 +24,6 @@ def run_site(emit: Emit, folder: str, protocol: str, judges: list[str]) -> None:
     training, held_out = zip(*(hold_out(t, plan.held_out, plan.seed) for t in tables), strict=True)
     baselines = {"alone": training[judges.index(folder)]}
     if own.index == 0:
-        baselines["central"] = _join(training)
+        baselines["central"] = pooled(training)
     for name, rows in baselines.items():
-        emit({name: train_alone(plan, schema, rows, _join(held_out)).model_dump()})
-
-
-def _join(parts: Sequence[Rows]) -> Rows:
-    names = "numbers", "categories", "labels"
-    return Rows(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
+        emit({name: train_alone(plan, schema, rows, pooled(held_out)).model_dump()})

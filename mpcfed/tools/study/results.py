@@ -13,6 +13,7 @@ A key is a digest of all that bears on the run, so cases that need the same run 
 import statistics
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self
 
@@ -28,7 +29,6 @@ Method = Literal[
     "federated",
     "central",  # all rows in one place, with no privacy
     "alone",  # each site on its own rows, with no privacy
-    "curator",  # all rows in one place, with the case's privacy
 ]
 Value = bool | int | float | str
 Key = Annotated[str, StringConstraints(pattern="^[0-9a-f]{20}$")]
@@ -69,7 +69,9 @@ class Result(BaseModel):
     error: str | None = None
     seed: int = 0
     rounds: int | None = None  # that were trained
-    metrics: Metrics = {}  # for `alone`, the mean over the sites
+    # For `alone`, the mean over the sites. Those named own_* are means over the sites too, each
+    # with the model that it would use, on its own held-out rows.
+    metrics: Metrics = {}
     epsilon: float | None = None
     cpu_s: float | None = None  # of all sites together
     sent_bytes_per_site: int | None = None  # the protocol's messages, without the links' framing
@@ -132,6 +134,10 @@ class Study:
         cases = (case for experiment in index.experiments for case in experiment.cases)
         keys = {key for case in cases for keys in case.runs.values() for key in keys}
         return cls(index, runs, {key: result for key in keys if (result := runs.result(key))})
+
+    @cached_property
+    def setting_names(self) -> list[str]:
+        return list(dict.fromkeys(name for _, case in self.cases() for name in case.settings))
 
     def cases(self) -> Iterator[tuple[Experiment, Case]]:
         return ((each, case) for each in self.index.experiments for case in each.cases)

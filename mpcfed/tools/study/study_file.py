@@ -1,0 +1,114 @@
+"""A study's TOML file, and the cases that its grids and sweeps stand for."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from mpcfed.errors import InputError
+from mpcfed.federation.files import Settings, read_toml, validate
+from mpcfed.tools.study.results import Method, Value
+
+MAX_RUNS = 20_000
+
+
+def _check_value(value: object) -> object:
+    if not isinstance(value, Value):
+        raise ValueError("write a number, text, true or false; lists belong in grid and sweep")
+    return value
+
+
+Single = Annotated[Value, BeforeValidator(_check_value)]
+Axes = dict[str, Annotated[list[Single], Field(min_length=1)]]
+Methods = Annotated[list[Method], Field(min_length=1)]
+
+
+class TableSettings(Settings, coerce_numbers_to_str=True):
+    path: str | None = None
+    synthetic: Literal["rehabilitation"] | None = None
+    note: str = ""
+    label: str | None = None
+    positive: str | None = None
+    ignore: list[str] = []
+    person: str | None = None
+    schema_file: str | None = Field(None, alias="schema")
+    read: dict[str, str] = {}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.path is None) == (self.synthetic is None):
+            raise ValueError("give either path or synthetic")
+        if not (self.label or self.schema_file):
+            raise ValueError("name the column to predict with label, or give a schema")
+        return self
+
+
+class Design(Settings):
+    """What an experiment leaves out, it takes from the top of the file."""
+
+    repeats: int = Field(3, ge=1, le=MAX_RUNS)
+    methods: Methods = ["federated", "central", "alone"]
+    settings: dict[str, Single] = {}
+    grid: Axes = {}  # every combination
+    sweep: Axes = {}  # one at a time, at each point of the grid
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if both := self.grid.keys() & {*self.settings, *self.sweep}:
+            raise ValueError(f"{min(both)} is in the grid, so it cannot be set or swept as well")
+        return self
+
+    @property
+    def varied(self) -> list[str]:
+        return [*self.grid, *self.sweep]
+
+    @property
+    def runs(self) -> int:
+        """At most."""
+        points = math.prod(map(len, self.grid.values()))
+        steps = max(1, sum(map(len, self.sweep.values())))
+        return points * steps * self.repeats * len(self.methods)
+
+    def cases(self) -> Iterator[dict[str, Value]]:
+        """A case may come up more than once."""
+        steps = [{name: value} for name, values in self.sweep.items() for value in values]
+        for point in itertools.product(*self.grid.values()):
+            for step in steps or [{}]:
+                yield self.settings | dict(zip(self.grid, point, strict=True)) | step
+
+    def over(self, common: "Design") -> "Design":
+        own = {*self.settings, *self.varied}
+        return Design.model_construct(
+            repeats=(self if "repeats" in self.model_fields_set else common).repeats,
+            methods=(self if "methods" in self.model_fields_set else common).methods,
+            settings=common.settings | self.settings,
+            grid={n: axis for n, axis in common.grid.items() if n not in own} | self.grid,
+            sweep={n: axis for n, axis in common.sweep.items() if n not in own} | self.sweep,
+        )
+
+
+class NamedDesign(Design):
+    name: str = Field(min_length=1)
+
+
+class StudyFile(Design):
+    format: Literal[1] = 1
+    title: str = ""
+    table: TableSettings
+    experiments: list[NamedDesign] = []
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        study = validate(cls, read_toml(path), path.name)
+        if len({each.name for each in study.experiments}) < len(study.experiments):
+            raise InputError(f"{path.name}: two experiments have the same name")
+        if sum(design.runs for design in study.designs.values()) > MAX_RUNS:
+            raise InputError(f"{path.name} asks for more than the limit of {MAX_RUNS:,} runs")
+        return study if study.title else study.model_copy(update={"title": path.stem})
+
+    @property
+    def designs(self) -> dict[str, Design]:
+        return {each.name: each.over(self) for each in self.experiments} or {self.title: self}

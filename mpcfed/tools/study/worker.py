@@ -1,0 +1,107 @@
+"""Carries out tasks, on this machine or on Dask. Importing this imports torch."""
+
+import base64
+import json
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+
+from mpcfed.errors import Error, InputError
+from mpcfed.learning.job import Job
+from mpcfed.learning.model_file import Description, save_model
+from mpcfed.learning.record import Record
+from mpcfed.learning.weights import model_digest
+from mpcfed.tables.encoding import encode
+from mpcfed.tables.partitions import hold_out
+from mpcfed.tables.reading import read_table
+from mpcfed.tables.rows import Rows
+from mpcfed.tables.schema import Schema
+from mpcfed.tables.table import Table
+from mpcfed.tools.processes import Event
+from mpcfed.tools.study import rehabilitation
+from mpcfed.tools.study.methods import METHODS, Sites
+from mpcfed.tools.study.results import Result
+from mpcfed.tools.study.tasks import TableFile, Task, file_digest
+
+# Training draws from torch's global generator, which a Dask worker's threads would share.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def work_through(emit: Callable[[Event], None], queue: str) -> None:
+    """Each file in the folder is a task, which belongs to the process that renames it."""
+    for path in sorted(Path(queue).glob("*.json")):
+        try:
+            key, task = json.loads(path.rename(path.with_suffix(".taken")).read_text())
+        except FileNotFoundError:
+            continue
+        emit({"key": key})
+        emit({"key": key, "outcome": carry_out(task)})
+
+
+def carry_out(task: str) -> Event:
+    """The result, and unless it failed, the record and any model."""
+    try:
+        with _ONE_AT_A_TIME, tempfile.TemporaryDirectory(prefix="mpcfed-") as scratch:
+            torch.set_num_threads(1)  # which gives the same bits on any number of cores
+            return _train(Task.from_json(task), Path(scratch))
+    except Error as error:
+        return {"result": {"error": str(error)}}
+
+
+def _train(task: Task, scratch: Path) -> Event:
+    sites = _sites(task)
+    start = time.thread_time()
+    trained = METHODS[task.method](task, sites, scratch)
+    record, job = trained.record, trained.job
+    result = Result(
+        seed=task.plan.seed,
+        rounds=record.rounds[-1].round if record.rounds else None,
+        metrics=trained.metrics,
+        epsilon=record.epsilon,
+        cpu_s=round(time.thread_time() - start, 3),
+        sent_bytes_per_site=trained.sent_bytes_per_site,
+        model_digest=model_digest(job.workload.model.state_dict()) if job else None,
+    )
+    outcome = {"result": result.model_dump(), "record": record.model_dump_json()}
+    return outcome | ({"model": _model_file(job, record, scratch)} if job else {})
+
+
+def _sites(task: Task) -> Sites:
+    plan = task.plan
+    table, rows = _read(task.table.model_dump_json(), task.table_schema.model_dump_json())
+    parts = task.division.divide(table, rows, plan.seed)
+    return {name: hold_out(rows.take(at), plan.held_out, plan.seed) for name, at in parts.items()}
+
+
+@lru_cache(maxsize=2)  # a private plan's schema has bounds, and that of its baselines has none
+def _read(table_file: str, schema: str) -> tuple[Table, Rows]:
+    table = _read_table(table_file)
+    return table, encode(table, Schema.model_validate_json(schema))
+
+
+@lru_cache(maxsize=1)
+def _read_table(table_file: str) -> Table:
+    file = TableFile.model_validate_json(table_file)
+    with tempfile.TemporaryDirectory(prefix="mpcfed-") as scratch:
+        path = Path(file.path) if file.path else rehabilitation.write(Path(scratch))
+        if file_digest(path) != file.digest:
+            raise InputError(f"{path} is not the table that the study began with")
+        return read_table(path, file.read)
+
+
+def _model_file(job: Job, record: Record, scratch: Path) -> str:
+    path, workload = scratch / "model.safetensors", job.workload
+    description = Description(
+        sites=[site.name for site in record.sites],
+        rounds=record.model_round,
+        plan=job.plan,
+        schema=workload.schema,
+        preprocessing=workload.preprocessing,
+    )
+    save_model(path, workload.model, description)
+    return base64.b64encode(path.read_bytes()).decode()
