@@ -90,14 +90,10 @@ def predict(
     json: o.Json = False,
 ) -> None:
     """Score new rows with a saved model."""
-    from mpcfed.federation.files import validate
     from mpcfed.learning.prediction import predict_table
-    from mpcfed.tables.options import ReadOptions
-    from mpcfed.tables.reading import read_table
     from mpcfed.tables.writing import write_csv
 
-    rows = read_table(table, validate(ReadOptions, o.read_options(read), "--read"))
-    columns = predict_table(model, rows, o.listed(keep))
+    columns = predict_table(model, o.table_from(table, read), o.listed(keep))
     if out:
         with out.open("x", encoding="utf-8-sig", newline="") as file:  # the mark is for Excel
             write_csv(columns, file)

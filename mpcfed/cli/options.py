@@ -8,6 +8,7 @@ from typer import Argument, Option
 from mpcfed.errors import InputError
 
 if TYPE_CHECKING:
+    from mpcfed.tables.table import Table
     from mpcfed.tools.splitting import Source
 
 Json = Annotated[bool, Option("--json", help="Print JSON alone, one object a line.")]
@@ -91,6 +92,14 @@ def read_options(pairs: list[str] | None) -> dict[str, str]:
     if any("=" not in pair for pair in pairs or []):
         raise InputError("--read takes KEY=VALUE, as in --read decimal=,")
     return dict(pair.split("=", 1) for pair in pairs or [])
+
+
+def table_from(path: Path, read: list[str] | None) -> "Table":
+    from mpcfed.federation.files import validate
+    from mpcfed.tables.options import ReadOptions
+    from mpcfed.tables.reading import read_table
+
+    return read_table(path, validate(ReadOptions, read_options(read), "--read"))
 
 
 def source_from(table: Path, arguments: dict[str, Any]) -> "Source":

@@ -1,3 +1,5 @@
-from collections.abc import Callable
+"""Commands that make results readable."""
 
-COMMANDS: list[Callable[..., None]] = []
+from mpcfed.cli.explain import explain
+
+COMMANDS = [explain]

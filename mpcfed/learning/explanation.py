@@ -1,0 +1,113 @@
+"""Explanations as people read them: in a table's own columns and units. It needs no torch."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, FiniteFloat
+
+from mpcfed.errors import LocalError
+
+Reference = Literal["average", "bounds", "background"]
+REFERENCES: dict[Reference, str] = {
+    "average": "an average case",
+    "bounds": "a case at zero or mid-range",
+    "background": "the background rows",
+}
+MOST_SHOWN = 12  # columns; the rest are shown as one
+
+
+class Effect(BaseModel):
+    column: str
+    value: float | str | None  # None is missing
+    typical: float | str | None  # the mean or the commonest category, where that is known
+    effect: float
+
+
+class Case(BaseModel):
+    """One prediction. `base` and the effects add up to `output`."""
+
+    row: int
+    label: str
+    prediction: str | float
+    explains: str | None  # the class whose probability is the output; None for a regression
+    reference: Reference
+    base: float
+    output: float
+    effects: list[Effect]  # the largest first
+
+
+class Importance(BaseModel):
+    """How far each column moves the output, up or down, on average."""
+
+    format: Literal[1] = 1
+    label: str
+    explains: str | None  # as in a case; with many classes, None is each row's predicted one
+    probability: bool
+    reference: Reference
+    rows: int
+    sites: int
+    model_digest: str
+    importance: dict[str, FiniteFloat]  # the largest first
+
+    @property
+    def subject(self) -> str:
+        if not self.probability:
+            return f"the predicted {self.label}"
+        if self.explains is None:
+            return "the chance of the predicted class"
+        return f"the chance that {self.label} is {self.explains}"
+
+
+def require_shap() -> None:
+    if not find_spec("shap"):
+        raise LocalError(
+            "explanations need the shap package, which mpcfed's extra `explain` brings:"
+            " pip install shap"
+        )
+
+
+def importance_path(model: Path) -> Path:
+    """Where a model's pooled importance is kept, for its report."""
+    return model.with_suffix(".importance.json")
+
+
+def shown_effects(case: Case) -> list[Effect]:
+    """The largest effects, and the rest as one, so that they still add up."""
+    if len(case.effects) <= MOST_SHOWN + 1:
+        return case.effects
+    rest = case.effects[MOST_SHOWN:]
+    name, total = f"{len(rest):,} other columns", sum(effect.effect for effect in rest)
+    return [*case.effects[:MOST_SHOWN], Effect(column=name, value="", typical="", effect=total)]
+
+
+def headline(case: Case) -> str:
+    output, base = (output_text(x, case.explains is not None) for x in (case.output, case.base))
+    what = f"The predicted {case.label}"
+    if case.explains is not None:
+        what = f"The chance that {case.label} is {case.explains}"
+    return f"{what} is {output}, against {base} for {REFERENCES[case.reference]}."
+
+
+def output_text(output: float, probability: bool) -> str:
+    if not probability:
+        return value_text(output)
+    return "over 99.9%" if output > 0.999 else "under 0.1%" if output < 0.001 else f"{output:.1%}"
+
+
+def effect_text(effect: float, probability: bool, sign: str = "+") -> str:
+    """In percentage points, or in the label's units."""
+    if probability:
+        return f"{100 * effect:{sign}z.1f}"
+    return ("-" if effect < 0 else sign) + value_text(abs(effect), 3)
+
+
+def value_text(value: float | str | None, digits: int = 4) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value:z.{digits}g}"
+
+
+def effect_cells(effect: Effect, probability: bool) -> tuple[str, str, str, str]:
+    value = "missing" if effect.value is None else value_text(effect.value, 7)
+    return effect.column, value, value_text(effect.typical), effect_text(effect.effect, probability)

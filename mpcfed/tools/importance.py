@@ -1,0 +1,50 @@
+"""The importance of a model's columns over all sites' rows, pooled by the secure sum.
+
+All sites compare their rows with the model's own average, so their figures can be added.
+"""
+
+from mpcfed.errors import InputError
+from mpcfed.federation.files import replace_file
+from mpcfed.federation.folder import Folder
+from mpcfed.federation.in_process import secure_sum
+from mpcfed.federation.peer import Peer
+from mpcfed.federation.step import sum_step
+from mpcfed.learning.explainer import Explainer
+from mpcfed.learning.explanation import Importance, importance_path
+from mpcfed.learning.plan import Design
+from mpcfed.tables.site_table import read_site_rows
+from mpcfed.tables.table import Table
+from mpcfed.tools.splitting import Division
+
+
+def importance_of_federation(folder: Folder) -> Importance:
+    """For the model of the folder's run. It is saved beside that, for the run's report."""
+    folder.require_role(coordinator=False)
+    folder.allow_exact_release()
+    design, run = Design.of(folder.agreement), folder.agreement.run
+    model = folder.path / "models" / f"{run}.safetensors"
+    if not model.exists():
+        raise InputError(f"{folder.path} has no model of {run} yet: `mpcfed peer` trains it")
+    explainer = Explainer(model)
+    file, sites = explainer.predictor.file, len(folder.agreement.sites)
+    if file.description.plan.privacy:  # federation.toml may have been edited since
+        raise InputError(f"{model} has differential privacy, which an exact sum would void")
+    own = explainer.tally(read_site_rows(folder.path, folder.settings, explainer.predictor.schema))
+    terms = design.terms | {"use": "explain", "model": file.digest}
+    with Peer(folder, terms, 1, known_rosters=[file.description.sites], durable=False) as peer:
+        state = peer.start()
+        while not state.step:
+            state = peer.round(state, sum_step("importance", own, sites, dict))
+        peer.agree()
+        peer.linger()
+    pooled = explainer.summarise(state.arrays, sites)
+    replace_file(importance_path(model), pooled.model_dump_json().encode())
+    return pooled
+
+
+def importance_of_table(explainer: Explainer, table: Table, division: Division) -> Importance:
+    """For all the sites of one divided table, in this process."""
+    rows = explainer.predictor.read(table)[0]
+    parts = division.divide(table, rows, seed=0).values()
+    total = secure_sum(explainer.tally(rows.take(part)) for part in parts)
+    return explainer.summarise(total, len(parts))

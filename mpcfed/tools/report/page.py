@@ -1,0 +1,129 @@
+"""What a page is made of. The template escapes all text, and the page can load nothing."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import jinja2
+
+from mpcfed.errors import InputError
+from mpcfed.federation.files import replace_file
+from mpcfed.tables.names import printable
+from mpcfed.tables.writing import write_csv
+
+# Okabe and Ito's, which people with colour blindness can tell apart.
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#8c6d31"]
+BLUE, RED, GREEN = COLOURS[:3]
+GREY, INK = "#98a2ad", "#1c2733"
+_START = b'<!doctype html>\n<html lang="en" data-generator="mpcfed">'
+
+Legend = Sequence[tuple[str, str]]  # names and colours
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A stretch of a table row's track, whose ends are 0 and 1. With no length it is a dot."""
+
+    start: float
+    end: float
+    colour: str
+    shape: Literal["bar", "range", "dot", "axis"] = "bar"
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table. With `marks`, each row ends in a small drawing."""
+
+    heading: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+    marks: Sequence[Sequence[Mark]] = ()
+    scale: tuple[str, str] = ("", "")  # what the tracks' ends stand for
+    shades: Sequence[Sequence[float]] = ()  # from 0 to 1, for each cell after a row's first
+    legend: Legend = ()
+    title: str = ""
+    half: bool = False  # it may stand beside another block
+    folded: str = ""  # if given, the table opens with a click on these words
+
+
+@dataclass(frozen=True)
+class Picture:
+    svg: str  # in base64
+    title: str
+    caption: str = ""
+    legend: Legend = ()
+    wide: bool = False
+
+
+Block = str | Grid | Picture
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Finding:
+    question: str
+    answer: str
+    detail: str
+    tone: Literal["good", "bad", "unsure"] = "unsure"
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    subtitle: str
+    sections: Sequence[Section]  # those without blocks are left out
+    findings: Sequence[Finding] = ()
+    notices: Sequence[str] = ()
+    results: Sequence[Mapping[str, Any]] = ()  # the lines of a CSV file
+
+    def with_notices(self, notices: Sequence[str]) -> Self:
+        return replace(self, notices=[*self.notices, *notices])
+
+    def save(self, path: Path) -> None:
+        replace_file(path, self.html().encode())
+
+    def csv(self) -> bytes:
+        text, names = io.StringIO(), dict.fromkeys(name for line in self.results for name in line)
+        write_csv({name: [line.get(name) for line in self.results] for name in names}, text)
+        return text.getvalue().encode("utf-8-sig")  # the mark is for Excel
+
+    def html(self) -> str:
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader(__package__),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            finalize=lambda value: printable(value) if type(value) is str else value,
+        )
+        results = base64.b64encode(self.csv()).decode() if self.results else ""
+        return environment.get_template("page.html").render(page=self, results=results)
+
+
+def require_free(path: Path) -> None:
+    """A page may replace an earlier page, and nothing else."""
+    if not path.parent.is_dir():
+        raise InputError(f"there is no folder {path.parent} to write {path.name} in")
+    if not path.exists():
+        return
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(len(_START)) == _START:
+                return
+    raise InputError(f"{path} exists and is not a page from mpcfed: give another name with --out")
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"

@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+
+from mpcfed.errors import InputError, LocalError
+from mpcfed.learning import attribution, explanation
+from mpcfed.learning.explainer import Explainer
+from mpcfed.learning.prediction import predict_table
+from mpcfed.tables.writing import write_csv
+from tests.learning.saved_models import read, save_random_model
+
+pytest.importorskip("shap")
+
+
+def save(path, columns):
+    with path.open("w") as file:
+        write_csv(columns, file)
+    return path
+
+
+@pytest.fixture
+def pictures(tmp_path):
+    """Of 3 by 2 pixels, of which the first is blank, in seven classes."""
+    draw = np.random.default_rng(0)
+    pixels = {f"p{n}": draw.integers(0, 256, 70) * bool(n) for n in (5, 4, 3, 2, 1, 0)}
+    return save(tmp_path / "pictures.csv", pixels | {"kind": list("abcdefg") * 10})
+
+
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize("model", ["logistic", "mlp:16,8"])
+@pytest.mark.parametrize("label", ["ill", "town", "cost", "kind"])
+def test_shap_values_add_up_to_the_models_output(
+    tmp_path, patients, pictures, label, model, background
+):
+    source = pictures if label == "kind" else patients
+    path = save_random_model(tmp_path / "m", source, label, model=model, dropout=0.5)
+    table = read(source)
+    predicted = predict_table(path, table)
+    cases = Explainer(path, table if background else None).cases(table, range(2, 22))
+    for place, case in enumerate(cases):
+        output = predicted[f"p({case.explains})" if case.explains else "prediction"][place]
+        total = case.base + sum(effect.effect for effect in case.effects)
+        assert total == pytest.approx(output, rel=1e-6, abs=2e-6)
+        assert case.output == pytest.approx(output, rel=1e-6, abs=2e-6)
+    assert np.ptp([case.output for case in cases]) > 0.01
+
+
+def test_a_linear_model_has_its_exact_shapley_values_in_the_labels_units(tmp_path, patients):
+    path = save_random_model(tmp_path / "m", patients, "cost")
+    explainer = Explainer(path)
+    (case,) = explainer.cases(read(patients), [3])
+    scaling, weights = explainer.predictor.preprocessing, explainer.predictor.model[0].weight
+    per_year = weights[0, 0].item() * scaling.scale[-1] / scaling.scale[0]
+    effects = {effect.column: effect for effect in case.effects}
+    town, age, smoker, _, _ = patients.read_text().splitlines()[2].split(",")
+    assert effects["age"].effect == pytest.approx(per_year * (float(age) - scaling.mean[0]))
+    assert (effects["age"].value, effects["age"].typical) == (float(age), scaling.mean[0])
+    assert (effects["town"].value, effects["smoker"].value) == (town, smoker)
+    assert effects["smoker"].typical == "no"
+    (gap,) = (e for e in explainer.cases(read(patients), [2])[0].effects if e.column == "age")
+    assert (gap.value, gap.effect) == (None, 0)
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_rows_in_blocks_get_the_values_that_they_get_alone(
+    tmp_path, pictures, monkeypatch, background
+):
+    monkeypatch.setattr(attribution, "_BLOCK_VALUES", 2000 if background else 40)
+    table = read(pictures)
+    path = save_random_model(tmp_path / "m", pictures, "kind", model="mlp:8")
+    explainer = Explainer(path, table if background else None)
+    effects = [e for case in explainer.cases(table, range(2, 72)) for e in case.effects]
+    found = explainer.importance(table).importance
+    for name, size in found.items():
+        assert size == pytest.approx(np.mean([abs(e.effect) for e in effects if e.column == name]))
+    assert list(found.values()) == sorted(found.values(), reverse=True)
+
+
+def test_pixels_are_placed_by_their_numbers_blank_ones_too(tmp_path, pictures):
+    table = read(pictures)
+    explainer = Explainer(save_random_model(tmp_path / "m", pictures, "kind"), class_="C")
+    (picture,), effects = explainer.images(table, [4], (2, 3))
+    cells = pictures.read_text().splitlines()[3].split(",")[:6]
+    assert picture.ravel().tolist() == [float(cell) for cell in reversed(cells)]
+    for effect in explainer.cases(table, [4])[0].effects:
+        assert effects["c"].ravel()[int(effect.column[1])] == pytest.approx(effect.effect)
+    with pytest.raises(InputError, match="makes 4 pixels, but the table has 6"):
+        explainer.images(table, [4], (2, 2))
+
+
+def test_bad_requests_name_their_cause(tmp_path, patients, monkeypatch):
+    path, table = save_random_model(tmp_path / "m", patients, "ill"), read(patients)
+    with pytest.raises(InputError, match="no row 1: its rows are numbered from 2 to 241"):
+        Explainer(path).cases(table, [1])
+    with pytest.raises(InputError, match="at most 100 rows"):
+        Explainer(path).cases(table, range(2, 200))
+    with pytest.raises(InputError, match="no class 'maybe', only 'no', 'yes'"):
+        Explainer(path, class_="maybe")
+    with pytest.raises(InputError, match="would give them away"):
+        Explainer(path, table.take(np.arange(5)))
+    with pytest.raises(InputError, match="numbered pixels"):
+        Explainer(path).images(table, [2], (2, 2))
+    monkeypatch.setattr(explanation, "find_spec", lambda _: None)
+    with pytest.raises(LocalError, match="pip install shap"):
+        Explainer(path)
