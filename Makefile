@@ -20,7 +20,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 rivals: $(READY)
-	$(BIN)/python benchmarks/against_flower.py
+	$(BIN)/python benchmarks/rivals.py
 
 # Pins what is installed, without torch's +cpu mark, so that every build of that version fits.
 constraints:

@@ -1,16 +1,16 @@
-"""Times rounds of Flower's SecAgg+ in one process, with no transport. It needs flwr installed.
+"""Times rounds of Flower's SecAgg+ in one process, with no transport. rivals.py runs it.
 
-    python flower_round.py SITES VALUES ROUNDS
+    python flower_round.py FOLDER ROUNDS SHARES
 
-The inputs are like those of `mpcfed bench`. Every site shares with every other, at a threshold
-of a majority, and each message passes through protobuf as it would on its way to the wire.
+The threshold is a majority of the shares. Each message passes through protobuf, as it would on
+its way to the wire.
 """
 
 import json
 import os
-import statistics
 import sys
 import time
+from pathlib import Path
 
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
@@ -24,10 +24,9 @@ from flwr.server import workflow
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-SITES, VALUES, ROUNDS = map(int, sys.argv[1:])
-draw = np.random.default_rng(0)
-WEIGHTS = draw.integers(500, 1001, SITES)
-UPDATES = draw.random((SITES, VALUES), np.float32) * 2 - 1
+FOLDER, ROUNDS, SHARES = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
+WEIGHTS = np.load(FOLDER / "weights.npy")
+UPDATES = [np.load(FOLDER / f"{site}.npy") for site in range(len(WEIGHTS))]
 
 
 class Site(client.NumPyClient):
@@ -53,7 +52,7 @@ class Loopback(serverapp.Grid):
         )
         self.nodes = {
             100 + index: app.Context(1, 100 + index, {"index": index}, app.RecordDict(), {})
-            for index in range(SITES)
+            for index in range(len(WEIGHTS))
         }
 
     def get_node_ids(self):
@@ -66,13 +65,13 @@ class Loopback(serverapp.Grid):
 
 def timed_round(grid, context):
     before = time.process_time()
-    workflow.SecAggPlusWorkflow(SITES, SITES // 2 + 1)(grid, context)
+    workflow.SecAggPlusWorkflow(SHARES, SHARES // 2 + 1)(grid, context)
     seconds.append(time.process_time() - before)
 
 
 TaskIdentity.run_id = TaskIdentity.node_id = TaskIdentity.task_id = 1
 seconds = []
-first = common.ndarrays_to_parameters([np.zeros(VALUES, np.float32)])
+first = common.ndarrays_to_parameters([np.zeros_like(UPDATES[0])])
 state = server.LegacyContext(
     app.Context(1, 1, {}, app.RecordDict(), {}),
     server.ServerConfig(num_rounds=ROUNDS),
@@ -81,5 +80,5 @@ state = server.LegacyContext(
 workflow.DefaultWorkflow(timed_round)(Loopback(), state)
 
 (average,) = state.state.array_records["parameters"].to_numpy_ndarrays()
-error = abs(average - WEIGHTS @ UPDATES.astype(np.float64) / WEIGHTS.sum()).max()
-print(json.dumps({"cpu_s": statistics.median(seconds), "max_abs_error": error}))
+np.save(FOLDER / "average.npy", average)
+print(json.dumps(seconds))
