@@ -151,7 +151,8 @@ class Links:
             _send(socket, frame, _NOBLOCK)
         except zmq.Again:
             return  # the queue to a dead connection is full; the channel will find the gap
-        self.sent_bytes += wire_size(len(frame))
+        if link.route is None or link.route.rank != RELAY_RANK:  # or the carrying link counts it
+            self.sent_bytes += wire_size(len(frame))
 
     def _read(self, source: Socket, dialled: tuple[int, int] | None) -> None:
         for _ in range(_FRAMES_PER_TURN):
@@ -180,7 +181,8 @@ class Links:
             raise MessageError("it has this party's own key")
         link = self._links[party]
         channel = link.channel
-        self.received_bytes += wire_size(len(frame))
+        if link.route is None or link.route.rank != RELAY_RANK:
+            self.received_bytes += wire_size(len(frame))
         trailer = channel.parse(frame)
         route = trailer.rank if rank is None else rank, source, routing_id
         if trailer.echo != channel.session:
