@@ -76,9 +76,12 @@ class Coordinator(Machine):
         if len(reports) < self.parameters.quorum:
             return
         if self._grace_time is None:
-            self._grace_time = self.now + self.parameters.deadlines.silence
+            # Long enough to miss a site that reported and then died with a share under way. A
+            # proposal that counted on its vote, in place of one that lacks the share, would stall.
+            self._grace_time = self.now + 2 * self.parameters.deadlines.silence
         all_in = set(self.others) <= reports.keys() | self.away
-        if (all_in or self.passed(self._grace_time)) and (proposal := self._choose(reports)):
+        late = self.passed(self._grace_time)
+        if (all_in or late) and (proposal := self._choose(reports, late)):
             self.store(FOREVER, self.index, self.index, proposal)
             self.send(self.others, proposal)
             self.proposal, self._reports, self._grace_time = proposal, {}, None
@@ -109,7 +112,7 @@ class Coordinator(Machine):
         current = max(rounds, key=rounds.__getitem__, default=None)
         return {s: r for s, r in present.items() if (r.run, r.round) == current}
 
-    def _choose(self, reports: dict[int, Report]) -> Proposal | None:
+    def _choose(self, reports: dict[int, Report], late: bool) -> Proposal | None:
         sample = next(iter(reports.values()))
         advice = {report.advice for report in reports.values()}
         if Advice.GO_WIDE in advice:
@@ -119,6 +122,8 @@ class Coordinator(Machine):
         while len(holds) >= self.parameters.quorum:
             members = frozenset.intersection(*holds.values())
             if len(members) >= least:
+                if Advice.SKIP in advice and not late:
+                    return None  # one site has given up on a dealer, who may prove to be dead
                 return Proposal(
                     sample.run, sample.round, to_bitmap(members), to_bitmap(holds), False
                 )

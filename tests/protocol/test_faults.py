@@ -145,7 +145,7 @@ def test_with_too_many_away_the_round_waits_and_says_for_whom(protocol, dead):
 def test_a_site_that_was_away_for_many_rounds_catches_up_and_takes_part_again():
     world = World(parameters_for(5), steps=40)
     world.run(lambda: greeted(world))
-    world.crash(0, 8)
+    world.crash(0, 12)
     assert world.finished_everywhere()
     present = [0 in members for _, members in sorted(world.opened.items())]
     assert present.count(False) > 3

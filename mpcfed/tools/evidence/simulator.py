@@ -60,6 +60,7 @@ class Simulator(ABC):
         self._agenda: list[tuple[float, int, Callable[..., object], tuple[Any, ...]]] = []
         self._order = itertools.count()
         self._sessions: dict[frozenset[int], object] = {}  # of each pair that has a link
+        self._heard: dict[tuple[int, int], float] = {}  # when a party last had a link to another
         self._cut: set[frozenset[int]] = set()
         self._wake_times: dict[int, float] = {}
         for party in self.parties:
@@ -97,7 +98,7 @@ class Simulator(ABC):
         for other in self.parties:
             if other != party:
                 self.soon(self._link, party, other)
-                self.later(self.parameters.deadlines.silence, self._notice_silence, party, other)
+                self._begin_silence(party, other)
 
     def crash(self, party: int, downtime: float | None) -> None:
         """Some of what it had sent still arrives."""
@@ -169,9 +170,14 @@ class Simulator(ABC):
     def _unlink(self, a: int, b: int) -> None:
         if self._sessions.pop(frozenset((a, b)), None):
             for one, other in (a, b), (b, a):
-                self.later(self.parameters.deadlines.silence, self._notice_silence, one, other)
+                self._begin_silence(one, other)
 
-    def _notice_silence(self, party: int, other: int) -> None:
-        if party in self.machines and frozenset((party, other)) not in self._sessions:
+    def _begin_silence(self, party: int, other: int) -> None:
+        self._heard[party, other] = self.now
+        self.later(self.parameters.deadlines.silence, self._end_silence, party, other, self.now)
+
+    def _end_silence(self, party: int, other: int, since: float) -> None:
+        unbroken = self._heard[party, other] == since
+        if unbroken and party in self.machines and frozenset((party, other)) not in self._sessions:
             self.machines[party].disconnected(other)
             self.turn(party)
