@@ -12,18 +12,18 @@ from typing import Any, BinaryIO
 
 from mpcfed.errors import LocalError
 
-HEAD_BYTES = 16
+HEAD_BYTES = 32
 FIRST_HEAD = bytes(HEAD_BYTES)
 MAX_LINE_BYTES = 1 << 20
 
 _OPENING = b'{"n":'
-_LINE = re.compile(rb'(\{"n":([1-9]\d{0,17}),.*),"head":"([0-9a-f]{32})"\}\n')
+_LINE = re.compile(rb'(\{"n":([1-9]\d{0,17}),.*),"head":"([0-9a-f]{64})"\}\n')
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 _sync = getattr(os, "fdatasync", os.fsync)
 
 
 def next_head(head: bytes, text: bytes) -> bytes:
-    return hashlib.sha256(head + text).digest()[:HEAD_BYTES]
+    return hashlib.sha256(head + text).digest()
 
 
 def split_line(line: bytes) -> tuple[int, bytes, bytes] | None:
@@ -50,6 +50,10 @@ class Chain:
             path.touch(0o600)
             with path.open("r+b") as file:
                 self._resume(file)
+
+    @property
+    def has_unwritten(self) -> bool:
+        return bool(self._unwritten)
 
     def add(self, fields: Mapping[str, Any]) -> None:
         self.number += 1

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from mpcfed.errors import Error, InputError, LocalError, MessageError, RunError
 from mpcfed.federation.folder import Folder
-from mpcfed.federation.journal import open_journal
+from mpcfed.federation.journal import NoJournal
 from mpcfed.federation.status import Status
 from mpcfed.federation.store import Store
 from mpcfed.network.links import Connected, Received
@@ -36,10 +36,15 @@ class _Request(NamedTuple):
 
 class Driver:
     def __init__(
-        self, folder: Folder, machine: Machine, store: Store, *, keeps_status: bool = True
+        self,
+        folder: Folder,
+        machine: Machine,
+        store: Store,
+        journal: NoJournal,
+        *,
+        keeps_status: bool = True,
     ) -> None:
-        self._machine, self._store = machine, store
-        self._journal = open_journal(folder, store)
+        self._machine, self._store, self._journal = machine, store, journal
         self.links = folder.open_links()
         self.status = Status(folder.path if keeps_status else None, machine, self.links)
         self.received: Counter[str] = Counter()  # messages, by kind

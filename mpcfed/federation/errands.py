@@ -5,6 +5,7 @@ from contextlib import closing
 
 from mpcfed.federation.driver import Driver
 from mpcfed.federation.folder import STATE_FILE, Folder
+from mpcfed.federation.journal import Journal
 from mpcfed.federation.store import Store
 from mpcfed.network.links import LINKED
 from mpcfed.protocol.machine import Machine
@@ -41,7 +42,7 @@ def try_links(folder: Folder, seconds: float) -> dict[int, str]:
 
     with _locked(folder) as store:
         bystander = Bystander(folder.agreement.parameters, folder.index)
-        driver = Driver(folder, bystander, store, keeps_status=False)
+        driver = Driver(folder, bystander, store, Journal(folder), keeps_status=False)
         try:
             driver.call(until=is_done)
         finally:
@@ -55,7 +56,7 @@ def withdraw_site(folder: Folder) -> list[str]:
     parameters = folder.agreement.parameters
     with _locked(folder) as store:
         store.withdraw()
-        driver = Driver(folder, Bystander(parameters, folder.index), store)
+        driver = Driver(folder, Bystander(parameters, folder.index), store, Journal(folder))
         driver.close(Reason.WITHDRAWN)
     return parameters.named(driver.untold)
 

@@ -5,6 +5,7 @@ number and head of the line that records it, and the key of its digest. That key
 so both ends write the same digest, and no reader of a journal can test a guess against it.
 """
 
+import math
 import os
 import struct
 import time
@@ -18,7 +19,6 @@ from blake3 import blake3
 from mpcfed.errors import LocalError, MessageError
 from mpcfed.federation.chain import HEAD_BYTES, Chain
 from mpcfed.federation.folder import JOURNAL_FILE, Folder
-from mpcfed.federation.store import Store
 from mpcfed.protocol.machine import Effects, Record
 from mpcfed.protocol.messages import (
     Body,
@@ -47,11 +47,11 @@ Outgoing = list[tuple[int, bytes, Body]]  # recipient, head and body
 
 
 def unstamped(head: bytes) -> bytes:
-    return head[_STAMP.size :] if head[:1] == _MARK else head
+    return head[_STAMP.size :] if head[:1] == _MARK and len(head) >= _STAMP.size else head
 
 
 class NoJournal:
-    """For a party that stores nothing."""
+    """For a benchmark with storage off."""
 
     def read(self, sender: int, head: bytes, body: Body) -> Message:
         """Decode a message from the links."""
@@ -68,11 +68,11 @@ class NoJournal:
 
 
 class Journal(NoJournal):
-    def __init__(self, folder: Folder, stored: Iterable[Record]) -> None:
+    def __init__(self, folder: Folder, stored: Iterable[Record] = ()) -> None:
         self._chain = Chain(folder.path / JOURNAL_FILE)
         # Like entries share a line, and wait here until something is sent or the time is up.
         self._waiting: dict[tuple[str, Facts], list[list[Any]]] = defaultdict(list)
-        self._write_time = 0.0
+        self._write_time = -math.inf
         parameters = folder.agreement.parameters
         self._chain.add(
             {
@@ -80,6 +80,7 @@ class Journal(NoJournal):
                 "format": FORMAT,
                 "party": folder.settings.name,
                 "sites": parameters.names,
+                "keys": [card.key[: 2 * DIGEST_BYTES] for card in folder.agreement.cards],
                 "protocol": parameters.protocol,
                 "colluders": parameters.colluders,
                 "dropouts": parameters.dropouts,
@@ -88,7 +89,7 @@ class Journal(NoJournal):
         )
         # A crash may have come after these were stored and before they were written here.
         for record in stored:
-            if record.recipient == folder.index:
+            if record.recipient == folder.index and isinstance(record.message, Task | Deal | Vote):
                 self._waiting["restored", _facts(record.message)].append([record.sender])
 
     def read(self, sender: int, head: bytes, body: Body) -> Message:
@@ -113,7 +114,8 @@ class Journal(NoJournal):
             if isinstance(record.message, Task):
                 self._waiting["began", _facts(record.message)].append([record.sender])
         state, now = effects.state, time.monotonic()
-        if not (effects.sends or state or (self._waiting and now >= self._write_time)):
+        is_due = (self._waiting or self._chain.has_unwritten) and now >= self._write_time
+        if not (effects.sends or state or is_due):
             return []
         self._write_time = now + _WAIT_SECONDS
         self._add_waiting()
@@ -163,10 +165,6 @@ class Journal(NoJournal):
                     for entry, key, head, body in batch
                 ]
         return outgoing
-
-
-def open_journal(folder: Folder, store: Store) -> NoJournal:
-    return Journal(folder, store.heads(Task, Deal, Vote)) if store.is_durable else NoJournal()
 
 
 def _facts(message: Message) -> Facts:

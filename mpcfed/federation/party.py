@@ -6,6 +6,7 @@ from typing import Generic, Self, TypeVar
 from mpcfed.errors import InputError, RunError
 from mpcfed.federation.driver import Driver
 from mpcfed.federation.folder import STATE_FILE, Folder
+from mpcfed.federation.journal import Journal, NoJournal
 from mpcfed.federation.store import Store
 from mpcfed.protocol.coordinator import Coordinator
 from mpcfed.protocol.machine import Machine, Record
@@ -22,6 +23,7 @@ class Party(Generic[M]):
         make_machine: Callable[[Sequence[Record], State | None], M],
         *,
         durable: bool = True,
+        always_journal: bool = False,  # even if nothing else is stored
     ) -> None:
         self.folder, run = folder, folder.agreement.run
         self.store = Store(folder.path / STATE_FILE, run if durable else None)
@@ -30,8 +32,10 @@ class Party(Generic[M]):
                 raise InputError(
                     f"{run} is over here: {ending}. Give `run` a new name to start anew"
                 )
-            self.machine = make_machine(*self.store.load())
-            self.driver = Driver(folder, self.machine, self.store)
+            records, state = self.store.load()
+            self.machine = make_machine(records, state)
+            journal = Journal(folder, records) if durable or always_journal else NoJournal()
+            self.driver = Driver(folder, self.machine, self.store, journal)
         except BaseException:
             self.store.close()
             raise

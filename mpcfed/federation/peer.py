@@ -28,6 +28,7 @@ class Peer(Party[Site]):
         *,
         known_rosters: Iterable[Sequence[str]] = (),
         durable: bool = True,
+        always_journal: bool = False,
     ) -> None:
         folder.require_role(coordinator=False)
         agreement = folder.agreement
@@ -41,7 +42,7 @@ class Peer(Party[Site]):
             self.restored_steps = state.step if state else 0
             return self.site_type(agreement.parameters, folder.index, terms, weight, records, state)
 
-        super().__init__(folder, make, durable=durable)
+        super().__init__(folder, make, durable=durable, always_journal=always_journal)
 
     def start(self) -> State:
         """Wait until the run has started, which takes all sites the first time."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mpcfed.errors import LocalError, MessageError
 from mpcfed.protocol.machine import FOREVER, Effects, Record
-from mpcfed.protocol.messages import Message, decode, encode
+from mpcfed.protocol.messages import decode, encode
 from mpcfed.protocol.state import State
 
 FORMAT = 1
@@ -31,7 +31,6 @@ class Store:
 
     def __init__(self, path: Path, run: str | None) -> None:
         self._path, self._run = path, run
-        self.is_durable = run is not None
         self._has_committed = False
         with self._errors():
             # Closing a file that this process has locked would drop the lock, so only if it is new.
@@ -54,17 +53,6 @@ class Store:
                 "SELECT state FROM states WHERE run = ?", [self._run]
             ).fetchone()
             return records, state and State.from_bytes(state[0])
-
-    def heads(self, *kinds: type[Message]) -> list[Record]:
-        """The records of these kinds, without their bodies."""
-        names = {kind.__name__ for kind in kinds}
-        with self._errors():
-            query = "SELECT round, sender, recipient, kind, head FROM records WHERE run = ?"
-            return [
-                Record(number, sender, recipient, decode(head, b""))
-                for number, sender, recipient, kind, head in self._db.execute(query, [self._run])
-                if kind in names
-            ]
 
     def apply(self, effects: Effects) -> None:
         """Durable on return if anything is to be sent; until then, records may wait for company."""

@@ -15,14 +15,16 @@ from mpcfed.tools.splitting import Division, Source
 
 
 def stats_of_federation(folder: Folder, smallest: int) -> dict[str, Any]:
-    """It takes seconds and stores nothing, so it leaves a run in the same folder as it is."""
+    """It takes seconds and stores no state, so it leaves a run in the same folder as it is."""
     folder.require_role(coordinator=False)
     folder.allow_exact_release()
     design = Design.of(folder.agreement)
     schema = design.require_schema().unlabelled()
     rows = read_site_rows(folder.path, folder.settings, schema)
     survey = Survey(rows, schema, len(folder.agreement.sites))
-    with Peer(folder, design.terms | {"use": "stats"}, 1, durable=False) as peer:
+    with Peer(
+        folder, design.terms | {"use": "stats"}, 1, durable=False, always_journal=True
+    ) as peer:
         state = peer.start()
         while step := survey.next_step(state):
             state = peer.round(state, step)
