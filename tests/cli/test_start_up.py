@@ -10,6 +10,7 @@ HEAVY = {"torch", "numba", "numpy", "polars", "pydantic", "zmq"}
     ("module", "allowed"),
     [
         ("mpcfed.cli", set()),
+        ("mpcfed.cli.audit_text", {"numpy", "pydantic", "zmq"}),
         ("mpcfed.federation.party", {"numpy", "pydantic", "zmq"}),
         ("mpcfed.tools.bench", HEAVY - {"torch", "polars"}),
     ],

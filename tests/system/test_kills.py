@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from mpcfed.tools.audit.journals import audit_journals
 from tests.helpers import QUICK, library_folders, mpcfed, wait_until
 
 SCRIPT = Path(__file__).with_name("crashing_party.py")
@@ -32,6 +33,12 @@ def require_one_result(parties):
     for site in sites:
         acts = {(tuple(e["act"]), e["digest"]) for e in site.events if "act" in e}
         assert len(acts) == len({act for act, _ in acts}) > 0  # none was done in two ways
+    require_no_alarm(hub.folder.parent)
+
+
+def require_no_alarm(root):
+    audit = audit_journals(list(root.rglob("journal.jsonl")))
+    assert (audit.findings, audit.absent) == ([], [])
 
 
 def steps(quick, *slow):
@@ -84,3 +91,4 @@ def test_real_peers_killed_singly_and_all_at_once_agree_on_the_model(
     assert len({summary["model_digest"] for summary in summaries}) == 1
     assert summaries[0]["rounds"] == 400
     assert parties[5].result() == {"finished": True}
+    require_no_alarm(tmp_path)

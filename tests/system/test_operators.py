@@ -159,3 +159,4 @@ def test_stats_run_on_the_folders_and_leave_no_run_behind(tmp_path, launch, fold
     assert json.loads(summary)["rows"] == 720
     assert sum(json.loads(summary)["columns"]["ill"]["categories"].values()) == 720
     assert hub.result() == {"finished": True}
+    assert "Deal: a share of the update" in mpcfed("audit", *folders).stdout

@@ -1,0 +1,1 @@
+"""`mpcfed audit FOLDER...`: the rules are listed in protocols/journal.md."""

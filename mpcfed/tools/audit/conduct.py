@@ -1,0 +1,148 @@
+"""The rules that one journal shows: did its party act only on what it had received?"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from mpcfed.federation.configuration import COORDINATOR
+from mpcfed.tools.audit.findings import Findings, Rule
+from mpcfed.tools.audit.lines import About, Committed, Line, Received, Sent, Start, Stored, bits
+from mpcfed.tools.audit.reader import Reader
+from mpcfed.tools.audit.testimony import Testimony
+
+_TO_COORDINATOR, _FROM_COORDINATOR = ("Report", "Leave"), ("Proposal", "Leave")
+_OPENING = "Piece", "Slice"
+
+Choice = tuple[str, str, bool]
+
+
+@dataclass
+class _Round:
+    """What the party knows of a round. Sets of sites are bitmaps."""
+
+    least: int = 0
+    held: int = 0
+    proposals: set[Choice] = field(default_factory=set)
+    voters: dict[tuple[Choice, str], int] = field(default_factory=lambda: defaultdict(int))
+    winner: tuple[Choice, str] | None = None
+    has_voted: bool = False
+    has_snapshot: bool = False  # of the state after it
+
+
+@dataclass
+class _Run:
+    committed: int = 0  # a site still serves this round, and none before it
+    rounds: dict[int, _Round] = field(default_factory=lambda: defaultdict(_Round))
+
+
+class Conduct:
+    _start: Start  # a reader begins with one
+
+    def __init__(self, reader: Reader, testimony: Testimony, findings: Findings) -> None:
+        self._reader, self._testimony, self._findings = reader, testimony, findings
+        self._runs: dict[str, _Run] = defaultdict(_Run)
+        self.smallest_sum: int | None = None  # the fewest members in a sum that it helped to open
+
+    def check(self, line: Line) -> None:
+        if isinstance(line, Start):
+            self._start, self._index = line, self._reader.names.index(line.party)
+            self._quorum = len(line.sites) - line.dropouts
+        elif isinstance(line, Committed):
+            self._commit(line)
+        elif isinstance(line, Sent):
+            self._send(line)
+        elif isinstance(line, Received | Stored):
+            senders = [entry[0] for entry in line.parties]
+            if isinstance(line, Received):
+                for sender in senders:
+                    self._check_route(line, sender, self._index)
+            self._note(line, senders)
+
+    def _send(self, line: Sent) -> None:
+        for recipient, _, _ in line.parties:
+            self._check_route(line, self._index, recipient)
+        if line.kind in ("Deal", "Vote", *_OPENING):
+            run = self._runs[line.run]
+            self._testimony.note_terms(line.run, self._start, self._reader)
+            if line.round < run.committed:
+                self._find(Rule.STALE, line)
+            elif line.kind == "Vote":
+                self._check_vote(line, run.rounds[line.round])
+            elif line.kind in _OPENING:
+                self._check_opening(line, run.rounds[line.round])
+        self._note(line, [self._index])
+
+    def _note(self, line: About, senders: list[int]) -> None:
+        if line.kind not in ("Task", "Deal", "Proposal", "Vote", "Snapshot"):
+            return
+        run, number = self._runs[line.run], line.round - (line.kind == "Snapshot")
+        known = run.rounds[number] if number >= run.committed else _Round()
+        among = sum(1 << sender for sender in set(senders))
+        if line.kind == "Task":
+            if isinstance(line, Stored):
+                known.least = line.least
+            return
+        if line.kind == "Snapshot":
+            known.has_snapshot |= isinstance(line, Received)
+            return
+        self._testimony.note_acts(line, senders, self._reader)
+        if line.kind == "Deal":
+            known.held |= among
+            return
+        self._check_size(line, senders, known.least)
+        if line.kind == "Proposal":
+            if len(self._start.sites) in senders:
+                known.proposals.add(line.choice)
+            return
+        vote = line.choice, line.dealing
+        known.has_voted |= self._index in senders
+        known.voters[vote] |= among & ((1 << len(self._start.sites)) - 1)
+        if not known.winner and known.voters[vote].bit_count() >= self._quorum:
+            known.winner = vote
+
+    def _check_route(self, line: About, sender: int, recipient: int) -> None:
+        hub = len(self._start.sites)
+        allowed = _TO_COORDINATOR if recipient == hub else _FROM_COORDINATOR
+        if hub in (sender, recipient) and line.kind not in allowed:
+            other = COORDINATOR if recipient == hub else self._reader.names[recipient]
+            self._find(Rule.COORDINATOR, line, sender, f" to {other}")
+
+    def _check_size(self, line: About, senders: list[int], least: int) -> None:
+        members, holders = bits(line.members).bit_count(), bits(line.holders).bit_count()
+        least = max(least, self._start.colluders + 2)
+        if members and (members < least or holders < self._quorum):
+            detail = (
+                f" has {members} members and {holders} holders, and needs {least} and"
+                f" {self._quorum}"
+            )
+            for sender in senders:
+                self._find(Rule.UNDERSIZED, line, sender, detail)
+
+    def _check_vote(self, line: Sent, known: _Round) -> None:
+        if known.has_voted:  # and sends it again, perhaps after a restart
+            return
+        if line.choice not in known.proposals and known.winner != (line.choice, line.dealing):
+            self._find(Rule.BASELESS_VOTE, line, detail=" is for a set that was not proposed")
+        elif bits(line.members) & ~known.held:
+            self._find(Rule.BASELESS_VOTE, line, detail=" is for a member whose share it lacks")
+
+    def _check_opening(self, line: Sent, known: _Round) -> None:
+        members = bits(known.winner[0][0]).bit_count() if known.winner else 0
+        if members:
+            self.smallest_sum = min(members, self.smallest_sum or members)
+            self._testimony.note_sum(line, known.winner, self._reader)
+        else:
+            self._find(Rule.NO_QUORUM, line)
+
+    def _commit(self, line: Committed) -> None:
+        run = self._runs[line.run]
+        known = run.rounds[line.round]
+        if not (known.winner or known.has_snapshot):
+            detail = f"it went on from round {line.round}"
+            self._findings.add(Rule.NO_QUORUM, self._reader.party, self._reader.where, detail)
+        for number in range(run.committed, line.round)[: len(run.rounds)]:
+            run.rounds.pop(number, None)
+        run.committed = max(run.committed, line.round)
+
+    def _find(self, rule: Rule, line: About, party: int | None = None, detail: str = "") -> None:
+        name = self._reader.names[self._index if party is None else party]
+        self._findings.add(rule, name, self._reader.where, f"its {line.title}{detail}")

@@ -1,0 +1,148 @@
+"""Journals that were changed after an honest run."""
+
+import random
+
+import pytest
+
+from mpcfed import InputError
+from mpcfed.federation.folder import JOURNAL_FILE
+from mpcfed.tools.audit.findings import Rule
+from mpcfed.tools.audit.journals import audit_journals
+from tests.tools.audit.journalled import JournalledWorld, findings, forge, read_lines
+
+
+def find(lines, event, kind):
+    return next(line for line in lines if (line["event"], line.get("kind")) == (event, kind))
+
+
+@pytest.mark.parametrize(
+    ("change", "rule"),
+    [
+        (lambda lines: lines.pop(9), Rule.GAP),
+        (lambda lines: lines.insert(9, lines[9]), Rule.GAP),
+        (lambda lines: lines.insert(9, lines.pop(10)), Rule.GAP),
+        (lambda lines: lines.insert(9, b"\n"), Rule.EDITED),
+        (lambda lines: lines.append(b"a note"), Rule.EDITED),
+        (lambda lines: lines.insert(9, b'{"n":' + b"[" * 3_000_000 + b"\n"), Rule.EDITED),
+    ],
+    ids=["removed", "repeated", "swapped", "blank", "appended", "huge"],
+)
+def test_a_changed_line_shows_in_the_journal_alone(folders, change, rule):
+    path = folders[1] / JOURNAL_FILE
+    lines = path.read_bytes().splitlines(keepends=True)
+    change(lines)
+    path.write_bytes(b"".join(lines))
+    assert (rule, "s1") in findings(folders[1:2])
+
+
+def test_any_changed_byte_shows_in_the_journal_alone(folders):
+    path, draw = folders[-1] / JOURNAL_FILE, random.Random(0)
+    whole = path.read_bytes()
+    # The last line end aside: without it, that line reads as torn by a crash.
+    for place in draw.sample(range(whole.index(b"\n") + 1, len(whole) - 1), 300):
+        other = bytes([whole[place] ^ 1 << draw.randrange(8)])
+        path.write_bytes(whole[:place] + other + whole[place + 1 :])
+        assert {rule for rule, _ in findings([path])} & {Rule.EDITED, Rule.GAP}
+
+
+@pytest.mark.parametrize(
+    ("change", "rule"),
+    [
+        (lambda lines: lines[0].update(time=0), Rule.REWRITTEN),
+        (lambda lines: find(lines, "sent", "Slice")["parties"].pop(), Rule.REWRITTEN),
+        (lambda lines: lines.remove(find(lines, "sent", "Piece")), Rule.NEVER_SENT),
+        (lambda lines: lines.__delitem__(slice(len(lines) // 2, None)), Rule.TRUNCATED),
+    ],
+    ids=["a time", "a recipient", "a line", "the second half"],
+)
+def test_a_whole_new_chain_passes_alone_and_fails_beside_any_other_journal(folders, change, rule):
+    lines = read_lines(folders[1])
+    forge(folders[1], lines)
+    assert not findings(folders)
+    change(lines)
+    forge(folders[1], lines)
+    assert not findings(folders[1:2])
+    assert (rule, "s1") in findings(folders)
+    for witness in folders[0], *folders[2:]:
+        assert "s1" in {party for _, party in findings([folders[1], witness])}
+
+
+def test_the_coordinator_cannot_hide_what_it_received(folders):
+    lines = read_lines(folders[-1])
+    find(lines, "received", "Report")["parties"].pop()
+    forge(folders[-1], lines)
+    assert (Rule.REWRITTEN, "coordinator") in findings([folders[0], folders[-1]])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda line: line["parties"][0].__setitem__(1, 1),
+        lambda line: line["parties"][0].__setitem__(2, "00" * 8),
+        lambda line: line["parties"][0].__setitem__(3, 1),
+        lambda line: line["parties"][0].__delitem__(slice(2, None)),
+        lambda line: line["parties"].append(line["parties"][0]),
+        lambda line: line.update(kind="Slice"),
+    ],
+    ids=["size", "digest", "line", "no stamp", "twice", "kind"],
+)
+def test_a_false_receipt_disagrees_with_the_senders_journal(folders, change):
+    lines = read_lines(folders[1])
+    line = find(lines, "received", "Piece")
+    sender = f"s{line['parties'][0][0]}"
+    change(line)
+    forge(folders[1], lines)
+    assert (Rule.NEVER_SENT, sender) in findings(folders)
+
+
+def test_a_share_said_to_be_restored_must_have_been_dealt(folders):
+    lines = read_lines(folders[1])
+    share = find(lines, "received", "Deal") | {"event": "restored", "round": 9, "parties": [[2]]}
+    forge(folders[1], [*lines, share])
+    assert findings(folders) == {(Rule.NEVER_SENT, "s2")}
+
+
+def test_journals_that_each_wait_for_a_later_line_of_the_other_are_read_to_the_end(folders):
+    for folder in folders[:2]:
+        lines = read_lines(folder)
+        for line in lines:
+            for entry in line["parties"] if line["event"] == "received" else []:
+                entry[3] += 30
+        forge(folder, lines)
+    assert {"s0", "s1"} <= {party for _, party in findings(folders[:2])}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"parties": [[9, 1, ""]]}, {"kind": "\x1b[2J"}, {"round": -1}, {"event": "other"}],
+)
+def test_a_malformed_line_with_a_right_head_is_a_finding(folders, change):
+    lines = read_lines(folders[1])
+    find(lines, "sent", "Hello").update(change)
+    forge(folders[1], lines)
+    assert findings(folders[1:2]) == {(Rule.EDITED, "s1")}
+
+
+def test_what_is_not_a_journal_of_this_federation_is_named(folders, tmp_path):
+    other = JournalledWorld(tmp_path / "other", steps=1)
+    assert other.finished_everywhere()
+    strangers, whole = other.close(), (folders[0] / JOURNAL_FILE).read_bytes()
+    forge(folders[2], [read_lines(folders[2])[0] | {"format": 2, "keys": None}])
+    forge(folders[3], read_lines(folders[3])[1:])
+    files = {"empty": b"", "crlf": whole.replace(b"\n", b"\r\n"), "bom": b"\xef\xbb\xbf" + whole}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    for paths, cause in [
+        ([tmp_path / "missing"], "neither a folder nor a file"),
+        ([tmp_path], "has no journal.jsonl"),
+        ([tmp_path / "empty"], "has not run"),
+        ([tmp_path / "crlf"], "byte for byte"),
+        ([tmp_path / "bom"], "byte for byte"),
+        ([folders[0] / "secret.key"], "is not a journal"),
+        ([folders[2]], "needs a newer mpcfed"),
+        ([folders[3]], "has lost its first line"),
+        ([folders[0], strangers[0]], "are both s0's"),
+        ([*folders[:2], *strangers[2:]], "are not of one federation"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            audit_journals(paths)
