@@ -20,12 +20,13 @@ Peers = Annotated[str | None, Option(metavar="K,K", help="Numbers of sites.")]
 Sizes = Annotated[str, Option(metavar="N,N", help="Numbers of values.")]
 Protocols = Annotated[
     str | None,
-    Option(metavar="P,P", help="plain, additive, shamir, additive-textbook, shamir-textbook."),
+    Option(metavar="P,P", help="plain, or schemes such as additive, shamir, shamir-textbook."),
 ]
 Fields = Annotated[str, Option(metavar="F,F", help="narrow, wide.")]
 Colluders = Annotated[str | None, Option(metavar="T,T", help="By default the scheme's own.")]
 Dropouts = Annotated[str | None, Option(metavar="D,D", help="Sites that may be away, likewise.")]
 
+_LARGE_SIZE = 10_000_000  # below it, a site's memory is mostly that of its libraries
 _DEFAULTS = {"peers": [3, 10], "protocol": ["plain", "additive", "shamir"]}
 
 
@@ -217,6 +218,11 @@ def _print_measurements(rows: Sequence[Event], by_phase: bool) -> None:
             ),
             **_TRAFFIC,
             "peak MB": _megabytes("peak_memory_bytes"),
+            "/ vector": lambda row: (
+                f"{row['peak_memory_bytes'] / (4 * row['size']):.1f}"
+                if row.get("peak_memory_bytes") and row["size"] >= _LARGE_SIZE
+                else None
+            ),
             "error": lambda row: f"{row['max_abs_error']:.0e}" if "max_abs_error" in row else None,
         },
     )

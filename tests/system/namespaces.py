@@ -19,7 +19,7 @@ class Network(ExitStack):
         self._ip(self._switch, "link add lan up type bridge")
         return self
 
-    def add_host(self, *, blocked=False, impairment=None):
+    def add_host(self, *, blocked=False, impairment=None, megabits=None):
         """Returns its address, and the words that run a command on it."""
         self._hosts += 1
         number = self._hosts
@@ -31,9 +31,18 @@ class Network(ExitStack):
             subprocess.run(
                 [*self._inside(host), "nft", "-f-"], input=_FIREWALL.encode(), check=True
             )
+        if megabits:
+            self._limit_rate(host, "eth0", megabits)
+            self._limit_rate(self._switch, f"port{number}", megabits)
         bridge = self._impair(number, impairment) if impairment else "lan"
         self._ip(self._switch, f"link set port{number} master {bridge}")
         return address, self._inside(host)
+
+    def _limit_rate(self, namespace, device, megabits):
+        queue = f"root tbf rate {megabits}mbit burst 4kb latency 200ms"
+        subprocess.run(
+            ["tc", "-n", namespace, "qdisc", "add", "dev", device, *queue.split()], check=True
+        )
 
     def _impair(self, number, options):
         """Puts wirefilter between the host and the bridge, since not every kernel has netem."""

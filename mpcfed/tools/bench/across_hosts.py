@@ -1,7 +1,7 @@
 """Measures a real federation's links: every party runs this on its own folder, at the same time.
 
 Only the roster, the addresses and the key are used. The values are made up, the table is never
-opened, and whatever the rounds store goes to a scratch folder.
+opened, and whatever the rounds store goes to a scratch folder. So even `plain` gives nothing away.
 """
 
 import tempfile
@@ -27,8 +27,6 @@ from mpcfed.tools.loopback import PLAIN
 def measure_across_hosts(folder: Folder, cases: Sequence[Case], rounds: int) -> Iterator[Figures]:
     """The cases make up one run, so they may differ only in their size and their field."""
     first = cases[0]
-    if any(case.protocol == PLAIN for case in cases):
-        raise InputError("`plain` shows each update to the others, so a real peer refuses it")
     if any(replace(case, size=first.size, field=first.field) != first for case in cases):
         raise InputError("on a folder, only --size and --field take several values")
     if first.absent or first.relay:
@@ -70,6 +68,11 @@ def _coordinate(folder: Folder, cases: Sequence[Case], rounds: int) -> Iterator[
     """It learns nothing from the sites, so it can tell only its own costs."""
     with _stand_in(folder, cases[0]) as stand_in:
         log = parties.coordinate(stand_in, storage=cases[0].storage)
+    if cases[0].protocol == PLAIN:  # in which it has no part
+        yield from (
+            case.describe() | {"rounds": rounds} | summarise_coordinator(None) for case in cases
+        )
+        return
     schedule = parties.Schedule(cases[0], rounds)
     length = schedule.total + 1  # with the exchange of logs
     if len(log["bytes"]) + 1 != length * len(cases):
@@ -87,7 +90,9 @@ def _stand_in(folder: Folder, case: Case) -> Iterator[Folder]:
     run, no message of the measurement can reach that run, nor the other way round.
     """
     agreement = folder.agreement
-    changes = {name: getattr(case, name) for name in ("protocol", "colluders", "dropouts")}
+    changes = {
+        name: getattr(case.parameters, name) for name in ("protocol", "colluders", "dropouts")
+    }
     sites = [card.model_copy(update={"name": f"{card.name} (bench)"}) for card in agreement.sites]
     with ExitStack() as stack:
         if (folder.path / STATE_FILE).exists():  # its lock tells whether the party is running

@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field, ValidationError
 
 from mpcfed.errors import InputError
+from mpcfed.federation.files import as_text
 from mpcfed.tools.bench.summary import Figures
 
 JSON_FILE, CSV_FILE = "bench.jsonl", "bench.csv"
@@ -67,9 +68,10 @@ def read_measurements(paths: Sequence[Path]) -> list[Figures]:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise InputError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB")
-        for number, line in enumerate(content.splitlines(), 1):
+        # PowerShell saves the output of --json as UTF-16.
+        for number, line in enumerate((as_text(content) or "").splitlines(), 1):
             try:
-                if line.strip() and b'"skipped"' not in line:
+                if line.strip() and '"skipped"' not in line:
                     found.append(_Measurement.model_validate_json(line).model_dump())
             except ValidationError:
                 raise InputError(

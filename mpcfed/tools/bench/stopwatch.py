@@ -1,6 +1,6 @@
 """Divides a site's round into phases, by watching its state machine from outside.
 
-It reads the clocks about ten times in a round, at under a microsecond each.
+It reads the clocks at each change of phase, and at most once for each vote that arrives.
 """
 
 import time

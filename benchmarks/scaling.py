@@ -1,0 +1,148 @@
+"""The sweeps of docs/performance.md, their plots, and the cost model's check and predictions."""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from page import PAGE, make_parser, progress, publish, shape
+
+from mpcfed.tools.bench import Case, measure_case
+from mpcfed.tools.bench.model import CALIBRATION, CostModel, Network
+from mpcfed.tools.bench.plots import draw_plots
+
+MILLION = 1_000_000
+PROTOCOLS = "plain", "additive", "shamir"
+TEXTBOOK = "additive-textbook", "shamir-textbook"  # their traffic soon outgrows one machine
+BY_SITES = [
+    Case(protocol, sites, MILLION)
+    for sites in (3, 10, 30, 100)
+    for protocol in (*PROTOCOLS, *(TEXTBOOK if sites <= 10 else ()))
+]
+BY_SIZE = [
+    Case(protocol, 3, size)
+    for size in (2000, MILLION, 10 * MILLION, 100 * MILLION)
+    for protocol in PROTOCOLS
+]
+USUAL = Case("shamir", 10, MILLION)
+SETTINGS = {
+    "the defaults": {},
+    "`--field wide`": {"field": "wide"},
+    "`--colluders 1`": {"colluders": 1},
+    "`--colluders 5`": {"colluders": 5},
+    "`--dropouts 0`": {"dropouts": 0},
+    "`--absent 2`": {"absent": 2},
+    "`--relay`": {"relay": True},
+}
+
+
+@cache
+def measured(case):
+    progress(case)
+    values = case.peers * case.size
+    return measure_case(case, 3 if values > 50 * MILLION else 9 if values > 100_000 else 99)
+
+
+def sites_table(write):
+    rows = []
+    for sites in sorted({case.peers for case in BY_SITES}):
+        found = {case.protocol: measured(case) for case in BY_SITES if case.peers == sites}
+        sent = {name: figures["sent_bytes_per_peer"] / MILLION for name, figures in found.items()}
+        rows.append({"sites": sites, **sent, "coordinator": found["shamir"]["coordinator_bytes"]})
+    publish("sites", rows, write)
+    if write:
+        save_plot("sites", BY_SITES)
+        save_plot("phases", [case for case in BY_SITES if case.protocol in PROTOCOLS])
+
+
+def sizes_table(write):
+    rows = []
+    for size in sorted({case.size for case in BY_SIZE}):
+        found = {case.protocol: measured(case) for case in BY_SIZE if case.size == size}
+        row = {"values": size} | {f"{p} ms": found[p]["wall_s"] * 1000 for p in PROTOCOLS}
+        row["shamir, CPU ns a value"] = found["shamir"]["cpu_s"] / size * 1e9
+        row["coordinator's bytes"] = found["shamir"]["coordinator_bytes"]
+        for protocol in PROTOCOLS[1:]:
+            peak = found[protocol]["peak_memory_bytes"]
+            times = f" ({peak / (4 * size):.1f})" if size >= 10 * MILLION else ""
+            row[f"{protocol} MB"] = f"{peak / 1e6:,.0f}{times}"
+        rows.append(row)
+    publish("sizes", rows, write)
+
+
+def settings_table(write):
+    rows = []
+    for name, changes in SETTINGS.items():
+        found = measured(replace(USUAL, **changes))
+        rows.append(
+            {
+                "setting": name,
+                "colluders": found["colluders"],
+                "dropouts": found["dropouts"],
+                "CPU / defaults": found["cpu_s"] / measured(USUAL)["cpu_s"],
+                "sent bytes a value": found["sent_bytes_per_peer"] / USUAL.size,
+                "coordinator's bytes": found["coordinator_bytes"],
+            }
+        )
+    publish("settings", rows, write)
+
+
+def storage_table(write):
+    rows = []
+    for case in Case("shamir", 3, 2000), Case("shamir", 3, MILLION), USUAL:
+        without, stored = measured(case), measured(replace(case, storage=True))
+        rows.append(
+            {
+                "sites, values": shape(case.peers, case.size),
+                "added ms": (stored["wall_s"] - without["wall_s"]) * 1000,
+                "added CPU ms": (stored["cpu_s"] - without["cpu_s"]) * 1000,
+                "CPU with / without": stored["cpu_s"] / without["cpu_s"],
+                "MB that a site writes": stored["written_bytes_per_peer"] / 1e6,
+            }
+        )
+    publish("storage", rows, write)
+
+
+def model_tables(write):
+    """First the model of `mpcfed estimate` on cases beyond its own; then one fitted to all."""
+    model, rows = CostModel(list(map(measured, CALIBRATION))), []
+    unseen = [c for c in BY_SITES + BY_SIZE if c.peers >= 30 or c.size >= 10 * MILLION]
+    for sites, size in dict.fromkeys((case.peers, case.size) for case in unseen):
+        rows.append({"sites, values": shape(sites, size)})
+        for label, figure in ("CPU", "cpu_s"), ("bytes", "sent_bytes_per_peer"):
+            for case in (Case(protocol, sites, size) for protocol in PROTOCOLS):
+                predicted = model.predict(case, Network(1000, 0))[figure]
+                rows[-1][f"{label}: {case.protocol}"] = predicted / measured(case)[figure]
+    publish("model", rows, write)
+
+    model, rows = CostModel(list(map(measured, dict.fromkeys(CALIBRATION + unseen)))), []
+    for sites, size in ((k, n) for n in (2000, MILLION) for k in (10, 100, 1000)):
+        rows.append({"sites, values": shape(sites, size)})
+        for network in Network(1000, 1), Network(100, 10), Network(20, 50):
+            found = model.predict(Case("shamir", sites, size), network)
+            rows[-1][f"{network.megabits:,} Mbit/s, {network.delay_ms} ms"] = found["wall_s"]
+        rows[-1]["MB that a site sends"] = found["sent_bytes_per_peer"] / 1e6
+    publish("predictions", rows, write)
+
+
+def save_plot(name, cases):
+    with tempfile.TemporaryDirectory() as folder:
+        draw_plots(list(map(measured, cases)), Path(folder))
+        shutil.copyfile(Path(folder, f"{name}.svg"), PAGE.with_name(f"performance-{name}.svg"))
+
+
+PARTS = {
+    "sites": sites_table,
+    "sizes": sizes_table,
+    "settings": settings_table,
+    "storage": storage_table,
+    "model": model_tables,
+}
+
+if __name__ == "__main__":
+    parser = make_parser(__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    options = parser.parse_args()
+    for part in options.only:
+        PARTS[part](options.write)

@@ -1,0 +1,139 @@
+import csv
+import json
+import os
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from mpcfed.errors import InputError, RunError
+from mpcfed.federation.values import LONE
+from mpcfed.tools.bench import Case, machine, measure
+from mpcfed.tools.bench.case import sweep
+from mpcfed.tools.bench.inputs import update_of, weight_of
+from mpcfed.tools.bench.parties import check_result
+from mpcfed.tools.bench.saving import Results
+from mpcfed.tools.bench.stopwatch import PHASES
+from mpcfed.tools.bench.work import count_work
+from tests.helpers import MPCFED, ROOT, library_folders, mpcfed
+
+# Python runs this in every process, as if the schemes stood in the table of protocols.
+NEW_SCHEMES = """
+from dataclasses import replace
+from mpcfed.protocol.parameters import PROTOCOLS
+
+def faulty(parameters, field):
+    scheme = PROTOCOLS["additive"].scheme(parameters, field)
+    right = scheme.share_in_place
+    scheme.share_in_place = lambda elements, *rest: right(elements[::-1].copy(), *rest)
+    return scheme
+
+PROTOCOLS["cautious"] = replace(PROTOCOLS["shamir"], thresholds=lambda sites: (sites - 2, 0))
+PROTOCOLS["faulty"] = replace(PROTOCOLS["additive"], scheme=faulty)
+"""
+
+
+def bench(*options, **settings):
+    done = mpcfed("bench", *options, "--json", **settings)
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def test_traffic_is_as_counted_and_the_coordinators_does_not_grow(tmp_path):
+    options = "--peers", 5, "--size", "10,200000", "--protocol", "plain,shamir", "--rounds", 1
+    cases = bench(*options, "--out", tmp_path)
+    assert [case["protocol"] for case in cases] == ["plain", "shamir"] * 2
+    assert cases[1]["coordinator_bytes"] == cases[3]["coordinator_bytes"] > 0
+    for case in cases:
+        work = count_work(Case(case["protocol"], 5, case["size"]))
+        assert 0 < case["sent_bytes_per_peer"] - work.payload < 400 * work.messages
+        assert 0 < case["max_abs_error"] < 1e-6
+        parts = sum(case[f"{phase}_cpu_s"] for phase in (*PHASES, "coordinator"))
+        assert case["cpu_s"] == pytest.approx(parts, abs=1e-5)
+    assert all(cases[3][f"{phase}_cpu_s"] > 0 for phase in PHASES)
+
+    saved = (tmp_path / "bench.jsonl").read_text().splitlines()
+    assert list(map(json.loads, saved)) == cases
+    with (tmp_path / "bench.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [float(row["cpu_s"]) for row in rows] == [case["cpu_s"] for case in cases]
+    assert rows[0]["numpy"] == np.__version__
+    assert {path.stem for path in tmp_path.glob("*.svg")} == {"sizes", "phases"}
+    with pytest.raises(InputError, match="never overwritten"):
+        Results(tmp_path)
+
+
+def test_a_new_scheme_is_measured_and_a_wrong_one_is_caught(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(NEW_SCHEMES)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (tmp_path, ROOT)))}
+    options = "--peers", 4, "--size", 50, "--rounds", 1, "--protocol", "cautious,faulty", "--json"
+    done = mpcfed("bench", *options, env=environment, check=False)
+    case = json.loads(done.stdout)
+    assert (case["protocol"], case["colluders"], case["dropouts"]) == ("cautious", 2, 0)
+    assert "the average of faulty with 4 sites and 50 values is wrong" in done.stderr
+
+
+@pytest.mark.parametrize("flaw", [2e-6, np.nan])
+def test_one_wrong_value_in_the_last_block_fails_the_case(flaw):
+    case = Case("shamir", 3, 70_000)
+    updates = [update_of(site, case.size).astype(np.float64) for site in range(3)]
+    average = np.average(updates, axis=0, weights=[weight_of(site) for site in range(3)])
+    state = SimpleNamespace(arrays={LONE: average})
+    assert check_result(case, state) < 1e-12
+    average[-1] += flaw
+    with pytest.raises(RunError, match="is wrong by"):
+        check_result(case, state)
+
+
+def test_a_sweep_measures_plain_once_and_says_what_it_skips():
+    choices = {"protocol": ["plain", "additive", "shamir"], "peers": [7], "size": [9]}
+    cases, skipped = sweep(choices | {"dropouts": [0, 2]})
+    assert [case.variant for case in cases] == ["plain", "additive D=0", "shamir D=0", "shamir D=2"]
+    assert [case.variant for case in skipped] == ["additive D=2"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"protocol": "rot13"}, "unknown protocol"),
+        ({"peers": 2}, "from 3 to 1,000 sites"),
+        ({"size": 0}, "at least 1"),
+        ({"size": 10**12}, "has at most"),
+        ({"field": "huge"}, "unknown field"),
+        ({"colluders": 3}, "cannot bear"),
+        ({"absent": 1}, "goes on without 0 sites"),
+        ({"rounds": 0}, "number of rounds"),
+        ({"peers": 500, "size": 10**7}, "GB of memory"),
+    ],
+)
+def test_what_cannot_run_is_refused(monkeypatch, settings, cause):
+    monkeypatch.setattr(machine, "free_memory", lambda: 8 << 30)
+    with pytest.raises(InputError, match=cause):
+        measure(**{"protocol": "shamir", "peers": 3, "size": 10} | settings)
+
+
+@pytest.mark.slow
+def test_dropouts_the_relay_and_storage_each_show_in_their_figures():
+    usual = {"protocol": "shamir", "peers": 4, "size": 100_000, "rounds": 1}
+    payload = count_work(Case("shamir", 4, 100_000)).payload
+    relayed = measure(**usual, relay=True)
+    assert relayed["relayed_links"] == 6
+    assert relayed["sent_bytes_per_peer"] == pytest.approx(payload, rel=0.4)
+    assert relayed["coordinator_bytes"] > 4 * payload
+    assert measure(**usual, absent=1)["max_abs_error"] < 1e-6  # against the other three's average
+    without, stored = bench("--peers", 3, "--size", 9, "--protocol", "shamir", "--storage")
+    assert stored["storage_cpu_s"] == pytest.approx(stored["cpu_s"] - without["cpu_s"], abs=1e-5)
+    assert stored["coordinator_bytes"] > without["coordinator_bytes"]  # the journal's stamps
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("protocol", ["shamir", "plain"])
+def test_on_a_federations_folders_all_sites_agree_and_nothing_is_left(tmp_path, launch, protocol):
+    folders = library_folders(tmp_path, deadlines={"silence": 60})
+    before = set(tmp_path.rglob("*"))
+    options = "--size", "10,3000", "--rounds", 2, "--protocol", protocol, "--storage", "--json"
+    *sites, hub = [launch(folder, [*MPCFED, "bench", folder, *options]) for folder in folders]
+    assert len({(site.result()["wall_s"], site.result()["cpu_s"]) for site in sites}) == 1
+    assert [case["size"] for case in sites[0].events] == [10, 3000]
+    assert sites[0].result()["sent_bytes_per_peer"] > 3000 * 5
+    assert bool(hub.result()["coordinator_bytes"]) == (protocol == "shamir")
+    assert {path.name for path in set(tmp_path.rglob("*")) - before} == {"out", "err"}
