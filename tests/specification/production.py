@@ -1,0 +1,232 @@
+"""What the product makes of each kind of test vector.
+
+`python -m tests.specification.production` writes those results to the files, as `expect`.
+"""
+
+import json
+from dataclasses import astuple
+from pathlib import Path
+
+import numpy as np
+
+from mpcfed import Error, Field
+from mpcfed.arithmetic.seeds import expand
+from mpcfed.errors import RunError
+from mpcfed.federation.aggregations import Average, Sum
+from mpcfed.federation.values import flatten
+from mpcfed.network.channel import TRAILER_BYTES, Channel
+from mpcfed.protocol.coordinator import Coordinator
+from mpcfed.protocol.messages import Task, decode, encode, pack_terms, to_bitmap
+from mpcfed.protocol.parameters import Parameters
+from mpcfed.protocol.site import Site
+from mpcfed.protocol.state import State
+from mpcfed.sharing.scheme import Share
+
+VECTORS = Path(__file__).parents[2] / "protocols" / "vectors"
+
+
+def cases(kind):
+    return json.loads((VECTORS / f"{kind}.json").read_bytes())
+
+
+def answer(kind, given):
+    try:
+        return KINDS[kind](given)
+    except RunError:
+        return "stopped"
+    except Error:
+        return "refused"
+
+
+def parameters(given):
+    chosen = _parameters(given)
+    scheme = chosen.scheme(Field.NARROW)
+    sizes = {"packing": scheme.packing, "threshold": scheme.threshold}
+    return {"colluders": chosen.colluders, "dropouts": chosen.dropouts} | sizes
+
+
+def expansion(given):
+    elements = expand(Field(given["prime"]), bytes.fromhex(given["seed"]), given["stop"])
+    return elements[given["start"] :].tolist()
+
+
+def sharing(given):
+    scheme, dealer = _scheme(given), given["dealer"]
+    seeds = [given["seeds"][str(site)] for site in scheme.random_sites(dealer)]
+    shares = scheme.share(given["secrets"], dealer, _playing_back(seeds))
+    return [scheme.add_elements([share], len(given["secrets"])).tolist() for share in shares]
+
+
+def opening(given):
+    scheme = _scheme(given)
+    shares = {int(site): Share(scheme.field.elements(s)) for site, s in given["shares"].items()}
+    return scheme.reconstruct(shares, given["size"]).tolist()
+
+
+def values(given):
+    members = {int(site): _arrays(arrays) for site, arrays in given["members"].items()}
+    layout, weights = flatten(members[min(members)])[1], given["weights"]
+    if given["kind"] == "sum":
+        aggregation = Sum(layout, len(weights))
+    else:
+        aggregation = Average(layout, weights, given["least"], given["wide"], given["dealers"])
+    elements = {site: aggregation.encode(arrays, site) for site, arrays in members.items()}
+    total = np.zeros(aggregation.size, aggregation.field.dtype)
+    for vector in elements.values():
+        aggregation.field.add_into(total, vector)
+    return {
+        "wide": aggregation.wide,
+        "elements": {str(site): vector.tolist() for site, vector in elements.items()},
+        "result": {n: a.ravel().tolist() for n, a in aggregation.decode(total, members).items()},
+    }
+
+
+def states(given):
+    numbers = given["round"], given["step"], given["wide"]
+    return State(bytes.fromhex(given["run"]), *numbers, _arrays(given["arrays"])).digest.hex()
+
+
+def messages(given):
+    message = _message(given)
+    fields = astuple(message)[: -1 if hasattr(message, "body") else None]
+    return [type(message).__name__, *map(_printable, fields)]
+
+
+def frames(given):
+    frame = bytes.fromhex(given["frame"])
+    trailer = Channel(given["recipient"], given["sender"]).parse(frame)
+    split = len(frame) - TRAILER_BYTES - trailer.head_size
+    parts = {"chunk": frame[:split], "head": frame[split:-TRAILER_BYTES]} | trailer._asdict()
+    return {name: _printable(part) for name, part in parts.items()}
+
+
+def rounds(given):
+    run = _Run(given)
+    for site, party in zip(run.sites, given["parties"], strict=True):
+        if party["does"] == "deal":
+            site.deal(0, run.field.elements(party["elements"]))
+        elif party["does"] == "ask for the wide field":
+            site.sit_out(0, wide=True)
+    run.exchange()
+    (total,) = {
+        None if site.outcome.total is None else tuple(site.outcome.total.tolist())
+        for site in run.sites
+        if site.index in run.present
+    }
+    sent = sorted(run.sent)
+    return {"run": run.sites[0].state.run.hex(), "total": total and list(total), "messages": sent}
+
+
+def guards(given):
+    (context,) = [case["given"] for case in cases("rounds") if case["name"] == given["round"]]
+    site = _Run(context).sites[given["recipient"]]
+    site.receive(given["sender"], _message(given))
+    site.advance(0)
+    return "refused" if site.take_effects().refusals else "accepted"
+
+
+class _Run:
+    """The real state machines, started and with their first round begun."""
+
+    def __init__(self, given):
+        chosen, task = _parameters(given), given["task"]
+        self.field = Field.WIDE if task["wide"] else Field.NARROW
+        self.sites, self.sent = [], []
+        for index, party in enumerate(given["parties"]):
+            draws = [party["nonce"]]
+            if party["does"] == "deal":
+                seeded = chosen.scheme(self.field).random_sites(index)
+                draws += [party["tag"], *(party["seeds"][str(site)] for site in seeded)]
+            terms, weight = given["terms"], party["weight"]
+            self.sites.append(Site(chosen, index, terms, weight, randomness=_playing_back(draws)))
+        self.present = dict(enumerate([*self.sites, Coordinator(chosen)]))
+        for site in self.sites:
+            for other in site.others:
+                site.connected(other)
+        self.exchange()
+        for index, party in enumerate(given["parties"]):
+            if party["does"] == "vanish":
+                del self.present[index]
+                for machine in self.present.values():
+                    machine.disconnected(index)
+        layout = pack_terms(task["layout"]) if task["layout"] else b""
+        rules = to_bitmap(task["dealers"]), task["least"], task["optional"], layout
+        for site in self.sites:
+            site.begin(Task(*site.binding, task["purpose"], task["size"], task["wide"], *rules))
+        self.exchange()
+
+    def exchange(self):
+        while sends := self._take_sends():
+            for sender, recipient, (head, body) in sends:
+                self.sent.append([sender, recipient, head.hex(), body.hex()])
+                if recipient in self.present:
+                    self.present[recipient].receive(sender, decode(head, bytes(body)))
+
+    def _take_sends(self):
+        for machine in self.present.values():
+            machine.advance(0)
+        return [
+            (sender, recipient, encode(message))
+            for sender, machine in self.present.items()
+            for recipients, message in machine.take_effects().sends
+            for recipient in recipients
+        ]
+
+
+def _parameters(given):
+    names = [f"site {index:04}" for index in range(given["sites"])]
+    return Parameters.choose(names, given["protocol"], given["colluders"], given["dropouts"])
+
+
+def _scheme(given):
+    return _parameters(given).scheme(Field(given["prime"]))
+
+
+def _playing_back(draws):
+    rest = map(bytes.fromhex, draws)
+    return lambda size: next(rest)
+
+
+def _arrays(arrays):
+    return {n: np.array(a["values"], a["dtype"]).reshape(a["shape"]) for n, a in arrays.items()}
+
+
+def _message(given):
+    return decode(bytes.fromhex(given["head"]), bytes.fromhex(given["body"]))
+
+
+def _printable(value):
+    return value.hex() if isinstance(value, bytes) else value
+
+
+def write(kind, chosen):
+    lines = [
+        "{"
+        + f'"name": {json.dumps(case["name"])},\n'
+        + f' "given": {json.dumps(case["given"])},\n'
+        + f' "expect": {json.dumps(answer(kind, case["given"]))}'
+        + "}"
+        for case in chosen
+    ]
+    (VECTORS / f"{kind}.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
+
+
+KINDS = {
+    kind.__name__: kind
+    for kind in (
+        parameters,
+        expansion,
+        sharing,
+        opening,
+        values,
+        states,
+        messages,
+        frames,
+        rounds,
+        guards,
+    )
+}
+
+if __name__ == "__main__":
+    for name in KINDS:
+        write(name, cases(name))
