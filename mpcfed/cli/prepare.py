@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 
 from mpcfed.cli import options as o
 from mpcfed.cli.output import print_json
+from mpcfed.cli.plan_options import Given, with_plan_options
 from mpcfed.errors import InputError
 
 
@@ -34,6 +35,7 @@ def keygen(
     print(f"Put the federation.toml that you get back in {folder}, and run `mpcfed check` on it.")
 
 
+@with_plan_options
 def init(
     cards: Annotated[list[Path], Argument(help="The sites' cards and the coordinator's.")],
     out: Annotated[Path, Option(metavar="FILE", help="It is never overwritten.")] = Path(
@@ -52,27 +54,8 @@ def init(
     protocol: Annotated[str, Option(help="shamir or additive.")] = "shamir",
     colluders: Annotated[int | None, Option(help="How many sites may collude.")] = None,
     dropouts: Annotated[int | None, Option(help="How many sites may be away.")] = None,
-    model: o.Model = None,
-    dropout: o.Dropout = None,
-    rounds: o.Rounds = None,
-    epochs: o.Epochs = None,
-    batch_size: o.BatchSize = None,
-    lr: o.LearningRate = None,
-    optimizer: o.Optimizer = None,
-    strategy: o.Strategy = None,
-    stragglers: o.Stragglers = None,
-    score_every: o.ScoreEvery = None,
-    patience: o.Patience = None,
-    fine_tune: o.FineTune = None,
-    sampling: o.Sampling = None,
-    class_weights: o.ClassWeights = False,
-    seed: o.Seed = None,
-    dp: o.Dp = None,
-    epsilon: o.Epsilon = None,
-    noise: o.Noise = None,
-    delta: o.Delta = None,
-    clip: o.Clip = None,
-    rows: o.DeclaredRows = None,
+    *,
+    given: Given,
 ) -> None:
     """Make federation.toml from the parties' cards."""
     arguments = dict(locals())
@@ -83,7 +66,7 @@ def init(
 
     if (table and start_from) or (label and not table):
         raise InputError("give either --table with --label, or --start-from")
-    plan = o.plan_from(arguments)
+    plan, private = given.plan, "privacy" in given.plan
     parties = [read_card(path) for path in cards]
     schema = sample = None
     if table:
@@ -93,15 +76,16 @@ def init(
         from mpcfed.learning.model_file import ModelFile
 
         file = ModelFile.read(start_from)
-        if file.description.plan.privacy and not dp:
+        if file.description.plan.privacy and not private:
             raise InputError(f"{start_from} is from a private run: give --dp for this one too")
-        file.require_fit_for(private=bool(dp))
-        inherited = {"model", "dropout"} if dp else None  # a private plan chooses the rest afresh
+        file.require_fit_for(private=private)
+        # A private plan chooses the rest afresh.
+        inherited = {"model", "dropout"} if private else None
         plan = (
             file.description.plan.model_dump(include=inherited) | plan | {"start_from": file.digest}
         )
         schema = file.description.table_schema
-    counts = {card.name: rows for card in parties if card.name != COORDINATOR}
+    counts = {card.name: given.rows for card in parties if card.name != COORDINATOR}
     settings = plan_settings(plan, schema, sample, counts)
     settings |= {"run": run, "protocol": protocol, "colluders": colluders, "dropouts": dropouts}
     write_new(out, federation_text(parties, settings, COMMENTS))

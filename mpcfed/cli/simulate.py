@@ -8,9 +8,11 @@ from typer import Argument, Option
 
 from mpcfed.cli import options as o
 from mpcfed.cli.output import print_json, print_summary, show_progress
+from mpcfed.cli.plan_options import Given, with_plan_options
 from mpcfed.errors import InputError
 
 
+@with_plan_options
 def simulate(
     out: o.Out,
     table: Annotated[
@@ -26,31 +28,12 @@ def simulate(
     partition: o.Partition = None,
     site_column: o.SiteColumn = None,
     protocol: Annotated[str, Option(help="shamir, additive, or plain (no secrecy).")] = "shamir",
-    model: o.Model = None,
     factory: Annotated[
         str | None, Option(metavar="MODULE:FUNCTION", help="Your own model and data.")
     ] = None,
     device: Annotated[str, Option(help="Where the sites train, as torch names it.")] = "cpu",
-    dropout: o.Dropout = None,
-    rounds: o.Rounds = None,
-    epochs: o.Epochs = None,
-    batch_size: o.BatchSize = None,
-    lr: o.LearningRate = None,
-    optimizer: o.Optimizer = None,
-    strategy: o.Strategy = None,
-    stragglers: o.Stragglers = None,
-    score_every: o.ScoreEvery = None,
-    patience: o.Patience = None,
-    fine_tune: o.FineTune = None,
-    sampling: o.Sampling = None,
-    class_weights: o.ClassWeights = False,
-    seed: o.Seed = None,
-    dp: o.Dp = None,
-    epsilon: o.Epsilon = None,
-    noise: o.Noise = None,
-    delta: o.Delta = None,
-    clip: o.Clip = None,
-    rows: o.DeclaredRows = None,
+    *,
+    given: Given,
     baselines: Annotated[
         bool, Option("--baselines", help="Also train each site alone, and on all rows together.")
     ] = False,
@@ -64,7 +47,8 @@ def simulate(
     from mpcfed.tools import simulate as tool
     from mpcfed.tools import splitting
 
-    if baselines and (factory or prepare or dp):
+    private = "privacy" in given.plan
+    if baselines and (factory or prepare or private):
         raise InputError(
             "--baselines does not go with --factory, --prepare or --dp."
             " `mpcfed study` compares a private plan with others"
@@ -74,15 +58,15 @@ def simulate(
         source=o.source_from(table, arguments) if table else None,
         division=splitting.Division(sites, partition, site_column),
         protocol=protocol,
-        plan=o.plan_from(arguments),
+        plan=given.plan,
         factory=factory,
         device=device,
-        declared_rows=rows,
+        declared_rows=given.rows,
         holds_out=not prepare,
     )
     if not prepare:
         result = tool.simulate(
-            write, protocol, out, show_progress, private=bool(dp), compare_alone=baselines
+            write, protocol, out, show_progress, private=private, compare_alone=baselines
         )
         summary = result.summary
         if central := result.record.central:
