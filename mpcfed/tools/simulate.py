@@ -12,6 +12,7 @@ from mpcfed.federation.files import replace_file
 from mpcfed.learning.record import Record, Scores, merge, record_path
 from mpcfed.tools.loopback import COORDINATOR_WORKER
 from mpcfed.tools.processes import Event, Processes
+from mpcfed.tools.scratch import scratch_folder
 
 SITE_WORKER = "mpcfed.tools.workers:run_site"
 
@@ -44,10 +45,10 @@ def simulate(
     _require_folder(out)
     worker = f"{SITE_WORKER}:mpcfed.learning.privacy.job" if private else SITE_WORKER
     with (
-        tempfile.TemporaryDirectory(prefix="mpcfed-") as root,
+        scratch_folder() as root,
         Processes(sites=worker, coordinator=COORDINATOR_WORKER) as processes,
     ):
-        folders = {name: str(path) for name, path in prepare(Path(root)).items()}
+        folders = {name: str(path) for name, path in prepare(root).items()}
         processes.start("coordinator", {COORDINATOR: {"folder": folders.pop(COORDINATOR)}})
         common = {"protocol": protocol, "judges": list(folders.values()) if compare_alone else []}
         processes.start(

@@ -92,7 +92,7 @@ def marked_processes(mark):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("how", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=slow)])
-def test_no_process_is_left_behind(tmp_path, patients, how):
+def test_no_process_or_folder_is_left_behind(tmp_path, patients, how):
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     command = [*MPCFED, "simulate", patients, "--label", "ill", "--sites", "3", "--rounds", "99999"]
@@ -100,7 +100,8 @@ def test_no_process_is_left_behind(tmp_path, patients, how):
     with subprocess.Popen([*command, "--out", tmp_path], env=environment, process_group=0) as main:
         try:
             wait_until(lambda: len(list(scratch.rglob("status.json"))) == 4)
-            assert len(marked_processes(str(scratch))) == 7  # with the two that forked the parties
+            # With the two that forked the parties, and the one that guards the folder.
+            assert len(marked_processes(str(scratch))) == 8
         finally:
             os.killpg(main.pid, how)
     if how == signal.SIGINT:
@@ -109,7 +110,8 @@ def test_no_process_is_left_behind(tmp_path, patients, how):
             [],
             [],
         )
-    wait_until(lambda: not marked_processes(str(scratch)), 10)
+    wait_until(lambda: not marked_processes(str(scratch)), 30)
+    assert not list(scratch.iterdir())
 
 
 def test_the_demo_shows_the_result_each_site_alone_and_the_coordinators_view(tmp_path):
