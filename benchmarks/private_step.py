@@ -4,6 +4,7 @@ python benchmarks/private_step.py
 """
 
 import copy
+import itertools
 import time
 import warnings
 from statistics import median
@@ -15,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from torch.utils.data import DataLoader, TensorDataset
 
 from mpcfed.cli.output import print_table
+from mpcfed.learning.local_work import LocalWork
 from mpcfed.learning.plan import Plan
 from mpcfed.learning.privacy.scaling import PrivateScaling
 from mpcfed.learning.privacy.sgd import PrivateSGD
@@ -37,7 +39,9 @@ def workload(inputs, model, classes):
 
 def our_epoch(work):
     sgd = PrivateSGD(work, 1)
-    return lambda: [sgd.noised_step(BATCH / ROWS, 1.2, 0.01 / BATCH) for _ in range(STEPS)]
+    gradients = (sgd.noised_mean(BATCH / ROWS, 1.2, BATCH) for _ in itertools.count())
+    plan = Plan(lr=0.01)
+    return lambda: LocalWork(plan, work, itertools.islice(gradients, STEPS), {}).train()
 
 
 def opacus_epoch(work, mode):

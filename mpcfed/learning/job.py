@@ -92,7 +92,7 @@ class Job:
         return hopeful and "scored" not in state.arrays and self.is_scored(state)
 
     def own_tally(self, state: State) -> Arrays:
-        """Of the state's model on this site's held-out rows. It leaves only inside a sum."""
+        """Of the state's model on this site's held-out rows. Only its bins enter a sum."""
         key = next(iter(self._weights(state).values()))
         if key is not self._last_tally[0]:
             self.load(state)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mpcfed.errors import InputError
 from mpcfed.learning.optimizers import OPTIMIZERS
 from mpcfed.learning.plan import Plan
 from mpcfed.learning.training import Gradients, trainable
@@ -49,6 +50,8 @@ class LocalWork:
 
     def gradient(self) -> Arrays:
         """Of the mean loss over all training rows, at the shared weights."""
+        if self._plan.privacy and self._plan.privacy.mode == "local":
+            raise InputError("an exact gradient has no noise, so the local mode cannot release it")
         differentiate, rows = self._workload.differentiator(), 0
         totals = {name: np.zeros_like(weights) for name, weights in self.weights.items()}
         for inputs, targets in self._workload.epoch():

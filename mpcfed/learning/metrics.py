@@ -1,6 +1,7 @@
 """Metrics that can be pooled: each site tallies its held-out rows, and the tallies are summed."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from mpcfed.learning.record import Curve, Metrics, Scores
 from mpcfed.protocol.state import Arrays
 
 MAX_CLASSES_FOR_CURVES = 100  # and for the confusion matrix
+MAX_RANKED_ROWS = 10_000  # with more, a site's own AUC loses nothing to the bins
 CURVE_POINTS = 200
 _FINEST, _FARTHEST = 0.01, 100  # log-odds are binned evenly near zero, logarithmically beyond
 _BINS = 4096
@@ -48,6 +50,19 @@ def add_batch(tally: dict[str, np.ndarray], outputs: np.ndarray, targets: np.nda
             _count(tally["scores"], np.arange(curves), true[:, None] == labels, places)
 
 
+def with_ranks(tally: Arrays, batches: Sequence[tuple[np.ndarray, np.ndarray]]) -> Arrays:
+    """Adds a bin for each distinct score, which makes a site's own AUC exact. It cannot be summed.
+
+    The batches are all the outputs and targets that were tallied.
+    """
+    outputs, targets = map(np.concatenate, zip(*batches, strict=True))
+    curves, classes = len(tally["scores"]), outputs.shape[1]
+    ranks = np.zeros((curves, 2, len(targets)), np.int32)
+    for label, scores in enumerate(_log_odds(outputs).T[-curves:], classes - curves):
+        _count(ranks[label - classes], targets == label, np.searchsorted(np.sort(scores), scores))
+    return {**tally, "ranks": ranks}
+
+
 def summarise(tally: Arrays) -> Metrics:
     """Of two classes the second is the positive one. With more, a mean over the classes."""
     rows = int(tally["rows"])
@@ -57,7 +72,7 @@ def summarise(tally: Arrays) -> Metrics:
 
     metrics: Metrics = {}
     if "classes" in tally:
-        areas = [_auc(*counts) for counts in tally["scores"] if counts.any(axis=1).all()]
+        areas = [_auc(*counts) for counts in _score_counts(tally).values()]
         metrics = {"accuracy": mean(tally["classes"][2].sum()), "auc": _mean(np.array(areas))}
         metrics |= _rates(tally["classes"].astype(np.int64), rows)
     if "squared_error" in tally:
@@ -69,13 +84,15 @@ def summarise(tally: Arrays) -> Metrics:
 def scores_of(tally: Arrays) -> Scores:
     if "classes" not in tally:
         return Scores(metrics=summarise(tally))
-    first = tally["classes"].shape[1] - len(tally["scores"])
-    curves = [
-        _curve(label, counts)
-        for label, counts in enumerate(tally["scores"], first)
-        if counts.any(axis=1).all()
-    ]
+    curves = [_curve(label, counts) for label, counts in _score_counts(tally).items()]
     return Scores(metrics=summarise(tally), curves=curves, confusion=tally["confusion"].tolist())
+
+
+def _score_counts(tally: Arrays) -> dict[int, np.ndarray]:
+    """By the class's index, for those with a curve: there must be rows on both sides."""
+    finest = tally.get("ranks", tally["scores"])
+    labelled = enumerate(finest, tally["classes"].shape[1] - len(finest))
+    return {label: counts for label, counts in labelled if counts.any(axis=1).all()}
 
 
 def _rates(counts: np.ndarray, rows: int) -> Metrics:

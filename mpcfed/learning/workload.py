@@ -62,13 +62,20 @@ class Workload(ABC):
 
     def tally(self, tally: dict[str, np.ndarray]) -> Arrays:
         """Fill an empty tally with the model's results on the held-out rows."""
+        few = []
         for outputs, targets in score(self.model, self.held_out()):
             tally["rows"] += len(targets)
             tally["loss"] += float(self.loss(outputs, targets)) * len(targets)
             if self.classes is not None:
-                pair = (self.in_label_units(t.cpu().double().numpy()) for t in (outputs, targets))
-                metrics.add_batch(tally, *pair)
-        return tally
+                found, true = (
+                    self.in_label_units(each.cpu().double().numpy()) for each in (outputs, targets)
+                )
+                metrics.add_batch(tally, found, true)
+                if len(tally.get("scores", ())) and tally["rows"] <= metrics.MAX_RANKED_ROWS:
+                    few.append((found, true))
+                else:
+                    few.clear()
+        return metrics.with_ranks(tally, few) if few else tally
 
     def in_label_units(self, values: np.ndarray) -> np.ndarray:
         return values
@@ -162,6 +169,5 @@ class TableWorkload(Workload):
         if rows.labels is None:
             raise InputError("training needs labelled rows")
         features, targets = self._ready.features(rows), self._ready.targets(rows.labels)
-        return torch.from_numpy(features).to(self._device), torch.from_numpy(targets).to(
-            self._device
-        )
+        device = self._device
+        return torch.from_numpy(features).to(device), torch.from_numpy(targets).to(device)

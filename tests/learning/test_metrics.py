@@ -7,28 +7,75 @@ from mpcfed import secure_sum
 from mpcfed.learning import metrics
 
 
-def pooled(classes, outputs, targets):
+def pooled_tally(classes, outputs, targets, rough=False):
     tallies = []
     for part in np.split(np.arange(len(targets)), [0, 7, 500]):
-        tallies.append(metrics.empty_tally(classes))
+        tallies.append(metrics.empty_tally(classes, rough=rough))
         tallies[-1]["rows"] += len(part)
         metrics.add_batch(tallies[-1], outputs[part], targets[part])
-    return metrics.summarise(secure_sum(tallies))
+    return secure_sum(tallies)
 
 
-@pytest.mark.parametrize("classes", [2, 5])
-@pytest.mark.parametrize("confidence", [0.01, 1, 4])
-def test_pooled_accuracy_and_auc_equal_scikit_learns(classes, confidence):
+def pooled(*arguments):
+    return metrics.summarise(pooled_tally(*arguments))
+
+
+def some_results(classes, confidence, rows=900):
     draw = np.random.default_rng(0)
-    targets = draw.integers(0, classes, 900)
-    outputs = confidence * (draw.normal(size=(900, classes)) + np.eye(classes)[targets])
+    targets = draw.choice(classes, rows, p=softmax(np.linspace(1, 0, classes)))
+    return confidence * (draw.normal(size=(rows, classes)) + np.eye(classes)[targets]), targets
+
+
+def auc_of(outputs, targets):
     chances = softmax(outputs, axis=1)
-    auc = oracle.roc_auc_score(
-        targets, chances[:, 1] if classes == 2 else chances, multi_class="ovr"
-    )
-    found = pooled(classes, outputs, targets)
-    assert found["auc"] == pytest.approx(auc, abs=1e-3)
-    assert found["accuracy"] == oracle.accuracy_score(targets, outputs.argmax(axis=1))
+    chances = chances[:, 1] if outputs.shape[1] == 2 else chances
+    return oracle.roc_auc_score(targets, chances, multi_class="ovr")
+
+
+@pytest.mark.parametrize(("classes", "rough"), [(2, False), (5, False), (5, True)])
+@pytest.mark.parametrize("confidence", [0.01, 1, 4])
+def test_pooled_metrics_equal_scikit_learns(classes, confidence, rough):
+    outputs, targets = some_results(classes, confidence)
+    scores = metrics.scores_of(pooled_tally(classes, outputs, targets, rough))
+    found, predicted = scores.metrics, outputs.argmax(axis=1)
+    assert found["auc"] == pytest.approx(auc_of(outputs, targets), abs=1e-3)
+    assert found["accuracy"] == oracle.accuracy_score(targets, predicted)
+    average = "binary" if classes == 2 else "macro"
+    rates = oracle.precision_recall_fscore_support(targets, predicted, average=average)[:3]
+    assert (found["precision"], found["recall"], found["f1"]) == pytest.approx(rates)
+    labels = [curve.label for curve in scores.curves]
+    assert labels == ([1] if classes == 2 else list(range(classes)))
+    specificities = [oracle.recall_score(targets != n, predicted != n) for n in labels]
+    assert found["specificity"] == pytest.approx(np.mean(specificities))
+    assert scores.confusion == oracle.confusion_matrix(targets, predicted).tolist()
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_curves_run_through_scikit_learns_points(classes):
+    outputs, targets = some_results(classes, 1)
+    for curve in metrics.scores_of(pooled_tally(classes, outputs, targets)).curves:
+        truth = targets == curve.label, softmax(outputs, axis=1)[:, curve.label]
+        roc = oracle.roc_curve(*truth, drop_intermediate=False)[:2]
+        for ours, theirs in (
+            ((curve.false_positive_rate, curve.recall), roc),
+            ((curve.precision, curve.recall), oracle.precision_recall_curve(*truth)[:2]),
+        ):
+            gaps = abs(np.array(ours)[:, :, None] - np.array(theirs)[:, None]).max(axis=0)
+            assert gaps.min(axis=1).max() < 1e-6
+        area = oracle.auc(curve.false_positive_rate, curve.recall)
+        assert area == pytest.approx(oracle.roc_auc_score(*truth), abs=1e-3)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_a_sites_own_auc_is_exact_however_close_or_equal_its_scores(classes):
+    outputs, targets = some_results(classes, 1e-5, rows=30)
+    outputs += np.arange(classes)
+    outputs[:6] = outputs[6]
+    tally = metrics.empty_tally(classes)
+    tally["rows"] += 30
+    metrics.add_batch(tally, outputs, targets)
+    ranked = metrics.with_ranks(tally, [(outputs[:9], targets[:9]), (outputs[9:], targets[9:])])
+    assert metrics.summarise(ranked)["auc"] == pytest.approx(auc_of(outputs, targets))
 
 
 def test_pooled_errors_equal_scikit_learns():

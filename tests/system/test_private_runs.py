@@ -1,10 +1,12 @@
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import mpcfed as library
+from mpcfed.learning.record import Record
 from tests.helpers import ROOT, edit, last_json, library_folders, mpcfed, wait_until
 
 slow = pytest.mark.slow
@@ -71,6 +73,9 @@ def test_kills_never_lower_the_ledger_and_a_real_run_releases_no_metrics(
     }
     assert (charged_rounds(folders[0]), summary[1]) == (set(range(150)), None)
     assert 1.9 < summary[0] <= 2
+    record = Record.read(Path(victim.events[-1]["record"]))
+    assert not any(entry.metrics or entry.site_metrics for entry in record.rounds)
+    assert not any(each.scores for each in (record, *record.sites))
     assert f"over all runs: epsilon {summary[0]:.3g}" in mpcfed("status", folders[0]).stdout
 
 

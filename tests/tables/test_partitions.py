@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpcfed.errors import InputError
-from mpcfed.tables.partitions import PARTITIONS, by_column, hold_out, partition
+from mpcfed.tables.partitions import PARTITIONS, by_column, column_strata, hold_out, partition
 from mpcfed.tables.rows import Rows
 
 
@@ -73,3 +73,11 @@ def test_sites_by_column(table_of):
     ]
     with pytest.raises(InputError, match="row 3, column 'site'"):
         by_column(table_of("site,x\na,1\n?,1\n"), "site")
+
+
+def test_a_skew_by_a_column_goes_by_its_values_or_a_quantitys_deciles(table_of):
+    lines = [f"{('flu', 'FLU ', 'gout', '')[n % 4]},{n / 2 if n else ''}" for n in range(101)]
+    table = table_of("\n".join(["diagnosis,age", *lines]))
+    assert np.bincount(column_strata(table, "diagnosis"))[[0, -1]].tolist() == [25, 25]
+    assert len(set(column_strata(table, "diagnosis"))) == 3
+    assert column_strata(table, "age").tolist() == [0, *np.repeat(range(1, 11), 10)]

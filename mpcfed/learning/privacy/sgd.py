@@ -41,11 +41,6 @@ class PrivateSGD:
         self._add_sample(rate).div_(expected_rows)
         return self._parts
 
-    def noised_step(self, rate: float, noise: float, step_size: float) -> None:
-        """One step of plain SGD on the noised sum."""
-        for parameter, part in zip(self._parameters, self.noised_mean(rate, noise, 1), strict=True):
-            parameter.sub_(part, alpha=step_size)
-
     def _add_sample(self, rate: float) -> Tensor:
         sample, limit = (
             self._random.poisson_sample(self._workload.rows, rate),

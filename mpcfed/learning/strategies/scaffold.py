@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from mpcfed.learning.local_work import LocalWork
     from mpcfed.learning.plan import Plan
 
-
 STEPS = "(steps)"
+_PARTS = 1 << 24  # of a step, since an average of counts is rounded to a whole number
 
 
 class Scaffold(Strategy):
@@ -38,11 +38,11 @@ class Scaffold(Strategy):
         change = site.train(shift=shift)
         slope = {name: each / (-site.lr * site.steps) for name, each in change.items()}
         site.own = {name: each - shift.get(name, 0) for name, each in slope.items()}
-        return slope | {STEPS: np.array(site.steps)}
+        return slope | {STEPS: np.array(site.steps * _PARTS)}
 
     def apply(self, opened: Opened) -> tuple[Arrays, Arrays]:
         slope = dict(opened.average)
-        length = opened.lr * int(slope.pop(STEPS))
+        length = opened.lr * int(slope.pop(STEPS)) / _PARTS
         # Each member's c_i has changed by its slope less c.
         control = {
             name: (1 - opened.part) * opened.memory.get(name, 0) + opened.part * each
