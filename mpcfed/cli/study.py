@@ -1,6 +1,5 @@
 """Runs a grid of plans with their baselines."""
 
-import logging
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -45,7 +44,6 @@ def study(
 
     if jobs and scheduler:
         raise InputError("--jobs is for this machine: on Dask, each worker takes one run at a time")
-    _say_notes_once()
     planned, out = plan_study(file, data), out or Path(f"{file.stem}-results")
     done = run_study(
         planned, out, print_json if json else _show_run, jobs=jobs, scheduler=scheduler
@@ -63,18 +61,6 @@ def study(
             f"{len(failed)} of {len(done.found)} runs failed; results.csv has the causes.\n"
             f"{planned.places[first]}: {done.found[first].error}"
         )
-
-
-def _say_notes_once() -> None:
-    """Every case would repeat those on the table."""
-    said: set[str] = set()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        new = record.getMessage() not in said
-        said.add(record.getMessage())
-        return new
-
-    logging.getLogger("mpcfed").addFilter(is_new)
 
 
 def _show_run(event: Event) -> None:

@@ -33,10 +33,8 @@ def plan_settings(
         as_given = validate(Plan, plan | {"privacy": {"rows": declared} | given["privacy"]}, "")
         as_given.require_trainable(schema)
         plan = complete_plan(given, declared, schema)
-        if schema and sample and schema != (schema := draft_bounds(schema, sample)):
-            log.info(
-                "Drafted bounds from the table. Like the schema, epsilon takes them as public."
-            )
+        if schema and sample:
+            schema = with_bounds(schema, sample)
         if schema and not given.get("start_from"):
             require_bounds(schema)
     if given.get("optimizer", "sgd") != "sgd" and "lr" not in given:
@@ -51,3 +49,10 @@ def plan_settings(
     if schema:
         settings["schema"] = schema.model_dump(mode="json", exclude_defaults=True)
     return settings
+
+
+def with_bounds(schema: Schema, sample: Rows) -> Schema:
+    bounded = draft_bounds(schema, sample)
+    if bounded != schema:
+        log.info("Drafted bounds from the table. Like the schema, epsilon takes them as public.")
+    return bounded

@@ -1,6 +1,7 @@
 """Carries out tasks on a Dask cluster. Only JSON text goes to the workers and comes back."""
 
 import json
+import logging
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +10,8 @@ from mpcfed.errors import InputError, LocalError
 from mpcfed.tables.names import quoted
 from mpcfed.tools.processes import Event
 from mpcfed.tools.study.tasks import Task
+
+log = logging.getLogger("mpcfed")
 
 CONNECT_SECONDS = 10
 
@@ -24,6 +27,8 @@ def connect(address: str) -> Iterator[Any]:
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"cannot reach a Dask scheduler at {quoted(address)}: {error}") from None
     with client:
+        if not client.nthreads():
+            log.info("The scheduler has no workers yet: the runs wait for them.")
         yield client
 
 
@@ -36,7 +41,7 @@ def run_on_dask(tasks: Mapping[str, Task], client: Any) -> Generator[tuple[str, 
         client.submit(_work, task.as_json(), key=f"mpcfed-{key}-{client.id}"): key
         for key, task in tasks.items()
     }
-    for future in as_completed(keys):
+    for future in as_completed(keys, loop=client.loop):
         key = keys.pop(future)  # which lets the cluster forget the outcome
         if future.status == "cancelled":
             raise LocalError("the scheduler has gone. Run the same command again to go on")

@@ -11,7 +11,7 @@ from typing import Any
 
 from mpcfed.errors import Error, InputError
 from mpcfed.federation.files import validate
-from mpcfed.learning.new_plan import plan_settings
+from mpcfed.learning.new_plan import plan_settings, with_bounds
 from mpcfed.learning.plan import Plan
 from mpcfed.tables.encoding import encode
 from mpcfed.tables.names import printable
@@ -97,6 +97,7 @@ class _Planner:
             path, given.label, given.positive, given.ignore, given.person, schema, given.read
         )
         self._read, self._sizes = cache(self._read_once), cache(self._sizes_once)
+        self._bounded = cache(self._bounded_once)
         self._tasks: dict[str, tuple[int, Task]] = {}
         self._places: dict[str, str] = {}
         self._problems = CaseProblems()
@@ -136,7 +137,8 @@ class _Planner:
             place = describe(name, design.varied, settings)
             with self._problems.at(place):
                 case = CaseSettings.parse(settings)
-                validate(Plan, case.plan | {"privacy": None}, "")
+                if not validate(Plan, case.plan | {"privacy": None}, "").held_out:
+                    raise InputError("held_out must be above 0, or there is nothing to compare")
                 cases[frozenset(settings.items())] = place, settings, case
         return list(cases.values())
 
@@ -158,15 +160,17 @@ class _Planner:
             given = {name: value for name, value in given.items() if name not in _FEDERATED_ONLY}
         basics = validate(Plan, given | {"privacy": None}, "")
         seed = basics.seed + repeat
-        _, schema, rows = self._read(case.division.column)
+        _, schema, _ = self._read(case.division.column)
         counts = {
             name: case.declared_rows or math.ceil(size * (1 - basics.held_out))
             for name, size in self._sizes(case.division, seed).items()
         }
-        settings = plan_settings(given | {"seed": seed}, schema, rows, counts)
+        if "privacy" in given:
+            schema = self._bounded(case.division.column)
+        settings = plan_settings(given | {"seed": seed}, schema, None, counts)
         return Task(
             table=self._file,
-            table_schema=settings["schema"],
+            table_schema=schema,
             division=case.division,
             plan=settings["plan"],
             method=method,
@@ -177,6 +181,10 @@ class _Planner:
     def _read_once(self, site_column: str | None) -> tuple[Table, Schema, Rows]:
         table, schema = self._source.read([site_column] if site_column else [])
         return table, schema, encode(table, schema)
+
+    def _bounded_once(self, site_column: str | None) -> Schema:
+        _, schema, rows = self._read(site_column)
+        return with_bounds(schema, rows)
 
     def _sizes_once(self, division: Division, seed: int) -> dict[str, int]:
         table, _, rows = self._read(division.column)

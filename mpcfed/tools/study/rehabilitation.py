@@ -14,7 +14,7 @@ from mpcfed.federation.files import replace_file
 from mpcfed.tables.writing import write_csv
 
 ROWS, COMPLETED = 1041, 494
-LABEL = "Complete"
+LABEL = "Complete (synthetic)"  # so that the word follows into every model, record and plot
 FILE_NAME = "synthetic-rehabilitation.csv"
 NOTE = "Synthetic: generated rows with the columns of the thesis's private table, and no real data."
 
@@ -43,7 +43,7 @@ def generate() -> dict[str, np.ndarray]:
         for slot in range(slots):
             kinds = np.where(slot < columns[count], draw.randint(1, 31, ROWS), 0)
             columns[f"{slot + 1}{suffix}"] = embeddings[kinds]
-    # Enough is left to chance that a model reaches about the thesis's AUC of 0.84.
+    # Enough is left to chance that the task is about as hard as the thesis's.
     tendency = 1.9 * drive - 0.7 * frailty + 2 * columns["1Ex"] + draw.logistic(size=ROWS)
     return columns | {LABEL: (tendency >= np.sort(tendency)[-COMPLETED]).astype(int)}
 
