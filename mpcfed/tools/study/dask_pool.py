@@ -23,7 +23,7 @@ def connect(address: str) -> Iterator[Any]:
     except ImportError:
         raise InputError("--scheduler needs Dask: pip install 'mpcfed[dask]'") from None
     # It logs a lost connection with a traceback, which the errors here put in one line.
-    logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL + 1)
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
