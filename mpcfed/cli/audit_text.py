@@ -70,7 +70,7 @@ def _print_party(party: Event) -> None:
             _print_traffic(f"left it for {sites}", to_sites)
         _print_traffic("left it for the coordinator", _with_coordinator(party["sent"]))
     if party["unstamped"]:
-        print(f"  Messages from parties that kept no journal: {party['unstamped']:,}")
+        print(f"  Messages that their senders did not stamp as recorded: {party['unstamped']:,}")
     for row in party["refused"]:
         print(f"  Refused {row['messages']:,} from {row['party']}: {row['cause']!r}")
     print()

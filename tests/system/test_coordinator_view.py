@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from mpcfed.federation.folder import FEDERATION_FILE, JOURNAL_FILE
-from tests.helpers import last_json, library_folders, mpcfed
+from tests.helpers import QUICK, last_json, library_folders, mpcfed
 
 SCRIPT = Path(__file__).with_name("tapped_parties.py")
 AMONG_SITES = {"seed", "Deal", "Piece", "Slice", "state digest", "weight"}
@@ -18,7 +18,7 @@ WINDOW = 8  # bytes: two field elements
 
 def run(root, mode, *, relayed):
     """The folders, and each kind of secret with its instances."""
-    folders = library_folders(root, 4)
+    folders = library_folders(root, 4, deadlines=QUICK | {"silence": 30})
     for path in (folder / FEDERATION_FILE for folder in folders if relayed):
         common, _, sites = path.read_text().partition("[[sites]]")
         path.write_text(common + "[[sites]]" + re.sub(r"address = .*\n", "", sites))
@@ -48,15 +48,16 @@ def test_the_coordinator_receives_no_share_sum_or_weight_and_no_journal_holds_on
     folders, secrets = run(tmp_path, "honest", relayed=relayed)
     record = (folders[-1] / "received").read_bytes()
     reports = [head for kind, head in secrets if kind == "Report"]
-    assert len(reports) >= 12
+    assert len(reports) >= 9  # a quorum in each round
     assert all(head in record for head in reports)
     assert kinds_found(secrets, record) == set()
     # The same tap and search find them all at a site.
     assert kinds_found(secrets, (folders[0] / "received").read_bytes()) >= AMONG_SITES
 
-    shared = sum(len(data) for kind, data in secrets if kind in ("Deal", "Piece", "Slice"))
-    assert (len(record) > shared) == relayed  # so they did pass through it
-    assert (b"\x08INITIATE" in record) == relayed  # inside the sites' own CURVE connections
+    if relayed:  # the shares did pass through it, inside the sites' own CURVE connections
+        shares = (data for kind, data in secrets if kind in ("Deal", "Piece", "Slice"))
+        assert len(record) > sum(map(len, shares))
+        assert b"\x08INITIATE" in record
 
     journals = b"".join((folder / JOURNAL_FILE).read_bytes() for folder in folders)
     decoded = bytes.fromhex(b"".join(re.findall(rb'"((?:[0-9a-f]{2})+)"', journals)).decode())

@@ -97,7 +97,7 @@ class Sent(About):
 
 class Received(About):
     event: Literal["received"]
-    # A party that keeps no journal sends no stamp.
+    # The short form is that of a message with no stamp.
     parties: list[Annotated[Receipt | tuple[Count, Count], Field(union_mode="left_to_right")]]
 
 

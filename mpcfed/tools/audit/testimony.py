@@ -23,9 +23,7 @@ class Testimony:
         self._acts: dict[tuple[str, str, int], dict[str, object]] = defaultdict(dict)
         self._sums: dict[tuple[str, int], object] = {}
         self._terms: dict[str, tuple[object, str]] = {}
-        self._own_runs: set[tuple[str, str]] = set()
-        # Receipts with no line to look up. They are settled at the end, and say where they stand.
-        self._unstamped: dict[tuple[str, str], str] = {}
+        # What was restored names no line of its sender's, so it is settled at the end.
         self._restored: dict[tuple[str, str, int, str], str] = {}
         self._admitted: dict[tuple[str, str, int], set[str]] = defaultdict(set)
 
@@ -39,7 +37,6 @@ class Testimony:
         return True
 
     def note_sent(self, line: Sent, reader: Reader) -> None:
-        self._own_runs.add((reader.party, line.run))
         content = line.content
         for party, size, digest in line.parties:
             if (recipient := reader.names[party]) in self._readers:
@@ -52,8 +49,8 @@ class Testimony:
             if (sender := self._readers.get(name)) is None:
                 continue
             if len(entry) != 5:
-                if line.run:
-                    self._unstamped.setdefault((name, line.run), reader.where)
+                detail = f"{reader.party} had a {line.title} with no stamp"
+                self._findings.add(Rule.NEVER_SENT, name, reader.where, detail)
                 continue
             _, size, digest, number, head = entry
             sent = self._under_way.pop((name, reader.party, number, digest), None)
@@ -92,9 +89,6 @@ class Testimony:
             self._findings.add(Rule.OTHER_TERMS, reader.party, reader.where, f"than {party}'s")
 
     def settle(self) -> None:
-        for (name, run), where in self._unstamped.items():
-            if (name, run) in self._own_runs:  # in which it kept a journal
-                self._findings.add(Rule.NEVER_SENT, name, where, "its message has no stamp")
         for (kind, run, number, name), where in self._restored.items():
             if name not in self._admitted[kind, run, number]:
                 self._findings.add(Rule.NEVER_SENT, name, where, f"its {kind} of round {number}")

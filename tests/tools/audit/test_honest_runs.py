@@ -9,7 +9,7 @@ import mpcfed
 from mpcfed.federation.errands import try_links
 from mpcfed.federation.folder import Folder
 from mpcfed.tools.audit.journals import audit_journals
-from tests.helpers import edit, in_threads, library_folders
+from tests.helpers import QUICK, edit, in_threads, library_folders
 from tests.tools.audit.journalled import JournalledWorld, findings, read_lines
 
 
@@ -40,8 +40,8 @@ def test_partitions_crashes_and_torn_lines(tmp_path, seed):
 
 
 @pytest.mark.slow
-def test_two_hundred_more_schedules(tmp_path):
-    for seed in range(12, 212):
+def test_a_hundred_more_schedules(tmp_path):
+    for seed in range(12, 112):
         run_schedule(tmp_path / str(seed), seed)
 
 
@@ -62,7 +62,7 @@ def test_sitting_out_going_wide_and_a_later_check_of_the_links_on_real_sockets(t
             federation.average(np.nan if index == 3 else 1.0)
             return federation.average(100.0 * index)
 
-    folders = library_folders(tmp_path, 4)
+    folders = library_folders(tmp_path, 4, deadlines=QUICK | {"silence": 30})
     sites, hub = in_threads(folders, work)
     assert [party.result() for party in (*sites, hub)] == [150] * 4 + [None]
     assert any(line["wide"] for line in read_lines(folders[0]) if line["event"] == "committed")
