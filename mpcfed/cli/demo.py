@@ -1,5 +1,6 @@
 """A first run, which needs no data."""
 
+import shlex
 from pathlib import Path
 
 from mpcfed.cli import options as o
@@ -8,16 +9,16 @@ from mpcfed.cli.output import print_json, print_summary, print_table, show_progr
 
 def demo(out: o.Out = Path("mpcfed-demo"), json: o.Json = False) -> None:
     """Train a model across five clinics on this machine, with real data."""
-    from mpcfed.tools import simulate as tool
-    from mpcfed.tools.demo import PROTOCOL, prepare_demo
+    from mpcfed.tools.demo import run_demo
 
     if not json:
         print("Five clinics, each a process with its own patients, learn to tell malignant")
         print("tumours from benign ones. They open only the sum of their updates.\n", flush=True)
-    result = tool.simulate(prepare_demo, PROTOCOL, out, show_progress, compare_alone=True)
+    done = run_demo(out, show_progress)
+    result = done.run
     if json:
         print_json({"alone": result.alone, "coordinator": result.coordinator})
-        print_json(result.summary)
+        print_json(result.summary | {"report": str(done.report)})
         return
     print_summary(result.summary)
     print("\nWhat each would have reached alone, on the same held-out rows:")
@@ -28,6 +29,10 @@ def demo(out: o.Out = Path("mpcfed-demo"), json: o.Json = False) -> None:
     meanings = {"Report": "which sites have dealt", "Leave": "a site has finished"}
     for kind, count in seen["messages"].items():
         print(f"  {count:>4} {kind} messages: {meanings.get(kind, 'not expected')}")
+    model = out / Path(result.summary["model"]).name
+    command = shlex.join(["mpcfed", "explain", str(model), str(done.table), "--row", "2"])
+    print(f"\nWhat is behind one prediction (it needs the shap package):\n  {command}")
+    print(f"\nThe report, for a browser: {done.report.as_uri()}")
 
 
 COMMANDS = [demo]

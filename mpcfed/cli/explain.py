@@ -84,10 +84,11 @@ def explain(
         logging.getLogger("mpcfed").info("%s", caution)
     if out:
         from mpcfed.tools.report import explanations as pages  # matplotlib is slow to import
+        from mpcfed.tools.report.sources import labelled
 
         drawn = [pages.images(numbers, *pictures)] if pictures else []
         page = pages.cases_page(cases, drawn) if cases else pages.importance_page(found)
-        page.with_notices(cautions).save(out)
+        labelled(page.with_notices(cautions), source, *filter(None, [table])).save(out)
     for case in cases:
         print_json(case.model_dump()) if json else _print_case(case)
     if not cases:

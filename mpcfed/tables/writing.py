@@ -1,6 +1,7 @@
 """Tables for another mpcfed to read, and results for people to open in a spreadsheet."""
 
 import csv
+import io
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -39,6 +40,13 @@ def write_csv(columns: Mapping[str, Sequence[Any] | np.ndarray], file: TextIO) -
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(map(_cell, columns))
     writer.writerows(zip(*(map(_cell, column) for column in columns.values()), strict=True))
+
+
+def csv_of_lines(lines: Sequence[Mapping[str, Any]]) -> str:
+    """With a column for every name that a line has."""
+    text, names = io.StringIO(), dict.fromkeys(name for line in lines for name in line)
+    write_csv({name: [line.get(name) for line in lines] for name in names}, text)
+    return text.getvalue()
 
 
 def _cell(value: object) -> str:

@@ -1,21 +1,43 @@
 """Five clinics on scikit-learn's breast cancer table (Wolberg, Street and Mangasarian, UCI)."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from mpcfed.tables.writing import write_csv
+from mpcfed.tools.processes import Event
+from mpcfed.tools.simulate import Simulation, simulate
 from mpcfed.tools.splitting import Division, Source, prepare
 
-PROTOCOL = "shamir"
+_PROTOCOL, _TABLE = "shamir", "breast-cancer.csv"
 
 
-def prepare_demo(root: Path) -> dict[str, Path]:
+@dataclass(frozen=True)
+class Demo:
+    run: Simulation
+    table: Path  # a copy, for trying other commands on
+    report: Path
+
+
+def run_demo(out: Path, on_round: Callable[[Event], None]) -> Demo:
+    table = out / _TABLE
+    run = simulate(partial(_prepare, copy=table), _PROTOCOL, out, on_round, compare_alone=True)
+    from mpcfed.tools.report.sources import write_report  # slow, so not before the sites start
+
+    return Demo(run, table, write_report(Path(run.summary["record"]))[1])
+
+
+def _prepare(root: Path, copy: Path) -> dict[str, Path]:
     from sklearn.datasets import load_breast_cancer  # slow, so only once the sites are importing
 
     data = load_breast_cancer()
     columns = dict(zip(data.feature_names, data.data.T, strict=True))
-    path = root / "breast-cancer.csv"
+    path = root / _TABLE
     with path.open("w", encoding="utf-8") as file:
         write_csv(columns | {"diagnosis": data.target_names[data.target]}, file)
+    if not copy.exists():
+        copy.write_bytes(path.read_bytes())
     source = Source(path, "diagnosis", positive="malignant", options={"decimal": "."})
     # Clinics see different patients, so the diagnoses are spread unevenly among them.
-    return prepare(root, source, Division(5, "skewed"), PROTOCOL, {})
+    return prepare(root, source, Division(5, "skewed"), _PROTOCOL, {})

@@ -115,12 +115,16 @@ def test_no_process_or_folder_is_left_behind(tmp_path, patients, how):
 
 
 def test_the_demo_shows_the_result_each_site_alone_and_the_coordinators_view(tmp_path):
+    (tmp_path / "shap.py").write_text("raise ImportError")  # it must do without that extra
     shown = mpcfed("demo", cwd=tmp_path).stdout
     assert float(shown.split("accuracy ")[1][:5]) > 0.93
     assert shown.count("  site-") == 5
     assert "Report messages" in shown
     assert "not expected" not in shown
     assert (tmp_path / "mpcfed-demo" / "model.safetensors").exists()
+    page = tmp_path / "mpcfed-demo" / "model.report.html"
+    assert shown.endswith(f"{page.as_uri()}\n")
+    assert "site-5 alone" in page.read_text()
 
 
 @slow

@@ -18,8 +18,8 @@ from mpcfed.learning.explanation import (
 from mpcfed.tools.report import figures
 from mpcfed.tools.report.page import (
     BLUE,
-    COLOURS,
     GREY,
+    MOST_LINES,
     RED,
     Block,
     Grid,
@@ -106,7 +106,7 @@ def decisions(cases: Sequence[Case]) -> Picture:
     label = f"chance that {cases[0].label} is {cases[0].explains}"
     if len(explained) > 1:
         label = "chance of the predicted class"
-    few, probability = len(cases) <= len(COLOURS), explained != {None}
+    few, probability = len(cases) <= MOST_LINES, explained != {None}
     colours = [
         colour(place) if few else RED if case.output > case.base else BLUE
         for place, case in enumerate(cases)

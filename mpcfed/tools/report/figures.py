@@ -12,7 +12,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
 from mpcfed.tables.names import printable
 from mpcfed.tools.report.page import GREY, INK, Picture
@@ -57,24 +57,24 @@ def line_plot(
     levels: Sequence[tuple[str, str, float]] = (),
     percent: str = "",
     log_x: bool = False,
+    dots: bool = False,
 ) -> Picture:
     """`levels` are names, colours and heights of level lines; `percent` names axes, as in "xy"."""
     with _figure(4.4, 2.9) as figure:
-        axes = figure.add_axes((0.16, 0.16, 0.8, 0.8), xlabel=x_label, ylabel=y_label)
+        axes = figure.add_axes((0.16, 0.16, 0.8, 0.8), xlabel=_short(x_label, 40), ylabel=y_label)
         for line in reversed(lines):  # so that the first is on top
-            _draw(axes, line, dots=log_x)
+            _draw(axes, line, dots=dots)
         for _, colour, height in levels:
             axes.axhline(height, color=colour, linestyle="--", linewidth=1.2)
         axes.grid(axis="y")
         axes.set_axisbelow(True)
-        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-        axes.xaxis.set_major_locator(
-            MaxNLocator(6, steps=[1, 2, 5, 10], integer=not percent.count("x"))
-        )
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        whole = all(x == int(x) for line in lines for x in line.x) and not percent
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole))
         if log_x:
             axes.set_xscale("log")
-            places = sorted({x for line in lines for x in line.x})
-            axes.set_xticks(places[:: len(places) // 9 + 1])
+            low, high = axes.get_xlim()
+            axes.xaxis.set_major_locator(LogLocator(subs=[1, 2, 5] if high < 500 * low else [1]))
             axes.xaxis.set_minor_locator(NullLocator())
             axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:.3g}"))
         for name in percent:

@@ -1,7 +1,6 @@
 """What a page is made of. The template escapes all text, and the page can load nothing."""
 
 import base64
-import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,13 +11,15 @@ import jinja2
 from mpcfed.errors import InputError
 from mpcfed.federation.files import replace_file
 from mpcfed.tables.names import printable
-from mpcfed.tables.writing import write_csv
+from mpcfed.tables.writing import csv_of_lines
 
 # Okabe and Ito's, which people with colour blindness can tell apart.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#8c6d31"]
+COLOURS += ["#a6d854", "#7f0a3c", "#f0d722", "#00494f"]  # more are needed for ten or twelve classes
 BLUE, RED, GREEN = COLOURS[:3]
 GREY, INK = "#98a2ad", "#1c2733"
 _START = b'<!doctype html>\n<html lang="en" data-generator="mpcfed">'
+MOST_LINES = 8  # that a plot names
 
 Legend = Sequence[tuple[str, str]]  # names and colours
 
@@ -31,6 +32,7 @@ class Mark:
     end: float
     colour: str
     shape: Literal["bar", "range", "dot", "axis"] = "bar"
+    lane: float = 0  # how far below the track's middle
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Grid:
     scale: tuple[str, str] = ("", "")  # what the tracks' ends stand for
     shades: Sequence[Sequence[float]] = ()  # from 0 to 1, for each cell after a row's first
     legend: Legend = ()
+    minor: Sequence[int] = ()  # the columns that a narrow screen leaves out
     title: str = ""
     half: bool = False  # it may stand beside another block
     folded: str = ""  # if given, the table opens with a click on these words
@@ -72,7 +75,7 @@ class Finding:
     question: str
     answer: str
     detail: str
-    tone: Literal["good", "bad", "unsure"] = "unsure"
+    tone: str = "unsure"  # or good, or bad
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,7 @@ class Page:
     title: str
     subtitle: str
     sections: Sequence[Section]  # those without blocks are left out
+    summary: str = ""
     findings: Sequence[Finding] = ()
     notices: Sequence[str] = ()
     results: Sequence[Mapping[str, Any]] = ()  # the lines of a CSV file
@@ -91,9 +95,7 @@ class Page:
         replace_file(path, self.html().encode())
 
     def csv(self) -> bytes:
-        text, names = io.StringIO(), dict.fromkeys(name for line in self.results for name in line)
-        write_csv({name: [line.get(name) for line in self.results] for name in names}, text)
-        return text.getvalue().encode("utf-8-sig")  # the mark is for Excel
+        return csv_of_lines(self.results).encode("utf-8-sig")  # the mark is for Excel
 
     def html(self) -> str:
         environment = jinja2.Environment(

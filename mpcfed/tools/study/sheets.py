@@ -1,23 +1,23 @@
 """A study's results as CSV."""
 
-import io
 from collections.abc import Iterator
 from typing import Any
 
 from mpcfed.federation.files import replace_file
-from mpcfed.tables.writing import write_csv
+from mpcfed.tables.writing import csv_of_lines
 from mpcfed.tools.study.results import Study
 
 Line = dict[str, Any]
 
 
 def write_sheets(study: Study) -> None:
-    for name, lines in ("results.csv", run_lines(study)), ("summary.csv", summary_lines(study)):
-        flat = [_flatten(study, line) for line in lines]
-        names = dict.fromkeys(name for line in flat for name in line)
-        text = io.StringIO()
-        write_csv({name: [line.get(name) for line in flat] for name in names}, text)
-        replace_file(study.runs.folder / name, text.getvalue().encode())
+    runs = [_flatten(study, line) for line in run_lines(study)]
+    for name, lines in ("results.csv", runs), ("summary.csv", flat_summary(study)):
+        replace_file(study.runs.folder / name, csv_of_lines(lines).encode())
+
+
+def flat_summary(study: Study) -> list[Line]:
+    return [_flatten(study, line) for line in summary_lines(study)]
 
 
 def run_lines(study: Study) -> Iterator[Line]:
