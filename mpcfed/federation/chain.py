@@ -18,6 +18,7 @@ MAX_LINE_BYTES = 1 << 20
 
 _OPENING = b'{"n":'
 _LINE = re.compile(rb'(\{"n":([1-9]\d{0,17}),.*),"head":"([0-9a-f]{64})"\}\n')
+_PAST_THE_END = re.compile(rb',"head":"[0-9a-f]{64}"\}.', re.DOTALL)
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 _sync = getattr(os, "fdatasync", os.fsync)
 
@@ -34,7 +35,9 @@ def split_line(line: bytes) -> tuple[int, bytes, bytes] | None:
 
 def is_torn(tail: bytes) -> bool:
     """Whether these last bytes could be what a crash or a full disk left of a line."""
-    return len(tail) < MAX_LINE_BYTES and _OPENING.startswith(tail.rstrip(b"\0")[: len(_OPENING)])
+    text = tail.rstrip(b"\0")
+    is_one_line = len(tail) < MAX_LINE_BYTES and not _PAST_THE_END.search(text)
+    return is_one_line and _OPENING.startswith(text[: len(_OPENING)])
 
 
 class Chain:

@@ -23,7 +23,7 @@ class Reader:
         if not split_line(first := file.readline(MAX_LINE_BYTES)):
             raise InputError(
                 f"{path} is empty: its party has not run"
-                if is_torn(first) and not first.endswith(b"\n")
+                if is_torn(first) and b"\n" not in first
                 else f"{path} is not a journal, or not as its party wrote it: copy it byte for"
                 " byte, since an editor may change the encoding or the line ends"
             )

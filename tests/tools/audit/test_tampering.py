@@ -38,8 +38,7 @@ def test_a_changed_line_shows_in_the_journal_alone(folders, change, rule):
 def test_any_changed_byte_shows_in_the_journal_alone(folders):
     path, draw = folders[-1] / JOURNAL_FILE, random.Random(0)
     whole = path.read_bytes()
-    # The last line end aside: without it, that line reads as torn by a crash.
-    for place in draw.sample(range(whole.index(b"\n") + 1, len(whole) - 1), 300):
+    for place in *draw.sample(range(whole.index(b"\n") + 1, len(whole)), 300), len(whole) - 1:
         other = bytes([whole[place] ^ 1 << draw.randrange(8)])
         path.write_bytes(whole[:place] + other + whole[place + 1 :])
         assert {rule for rule, _ in findings([path])} & {Rule.EDITED, Rule.GAP}
@@ -130,6 +129,7 @@ def test_what_is_not_a_journal_of_this_federation_is_named(folders, tmp_path):
     forge(folders[2], [read_lines(folders[2])[0] | {"format": 2, "keys": None}])
     forge(folders[3], read_lines(folders[3])[1:])
     files = {"empty": b"", "crlf": whole.replace(b"\n", b"\r\n"), "bom": b"\xef\xbb\xbf" + whole}
+    files["cr"] = whole.replace(b"\n", b"\r")
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
     for paths, cause in [
@@ -137,6 +137,7 @@ def test_what_is_not_a_journal_of_this_federation_is_named(folders, tmp_path):
         ([tmp_path], "has no journal.jsonl"),
         ([tmp_path / "empty"], "has not run"),
         ([tmp_path / "crlf"], "byte for byte"),
+        ([tmp_path / "cr"], "byte for byte"),
         ([tmp_path / "bom"], "byte for byte"),
         ([folders[0] / "secret.key"], "is not a journal"),
         ([folders[2]], "needs a newer mpcfed"),
