@@ -61,10 +61,10 @@ class FixedPoint:
         array = np.asarray(array, _kernel_float(array.dtype), order="C")
         if out is None:
             out = np.empty(array.shape, self.field.dtype)
-        elif out.size != array.size or not out.flags.c_contiguous:
+        elif (out.size, out.dtype) != (array.size, self.field.dtype) or not out.flags.c_contiguous:
             raise InputError("`out` must be contiguous, with one element for each value")
         scale, prime = self.scale * weight, self.field.prime
-        if not kernels.to_fixed_point(array.reshape(-1), scale, self.limit, prime, out.reshape(-1)):
+        if not kernels.to_fixed_point(array.reshape(-1), scale, self.limit, prime, _signed(out)):
             require_finite(array)
             raise RangeError(f"a value is beyond ±{self.limit:.6g}")
         return out
@@ -79,13 +79,17 @@ class FixedPoint:
         same_size = real.itemsize == elements.itemsize
         out = elements.view(real) if same_size else np.empty(elements.shape, real)
         unit = 1 / (self.scale * weight)
-        kernels.from_fixed_point(elements.reshape(-1), unit, self.field.prime, out.reshape(-1))
+        kernels.from_fixed_point(_signed(elements), unit, self.field.prime, out.reshape(-1))
         return out.astype(dtype, copy=False)
 
 
 def require_finite(values: Array) -> None:
     if not np.isfinite(values).all():
         raise NotFiniteError("a value is NaN or infinite")
+
+
+def _signed(elements: Array) -> Array:
+    return elements.reshape(-1).view(np.int32 if elements.itemsize == 4 else np.int64)
 
 
 def _kernel_float(dtype: np.dtype[Any]) -> type[np.floating[Any]]:

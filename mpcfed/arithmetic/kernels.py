@@ -24,6 +24,7 @@ _1, _30, _31, _61 = uint64(1), uint64(30), uint64(31), uint64(61)
 _COLUMNS = 512  # so that the rows being combined stay in the processor's nearest caches
 
 _WORDS = (types.uint32, types.uint64)
+_SIGNED = (types.int32, types.int64)
 _FLOATS = (types.float32, types.float64)
 
 
@@ -153,30 +154,32 @@ def keep_elements(words: Array, mask: Any, prime: Any) -> int:
     return kept
 
 
-@_kernel(*((_input(f), types.float64, types.float64, w, w[::1]) for f in _FLOATS for w in _WORDS))
+# These two see elements as signed words, since processors convert int32 to floats the fastest.
+
+
+@_kernel(*((_input(f), types.float64, types.float64, w, w[::1]) for f in _FLOATS for w in _SIGNED))
 def to_fixed_point(values: Array, scale: float, limit: float, prime: Any, out: Array) -> bool:
     """Round values * scale into the field. False if one is NaN or beyond the limit."""
-    misfits = 0
+    word, all_fit = out.dtype.type, True
     for i in range(values.size):
         value = np.float64(values[i])
-        fits = abs(value) <= limit
-        misfits += not fits
-        scaled = np.int64(np.rint(value * scale if fits else 0.0))
-        out[i] = scaled + np.int64(prime) if scaled < 0 else scaled
-    return misfits == 0
+        fits = bool(abs(value) <= limit)
+        all_fit &= fits
+        scaled = word(np.rint(value * scale if fits else 0.0))
+        out[i] = word(scaled + prime) if scaled < 0 else scaled
+    return all_fit
 
 
-@_kernel(*((_input(w), types.float64, w, f[::1]) for f in _FLOATS for w in _WORDS))
+@_kernel(*((_input(w), types.float64, w, f[::1]) for f in _FLOATS for w in _SIGNED))
 def from_fixed_point(elements: Array, unit: float, prime: Any, out: Array) -> None:
     """Read elements above p / 2 as negative, and multiply by the unit."""
-    modulus = np.int64(prime)
+    word = elements.dtype.type
     # By way of a buffer, since `out` may be the elements' own memory, and LLVM would then not
     # vectorise the loop.
-    buffer = np.empty(_COLUMNS, out.dtype)
+    signed = np.empty(_COLUMNS, elements.dtype)
     for start in range(0, elements.size, _COLUMNS):
         source, target = elements[start : start + _COLUMNS], out[start : start + _COLUMNS]
         for i in range(source.size):
-            x = np.int64(source[i])
-            buffer[i] = (x - modulus if x > modulus >> 1 else x) * unit
+            signed[i] = word(source[i] - prime) if source[i] > word(prime >> 1) else source[i]
         for i in range(source.size):
-            target[i] = buffer[i]
+            target[i] = signed[i] * unit

@@ -2,6 +2,7 @@
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from llvmlite.binding import get_host_cpu_features
 
 from mpcfed.arithmetic import kernels
 from mpcfed.arithmetic.field import Field
@@ -10,20 +11,24 @@ from mpcfed.arithmetic.kernels import Array
 SEED_BYTES = 32
 BLOCK_BYTES = 1 << 17  # small enough to be masked and added while it is still in the cache
 _ZEROS = memoryview(bytes(BLOCK_BYTES))
+# These give the same keystream. OpenSSL computes GCM over twice as fast as CTR where the processor
+# has AES on 512-bit vectors, and elsewhere about half as fast.
+COUNTER_MODE, GCM_MODE = modes.CTR((2).to_bytes(16, "big")), modes.GCM(bytes(12))
+_FEATURES = get_host_cpu_features()
+_MODE = GCM_MODE if _FEATURES.get("vaes") and _FEATURES.get("avx512f") else COUNTER_MODE
 
 
 class SeedStream:
     """The AES-256-CTR keystream of a seed, as little-endian words masked to the prime's bits.
 
     A word that is still p or more is rejected. A seed keys one stream only, so the counter can
-    always start at the same block, 2. That makes it the keystream of GCM with a zero nonce, which
-    OpenSSL computes over twice as fast as CTR where the processor has vector AES.
+    always start at the same block. That is 2, as in GCM with a zero nonce.
     """
 
     def __init__(self, field: Field, seed: bytes) -> None:
         self._prime = field.prime
         self._mask = (1 << field.prime.bit_length()) - 1
-        self._cipher = Cipher(algorithms.AES256(seed), modes.GCM(bytes(12))).encryptor()
+        self._cipher = Cipher(algorithms.AES256(seed), _MODE).encryptor()
 
     def fill(self, out: Array) -> Array:
         """Overwrite a vector with the stream's next elements."""

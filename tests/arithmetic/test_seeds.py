@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpcfed.arithmetic import kernels
-from mpcfed.arithmetic.seeds import add_expansions, expand
+from mpcfed.arithmetic.seeds import COUNTER_MODE, GCM_MODE, add_expansions, expand
 from tests.arithmetic.elements import FIELDS
 
 seeds = st.binary(min_size=32, max_size=32)
@@ -23,6 +23,13 @@ def by_definition(field, seed, size):
 @given(seed=seeds, size=st.integers(0, 70))
 def test_expansion_is_masked_aes_ctr_with_rejection(field, seed, size):
     assert expand(field, seed, size).tolist() == by_definition(field, seed, size)
+
+
+@pytest.mark.parametrize("mode", [COUNTER_MODE, GCM_MODE])
+def test_either_mode_of_the_cipher_gives_that_stream(mode, monkeypatch):
+    monkeypatch.setattr("mpcfed.arithmetic.seeds._MODE", mode)
+    field, seed = FIELDS[0], bytes(range(32))
+    assert expand(field, seed, 70_001).tolist() == by_definition(field, seed, 70_001)
 
 
 @pytest.mark.parametrize("field", FIELDS)
