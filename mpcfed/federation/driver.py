@@ -10,7 +10,6 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -31,7 +30,7 @@ _FAREWELL_SECONDS = {Reason.FINISHED: 3, Reason.PAUSED: 1, Reason.WITHDRAWN: 15,
 class _Request(NamedTuple):
     action: Callable[[], object]
     until: Callable[[], object]
-    done: Future[None]
+    answer: queue.SimpleQueue[BaseException | None]  # far cheaper than a Future
 
 
 class Driver:
@@ -50,7 +49,8 @@ class Driver:
         self.received: Counter[str] = Counter()  # messages, by kind
         self.untold = set(range(machine.parameters.sites + 1)) - {machine.index}  # of its leaving
         self._requests: queue.SimpleQueue[_Request] = queue.SimpleQueue()
-        self._ended: Future[None] = Future()
+        self._failure: BaseException | None = None  # once it has ended
+        self._request: _Request | None = None  # the one in hand
         self._reason: Reason | None = None
         self._thread = threading.Thread(target=self._run, name="mpcfed links", daemon=True)
         self._thread.start()
@@ -61,13 +61,18 @@ class Driver:
         until: Callable[[], object] = lambda: True,
     ) -> None:
         """Run the action in the driver's thread, and wait until the condition holds there."""
-        request = _Request(action, until, Future())
+        request = _Request(action, until, queue.SimpleQueue())
         self._requests.put(request)
         self.links.wake()
-        # In short waits, which Ctrl-C can interrupt on Windows too.
-        while not (request.done.done() or self._ended.done()):
-            wait([request.done, self._ended], timeout=0.5, return_when="FIRST_COMPLETED")
-        (request.done if request.done.done() else self._ended).result()
+        while self._failure is None or not request.answer.empty():
+            try:  # in short waits, which Ctrl-C can interrupt on Windows too
+                error = request.answer.get(timeout=0.5)
+            except queue.Empty:
+                continue
+            if error:
+                raise error
+            return
+        raise self._failure
 
     def close(self, reason: Reason) -> None:
         """Tell the others why this party leaves, unless the run has already failed here."""
@@ -81,7 +86,8 @@ class Driver:
             reason = self._serve()
         except BaseException as error:
             failure, reason = error, Reason.FAILED if isinstance(error, RunError) else Reason.PAUSED
-        self._ended.set_exception(failure)
+        self._failure = failure
+        self._answer(failure)
         try:
             with suppress(Error):
                 self._take_leave(reason)
@@ -91,20 +97,18 @@ class Driver:
             self._journal.close(reason, self.links.sent_bytes, self.links.received_bytes)
 
     def _serve(self) -> Reason:
-        machine, request = self._machine, None
+        machine = self._machine
         while self._reason is None:
             if not self._requests.empty():
-                request = self._requests.get()
+                self._request = self._requests.get()
                 try:
-                    request.action()
+                    self._request.action()
                 except InputError as error:
-                    request.done.set_exception(error)
-                    request = None
+                    self._answer(error)
             machine.advance(time.monotonic())
             self._carry_out_effects()
-            if request and request.until():
-                request.done.set_result(None)
-                request = None
+            if self._request and self._request.until():
+                self._answer(None)
             self.status.update(machine.now)
             for event in self.links.poll(machine.deadline):
                 if isinstance(event, Received):
@@ -116,6 +120,11 @@ class Driver:
                         log.info("%s is away", machine.parameters.name(event.party))
                     machine.disconnected(event.party)
         return self._reason
+
+    def _answer(self, error: BaseException | None) -> None:
+        if self._request:
+            self._request.answer.put(error)
+            self._request = None
 
     def _receive(self, event: Received) -> None:
         try:

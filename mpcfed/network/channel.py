@@ -21,8 +21,8 @@ from mpcfed.errors import MessageError
 from mpcfed.protocol.messages import MAX_BODY_BYTES, MAX_HEAD_BYTES, Body
 
 VERSION = 1
-CHUNK_BYTES = 1 << 18
-WINDOW = 64  # unacknowledged chunks
+CHUNK_BYTES = 1 << 19  # one that is larger could take longer than `silence` on a slow line
+WINDOW = 16  # unacknowledged chunks
 
 DATA, FIRST, RELAYED, ANSWER = 1, 2, 4, 8
 _NOBODY = bytes(8)

@@ -9,7 +9,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import zmq
 
 from mpcfed.errors import MessageError
 from mpcfed.network import relay
@@ -26,11 +25,6 @@ log = logging.getLogger("mpcfed")
 RELAY_RANK = 4
 LINKED, UNLINKED = ("direct", "relayed"), "no link"
 _CURVE_BYTES = 33  # added to each frame, besides ZeroMQ's own 2 or 9
-_FRAMES_PER_TURN = 256
-# Plain integers, since arithmetic on pyzmq's enums costs as much as a send.
-_NOBLOCK, _MORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)
-_EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
-_send = zmq.backend.Socket.send  # without the wrapper for draft socket types
 
 
 class Connected(NamedTuple):
@@ -56,6 +50,7 @@ class Route(NamedTuple):
 @dataclass
 class Link:
     channel: Channel
+    ways: list[tuple[int, int]]  # see `Links._ways`
     heard: float  # when last, or when this end began to wait
     sent: float = 0
     acknowledged: float = math.inf  # when it last took something, or had nothing to take
@@ -84,7 +79,7 @@ class Links:
         self._coordinator = len(roster) - 1
         self._now = self._chore_time = time.monotonic()
         self._links = {
-            party: Link(Channel(roster[index].name, member.name), self._now)
+            party: Link(Channel(roster[index].name, member.name), self._ways(party), self._now)
             for party, member in enumerate(roster)
             if party != index
         }
@@ -145,34 +140,23 @@ class Links:
 
     def _transmit(self, link: Link, socket: Socket, routing_id: bytes, frame: bytes) -> None:
         link.sent = self._now
-        try:
-            if routing_id:
-                _send(socket, routing_id, _NOBLOCK | _MORE)
-            _send(socket, frame, _NOBLOCK)
-        except zmq.Again:
-            return  # the queue to a dead connection is full; the channel will find the gap
-        if link.route is None or link.route.rank != RELAY_RANK:  # or the carrying link counts it
+        sent = self._sockets.send(socket, routing_id, frame)  # if not, the channel finds the gap
+        if sent and not (link.route and link.route.rank == RELAY_RANK):  # its carrier counts it
             self.sent_bytes += wire_size(len(frame))
 
     def _read(self, source: Socket, dialled: tuple[int, int] | None) -> None:
-        for _ in range(_FRAMES_PER_TURN):
-            try:
-                routing_id = b"" if dialled else source.recv(_NOBLOCK)
-                frame = source.recv(_NOBLOCK, copy=False)
-            except zmq.Again:
-                return
-            # The sender is known by the key that it proved, never by its routing id.
-            party, rank = dialled or (int(frame.get("User-Id")), None)
-            try:
-                if frame.more:
-                    while source.recv(copy=False).more:
-                        pass
-                    raise MessageError("it has too many parts")
-                self._accept(party, rank, source, routing_id, frame.buffer)
-            except MessageError as error:
-                self.warn(f"refused a message from {self._roster[party].name}: {error}")
-            if not source.get(_EVENTS) & _READABLE:  # type: ignore[operator]
-                return
+        routing_id = b"" if dialled else source.recv()
+        frame = source.recv(copy=False)
+        # The sender is known by the key that it proved, never by its routing id.
+        party, rank = dialled or (int(frame.get("User-Id")), None)
+        try:
+            if frame.more:
+                while source.recv(copy=False).more:
+                    pass
+                raise MessageError("it has too many parts")
+            self._accept(party, rank, source, routing_id, frame.buffer)
+        except MessageError as error:
+            self.warn(f"refused a message from {self._roster[party].name}: {error}")
 
     def _accept(
         self, party: int, rank: int | None, source: Socket, routing_id: bytes, frame: memoryview
@@ -258,7 +242,7 @@ class Links:
         ]
         self._hang_up(link, stale)
         member, pause = self._roster[party], min(3, self._silence / 4)
-        for rank, turn in self._ways(party):
+        for rank, turn in link.ways:
             due = link.route or self._now >= link.heard + turn * pause
             if rank < best and rank not in link.dials and due:
                 if member.address and rank < RELAY_RANK:

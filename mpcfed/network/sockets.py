@@ -1,6 +1,7 @@
 """The ZeroMQ sockets of one party: CURVE always on, and only roster keys let in."""
 
 import os
+import selectors
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,6 +16,11 @@ from mpcfed.network.keys import SecretKey
 from mpcfed.network.roster import Address, Member
 
 Socket = zmq.Socket[bytes]
+_MESSAGES_PER_TURN = 256
+# Plain integers, since arithmetic on pyzmq's enums costs as much as a send.
+_NOBLOCK, _MORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)
+_EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
+_send = zmq.backend.Socket.send  # without the wrapper for draft socket types
 _FAILURES: dict[int, str] = {
     zmq.EVENT_HANDSHAKE_FAILED_AUTH: "refuses our key: its federation.toml lists another for us",
     zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL: "fails the handshake: its key may not be the listed one",
@@ -32,7 +38,9 @@ class Sockets:
         self._parties = {member.key: index for index, member in enumerate(roster)}
         self._context: zmq.Context[Socket] = zmq.Context()
         self._context.set(zmq.MAX_SOCKETS, 64 + 10 * len(roster))
-        self._poller = zmq.Poller()
+        # Not zmq.Poller, which asks every socket in turn and so slows down as sites are added.
+        self._selector = selectors.DefaultSelector()
+        self._used: set[Socket] = set()
         self._handlers: dict[Any, Callable[[], None]] = {}
         self._monitors: dict[Socket, Socket] = {}
         self._gate = self._context.socket(zmq.REP)
@@ -93,20 +101,39 @@ class Sockets:
             self.drop(monitor)
 
     def watch(self, source: Socket | socket.socket, handler: Callable[[], None]) -> None:
-        self._poller.register(_pollable(source), zmq.POLLIN)
-        self._handlers[_pollable(source)] = handler
+        """The handler takes one message, or what bytes there are."""
+        self._selector.register(source, selectors.EVENT_READ)
+        self._handlers[source] = handler
+        if isinstance(source, zmq.Socket):
+            self._used.add(source)
+
+    def send(self, target: Socket, routing_id: bytes, frame: bytes) -> bool:
+        """False if the queue is full, as that to a dead connection becomes."""
+        self._used.add(target)
+        try:
+            if routing_id:
+                _send(target, routing_id, _NOBLOCK | _MORE)
+            _send(target, frame, _NOBLOCK)
+        except zmq.Again:
+            return False
+        return True
 
     def drop(self, source: Socket | socket.socket) -> None:
         if isinstance(source, zmq.Socket):
             self.stop_monitoring(source)
-        self._poller.unregister(_pollable(source))
-        del self._handlers[_pollable(source)]
+        self._selector.unregister(source)
+        del self._handlers[source]
         source.close()
 
     def poll(self, seconds: float) -> None:
-        ready = self._poller.poll(max(0, int(seconds * 1000 + 0.999)))
-        for source, handler in [(source, self._handlers[source]) for source, _ in ready]:
-            if self._handlers.get(source) is handler:  # an earlier one may have dropped it
+        # A ZeroMQ socket's descriptor signals only changes, and any use can swallow the signal.
+        used, self._used = self._used, set()
+        if sum(map(self._drain, used)) or self._used:
+            seconds = 0
+        for key, _ in self._selector.select(seconds):
+            if isinstance(key.fileobj, zmq.Socket):
+                self._drain(key.fileobj)
+            elif handler := self._handlers.get(key.fileobj):
                 handler()
 
     def wake(self) -> None:
@@ -118,6 +145,7 @@ class Sockets:
         for dealer in list(self._monitors):
             self.stop_monitoring(dealer)
         self._context.destroy(linger=100)  # time for the last acknowledgements
+        self._selector.close()
         self._bell.close()
         self._clapper.close()
 
@@ -126,6 +154,16 @@ class Sockets:
         made.linger = 0
         made.maxmsgsize = 4 * CHUNK_BYTES  # past it, ZeroMQ hangs up without a word
         return made
+
+    def _drain(self, source: Socket) -> bool:
+        """Whether there was any message."""
+        for count in range(_MESSAGES_PER_TURN):
+            handler = self._handlers.get(source)  # another may have dropped it
+            if not (handler and source.get(_EVENTS) & _READABLE):  # type: ignore[operator]
+                return count > 0
+            handler()
+        self._used.add(source)
+        return True
 
     def _silence_bell(self) -> None:
         self._bell.recv(4096)
@@ -138,10 +176,6 @@ class Sockets:
             self._warn(f"refused a connection from {origin.decode()}: its key is not in the roster")
         verdict = (b"400", b"", b"") if party is None else (b"200", b"", str(party).encode())
         self._gate.send_multipart([b"1.0", request, *verdict, b""])
-
-
-def _pollable(source: Socket | socket.socket) -> Any:
-    return source.fileno() if isinstance(source, socket.socket) else source
 
 
 def _interfaces(address: Address) -> set[Address]:
