@@ -13,7 +13,7 @@ from mpcfed.protocol.site import Site
 from mpcfed.protocol.state import Arrays
 
 
-@dataclass(frozen=True)
+@dataclass
 class Offer:
     """A site's encoded contribution, or the reason why it has none."""
 
@@ -26,6 +26,7 @@ class Offer:
             site.sit_out(number, wide=self.try_wide)
         else:
             site.deal(number, self.elements)
+            self.elements = None  # they are shares now, and are freed once they are added up
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,8 @@ class Coordinator(Machine):
     def _receive(self, sender: int, message: Message) -> None:
         if not isinstance(message, Report):
             raise MessageError(f"a {type(message).__name__} is not for the coordinator")
+        if message.advice > max(Advice):
+            raise MessageError("the advice is unknown")
         last, earlier = self.proposal, self._reports.get(sender, message)
         is_stale = self._age(message) < self._age(earlier) and message.run == earlier.run
         if not (is_stale or (last and message.run == last.run and message.round <= last.round)):

@@ -115,7 +115,7 @@ def _additive(*, textbook: bool) -> Protocol:
     def scheme(parameters: Parameters, field: "Field") -> "Scheme":
         from mpcfed.sharing.additive import Additive
 
-        return Additive(field, parameters.sites, seeded=not textbook)
+        return Additive(field, parameters.sites, seeded=not textbook, pairwise=not textbook)
 
     return Protocol(scheme, lambda k: (k - 2, 0), False)
 

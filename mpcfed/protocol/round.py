@@ -156,10 +156,12 @@ class Round:
         if self._opening:
             self._opening.resend(party)
 
-    def advance(self) -> None:
+    def agree(self) -> None:
         if self.active and self._site.index not in self._votes:
             self._send_report()
             self._vote()
+
+    def open(self) -> None:
         if self.winner and self._members:
             self._open(self.winner)
 
@@ -200,7 +202,7 @@ class Round:
     def _hold(self, dealer: int, deal: Deal) -> None:
         if deal.task != self._digest or dealer not in self._dealers or len(deal.tag) != TAG_BYTES:
             raise MessageError("the share is not for this round's task")
-        if deal.seeded and len(deal.body) != SEED_BYTES:
+        if deal.seeded and len(deal.body) not in (0, SEED_BYTES):
             raise MessageError("the seed has the wrong length")
         content = bytes(deal.body) if deal.seeded else self._read(deal.body, self._columns)
         self._keep(dealer, deal.tag, Share(content))

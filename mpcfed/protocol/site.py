@@ -219,18 +219,24 @@ class Site(Machine):
         elif self.left:
             needs_all = not self.started or (current and current.is_doomed(self._gone))
             self._require_enough_sites(0 if needs_all else self.parameters.dropouts)
-        if current and task and not current.active and not self._start.missing:
-            self._activate(current, task)
+        if current:
+            self._advance_round(current, task)
         for each in self._rounds.values():
-            each.advance()
-        if current and current.has_voted:
-            self._start.note_act(self.index, number, vote=True)
-        if current and current.winner:
-            self._erase_before(number)
-            if current.active or current.task == task:  # the caller could not read another's sum
-                self.outcome = self.outcome or current.take_outcome()
+            each.open()
+        # The caller could not read the sum of another task than its own.
+        if current and current.winner and (current.active or current.task == task):
+            self.outcome = self.outcome or current.take_outcome()
         if later := self._catch_up.advance(self.state, settled=self.outcome is not None):
             self._enter(later)
+
+    def _advance_round(self, current: Round, task: Task | None) -> None:
+        if task and not current.active and not self._start.missing:
+            self._activate(current, task)
+        current.agree()
+        if current.has_voted:
+            self._start.note_act(self.index, self.state.round, vote=True)
+        if current.winner:
+            self._erase_before(self.state.round)
 
     def _activate(self, current: Round, task: Task) -> None:
         if current.task == task:

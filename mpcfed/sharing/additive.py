@@ -6,30 +6,39 @@ from mpcfed.arithmetic.field import Field
 from mpcfed.arithmetic.kernels import Array
 from mpcfed.arithmetic.seeds import add_expansions
 from mpcfed.errors import InputError
-from mpcfed.sharing.scheme import Scheme, Share
+from mpcfed.sharing.scheme import ZEROS, Scheme, Share
 
 
 class Additive(Scheme):
     """Every other site gets a random share, and the dealer keeps the remainder.
 
     With `seeded=False` the random shares are written out in full, as in a textbook.
+
+    With `pairwise=True` only one site of each pair gives the other a random share, and gets zeros
+    back, which halves the work. That is for sums in which dealers keep their own shares: any two
+    honest dealers still have a random share between them, which hides how they split their sum.
     """
 
     packing = 1
 
-    def __init__(self, field: Field, sites: int, *, seeded: bool = True) -> None:
+    def __init__(
+        self, field: Field, sites: int, *, seeded: bool = True, pairwise: bool = False
+    ) -> None:
         if sites < 2:
             raise InputError("sharing needs at least 2 sites")
         super().__init__(field, sites, seeded)
-        self.threshold = sites
+        self.threshold, self.pairwise = sites, pairwise
 
     def random_sites(self, dealer: int) -> list[int]:
-        return [site for site in range(self.sites) if site != dealer]
+        others = [site for site in range(self.sites) if site != dealer]
+        # The lower of a pair gives if their numbers add up to an odd one, and else the higher.
+        return [s for s in others if not self.pairwise or (dealer + s) % 2 == (dealer < s)]
 
-    def _complete(self, secrets: Array, seeds: Mapping[int, bytes]) -> dict[int, Share]:
-        (dealer,) = set(range(self.sites)) - seeds.keys()
+    def _complete(
+        self, secrets: Array, dealer: int, seeds: Mapping[int, bytes]
+    ) -> dict[int, Share]:
         add_expansions(self.field, secrets, list(seeds.values()), negate=True)
-        return {dealer: Share(secrets)}
+        return dict.fromkeys(range(self.sites) - seeds.keys(), ZEROS) | {dealer: Share(secrets)}
 
     def _open(self, pieces: Mapping[int, Array]) -> Array:
         return self.add_elements(map(Share, pieces.values()), pieces[0].size)[None]

@@ -27,6 +27,9 @@ class Share:
         return "Share(<redacted>)"
 
 
+ZEROS = Share(b"")  # an empty seed
+
+
 class Scheme(ABC):
     """A linear sharing among sites 0..K-1: sums of shares are shares of the sum.
 
@@ -54,7 +57,7 @@ class Scheme(ABC):
         """The same for known elements, which are used up: shares may lie in their memory."""
         self._require_sites([dealer])
         seeds = {site: randomness(SEED_BYTES) for site in self.random_sites(dealer)}
-        shares = self._complete(elements, seeds)
+        shares = self._complete(elements, dealer, seeds)
         columns = self.columns(elements.size)
         for site, seed in seeds.items():
             shares[site] = Share(seed if self.seeded else expand(self.field, seed, columns))
@@ -68,10 +71,10 @@ class Scheme(ABC):
         total = np.zeros(self.columns(size), self.field.dtype)
         seeds = []
         for share in shares:
-            if isinstance(share.content, bytes):
-                seeds.append(share.content)
-            else:
+            if not isinstance(share.content, bytes):
                 self.field.add_into(total, share.content)
+            elif share.content:
+                seeds.append(share.content)
         add_expansions(self.field, total, seeds)
         return total
 
@@ -96,7 +99,9 @@ class Scheme(ABC):
         """The sites whose shares are drawn at random, whatever the secrets."""
 
     @abstractmethod
-    def _complete(self, secrets: Array, seeds: Mapping[int, bytes]) -> dict[int, Share]:
+    def _complete(
+        self, secrets: Array, dealer: int, seeds: Mapping[int, bytes]
+    ) -> dict[int, Share]:
         """The other sites' shares, given the seeds of the random ones. It may use up `secrets`."""
 
     @abstractmethod

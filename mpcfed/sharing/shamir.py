@@ -43,7 +43,9 @@ class Shamir(Scheme):
     def random_sites(self, dealer: int) -> list[int]:
         return [(dealer + step) % self.sites for step in range(1, self.colluders + 1)]
 
-    def _complete(self, secrets: Array, seeds: Mapping[int, bytes]) -> dict[int, Share]:
+    def _complete(
+        self, secrets: Array, dealer: int, seeds: Mapping[int, bytes]
+    ) -> dict[int, Share]:
         columns, others = self.columns(secrets.size), sorted(range(self.sites) - seeds.keys())
         matrix = lagrange(self.field, self._secret_points + _points(seeds), _points(others))
         streams = [SeedStream(self.field, seed) for seed in seeds.values()]
@@ -51,9 +53,8 @@ class Shamir(Scheme):
         whole = secrets.size // max(columns, 1)
         rows, rest = secrets[: whole * columns].reshape(whole, columns), secrets[whole * columns :]
         more_rows = np.empty((len(others) - whole, columns), self.field.dtype)
-        for start in range(0, columns, _BLOCK_COLUMNS):
-            block = slice(start, min(start + _BLOCK_COLUMNS, columns))
-            known = np.empty((self.threshold, block.stop - start), self.field.dtype)
+        for block in _blocks(columns):
+            known = np.empty((self.threshold, block.stop - block.start), self.field.dtype)
             known[:whole], known[whole : self.packing] = rows[:, block], 0
             known[whole, : rest[block].size] = rest[block]
             for row, stream in zip(known[self.packing :], streams, strict=True):
@@ -66,11 +67,19 @@ class Shamir(Scheme):
         sites = sorted(pieces)
         used, spare = sites[: self.threshold], sites[self.threshold :]
         matrix = lagrange(self.field, _points(used), self._secret_points + _points(spare))
-        values = self.field.combine(matrix, np.array([pieces[site] for site in used]))
-        for site, expected in zip(spare, values[self.packing :], strict=True):
-            if (pieces[site] != expected).any():
+        secrets = np.empty((self.packing, pieces[used[0]].size), self.field.dtype)
+        for block in _blocks(secrets.shape[1]):
+            shares = np.array([pieces[site][block] for site in sites])
+            values = self.field.combine(matrix, shares[: self.threshold])
+            if (values[self.packing :] != shares[self.threshold :]).any():
                 raise RunError("the shares do not lie on one polynomial: a site sent a false one")
-        return values[: self.packing]
+            secrets[:, block] = values[: self.packing]
+        return secrets
+
+
+def _blocks(columns: int) -> list[slice]:
+    starts = range(0, columns, _BLOCK_COLUMNS)
+    return [slice(start, min(start + _BLOCK_COLUMNS, columns)) for start in starts]
 
 
 def _points(sites: Iterable[int]) -> tuple[int, ...]:

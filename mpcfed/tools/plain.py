@@ -69,7 +69,10 @@ class PlainRound(Round):
         if party in self._everyone:
             self._sum.resend(party)
 
-    def advance(self) -> None:
+    def agree(self) -> None:
+        pass
+
+    def open(self) -> None:
         self._sum.advance()
         if self._sum.complete:
             self.winner = Vote(*self._binding, b"", b"", False, b"")

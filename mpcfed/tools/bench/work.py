@@ -24,7 +24,9 @@ def count_work(case: Case) -> Work:
     scheme = case.parameters.scheme(case.average.field)
     columns, drawn = scheme.columns(case.size), len(scheme.random_sites(0))
     seeds = drawn if scheme.seeded else 0
-    shares = (others - seeds) * columns * width + seeds * SEED_BYTES
+    dealt = scheme.share([0])[1:]  # by site 0, to the others
+    whole = sum(not isinstance(share.content, bytes) for share in dealt)
+    shares = whole * columns * width + seeds * SEED_BYTES
     pieces_and_slices = others * (1 + scheme.packing) * columns / sites * width
     bitmaps = (2 * others + 1) * -(-sites // 8)  # two in each vote, and one in the report
     computed_rows = sites - drawn + (scheme.packing + sites - scheme.threshold) / sites

@@ -57,7 +57,7 @@ def shares_are_fresh() -> str:
         trial = Trial(parameters_for(4, protocol, colluders=2, dropouts=0), (), steps=2)
         require(trial.play() is Ending.RIGHT, f"a run of {protocol} failed: {trial.errors}")
         deals = {(a, b, m.round): m for a, b, m in trial.honest_sends if isinstance(m, Deal)}
-        shares += [bytes(deal.body) for deal in deals.values()]
+        shares += [bytes(deal.body) for deal in deals.values() if len(deal.body)]
     require(shares and len(set(shares)) == len(shares), "a share or a seed was used twice")
     return f"{len(shares)} shares of repeated runs on the same updates all differ"
 
