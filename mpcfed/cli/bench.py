@@ -205,7 +205,8 @@ def _print_measurements(rows: Sequence[Event], by_phase: bool) -> None:
     def shape(row: Event) -> tuple[object, ...]:
         return row["peers"], row["size"], row["relay"], row["storage"]
 
-    plain = {shape(row): row["cpu_s"] for row in rows if row["protocol"] == "plain"}
+    timed = [row for row in rows if "cpu_s" in row]  # a coordinator knows only its own costs
+    plain = {shape(row): row["cpu_s"] for row in timed if row["protocol"] == "plain"}
     _print_columns(
         rows,
         {
@@ -226,7 +227,7 @@ def _print_measurements(rows: Sequence[Event], by_phase: bool) -> None:
             "error": lambda row: f"{row['max_abs_error']:.0e}" if "max_abs_error" in row else None,
         },
     )
-    if by_phase and (timed := [row for row in rows if "cpu_s" in row]):
+    if by_phase and timed:
         print("CPU ms by phase:")
         columns = {name: _milliseconds(f"{name}_cpu_s") for name in (*PHASES, "coordinator")}
         _print_columns(timed, columns)

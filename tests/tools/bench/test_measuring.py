@@ -130,10 +130,12 @@ def test_dropouts_the_relay_and_storage_each_show_in_their_figures():
 def test_on_a_federations_folders_all_sites_agree_and_nothing_is_left(tmp_path, launch, protocol):
     folders = library_folders(tmp_path, deadlines={"silence": 60})
     before = set(tmp_path.rglob("*"))
-    options = "--size", "10,3000", "--rounds", 2, "--protocol", protocol, "--storage", "--json"
-    *sites, hub = [launch(folder, [*MPCFED, "bench", folder, *options]) for folder in folders]
+    options = "--size", "10,3000", "--rounds", 2, "--protocol", protocol, "--storage"
+    hub = launch(folders[-1], [*MPCFED, "bench", folders[-1], *options])
+    sites = [launch(own, [*MPCFED, "bench", own, *options, "--json"]) for own in folders[:-1]]
     assert len({(site.result()["wall_s"], site.result()["cpu_s"]) for site in sites}) == 1
     assert [case["size"] for case in sites[0].events] == [10, 3000]
     assert sites[0].result()["sent_bytes_per_peer"] > 3000 * 5
-    assert bool(hub.result()["coordinator_bytes"]) == (protocol == "shamir")
+    assert hub.popen.wait(200) == 0, hub.log
+    assert ("coordinator B" in (hub.folder / "out").read_text()) == (protocol == "shamir")
     assert {path.name for path in set(tmp_path.rglob("*")) - before} == {"out", "err"}

@@ -1,0 +1,29 @@
+import re
+from importlib import import_module
+
+import pytest
+
+from tests.helpers import ROOT
+
+SCRIPTS = "rivals", "scaling", "links", "commands"
+
+
+@pytest.fixture
+def page(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return import_module("page")
+
+
+def test_the_scripts_load_and_fill_exactly_the_pages_places(page):
+    sources = "".join(ROOT.joinpath(import_module(name).__file__).read_text() for name in SCRIPTS)
+    published = re.findall(r'publish(?:_text)?\(\s*"([\w-]+)"', sources)
+    assert sorted(published) == sorted(re.findall(r"<!-- ([\w-]+) -->", page.PAGE.read_text()))
+
+
+def test_writing_replaces_one_table_and_nothing_else(page, monkeypatch, tmp_path):
+    monkeypatch.setattr(page, "PAGE", tmp_path / "page.md")
+    other = "<!-- b -->\nkept\n<!-- /b -->\n"
+    page.PAGE.write_text(f"<!-- a -->\nold\n<!-- /a -->\n{other}")
+    page.publish("a", [{"n": 1000, "s": 0.5}, {"n": 3}], write=True)
+    table = "| n     | s     |\n| ----- | ----- |\n| 1,000 | 0.500 |\n| 3     |       |\n"
+    assert page.PAGE.read_text() == f"<!-- a -->\n{table}<!-- /a -->\n{other}"
