@@ -5,8 +5,9 @@ import pytest
 
 from mpcfed.network.channel import Trailer
 from mpcfed.protocol import messages
-from tests.specification import production
+from tests.specification import oracle, production
 
+ROUNDS = {case["name"]: case["given"] for case in production.cases("rounds")}
 CASES = [
     pytest.param(kind, case, id=f"{kind}: {case['name']}")
     for kind in production.KINDS
@@ -17,6 +18,11 @@ CASES = [
 @pytest.mark.parametrize(("kind", "case"), CASES)
 def test_the_code_reproduces_the_vector(kind, case):
     assert production.answer(kind, case["given"]) == case["expect"]
+
+
+@pytest.mark.parametrize(("kind", "case"), CASES)
+def test_the_oracle_reproduces_the_vector(kind, case):
+    assert oracle.answer(kind, case["given"], ROUNDS) == case["expect"]
 
 
 def test_every_file_of_vectors_is_replayed():

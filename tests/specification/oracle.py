@@ -1,0 +1,394 @@
+"""A second implementation of the protocol, written from the specification alone.
+
+It uses plain integers and floats, and puts being obviously right before being fast.
+"""
+
+import math
+import struct
+from fractions import Fraction
+from hashlib import sha256
+from itertools import accumulate, islice
+from types import SimpleNamespace
+
+import msgpack
+from blake3 import blake3
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+NARROW, WIDE = 2**31 - 1, 2**61 - 1
+FORMATS = {"bool": "?", "float16": "e", "float32": "f", "float64": "d"}
+FORMATS |= {"int8": "b", "int16": "h", "int32": "i", "int64": "q"}
+FORMATS |= {"uint8": "B", "uint16": "H", "uint32": "I", "uint64": "Q"}
+BINDING = [bytes, int, bytes]
+FIELDS = {
+    "Hello": [bytes, float, bytes, int, int],
+    "Leave": [int],
+    "Task": [*BINDING, str, int, bool, bytes, int, bool],
+    "Deal": [*BINDING, bytes, bytes, bool],
+    "SitOut": [*BINDING, bool],
+    "Report": [bytes, int, bytes, int, int],
+    "Proposal": [bytes, int, bytes, bytes, bool],
+    "Vote": [*BINDING, bytes, bytes, bool, bytes],
+    "Piece": [*BINDING, int],
+    "Want": [*BINDING, bytes],
+} | dict.fromkeys(["Slice", "Fetch", "Done", "Snapshot"], BINDING)
+TRAILER = "flags rank direction session echo number ack attempt failed_attempt size head_size"
+CHUNK_LIMIT, HEAD_LIMIT, BODY_LIMIT, TRAILER_SIZE = 524_288, 1024, 900_000_000, 65
+pack, unhex = msgpack.packb, bytes.fromhex
+
+
+class RejectedError(Exception):
+    """Carries the verdict on a bad input: "refused" or "stopped"."""
+
+
+def require(condition, verdict="refused"):
+    if not condition:
+        raise RejectedError(verdict)
+
+
+def parameters(given):
+    sites, protocol = given["sites"], given["protocol"]
+    additive = protocol.startswith("additive")
+    colluders, dropouts = given["colluders"], given["dropouts"]
+    if colluders is None:
+        colluders = sites - 2 if additive else max(1, (sites - 1) // 3)
+    if dropouts is None:
+        dropouts = 0 if additive else 1 if sites == 4 else sites // 5
+    quorum = sites - dropouts
+    require(3 <= sites <= 1000 and colluders >= 1 and dropouts >= 0)
+    require(quorum > colluders + dropouts and quorum >= colluders + 2)
+    require(not additive or dropouts == 0)
+    packing = quorum - colluders if protocol == "shamir" else 1
+    threshold = sites if additive else colluders + packing
+    sizes = {"packing": packing, "threshold": threshold}
+    return {"colluders": colluders, "dropouts": dropouts, **sizes}
+
+
+def word_size(prime):
+    return 4 if prime < 2**31 else 8
+
+
+def to_words(elements, prime):
+    return b"".join(element.to_bytes(word_size(prime), "little") for element in elements)
+
+
+def from_words(data, prime):
+    size = word_size(prime)
+    return [int.from_bytes(data[at : at + size], "little") for at in range(0, len(data), size)]
+
+
+def expand(seed, prime):
+    stream = Cipher(algorithms.AES(seed), modes.CTR((2).to_bytes(16, "big"))).encryptor()
+    while True:
+        words = from_words(stream.update(bytes(4096)), prime)
+        low = [word % 2 ** prime.bit_length() for word in words]
+        yield from (word for word in low if word < prime)
+
+
+def interpolate(points, x, prime):
+    """Lagrange's formula at x, column by column, for a mapping of points to rows."""
+    terms = []
+    for point, row in points.items():
+        others = [other for other in points if other != point]
+        basis = math.prod((x - other) * pow(point - other, -1, prime) for other in others)
+        terms.append([basis * value for value in row])
+    return add(terms, prime)
+
+
+def add(vectors, prime):
+    return [sum(column) % prime for column in zip(*vectors, strict=True)]
+
+
+def share(given, prime, dealer, secrets, seeds):
+    """Returns all shares, and by site the seeds of those that are random or all zeros."""
+    scheme, sites = SimpleNamespace(**parameters(given)), given["sites"]
+    require(all(0 <= secret < prime for secret in secrets))
+    columns = -(-len(secrets) // scheme.packing)
+    additive = given["protocol"].startswith("additive")
+    after = [(dealer + step) % sites for step in range(1, sites)]
+    chosen = after if additive else after[: scheme.colluders]
+    givers = {i: min(i, dealer) if (i + dealer) % 2 else max(i, dealer) for i in chosen}
+    empty = [i for i in chosen if given["protocol"] == "additive" and givers[i] != dealer]
+    seeds = {i: b"" if i in empty else unhex(seeds[str(i)]) for i in chosen}
+    random = {i: list(islice(expand(seeds[i], prime), columns)) for i in chosen if i not in empty}
+    random |= {i: [0] * columns for i in empty}
+    if additive:
+        own = add([secrets, *([-value for value in row] for row in random.values())], prime)
+        return [random.get(i, own) for i in range(sites)], seeds
+    padded = secrets + [0] * (scheme.packing * columns - len(secrets))
+    points = {-1 - k: padded[k * columns : (k + 1) * columns] for k in range(scheme.packing)}
+    points |= {i + 1: row for i, row in random.items()}
+    return [interpolate(points, i + 1, prime) for i in range(sites)], seeds
+
+
+def open_rows(given, prime, shares):
+    scheme = SimpleNamespace(**parameters(given))
+    require(all(0 <= value < prime for row in shares.values() for value in row))
+    require(len(shares) >= scheme.threshold)
+    if given["protocol"].startswith("additive"):
+        return [add(shares.values(), prime)]
+    points = {i + 1: shares[i] for i in sorted(shares)[: scheme.threshold]}
+    require(all(interpolate(points, i + 1, prime) == shares[i] for i in shares), "stopped")
+    return [interpolate(points, -1 - k, prime) for k in range(scheme.packing)]
+
+
+def cast(value, dtype):
+    """Rounds a real to its dtype, and refuses any value that the dtype cannot hold."""
+    require(dtype != "bool" or value in (0, 1))
+    try:
+        return struct.unpack("<" + FORMATS[dtype], struct.pack("<" + FORMATS[dtype], value))[0]
+    except (OverflowError, struct.error):
+        raise RejectedError("refused") from None
+
+
+def values(given):
+    weights, dealers, average = given["weights"], given["dealers"], given["kind"] == "average"
+    members = {int(site): arrays for site, arrays in given["members"].items()}
+    count, wide, factors = len(dealers), True, [1] * len(weights)
+    require(len(members) >= (given["least"] if average else len(weights)))
+    if average:
+        light = [0, *accumulate(sorted(weights[i] for i in dealers))]
+        worst = max(j / 2 * light[count] / light[j] for j in range(given["least"], count + 1))
+        precision = max(27, math.ceil(math.log2(worst / 5e-7)))
+        wide = given["wide"] or precision > 27
+        exact = [Fraction(weight) for weight in weights]
+        whole = [int(part * math.lcm(*(each.denominator for each in exact))) for part in exact]
+        factors = [part // math.gcd(*whole) for part in whole]
+    prime = WIDE if wide else NARROW
+    width = (prime // 2 // count).bit_length() - 1
+    dealt, present = (math.fsum(weights[i] for i in sites) for sites in (dealers, members))
+
+    def limbs(integer, bits):
+        sign = -1 if integer < 0 else 1
+        return [sign * ((abs(integer) >> shift) % 2**width) for shift in range(0, bits, width)]
+
+    def encode(value, dtype, site):
+        if not dtype.startswith("float"):
+            bits = 1 if dtype == "bool" else 8 * struct.calcsize("<" + FORMATS[dtype])
+            bits += max(factors).bit_length() if average else 0
+            return limbs(value * factors[site], bits)
+        value = float(value)  # NaN fails either comparison below, as infinity does
+        if not average:
+            require(abs(value) < 2.0**150)
+            return limbs(int(value * 2.0**150), 300)
+        require(abs(value) <= (prime // 2 - count / 2) * (1 - 2.0**-48) / 2.0**precision)
+        return [round(value * (2.0**precision * (weights[site] / dealt)))]
+
+    def decode(digits, dtype):
+        if not dtype.startswith("float"):
+            total = sum(digit << (k * width) for k, digit in enumerate(digits))
+            return round(Fraction(total, sum(factors[i] for i in members))) if average else total
+        if average:
+            return digits[0] * (1 / (2.0**precision * (present / dealt)))
+        total = 0.0
+        for k in range(len(digits)):
+            if k + 1 < len(digits):
+                carry = (digits[k] + 2 ** (width - 1)) // 2**width
+                digits[k] -= carry * 2**width
+                digits[k + 1] += carry
+            total += float(digits[k]) * 2.0 ** (k * width - 150)
+        return total
+
+    elements, result = {str(site): [] for site in members}, {}
+    for name, array in sorted(members[min(members)].items()):
+        dtype = array["dtype"]
+        coded = {i: [encode(x, dtype, i) for x in members[i][name]["values"]] for i in members}
+        for site, columns in coded.items():
+            elements[str(site)] += [d % prime for row in zip(*columns, strict=True) for d in row]
+        totals = [add(column, prime) for column in zip(*coded.values(), strict=True)]
+        signed = [[d - prime if d > prime // 2 else d for d in digits] for digits in totals]
+        result[name] = [cast(decode(digits, dtype), dtype) for digits in signed]
+    return {"wide": wide, "elements": elements, "result": result}
+
+
+def state_digest(run, number, step, wide, arrays):
+    layout, data = [], b""
+    for name, array in sorted(arrays.items()):
+        dtype, code = array["dtype"], FORMATS[array["dtype"]]
+        size = struct.calcsize("<" + code)
+        layout.append([name, f"{'|' if size == 1 else '<'}{dtype[0]}{size}", array["shape"]])
+        flat = [float(x) if isinstance(x, str) else x for x in array["values"]]
+        data += struct.pack(f"<{len(flat)}{code}", *flat)
+    return blake3(pack([run, number, step, wide]) + blake3(pack(layout) + data).digest()).digest()
+
+
+def unpack(data):
+    try:
+        return msgpack.unpackb(data)
+    except ValueError:
+        raise RejectedError("refused") from None
+
+
+def parse(head, body):
+    require(len(head) <= HEAD_LIMIT and len(body) <= BODY_LIMIT)
+    items = unpack(head)
+    # Exact types, because a bool would pass for an int.
+    require(type(items) is list and [type(item) for item in items[:2]] == [int, str])
+    version, kind, *fields = items
+    require(version == 1 and [type(field) for field in fields] == FIELDS.get(kind))
+    require(all(0 <= field < 2**48 for field in fields if type(field) is int))
+    require(not body or kind in ("Hello", "Task", "Deal", "Piece", "Slice", "Snapshot"))
+    return [kind, *fields]
+
+
+def frame(given):
+    data = unhex(given["frame"])
+    require(TRAILER_SIZE <= len(data) <= CHUNK_LIMIT + HEAD_LIMIT + TRAILER_SIZE)
+    names, end = [*TRAILER.split(), "version"], len(data) - TRAILER_SIZE
+    fields = dict(zip(names, struct.unpack("<BB8s8s8sQQQQIHB", data[end:]), strict=True))
+    direction = sha256(f"{given['sender']}\0{given['recipient']}".encode()).digest()[:8]
+    start = end - fields["head_size"]
+    require(start >= 0 and fields["version"] == 1)
+    require(fields["direction"] == direction and any(fields["session"]))
+    fields |= {"chunk": data[:start], "head": data[start:end]}
+    return {name: shown(value) for name, value in fields.items()}
+
+
+def shown(value):
+    return value.hex() if isinstance(value, bytes) else value
+
+
+def to_set(sites):
+    number = sum(2**site for site in sites)
+    return number.to_bytes((number.bit_length() + 7) // 8, "little")
+
+
+def from_set(data, sites):
+    number = int.from_bytes(data, "little")
+    require(not data.endswith(b"\0") and number < 2**sites)
+    return {site for site in range(sites) if number >> site & 1}
+
+
+def pack_terms(terms, without=()):
+    return pack([text for pair in sorted(terms.items()) if pair[0] not in without for text in pair])
+
+
+def begin(given):
+    """What every site derives by itself before the first dealing."""
+    start = SimpleNamespace(**parameters(given), **given["task"])
+    start.terms = pack_terms(given["terms"], without=("plan.rounds", "deadlines.silence"))
+    start.greetings = [[unhex(site["nonce"]), float(site["weight"])] for site in given["parties"]]
+    start.run = sha256(pack([start.terms, start.greetings])).digest()
+    start.binding = [start.run, 0, state_digest(start.run, 0, 0, False, {})]
+    start.fields = [*start.binding, start.purpose, start.size, start.wide]
+    start.fields += [to_set(start.dealers), start.least, start.optional]
+    start.body = pack_terms(start.layout) if start.layout else b""
+    start.digest = sha256(pack([1, "Task", *start.fields]) + start.body).digest()
+    start.prime, start.columns = WIDE if start.wide else NARROW, -(-start.size // start.packing)
+    return start
+
+
+def first_round(given):
+    task, parties, sites = begin(given), given["parties"], range(given["sites"])
+    prime, binding, coordinator = task.prime, task.binding, given["sites"]
+    present = [i for i in sites if parties[i]["does"] != "vanish"]
+    messages, shares, go_wide, total = [], {}, False, None
+
+    def send(sender, recipients, kind, fields, body=b""):
+        head = pack([1, kind, *fields])
+        messages.extend([sender, i, head.hex(), body.hex()] for i in recipients if i != sender)
+
+    for i, party in enumerate(parties):
+        send(i, sites, "Hello", [*task.greetings[i], b"", 0, 0], pack_terms(given["terms"]))
+        if i in present and task.body:
+            send(i, sites, "Task", task.fields, task.body)
+        if party["does"] == "ask for the wide field":
+            send(i, sites, "SitOut", [*binding, True])
+            go_wide = not task.wide
+        if party["does"] == "deal":
+            shares[i], seeds = share(given, prime, i, party["elements"], party["seeds"])
+            for j in sites:
+                seeded = j in seeds and not given["protocol"].endswith("textbook")
+                body = seeds[j] if seeded else to_words(shares[i][j], prime)
+                send(i, [j], "Deal", [*binding, task.digest, unhex(party["tag"]), seeded], body)
+
+    # Nothing is lost, so all present sites hold the same shares and make the same report.
+    outstanding = 0 if task.optional else len(set(task.dealers) - set(present))
+    advice = 2 if go_wide else 0 if len(shares) + outstanding >= task.least else 1
+    members, holders = (list(shares), present) if advice == 0 else ([], [])
+    choice = [to_set(members), to_set(holders), go_wide]
+    dealings = sha256(task.digest + b"".join(unhex(parties[i]["tag"]) for i in members)).digest()
+    for i in present:
+        send(i, [coordinator], "Report", [task.run, 0, to_set(shares), task.least, advice])
+    if len(present) < len(sites) - task.dropouts or (advice == 0 and len(members) < task.least):
+        return {"run": task.run.hex(), "total": None, "messages": sorted(messages)}  # all wait
+    send(coordinator, sites, "Proposal", [task.run, 0, *choice])
+    for i in present:
+        send(i, sites, "Vote", [*binding, *choice, dealings])
+
+    sums = {i: add([shares[member][i] for member in members], prime) for i in holders}
+    slices = []
+    for k, holder in enumerate(holders):
+        cut = slice(task.columns * k // len(holders), task.columns * (k + 1) // len(holders))
+        for i in holders:
+            send(i, [holder], "Piece", [*binding, holder], to_words(sums[i][cut], prime))
+        slices.append(open_rows(given, prime, {i: sums[i][cut] for i in holders}))
+        send(holder, sites, "Slice", binding, to_words(joined(slices[-1]), prime))
+    if members:
+        total = joined(joined(zip(*slices, strict=True)))[: task.size]
+    return {"run": task.run.hex(), "total": total, "messages": sorted(messages)}
+
+
+def joined(lists):
+    return [item for items in lists for item in items]
+
+
+def guard(given, case):
+    """Raises unless a site that has only begun round 0 accepts the message."""
+    task, sites, sender, body = begin(case), case["sites"], given["sender"], unhex(given["body"])
+    kind, *fields = parse(unhex(given["head"]), body)
+    if kind == "Leave":
+        require(fields[0] <= 3)
+        needed = not task.optional and len(set(task.dealers) - {sender}) < task.least
+        require(fields[0] < 2 or sender == sites or (task.dropouts and not needed), "stopped")
+        return
+    require(kind != "Report" and (kind == "Proposal") == (sender == sites))
+    if kind == "Hello":
+        nonce, weight, run, _, seen = fields
+        require(len(nonce) == 32 and 0.001 <= weight <= 1e12)
+        same = body == pack_terms(case["terms"]) and run in (b"", task.run)
+        require(same, "refused" if task.dropouts else "stopped")
+        require(nonce == task.greetings[sender][0])
+        require(seen == 0, "stopped")
+        return
+    require(fields[0] == task.run)
+    if fields[1] > 0:
+        return  # it waits for its round
+    require(kind == "Proposal" or fields[:3] == task.binding, "stopped")
+    # A Vote, Piece, Slice or Want is not checked before a winner, and no Snapshot was asked for.
+    if kind == "Task":
+        require(task.dropouts or [fields, body] == [task.fields, task.body], "stopped")
+    if kind == "Deal":
+        digest, tag, seeded = fields[3:]
+        require(digest == task.digest and sender in task.dealers and len(tag) == 16)
+        require(len(body) in ([0, 32] if seeded else [task.columns * word_size(task.prime)]))
+        require(seeded or all(word < task.prime for word in from_words(body, task.prime)))
+    if kind == "Proposal" and (members := from_set(fields[2], sites)):
+        require(len(members) >= task.least and members <= set(task.dealers))
+        require(len(from_set(fields[3], sites)) >= sites - task.dropouts and not fields[4])
+
+
+def answer(kind, given, rounds):
+    """Returns a case's `expect`. `rounds` maps the names in rounds.json to their `given`."""
+    case = SimpleNamespace(**given)
+    try:
+        match kind:
+            case "expansion":
+                return list(islice(expand(unhex(case.seed), case.prime), case.start, case.stop))
+            case "sharing":
+                return share(given, case.prime, case.dealer, case.secrets, case.seeds)[0]
+            case "opening":
+                shares = {int(site): row for site, row in case.shares.items()}
+                return joined(open_rows(given, case.prime, shares))[: case.size]
+            case "states":
+                run = unhex(case.run)
+                return state_digest(run, case.round, case.step, case.wide, case.arrays).hex()
+            case "messages":
+                return [shown(item) for item in parse(unhex(case.head), unhex(case.body))]
+            case "guards":
+                guard(given, rounds[case.round])
+                return "accepted"
+            case "rounds":
+                return first_round(given)
+        return {"parameters": parameters, "values": values, "frames": frame}[kind](given)
+    except RejectedError as error:
+        return str(error)
