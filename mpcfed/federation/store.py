@@ -110,6 +110,7 @@ class Store:
 
     def _prepare(self) -> None:
         for pragma in (
+            "page_size=16384",  # a third less work for large shares; it applies only to a new file
             "locking_mode=EXCLUSIVE",
             "journal_mode=WAL",
             "synchronous=FULL",
