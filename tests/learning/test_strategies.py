@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from torch.nn.functional import cross_entropy, linear
 
 from mpcfed.errors import InputError, LocalError
+from mpcfed.learning import strategies
 from mpcfed.learning.job import trained_rounds
 from mpcfed.learning.local_work import LocalWork
 from mpcfed.learning.own_memory import OwnMemory
@@ -19,6 +20,7 @@ from mpcfed.learning.strategies.fedavg import FedAvg
 from mpcfed.learning.strategies.fedma import match
 from mpcfed.learning.strategies.fedsgd import FedSGD
 from mpcfed.protocol.state import digest_arrays
+from tests.helpers import ROOT
 from tests.learning.federations import SIZES, last_state, make_jobs, states
 from tests.learning.privacy.plans import private_plan
 
@@ -194,6 +196,15 @@ def test_sharing_gives_the_model_of_a_plain_sum(strategy):
     for protocol in "shamir", "additive":
         shared = part_of(last_state(make_jobs(plan, protocol)).arrays, "model")
         assert max(abs(shared[name] - plain[name]).max() for name in plain) <= 1e-5
+
+
+def test_the_manuals_new_strategy_takes_one_file_and_one_name(tmp_path, monkeypatch):
+    manual = (ROOT / "docs" / "training.md").read_text()
+    (tmp_path / "fedsign.py").write_text(manual.split("```python")[1].split("```")[0])
+    monkeypatch.setattr(strategies, "__path__", [*strategies.__path__, str(tmp_path)])
+    monkeypatch.setattr(strategies, "STRATEGIES", (*STRATEGIES, "FedSign"))
+    state = last_state(make_jobs(Plan(strategy="fedsign:step=0.25", rounds=1)))
+    assert abs(state.arrays["model/0.weight"]).max() == pytest.approx(0.25)  # where all agree
 
 
 def restart(jobs, folder):
