@@ -36,7 +36,10 @@ class SiteRun:
     """Making one reads and checks everything local, and opens no link."""
 
     def __init__(self, folder: Folder, *, simulated: bool = False) -> None:
-        """A simulation holds the whole table, so it scores exactly even under a private plan."""
+        """A simulation holds the whole table, so it scores exactly even under a private plan.
+
+        Nor is it ever resumed, so it stores no shares and keeps no journal.
+        """
         folder.require_role(coordinator=False)
         self._folder, self._design = folder, Design.of(folder.agreement)
         plan = self._design.plan
@@ -59,7 +62,11 @@ class SiteRun:
             torch.set_num_threads(1)
             threadpool_limits(1)
         with peer_type(
-            self._folder, terms, self._weight, known_rosters=self._earlier_rosters
+            self._folder,
+            terms,
+            self._weight,
+            known_rosters=self._earlier_rosters,
+            durable=not self._simulated,
         ) as peer:
             recorder = self._resume(peer.start())
             try:

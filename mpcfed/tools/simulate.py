@@ -49,7 +49,8 @@ def simulate(
         Processes(sites=worker, coordinator=COORDINATOR_WORKER) as processes,
     ):
         folders = {name: str(path) for name, path in prepare(root).items()}
-        processes.start("coordinator", {COORDINATOR: {"folder": folders.pop(COORDINATOR)}})
+        hub = {"folder": folders.pop(COORDINATOR), "durable": False}
+        processes.start("coordinator", {COORDINATOR: hub})
         common = {"protocol": protocol, "judges": list(folders.values()) if compare_alone else []}
         processes.start(
             "sites", {name: {"folder": path} | common for name, path in folders.items()}
