@@ -1,0 +1,34 @@
+"""The simulator stores before it sends. So must the real driver, or its findings say nothing."""
+
+from unittest.mock import Mock
+
+import pytest
+
+from mpcfed.errors import LocalError
+from mpcfed.federation.driver import Driver
+from mpcfed.federation.folder import Folder
+from mpcfed.federation.journal import NoJournal
+from mpcfed.network.links import Links
+from mpcfed.protocol.messages import Hello, Leave, Reason, decode
+from mpcfed.protocol.site import Site
+from tests.helpers import library_folders
+
+
+@pytest.mark.parametrize("is_full", [False, True])
+def test_the_driver_stores_before_it_sends(tmp_path, monkeypatch, is_full):
+    kinds = set()
+    monkeypatch.setattr(Links, "send", lambda _, party, *wire: kinds.add(type(decode(*wire))))
+    folder = Folder.load(library_folders(tmp_path)[0])
+    site = Site(folder.agreement.parameters, 0, {}, 1)
+    site.connected(1)  # it asks to store its nonce, and to send it
+    store = Mock(**{"apply.side_effect": LocalError("the disk is full") if is_full else None})
+    driver = Driver(folder, site, store, NoJournal())
+    try:
+        if is_full:
+            with pytest.raises(LocalError, match="full"):
+                driver.call()
+        else:
+            driver.call()
+    finally:
+        driver.close(Reason.PAUSED)
+    assert kinds == ({Leave} if is_full else {Hello, Leave})
