@@ -48,3 +48,11 @@ def test_readmission(tmp_path, data):
     options = "--schema", EXAMPLES / "readmission.toml", "--sites", 10, "--json"
     done = mpcfed("simulate", data / "diabetes130.csv.gz", *options, "--out", tmp_path)
     assert last_json(done.stdout)["metrics"]["auc"] >= 0.66
+
+
+def test_inversion(tmp_path):
+    _, *lines = output("inversion.py", tmp_path / "digits.png").splitlines()
+    plain, shared = (float(line.split()[0]) for line in lines)
+    assert plain > 0.999
+    assert abs(shared) < 0.35  # by chance its deviation is about 0.05
+    assert (tmp_path / "digits.png").read_bytes().startswith(b"\x89PNG")
