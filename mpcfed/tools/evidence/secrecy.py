@@ -20,10 +20,11 @@ SHARE_CASES = [
     Case("additive-textbook", 3, sites=4, colluders=2),
 ]
 VIEW_CASES = [
-    Case("shamir", 7, sites=3, colluders=1),
-    Case("shamir-textbook", 5, sites=3, colluders=1),
-    Case("additive", 3, sites=3, colluders=1),
-    Case("additive-textbook", 3, sites=3, colluders=1),
+    (Case("shamir", 7, sites=3, colluders=1), {0}),
+    (Case("shamir-textbook", 5, sites=3, colluders=1), {1}),
+    (Case("additive-textbook", 3, sites=3, colluders=1), {0}),
+    # Which of two sites gives the other a seed depends on their numbers, so try every pair.
+    *((Case("additive", 3, sites=3, colluders=1), {site}) for site in range(3)),
 ]
 _MOST_SITES = 12
 
@@ -40,8 +41,7 @@ def shares_hide_the_update() -> str:
 @check("A coalition's whole view of a round depends only on its updates and the sum")
 def views_show_only_the_sum() -> str:
     rounds = 0
-    for number, case in enumerate(VIEW_CASES):
-        corrupt = {number % case.sites}
+    for case, corrupt in VIEW_CASES:
         first, *_, last = splits(case, corrupt, total=0)
         rounds += compare_views(case, corrupt, [first, last])
     return (
