@@ -21,7 +21,7 @@ WIDE_PRIME = 2**61 - 1
 _P31, _P61 = uint64(NARROW_PRIME), uint64(WIDE_PRIME)
 _LOW30 = uint64(2**30 - 1)
 _1, _30, _31, _61 = uint64(1), uint64(30), uint64(31), uint64(61)
-_COLUMNS = 512  # so that the rows being combined stay in the processor's nearest caches
+_COLUMNS = 1024  # so that the rows being combined stay in the processor's nearest caches
 
 _WORDS = (types.uint32, types.uint64)
 _SIGNED = (types.int32, types.int64)
@@ -49,10 +49,24 @@ _inline = cast(Callable[[_Function], _Function], numba.njit(inline="always"))
 
 
 @_inline
-def _reduce31(x: Any) -> Any:
-    x = (x & _P31) + (x >> _31)  # < 2**34
-    x = (x & _P31) + (x >> _31)  # < 2p
-    return min(x, x - _P31)  # below p, the difference wraps round to a huge number
+def _fold31(x: Any) -> Any:
+    return (x & _P31) + (x >> _31)  # < 2**34
+
+
+@_inline
+def _reduce31(totals: Array, out: Array) -> None:
+    """For totals below 2**61."""
+    for i in range(totals.size):
+        x = uint32(_fold31(totals[i]))  # < 2p
+        out[i] = min(x, uint32(x - _P31))  # below p, the difference wraps round to a huge number
+
+
+@_inline
+def _four(factors: Array, k: int) -> Any:
+    """Those from the k-th on, with zeros past the end."""
+    n = factors.size - k
+    b, c = uint64(factors[k + 1] if n > 1 else 0), uint64(factors[k + 2] if n > 2 else 0)
+    return uint64(factors[k]), b, c, uint64(factors[k + 3] if n > 3 else 0)
 
 
 @_inline
@@ -87,30 +101,29 @@ def subtract_into(total: Array, term: Array, prime: Any) -> None:
 
 @_kernel((_input(types.uint32, 2), _input(types.uint32, 2), types.uint32[:, ::1]))
 def combine31(matrix: Array, rows: Array, out: Array) -> None:
-    """out = matrix @ rows. Four products fit in 64 bits, so they are folded in fours."""
-    count, width = rows.shape
-    scratch = np.empty(_COLUMNS, uint64)
+    """out = matrix @ rows, two rows of `out` at a time, which halves the loads.
+
+    Four products fit in 64 bits, so they are folded in fours.
+    """
+    last, width = rows.shape[0] - 1, rows.shape[1]
+    scratch = np.empty((2, _COLUMNS), uint64)
     for start in range(0, width, _COLUMNS):
         stop = min(start + _COLUMNS, width)
-        total = scratch[: stop - start]
-        for r in range(matrix.shape[0]):
-            total[:] = 0
-            for k in range(0, count - 3, 4):
-                a, b = uint64(matrix[r, k]), uint64(matrix[r, k + 1])
-                c, d = uint64(matrix[r, k + 2]), uint64(matrix[r, k + 3])
-                w, x = rows[k, start:stop], rows[k + 1, start:stop]
-                y, z = rows[k + 2, start:stop], rows[k + 3, start:stop]
-                for i in range(total.size):
-                    four = a * uint64(w[i]) + b * uint64(x[i]) + c * uint64(y[i]) + d * uint64(z[i])
-                    total[i] += (four & _P31) + (four >> _31)
-            for k in range(count - count % 4, count):
-                a, w = uint64(matrix[r, k]), rows[k, start:stop]
-                for i in range(total.size):
-                    one = a * uint64(w[i])
-                    total[i] += (one & _P31) + (one >> _31)
-            target = out[r, start:stop]
-            for i in range(total.size):
-                target[i] = uint32(_reduce31(total[i]))
+        upper, lower = scratch[0, : stop - start], scratch[1, : stop - start]
+        for r in range(0, matrix.shape[0], 2):
+            s = min(r + 1, matrix.shape[0] - 1)
+            upper[:] = 0
+            lower[:] = 0
+            for k in range(0, last + 1, 4):
+                (a, b, c, d), (e, f, g, h) = _four(matrix[r], k), _four(matrix[s], k)
+                ws, xs = rows[k, start:stop], rows[min(k + 1, last), start:stop]
+                ys, zs = rows[min(k + 2, last), start:stop], rows[min(k + 3, last), start:stop]
+                for i in range(upper.size):
+                    w, x, y, z = uint64(ws[i]), uint64(xs[i]), uint64(ys[i]), uint64(zs[i])
+                    upper[i] += _fold31(a * w + b * x + c * y + d * z)
+                    lower[i] += _fold31(e * w + f * x + g * y + h * z)
+            _reduce31(upper, out[r, start:stop])
+            _reduce31(lower, out[s, start:stop])
 
 
 @_kernel((_input(types.uint64, 2), _input(types.uint64, 2), types.uint64[:, ::1]))
