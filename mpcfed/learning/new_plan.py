@@ -32,7 +32,7 @@ def plan_settings(
             )
         as_given = validate(Plan, plan | {"privacy": {"rows": declared} | given["privacy"]}, "")
         as_given.require_trainable(schema)
-        plan = complete_plan(given, declared, schema)
+        plan = complete_plan(as_given.model_dump(exclude_unset=True), declared, schema)
         if schema and sample:
             schema = with_bounds(schema, sample)
         if schema and not given.get("start_from"):

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from mpcfed.errors import InputError
@@ -51,6 +53,12 @@ def test_cases_share_the_baselines_that_their_differences_do_not_touch(plan):
     methods = [task.method for task in planned.tasks.values()]
     assert sorted(methods) == ["alone", "central", *["federated"] * 6]
     assert not any(t.plan.privacy for t in planned.tasks.values() if t.method != "federated")
+
+
+def test_numbers_in_quotes_mean_the_same(plan):
+    text = "settings = { dp = 'distributed', sites = '3', epsilon = '0.5', rounds = '200' }"
+    bare = re.sub(r"'([\d.]+)'", r"\1", text)
+    assert plan(text).tasks.keys() == plan(bare).tasks.keys()
 
 
 def test_a_key_follows_the_table_and_not_its_place(write_study, patients, tmp_path):
