@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -17,6 +18,7 @@ from mpcfed.tables.parquet import SETTLED, SETTLED_KEY
 from mpcfed.tables.table import Table
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
+_NUMBERS = float, int, np.number
 # After a semicolon too: a spreadsheet set to that separator starts a new cell there.
 _FORMULA_START = re.compile(r"""(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
 
@@ -38,8 +40,8 @@ def write_table(table: Table, path: Path) -> None:
 def write_csv(columns: Mapping[str, Sequence[Any] | np.ndarray], file: TextIO) -> None:
     """Write columns of equal length. No text can become a formula or steer a terminal."""
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(map(_cell, columns))
-    writer.writerows(zip(*(map(_cell, column) for column in columns.values()), strict=True))
+    writer.writerow(_cells(columns))
+    writer.writerows(zip(*map(_cells, columns.values()), strict=True))
 
 
 def csv_of_lines(lines: Sequence[Mapping[str, Any]]) -> str:
@@ -49,10 +51,14 @@ def csv_of_lines(lines: Sequence[Mapping[str, Any]]) -> str:
     return text.getvalue()
 
 
-def _cell(value: object) -> str:
-    if value is None or value != value:  # NaN
-        return ""
-    text = str(value)
-    if isinstance(value, int | float | np.number) or _NUMBER.fullmatch(text):
-        return text
-    return _FORMULA_START.sub(r"\1'", printable(text))
+def _cells(values: Iterable[Any]) -> Iterator[str]:
+    safe = lru_cache(1024)(_safe_text)  # a column of text mostly repeats a few values
+    for value in values:
+        if value is None or value != value:  # NaN
+            yield ""
+        else:
+            yield str(value) if isinstance(value, _NUMBERS) else safe(str(value))
+
+
+def _safe_text(text: str) -> str:
+    return text if _NUMBER.fullmatch(text) else _FORMULA_START.sub(r"\1'", printable(text))
