@@ -44,7 +44,7 @@ def against_alone(gaps: Sequence[Gap], *, by_site: bool) -> Finding:
     ahead, behind, single = counts["ahead"], counts["behind"], len(gaps) == 1
     where, things = ("for", "sites") if by_site else ("in", "cases")
     if ahead == len(gaps):
-        answer = "Yes" if single else f"Yes, {where} all {len(gaps)} {things}"
+        answer = "Yes" if single else f"Yes, {where} {_share(ahead, len(gaps), things)}"
     elif ahead:
         answer = f"{where.capitalize()} {_share(ahead, len(gaps), things)}"
     else:
@@ -62,27 +62,20 @@ def against_alone(gaps: Sequence[Gap], *, by_site: bool) -> Finding:
 
 
 def privacy_cost(costs: Sequence[Cost]) -> Finding:
-    """At the strongest and the weakest privacy, each with the case that did best there."""
-    best: dict[str, Cost] = {}
+    """At the strongest privacy and at the weakest."""
+    levels: dict[str, list[Cost]] = {}
     for cost in sorted(costs, key=lambda cost: cost.epsilon):
-        level = epsilon_text(cost.epsilon)
-        if level not in best or cost.gap.lead > best[level].gap.lead:
-            best[level] = cost
-    first, *others = best.values()
-    ends = [first, *others[-1:]]
-    sizes = [
-        f"{score_text(-c.gap.lead) if c.gap.lead < 0 else 'nothing'}"
-        f" at ε\xa0=\xa0{epsilon_text(c.epsilon)}"
-        for c in ends
-    ]
-    details = [
-        f"{score_text(c.gap.ours)} for {c.gap.name}, against {score_text(c.gap.theirs)} {c.against}"
-        for c in ends
-    ]
-    metric = in_words(first.gap.metric)
-    chosen = " Each is the case that loses least at its ε." * (len(costs) > len(best))
-    detail = f"The {metric} is {'; and '.join(details)}.{chosen}"
-    return Finding(PRIVACY, f"In {metric}: {', '.join(sizes)}", detail)
+        levels.setdefault(epsilon_text(cost.epsilon), []).append(cost)
+    metric, sizes, details = in_words(costs[0].gap.metric), [], []
+    for epsilon in dict.fromkeys([next(iter(levels)), next(reversed(levels))]):
+        best, worst = (pick(levels[epsilon], key=lambda c: c.gap.lead) for pick in (max, min))
+        losses = dict.fromkeys(score_text(max(-cost.gap.lead, 0)) for cost in (best, worst))
+        sizes.append(f"{' to '.join(losses)} at ε\xa0=\xa0{epsilon}")
+        details.append(
+            f"{best.gap.name}{' loses least, and' * (best is not worst)} has"
+            f" {score_text(best.gap.ours)}, against {score_text(best.gap.theirs)} {best.against}."
+        )
+    return Finding(PRIVACY, f"In {metric}: {'; '.join(sizes)}", " ".join(details))
 
 
 def no_noise(protocol_is_plain: bool) -> Finding:
@@ -103,7 +96,9 @@ def _compare(gap: Gap, other: str) -> str:
 
 
 def _share(part: int, whole: int, things: str) -> str:
-    return f"all {whole} {things}" if part == whole else f"{part} of {whole} {things}"
+    if part < whole:
+        return f"{part} of {whole} {things}"
+    return f"both {things}" if whole == 2 else f"all {whole} {things}"
 
 
 def _tally(counts: dict[str, int]) -> str:

@@ -18,7 +18,7 @@ def answers(page):
 @pytest.mark.parametrize(
     ("central", "alone", "rows", "expected"),
     [
-        (0.905, [0.7, 0.8], 2000, ["Yes", "Yes, for all 2 sites"]),
+        (0.905, [0.7, 0.8], 2000, ["Yes", "Yes, for both sites"]),
         (0.96, [0.7, 0.9], 2000, ["No", "For 1 of 2 sites"]),
         (0.96, [0.86, 0.9], 20, ["Too close to call", "Too close to call"]),
         (0.8, [0.897, 0.9], 2000, ["Yes", "No clear gain"]),
@@ -61,8 +61,8 @@ def test_a_study_pairs_its_repeats_and_prices_noise_against_the_same_case(tmp_pa
     page = study_page(Study.load(write_study(tmp_path, cases)))
     assert answers(page) == [
         "In 1 of 2 cases",
-        "Yes, in all 2 cases",
-        "In AUC: 0.200 at ε = 1, 0.010 at ε = 8",
+        "Yes, in both cases",
+        "In AUC: 0.200 to 0.300 at ε = 1; 0.010 at ε = 8",
     ]
     assert "clearly worse in 1" in page.findings[0].detail
     notices = " ".join(page.notices)
