@@ -31,7 +31,8 @@ def importance_of_federation(folder: Folder) -> Importance:
         raise InputError(f"{model} has differential privacy, which an exact sum would void")
     own = explainer.tally(read_site_rows(folder.path, folder.settings, explainer.predictor.schema))
     terms = design.terms | {"use": "explain", "model": file.digest}
-    with Peer(folder, terms, 1, known_rosters=[file.description.sites], durable=False) as peer:
+    rosters = [file.description.sites]
+    with Peer(folder, terms, 1, known_rosters=rosters, durable=False, always_journal=True) as peer:
         state = peer.start()
         while not state.step:
             state = peer.round(state, sum_step("importance", own, sites, dict))

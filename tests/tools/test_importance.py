@@ -7,6 +7,7 @@ from mpcfed.errors import InputError
 from mpcfed.federation.folder import Folder
 from mpcfed.learning.explainer import Explainer
 from mpcfed.learning.explanation import Importance, importance_path
+from mpcfed.tools.audit.journals import audit_journals
 from mpcfed.tools.importance import importance_of_federation, importance_of_table
 from mpcfed.tools.splitting import Division, Source, prepare
 from tests.helpers import in_threads, mpcfed
@@ -33,6 +34,9 @@ def test_pooled_importance_equals_that_of_the_joined_table(tmp_path, patients):
     joined = explainer.importance(table)
     sites, hub = in_threads(folders, lambda _, path: importance_of_federation(Folder.load(path)))
     hub.result()
+    audit = audit_journals(folders)
+    assert audit.matched
+    assert not audit.findings
     saved = Importance.model_validate_json(importance_path(model).read_bytes())
     uneven = importance_of_table(explainer, table, Division(3, "unbalanced"))
     for pooled in *(site.result() for site in sites), saved, uneven:
