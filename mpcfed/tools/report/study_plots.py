@@ -12,7 +12,7 @@ from mpcfed.tools.report.parts import METHOD_COLOURS
 from mpcfed.tools.report.subjects import Subject
 from mpcfed.tools.study.results import Method
 
-SPREAD = "Means over the repeats, with a band of one standard deviation."
+SPREAD = "With several repeats, a line is their mean and its band one standard deviation."
 _AMOUNTS = {"epsilon", "noise"}  # either says how much privacy there is
 
 

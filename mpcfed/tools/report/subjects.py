@@ -1,7 +1,7 @@
 """A study's cases, as its report needs them."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from mpcfed.learning.privacy.settings import Privacy
@@ -91,7 +91,16 @@ class Subject:
 
 
 def subjects_of(study: Study) -> list[Subject]:
-    return [Subject(study, each, case) for each, case in study.cases() if study.finished(case)]
+    """A case gets the baselines that any experiment has trained with the same settings."""
+    runs: dict[frozenset[tuple[str, Value]], dict[Method, list[str]]] = {}
+    every = [Subject(study, experiment, case) for experiment, case in study.cases()]
+    for subject in every:
+        runs.setdefault(subject.settings_but([]), {}).update(subject.case.runs)
+    return [
+        replace(s, case=Case(settings=s.case.settings, runs=runs[s.settings_but([])] | s.case.runs))
+        for s in every
+        if study.finished(s.case)
+    ]
 
 
 def distinct(subjects: Sequence[Subject]) -> list[Subject]:

@@ -70,6 +70,12 @@ def test_a_study_pairs_its_repeats_and_prices_noise_against_the_same_case(tmp_pa
     assert "1 of 45 runs are to come" in notices
 
 
+def test_a_baseline_from_elsewhere_in_the_study_counts_only_with_the_same_settings(tmp_path):
+    cases = [({"lr": lr}, {"federated": [0.8]}) for lr in (1, 2)]
+    page = study_page(Study.load(write_study(tmp_path, [*cases, ({"lr": 2}, {"central": [0.9]})])))
+    assert answers(page)[0] == "No"
+
+
 def test_chance_is_students_interval_over_repeats():
     ours, theirs = [0.8, 0.83, 0.79, 0.85], [0.78, 0.84, 0.7, 0.8]
     pairs = [(scores(a).metrics, scores(b).metrics) for a, b in zip(ours, theirs, strict=True)]
