@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import math
 import tracemalloc
 from collections import defaultdict
 
@@ -16,7 +17,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from mpcfed.errors import MessageError
 from mpcfed.protocol import messages as m
 from mpcfed.protocol.state import State
-from mpcfed.tools.evidence import Trial, parameters_for
+from mpcfed.tools.evidence import Ending, Trial, parameters_for
+from mpcfed.tools.evidence.scripts import change
 from mpcfed.tools.evidence.simulator import to_wire
 
 KINDS = [
@@ -108,6 +110,28 @@ def test_a_length_that_a_message_only_claims_costs_no_memory(prefix):
             read(data)
 
 
+EXTREMES = {
+    int: [0, 4, m.MAX_COUNT - 1],
+    float: [0.0, math.nan],
+    bool: [False, True],
+    str: [""],
+    bytes: [b"", b"\1", b"\xff" * 32],
+    m.Body: [b"", b"\xff" * 32],
+}
+
+
+@pytest.mark.parametrize(
+    "kind", [m.Hello, m.Task, m.Deal, m.Report, m.Proposal, m.Vote, m.Piece, m.Slice, m.Done]
+)
+def test_no_extreme_value_in_any_field_crashes_a_party(kind):
+    for field in dataclasses.fields(kind):
+        for value in EXTREMES[field.type]:
+            rewrite = change(kind, to=range(5), **{field.name: value})
+            trial = Trial(parameters_for(4), {4 if kind is m.Proposal else 3}, rewrite)
+            trial.layout = b"\x90"
+            assert trial.play() is not Ending.BREACH, (field.name, value, trial.errors)
+
+
 class Federation(RuleBasedStateMachine):
     """Any other error than those that `Trial` takes for a party's stop fails the test."""
 
@@ -119,13 +143,14 @@ class Federation(RuleBasedStateMachine):
         events=st.integers(0, 150),
     )
     def start(self, protocol, corrupt, layout, seed, events):
-        self.muted = set()
+        self.muted, self.distorted = set(), {}
         self.trial = Trial(parameters_for(4, protocol), corrupt, self.pass_on, steps=3, seed=seed)
         self.trial.layout = layout
         self.go_on(events)
 
     def pass_on(self, sender, recipient, message):
-        return None if type(message) in self.muted else message
+        distorted = dataclasses.replace(message, **self.distorted.get(type(message), {}))
+        return None if type(message) in self.muted else distorted
 
     @rule(events=st.integers(1, 40))
     def go_on(self, events):
@@ -135,6 +160,11 @@ class Federation(RuleBasedStateMachine):
     @rule(kind=st.sampled_from(KINDS))
     def withhold(self, kind):
         self.muted ^= {kind}
+
+    @rule(data=st.data(), junk=MESSAGES)
+    def distort(self, data, junk):
+        name = data.draw(st.sampled_from([field.name for field in dataclasses.fields(junk)]))
+        self.distorted[type(junk)] = {name: getattr(junk, name)}
 
     @rule(party=st.integers(0, 4), downtime=st.sampled_from([0, 1, 10]))
     def restart(self, party, downtime):
