@@ -124,8 +124,12 @@ class Coordinator(Machine):
         while len(holds) >= self.parameters.quorum:
             members = frozenset.intersection(*holds.values())
             if len(members) >= least:
+                # A site has given up on a dealer. If that one is dead, to go on without the site
+                # would spend two of the dropouts on one crash.
+                if Advice.SKIP in advice and members & self.away:
+                    break
                 if Advice.SKIP in advice and not late:
-                    return None  # one site has given up on a dealer, who may prove to be dead
+                    return None
                 return Proposal(
                     sample.run, sample.round, to_bitmap(members), to_bitmap(holds), False
                 )

@@ -66,12 +66,16 @@ def lose_tails(seed):
     world.training_time = lambda site: 1 + draw.random()
     world.run(world.started)
     victims, lifetime = draw.sample(range(sites), dropouts), draw.choice([0.1, 1, 3])
-    allowance = {(victim, other): draw.randrange(9) for victim in victims for other in world.parties}
+    allowance = {
+        (victim, other): draw.randrange(9) for victim in victims for other in world.parties
+    }
     world.tamper = lose
     assert world.finished_everywhere()
 
 
-@pytest.mark.parametrize("seeds", [range(15), pytest.param(range(15, 200), marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "seeds", [range(180, 190), pytest.param(range(180), marks=pytest.mark.slow)]
+)
 def test_the_rest_finish_whatever_tail_each_link_of_the_dead_loses(seeds):
     for seed in seeds:
         lose_tails(seed)

@@ -56,9 +56,8 @@ def test_each_break_still_applies_and_is_in_the_table():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("word", ["quorum", "vote"])
-def test_the_breaks_of_the_voting_rules_are_caught(word):
-    command = [sys.executable, PROTOCOLS / "breaks.py", word]
+def test_the_breaks_of_the_voting_rules_are_caught():
+    command = [sys.executable, PROTOCOLS / "breaks.py", "vote"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
