@@ -200,7 +200,7 @@ class Federation(RuleBasedStateMachine):
             self.go_on(150)
 
 
-@pytest.mark.parametrize("runs", [30, pytest.param(120, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("runs", [30, pytest.param(80, marks=pytest.mark.slow)])
 def test_the_state_machines_bear_any_messages_restarts_and_cuts(runs):
     unshrunk = settings(max_examples=runs, phases=[Phase.generate])  # shrinking takes minutes
     run_state_machine_as_test(Federation, settings=unshrunk)

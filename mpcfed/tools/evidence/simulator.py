@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from mpcfed.errors import MessageError
 from mpcfed.protocol.coordinator import Coordinator
 from mpcfed.protocol.machine import FOREVER, Effects, Machine, Record
 from mpcfed.protocol.messages import Message, decode, encode
@@ -156,7 +157,12 @@ class Simulator(ABC):
     def _arrive(self, sender: int, recipient: int, session: object, wire: Wire) -> None:
         is_open = self._sessions.get(frozenset((sender, recipient))) is session
         if is_open and recipient in self.machines:
-            self.deliver(sender, recipient, decode(*wire))
+            try:
+                message = decode(*wire)
+            except MessageError as error:
+                self.refusals.append((recipient, sender, str(error)))
+            else:
+                self.deliver(sender, recipient, message)
 
     def _link(self, a: int, b: int) -> None:
         pair = frozenset((a, b))
