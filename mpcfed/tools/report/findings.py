@@ -44,7 +44,8 @@ def against_alone(gaps: Sequence[Gap], *, by_site: bool) -> Finding:
     ahead, behind, single = counts["ahead"], counts["behind"], len(gaps) == 1
     where, things = ("for", "sites") if by_site else ("in", "cases")
     if ahead == len(gaps):
-        answer = "Yes" if single else f"Yes, {where} {_share(ahead, len(gaps), things)}"
+        yes = "Yes" if by_site else "Yes on average"
+        answer = yes if single else f"{yes}, {where} {_share(ahead, len(gaps), things)}"
     elif ahead:
         answer = f"{where.capitalize()} {_share(ahead, len(gaps), things)}"
     else:

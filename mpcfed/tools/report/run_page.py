@@ -25,7 +25,7 @@ EXACT = (
     "These scores are exact, which only a simulation can afford: a real private run would not"
     " release them, and epsilon does not cover them."
 )
-_BASELINES = "On a table that you hold, `mpcfed simulate --baselines` or `mpcfed study` trains"
+_BASELINES = "On a table that you hold, “mpcfed simulate --baselines” or “mpcfed study” trains"
 
 
 def run_page(record: Record, importance: Importance | None = None) -> Page:
@@ -59,8 +59,8 @@ def run_page(record: Record, importance: Importance | None = None) -> Page:
 def _summary(record: Record) -> str:
     metrics = record.scores.metrics if record.scores else {}
     if not metrics.get("rows"):
-        cause = "A private run releases none" if record.plan.privacy else "No rows were scored"
-        return f"There are no pooled scores. {cause}."
+        private, other = "A private run releases none", "A site was away, or no rows were held out"
+        return f"There are no pooled scores. {private if record.plan.privacy else other}."
     names = [name for name in ("accuracy", "auc", "rmse", "mae") if metrics.get(name) is not None]
     scores = " and ".join(f"{in_words(n)} {score_text(metrics[n])}" for n in names or ["loss"])
     return f"On {metrics['rows']:,} held-out rows from all sites, the model has {scores}."
@@ -89,7 +89,7 @@ def _cost(record: Record) -> Finding:
         findings.PRIVACY,
         f"ε\xa0=\xa0{epsilon_text(record.epsilon)} was spent",
         f"That holds for {unit}, with δ = {privacy.delta:g}. What the noise costs in quality is"
-        " not measured: `mpcfed study` compares with the same plan without it.",
+        " not measured: “mpcfed study” compares with the same plan without it.",
     )
 
 

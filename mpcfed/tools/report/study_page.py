@@ -1,10 +1,13 @@
 """The report of a study."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby, islice
+from operator import attrgetter
 
 from mpcfed.errors import InputError
 from mpcfed.learning.explanation import value_text
+from mpcfed.learning.record import Metrics
 from mpcfed.tools.loopback import PLAIN
 from mpcfed.tools.report import findings, parts
 from mpcfed.tools.report import study_plots as plots
@@ -25,6 +28,7 @@ from mpcfed.tools.study.results import Method, Spread, Study
 from mpcfed.tools.study.sheets import flat_summary
 
 MOST_PLOTS, MOST_PARTITIONS, MOST_LISTED = 16, 8, 200  # in a section; and cases in a table
+_lead = attrgetter("lead")
 _HEADINGS: dict[Method, str] = {"federated": "Federated", "central": "Central", "alone": "Alone"}
 
 
@@ -86,7 +90,9 @@ def _findings(subjects: Sequence[Subject], judge: Judge) -> Iterator[Finding]:
     else:
         yield findings.not_measured(findings.CENTRAL, advice.format("central"))
     if alone := gaps("alone"):
-        yield findings.against_alone(alone, by_site=False)
+        finding, most = findings.against_alone(alone, by_site=False), max(alone, key=_lead)
+        case = next(case for case in cases if case.full_name == most.name)
+        yield replace(finding, detail=finding.detail + _best_site(case, judge))
     else:
         yield findings.not_measured(findings.ALONE, advice.format("alone"))
     if costs := list(_privacy_costs(subjects, judge)):
@@ -95,6 +101,18 @@ def _findings(subjects: Sequence[Subject], judge: Judge) -> Iterator[Finding]:
         yield findings.not_measured(findings.PRIVACY, "Add the same cases with dp = “none”.")
     else:
         yield findings.no_noise(all(case.settings.get("protocol") == PLAIN for case in cases))
+
+
+def _best_site(case: Subject, judge: Judge) -> str:
+    """The average hides that a site may gain nothing."""
+    pairs: dict[str, list[tuple[Metrics, Metrics]]] = {}
+    for seed, key in case.keys().items():
+        record = case.record("alone", seed)
+        for site, scores in record.alone.items() if record else ():
+            pairs.setdefault(site, []).append((case.study.found[key].metrics, scores.metrics))
+    gaps = [gap for site, own in pairs.items() if (gap := judge.gap(site, own))]
+    best = min(gaps, key=_lead, default=None)
+    return f" The best alone is {best.name}, with {score_text(best.theirs)}." if best else ""
 
 
 def _privacy_costs(subjects: Sequence[Subject], judge: Judge) -> Iterator[findings.Cost]:

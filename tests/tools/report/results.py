@@ -63,7 +63,9 @@ def write_study(folder, cases, name="experiment", synthetic=False, classes=("no"
                 if auc is None:
                     runs.save(key, Result(error="it diverged"))
                 elif auc is not ...:
-                    record(auc, spent, seed, classes=list(classes)).save(runs.record_path(key))
+                    alone = {"north": scores(auc - 0.04), "west": scores(auc + 0.04)}
+                    run = record(auc, spent, seed, classes=list(classes), alone=alone)
+                    run.save(runs.record_path(key))
                     costs = {"rounds": 3, "cpu_s": 1, "sent_bytes_per_site": 6000, "epsilon": spent}
                     runs.save(key, Result(seed=seed, metrics=scores(auc).metrics, **costs))
         listed.append(Case(settings={"sites": 3} | settings, runs=keys))

@@ -61,10 +61,11 @@ def test_a_study_pairs_its_repeats_and_prices_noise_against_the_same_case(tmp_pa
     page = study_page(Study.load(write_study(tmp_path, cases)))
     assert answers(page) == [
         "In 1 of 2 cases",
-        "Yes, in both cases",
+        "Yes on average, in both cases",
         "In AUC: 0.200 to 0.300 at ε = 1; 0.010 at ε = 8",
     ]
     assert "clearly worse in 1" in page.findings[0].detail
+    assert "The best alone is west, with 0.790" in page.findings[1].detail
     notices = " ".join(page.notices)
     assert "1 run that failed" in notices
     assert "1 of 45 runs are to come" in notices
