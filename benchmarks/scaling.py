@@ -37,11 +37,14 @@ SETTINGS = {
 }
 
 
-@cache
-def measured(case):
+def measure_now(case):
     progress(case)
     values = case.peers * case.size
     return measure_case(case, 3 if values > 50 * MILLION else 9 if values > 100_000 else 99)
+
+
+# Times that are divided by one another are measured afresh, so that no drift comes between them.
+measured = cache(measure_now)
 
 
 def sites_table(write):
@@ -72,15 +75,14 @@ def sizes_table(write):
 
 
 def settings_table(write):
-    rows = []
-    for name, changes in SETTINGS.items():
-        found = measured(replace(USUAL, **changes))
+    rows, by_name = [], {name: measure_now(replace(USUAL, **own)) for name, own in SETTINGS.items()}
+    for name, found in by_name.items():
         rows.append(
             {
                 "setting": name,
                 "colluders": found["colluders"],
                 "dropouts": found["dropouts"],
-                "CPU / defaults": found["cpu_s"] / measured(USUAL)["cpu_s"],
+                "CPU / defaults": found["cpu_s"] / by_name["the defaults"]["cpu_s"],
                 "sent bytes a value": found["sent_bytes_per_peer"] / USUAL.size,
                 "coordinator's bytes": found["coordinator_bytes"],
             }
@@ -91,7 +93,7 @@ def settings_table(write):
 def storage_table(write):
     rows = []
     for case in Case("shamir", 3, 2000), Case("shamir", 3, MILLION), USUAL:
-        without, stored = measured(case), measured(replace(case, storage=True))
+        without, stored = measure_now(case), measure_now(replace(case, storage=True))
         rows.append(
             {
                 "sites, values": shape(case.peers, case.size),
