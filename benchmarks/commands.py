@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from library_calls import time_library
-from page import make_parser, progress, publish
+from page import progress, publish, run_parts
 from tables import write as write_table
 
 MPCFED = sys.executable, "-m", "mpcfed"
@@ -123,8 +123,4 @@ def library(write):
 PARTS = {"start-up": start_up, "tables": on_tables, "many-sites": many_sites, "library": library}
 
 if __name__ == "__main__":
-    parser = make_parser(__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    options = parser.parse_args()
-    for part in options.only:
-        PARTS[part](options.write)
+    run_parts(__doc__, PARTS)

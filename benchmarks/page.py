@@ -15,6 +15,14 @@ def make_parser(description):
     return parser
 
 
+def run_parts(description, parts):
+    parser = make_parser(description)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    options = parser.parse_args()
+    for part in options.only:
+        parts[part](options.write)
+
+
 def progress(text):
     print(f"measuring {text}", file=sys.stderr, flush=True)
 

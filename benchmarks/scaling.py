@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from page import PAGE, make_parser, progress, publish, shape
+from page import PAGE, progress, publish, run_parts, shape
 
 from mpcfed.tools.bench import Case, measure_case
 from mpcfed.tools.bench.model import CALIBRATION, CostModel, Network
@@ -143,8 +143,4 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    parser = make_parser(__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    options = parser.parse_args()
-    for part in options.only:
-        PARTS[part](options.write)
+    run_parts(__doc__, PARTS)
