@@ -53,6 +53,7 @@ def test_no_exact_sum_is_opened_about_a_private_run(tmp_path, patients, plan, tr
         importance_of_federation(Folder.load(folders[0]))
 
 
+@pytest.mark.slow
 def test_the_command_explains_a_row_and_warns_that_epsilon_does_not_cover_it(tmp_path, patients):
     model = save_random_model(tmp_path / "m", patients, "ill", privacy=PRIVACY)
     page = tmp_path / "case.html"
