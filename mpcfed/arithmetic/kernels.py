@@ -70,9 +70,8 @@ def _four(factors: Array, k: int) -> Any:
 
 
 @_inline
-def _reduce61(x: Any) -> Any:
-    x = (x & _P61) + (x >> _61)  # < 2p
-    return min(x, x - _P61)
+def _fold61(x: Any) -> Any:
+    return (x & _P61) + (x >> _61)  # < p + 8
 
 
 @_inline
@@ -138,7 +137,9 @@ def combine61(matrix: Array, rows: Array, out: Array) -> None:
             for k in range(count):
                 a, row = matrix[r, k], rows[k, start:stop]
                 for i in range(total.size):
-                    total[i] = _reduce61(total[i] + _product61(a, row[i]))
+                    total[i] = _fold61(total[i] + _product61(a, row[i]))
+            for i in range(total.size):
+                total[i] = min(total[i], total[i] - _P61)
 
 
 @_kernel(*((_input(word), word) for word in _WORDS))
@@ -196,3 +197,16 @@ def from_fixed_point(elements: Array, unit: float, prime: Any, out: Array) -> No
             signed[i] = word(source[i] - prime) if source[i] > word(prime >> 1) else source[i]
         for i in range(source.size):
             target[i] = signed[i] * unit
+
+
+@_kernel(*((_input(types.float64), types.int64, w, w[:, ::1]) for w in _SIGNED))
+def to_limbs(values: Array, width: int, prime: Any, out: Array) -> None:
+    """Signed digits in base 2**width of each value's whole part, lowest in the first row."""
+    for start in range(0, values.size, _COLUMNS):
+        rest = values[start : start + _COLUMNS].copy()
+        for k in range(out.shape[0] - 1, -1, -1):
+            up, down, row = 2.0 ** (k * width), 2.0 ** (-k * width), out[k, start:]
+            for i in range(rest.size):
+                digit = np.trunc(rest[i] * down)
+                rest[i] -= digit * up  # exact: it only drops leading bits
+                row[i] = np.int64(digit) + (prime if digit < 0 else 0)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mpcfed.arithmetic import kernels
 from mpcfed.arithmetic.field import Field
 from mpcfed.arithmetic.fixed_point import require_finite
 from mpcfed.arithmetic.kernels import Array
@@ -56,14 +57,11 @@ class Limbs:
 
     def encode_floats(self, values: Array, out: Array) -> None:
         require_finite(values)
-        rest = np.asarray(values, np.float64)
-        if (abs(rest) >= 2.0**FLOAT_EXPONENT).any():
+        reals = np.asarray(values, np.float64)
+        if (abs(reals) >= 2.0**FLOAT_EXPONENT).any():
             raise RangeError(f"a value is beyond ±{2.0**FLOAT_EXPONENT:.3g}")
-        rest = rest * 2.0**FLOAT_EXPONENT
-        for k in reversed(range(len(out))):
-            digit = np.trunc(rest * 2.0 ** (-k * self.width))
-            rest -= digit * 2.0 ** (k * self.width)  # exact: it only drops leading bits
-            out[k] = self.field.from_signed(digit.astype(np.int64))
+        signed = out.view(f"i{out.itemsize}")
+        kernels.to_limbs(reals * 2.0**FLOAT_EXPONENT, self.width, self.field.prime, signed)
 
     def decode_floats(self, elements: Array) -> Array:
         digits = self.field.to_signed(elements)

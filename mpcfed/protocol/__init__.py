@@ -1,1 +1,1 @@
-"""The round as state machines, with no I/O and no clock. protocols/README.md describes it."""
+"""The round as state machines, with no I/O and no clock. See protocols/specification.md."""
