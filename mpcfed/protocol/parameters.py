@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from mpcfed.errors import InputError
@@ -81,7 +82,16 @@ class Parameters:
         return self.sites
 
     def scheme(self, field: "Field") -> "Scheme":
-        return PROTOCOLS[self.protocol].scheme(self, field)
+        """It is imported only now, so that a coordinator never loads the kernels."""
+        make = resolve_name(f"mpcfed.sharing.{PROTOCOLS[self.protocol].maker}")
+        scheme: Scheme = make(field, self.sites, self.colluders, self.quorum)
+        # With fewer shares, those of the colluders would have to tell something of the secrets.
+        if not (least := self.colluders + scheme.packing) <= scheme.threshold <= self.quorum:
+            raise InputError(
+                f"{self.protocol} opens a sum from {scheme.threshold} shares, which must be at"
+                f" least colluders + packing ({least}) and at most the quorum ({self.quorum})"
+            )
+        return scheme
 
     def name(self, *parties: int) -> str:
         return ", ".join(self.named(parties))
@@ -92,37 +102,18 @@ class Parameters:
 
 @dataclass(frozen=True)
 class Protocol:
-    scheme: Callable[[Parameters, "Field"], "Scheme"]
+    maker: str  # in mpcfed.sharing; it takes the field, the sites, the colluders and the quorum
     thresholds: Callable[[int], tuple[int, int]]  # the default colluders and dropouts for K sites
-    survives_dropouts: bool
+    survives_dropouts: bool = False
 
 
-# The schemes are imported on use, so that a coordinator never loads the kernels.
-
-
-def _shamir(*, textbook: bool) -> Protocol:
-    def scheme(parameters: Parameters, field: "Field") -> "Scheme":
-        from mpcfed.sharing.shamir import Shamir
-
-        t = parameters.colluders
-        packing = 1 if textbook else parameters.quorum - t
-        return Shamir(field, parameters.sites, t, packing=packing, seeded=not textbook)
-
-    return Protocol(scheme, lambda k: (max(1, (k - 1) // 3), 1 if k == 4 else k // 5), True)
-
-
-def _additive(*, textbook: bool) -> Protocol:
-    def scheme(parameters: Parameters, field: "Field") -> "Scheme":
-        from mpcfed.sharing.additive import Additive
-
-        return Additive(field, parameters.sites, seeded=not textbook, pairwise=not textbook)
-
-    return Protocol(scheme, lambda k: (k - 2, 0), False)
+def _about_a_third(sites: int) -> tuple[int, int]:
+    return max(1, (sites - 1) // 3), 1 if sites == 4 else sites // 5
 
 
 PROTOCOLS = {
-    "shamir": _shamir(textbook=False),
-    "additive": _additive(textbook=False),
-    "shamir-textbook": _shamir(textbook=True),
-    "additive-textbook": _additive(textbook=True),
+    "shamir": Protocol("shamir:packed", _about_a_third, survives_dropouts=True),
+    "additive": Protocol("additive:pairwise", lambda sites: (sites - 2, 0)),
+    "shamir-textbook": Protocol("shamir:textbook", _about_a_third, survives_dropouts=True),
+    "additive-textbook": Protocol("additive:textbook", lambda sites: (sites - 2, 0)),
 }

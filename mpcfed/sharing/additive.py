@@ -42,3 +42,11 @@ class Additive(Scheme):
 
     def _open(self, pieces: Mapping[int, Array]) -> Array:
         return self.add_elements(map(Share, pieces.values()), pieces[0].size)[None]
+
+
+def pairwise(field: Field, sites: int, colluders: int, quorum: int) -> Additive:
+    return Additive(field, sites, pairwise=True)
+
+
+def textbook(field: Field, sites: int, colluders: int, quorum: int) -> Additive:
+    return Additive(field, sites, seeded=False)

@@ -77,6 +77,14 @@ class Shamir(Scheme):
         return secrets
 
 
+def packed(field: Field, sites: int, colluders: int, quorum: int) -> Shamir:
+    return Shamir(field, sites, colluders, packing=quorum - colluders)
+
+
+def textbook(field: Field, sites: int, colluders: int, quorum: int) -> Shamir:
+    return Shamir(field, sites, colluders, seeded=False)
+
+
 def _blocks(columns: int) -> list[slice]:
     starts = range(0, columns, _BLOCK_COLUMNS)
     return [slice(start, min(start + _BLOCK_COLUMNS, columns)) for start in starts]

@@ -11,17 +11,18 @@ from hypothesis import strategies as st
 from mpcfed import InputError, RangeError, secure_average, secure_sum
 from mpcfed.federation.aggregations import Average
 from mpcfed.federation.values import flatten
+from mpcfed.protocol.parameters import PROTOCOLS
 
-both = pytest.mark.parametrize("protocol", ["shamir", "additive"])
+every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 
 
-@both
+@every_protocol
 def test_a_large_value_is_not_clipped(protocol):
     assert secure_average([100.0, 1.0, 1.0], protocol=protocol) == pytest.approx(34, abs=1e-6)
     assert secure_average([100, 1, 1], protocol=protocol) == 34
 
 
-@both
+@every_protocol
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_a_value_that_is_not_finite_is_named(protocol, bad):
     values = [{"bias": np.ones(2), "weight": np.array([1.0, x])} for x in (1, bad, 1)]
@@ -29,19 +30,19 @@ def test_a_value_that_is_not_finite_is_named(protocol, bad):
         secure_average(values, protocol=protocol)
 
 
-@both
+@every_protocol
 def test_large_weights_do_not_wrap(protocol):
     assert secure_average([np.ones(5, np.float32)] * 3, [50_000] * 3, protocol).tolist() == [1] * 5
 
 
-@both
+@every_protocol
 @pytest.mark.parametrize("value", [7.9999999, -7.9999999, 8.0, 8.5e9])
 def test_ten_heavy_sites_at_the_limit_of_either_field(protocol, value):
     result = secure_average([np.full(3, value)] * 10, [60_000] * 10, protocol)
     assert result == pytest.approx(np.full(3, value), abs=1e-6, rel=1e-15)
 
 
-@both
+@every_protocol
 def test_shapes_and_dtypes_come_back(protocol):
     value = {
         "half": torch.tensor([0.5], dtype=torch.float16),
@@ -100,7 +101,7 @@ def test_an_average_of_integers_rounds_half_to_even():
     assert secure_average([np.array([0, 1, -1]), np.array([1, 2, -2])] * 2).tolist() == [0, 2, -2]
 
 
-@both
+@every_protocol
 def test_sums_are_exact_at_any_ordinary_magnitude(protocol):
     stamp = 1.7e18
     values = [

@@ -21,15 +21,17 @@ from tests.helpers import MPCFED, ROOT, library_folders, mpcfed
 NEW_SCHEMES = """
 from dataclasses import replace
 from mpcfed.protocol.parameters import PROTOCOLS
+from mpcfed.sharing import additive
 
-def faulty(parameters, field):
-    scheme = PROTOCOLS["additive"].scheme(parameters, field)
+def faulty(*settings):
+    scheme = additive.pairwise(*settings)
     right = scheme.share_in_place
     scheme.share_in_place = lambda elements, *rest: right(elements[::-1].copy(), *rest)
     return scheme
 
+additive.faulty = faulty
 PROTOCOLS["cautious"] = replace(PROTOCOLS["shamir"], thresholds=lambda sites: (sites - 2, 0))
-PROTOCOLS["faulty"] = replace(PROTOCOLS["additive"], scheme=faulty)
+PROTOCOLS["faulty"] = replace(PROTOCOLS["additive"], maker="additive:faulty")
 """
 
 
