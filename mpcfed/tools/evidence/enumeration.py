@@ -10,12 +10,16 @@ import io
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
+
+import numpy as np
 
 from mpcfed.arithmetic.field import Field
 from mpcfed.arithmetic.kernels import Array
 from mpcfed.arithmetic.seeds import SEED_BYTES, expand
+from mpcfed.errors import InputError
 from mpcfed.protocol.machine import Record
 from mpcfed.protocol.messages import Message, Task, Vote, Want, to_bitmap
 from mpcfed.protocol.parameters import Parameters
@@ -29,6 +33,7 @@ from mpcfed.tools.evidence.verdict import require
 from mpcfed.tools.evidence.world import parameters_for
 
 Vector = tuple[int, ...]
+_PRIMES = 3, 5, 7, 11
 _TRIES = 64  # for each vector; a fair expansion misses one with a chance of about e**-64
 
 
@@ -39,6 +44,18 @@ class Case(NamedTuple):
     colluders: int
     dropouts: int = 0
     columns: int = 1  # the length of a share
+
+    @classmethod
+    def smallest(
+        cls, protocol: str, sites: int, colluders: int, dropouts: int = 0, columns: int = 1
+    ) -> "Case":
+        """In the smallest field that the scheme accepts. If there is none, using it says why."""
+        for prime in _PRIMES:
+            case = cls(protocol, prime, sites, colluders, dropouts, columns)
+            with suppress(InputError):
+                case.parameters.scheme(Field(prime))
+                break
+        return case
 
     @property
     def parameters(self) -> Parameters:
@@ -93,6 +110,31 @@ def compare_shares(case: Case) -> int:
     return dealings
 
 
+def compare_sums(case: Case) -> int:
+    """What any t sites get from the others, beside every share of the sum. Counts the outcomes.
+
+    It runs no state machine, and so reaches more sites than `compare_views`. The coalition's own
+    dealings are left out, since it can subtract them.
+    """
+    scheme, outcomes = case.scheme, 0
+
+    @cache
+    def dealings(dealer: int, vector: Vector) -> list[list[list[int]]]:
+        dealt = (scheme.share(vector, dealer, io.BytesIO(t).read) for t in case.tapes(dealer))
+        return [[scheme.add_elements([s], len(vector)).tolist() for s in each] for each in dealt]
+
+    for corrupt in map(set, itertools.combinations(range(case.sites), case.colluders)):
+        first = None
+        for vectors in two_splits(case, corrupt):
+            honest = [dealings(s, vectors[s]) for s in range(case.sites) if s not in corrupt]
+            choices = np.array(list(itertools.product(*honest)))  # choice, dealer, holder, column
+            received, sums = choices[:, :, sorted(corrupt)], choices.sum(axis=1) % case.prime
+            views = Counter(zip(map(bytes, received.copy()), map(bytes, sums), strict=True))
+            outcomes, first = outcomes + len(choices), first or views
+            require(views == first, f"in {case}, sites {sorted(corrupt)} see more than the sum")
+    return outcomes
+
+
 def compare_views(case: Case, corrupt: set[int], updates: Iterable[Sequence[Vector]]) -> int:
     """The view of the coordinator and these sites, for each list of updates. Counts the rounds.
 
@@ -121,6 +163,12 @@ def splits(case: Case, corrupt: set[int], total: int) -> Iterator[list[Vector]]:
         if all(sum(column) % case.prime == total for column in zip(*chosen, strict=True)):
             given = dict(zip(honest, chosen, strict=True))
             yield [given.get(site, (1,) * len(vectors[0])) for site in range(case.sites)]
+
+
+def two_splits(case: Case, corrupt: set[int]) -> list[list[Vector]]:
+    """Two with the same sum, which differ in every place."""
+    first, *_, last = splits(case, corrupt, total=0)
+    return [first, last]
 
 
 def _view(

@@ -2,51 +2,53 @@
 
 import itertools
 
+from mpcfed.arithmetic.field import Field
 from mpcfed.errors import InputError
 from mpcfed.protocol.messages import Deal, Leave, Report
 from mpcfed.protocol.parameters import PROTOCOLS
-from mpcfed.tools.evidence.enumeration import Case, compare_shares, compare_views, splits
+from mpcfed.tools.evidence.enumeration import (
+    Case,
+    compare_shares,
+    compare_sums,
+    compare_views,
+    two_splits,
+)
 from mpcfed.tools.evidence.trial import Ending, Trial
 from mpcfed.tools.evidence.verdict import check, require
 from mpcfed.tools.evidence.world import parameters_for
 
-SHARE_CASES = [
-    Case("shamir", 7, sites=4, colluders=1, dropouts=1),
-    Case("shamir", 7, sites=4, colluders=2),
-    Case("shamir-textbook", 7, sites=4, colluders=2),
-    Case("shamir-textbook", 5, sites=3, colluders=1, columns=2),
-    Case("additive", 3, sites=4, colluders=2),
-    Case("additive", 3, sites=3, colluders=1, columns=2),
-    Case("additive-textbook", 3, sites=4, colluders=2),
-]
-VIEW_CASES = [
-    (Case("shamir", 7, sites=3, colluders=1), {0}),
-    (Case("shamir-textbook", 5, sites=3, colluders=1), {1}),
-    (Case("additive-textbook", 3, sites=3, colluders=1), {0}),
-    # Which of two sites gives the other a seed depends on their numbers, so try every pair.
-    *((Case("additive", 3, sites=3, colluders=1), {site}) for site in range(3)),
-]
 _MOST_SITES = 12
 
 
 @check("Any t shares are distributed alike for all updates")
 def shares_hide_the_update() -> str:
-    dealings = sum(map(compare_shares, SHARE_CASES))
+    cases = []
+    for name, protocol in PROTOCOLS.items():
+        cases.append(Case.smallest(name, sites=4, colluders=2))
+        if protocol.survives_dropouts:
+            cases.append(Case.smallest(name, sites=4, colluders=1, dropouts=1))
+        if (longer := Case.smallest(name, sites=3, colluders=1, columns=2)).scheme.packing == 1:
+            cases.append(longer)
+    dealings = sum(map(compare_shares, cases))
     return (
         f"{dealings:,} dealings: every dealer, update, random choice and coalition, in"
-        f" {len(SHARE_CASES)} settings of the four protocols with p <= 7. AES is assumed sound"
+        f" {len(cases)} settings of the {len(PROTOCOLS)} protocols with"
+        f" p <= {max(case.prime for case in cases)}. AES is assumed sound"
     )
 
 
 @check("A coalition's whole view of a round depends only on its updates and the sum")
 def views_show_only_the_sum() -> str:
-    rounds = 0
-    for case, corrupt in VIEW_CASES:
-        first, *_, last = splits(case, corrupt, total=0)
-        rounds += compare_views(case, corrupt, [first, last])
+    rounds = outcomes = 0
+    for number, protocol in enumerate(PROTOCOLS):
+        three, four = (Case.smallest(protocol, sites, sites - 2) for sites in (3, 4))
+        outcomes += compare_sums(three) + compare_sums(four)
+        corrupt = {number % three.sites}
+        rounds += compare_views(three, corrupt, two_splits(three, corrupt))
     return (
         f"{rounds:,} rounds of 3 sites: every random choice of the honest two, for two pairs of"
-        " updates with one sum in each protocol, as the third and the coordinator see them"
+        " updates with one sum in each protocol, as the third and the coordinator see them;"
+        f" and {outcomes:,} sets of shares among 3 and 4 sites, as all but any two see them"
     )
 
 
@@ -73,18 +75,20 @@ def coordinator_sees_only_reports() -> str:
         kinds = {type(seen.message) for seen in trial.view} - {Report, Leave}
         require(not kinds, f"it received {sorted(kind.__name__ for kind in kinds)}")
         count += len(trial.view)
-    return f"its {count} messages in four runs were reports of whose shares a site holds"
+    return f"its {count} messages in {len(PROTOCOLS)} runs were reports of whose shares are held"
 
 
 @check("Only thresholds that keep the promise are accepted")
 def thresholds_are_safe() -> str:
     accepted = 0
-    for sites, colluders, dropouts in itertools.product(range(_MOST_SITES + 1), repeat=3):
+    counts = itertools.product(range(_MOST_SITES + 1), repeat=3)
+    for protocol, (sites, colluders, dropouts) in itertools.product(PROTOCOLS, counts):
         try:
-            quorum = parameters_for(sites, "shamir", colluders, dropouts).quorum
+            parameters = parameters_for(sites, protocol, colluders, dropouts)
         except InputError:
             continue
-        accepted += 1
+        parameters.scheme(Field.NARROW)  # which raises if its own threshold does not fit
+        accepted, quorum = accepted + 1, parameters.quorum
         safe = 2 * quorum - sites > colluders >= 1 and quorum >= colluders + 2
         require(safe, f"K={sites}, t={colluders}, D={dropouts} is accepted with Q={quorum}")
     require(accepted, "none is accepted")
