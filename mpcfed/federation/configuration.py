@@ -146,6 +146,9 @@ class SiteSettings(Settings):
 
 
 def fingerprint(terms: Mapping[str, str]) -> str:
-    """Short enough to read out by telephone, and too long to forge: 96 bits."""
+    """160 bits, to be read out by telephone.
+
+    The organiser writes every copy, so any two that collide would do, and n bits cost 2**(n / 2).
+    """
     digits = hashlib.sha256(pack_terms(terms)).hexdigest()
-    return " ".join(digits[start : start + 4] for start in range(0, 24, 4))
+    return " ".join(digits[start : start + 4] for start in range(0, 40, 4))

@@ -1,3 +1,5 @@
+import hashlib
+
 import pytest
 
 from mpcfed import InputError
@@ -67,3 +69,9 @@ def test_the_example_files_fit_together():
     for name in "aalborg", "coordinator":
         assert read_settings(example / name).name == name
         assert read_card(example / name / f"{name}.card").key in {c.key for c in agreement.cards}
+
+
+def test_a_fingerprint_is_too_long_for_the_organiser_to_find_two_files_that_share_it():
+    digits = fingerprint({"run": "run-1"}).replace(" ", "")
+    assert hashlib.sha256(b"\x92\xa3run\xa5run-1").hexdigest().startswith(digits)
+    assert 4 * len(digits) / 2 >= 80  # bits of work for a collision
