@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 import pytest
 import torch
+from cryptography.hazmat.primitives.ciphers import modes
 from opacus import GradSampleModule
 from opacus.optimizers import DPOptimizer
 from scipy import stats
@@ -15,6 +16,7 @@ from mpcfed import Field, InputError
 from mpcfed.federation.values import LONE
 from mpcfed.learning.models import build_model
 from mpcfed.learning.plan import Plan
+from mpcfed.learning.privacy import noise as noise_module
 from mpcfed.learning.privacy.clipping import LayerClipper, OpacusClipper, require_no_leaks
 from mpcfed.learning.privacy.noise import SecureRandom
 from mpcfed.learning.privacy.scaling import PrivateScaling
@@ -197,3 +199,13 @@ def test_a_canary_stays_below_the_claim_until_the_noise_is_turned_down(tmp_path)
     quieter, _ = canary_bound(tmp_path, 0.1)
     print(f"claim {claim:.2f}, canary {bound:.2f}, with less noise {quieter:.2f}")
     assert bound < claim < quieter
+
+
+def test_noise_takes_a_new_key_long_before_its_stream_ends(monkeypatch):
+    assert 8 * noise_module._WORDS_PER_KEY < modes.GCM._MAX_ENCRYPTED_BYTES / 8
+    monkeypatch.setattr(noise_module, "_WORDS_PER_KEY", 150)
+    random, streams, draws = SecureRandom(), [], []
+    for _ in range(6):
+        draws.extend(random.uniform(100))
+        streams.append(random._stream)
+    assert (len(set(streams)), len(set(draws))) == (3, 600)
