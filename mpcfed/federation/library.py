@@ -8,15 +8,29 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from mpcfed.errors import InputError, OutOfStepError
+from mpcfed.errors import InputError, OutOfStepError, RangeError
 from mpcfed.federation.aggregations import Aggregation, Average, Sum
 from mpcfed.federation.folder import Folder
 from mpcfed.federation.peer import Peer
 from mpcfed.federation.step import Step
 from mpcfed.federation.values import LONE, Layout, flatten, unflatten
-from mpcfed.protocol.state import State
+from mpcfed.protocol.round import Outcome
+from mpcfed.protocol.state import Arrays, State
 
 Value = TypeVar("Value")
+
+
+class _Call(Step):
+    """A sum that overflows does so at every site. It ends with no result, and the run goes on."""
+
+    overflow: RangeError | None = None
+
+    def settle(self, outcome: Outcome) -> Arrays | None:
+        try:
+            return super().settle(outcome)
+        except RangeError as error:
+            self.overflow = error
+            return {}
 
 
 class Federation:
@@ -42,29 +56,31 @@ class Federation:
     def resume(self, like: Any = None) -> tuple[int, Any]:
         """Go on from where the run is: returns the next call's number and the last call's result.
 
-        The result is None if there has been no call. It has the form of `like`, if that is given,
-        and is otherwise made of NumPy arrays.
+        The result is None if there has been no call, or if the last one overflowed. It has the form
+        of `like`, if that is given, and is otherwise made of NumPy arrays.
         """
         site = self._peer.machine
         self._peer.driver.call(until=lambda: site.is_level)
         state = site.state
         self.next_call = state.step
-        return state.step, _result(state, like) if state.step else None
+        return state.step, _result(state, like) if state.arrays else None
 
     def _call(self, value: Any, kind: type[Sum | Average]) -> Any:
         arrays, layout = flatten(value)
         state = self._peer.machine.state
         if self.next_call == 0 < self._peer.restored_steps:
             self._refuse(state)
+        overflow = None
         while state.step == self.next_call:
             aggregation = self._aggregation(kind, layout, state)
-            step = Step(aggregation.name, aggregation, lambda: arrays, dict, announce=True)
-            state = self._peer.round(state, step)
+            step = _Call(aggregation.name, aggregation, lambda: arrays, dict, announce=True)
+            state, overflow = self._peer.round(state, step), step.overflow
         if state.step != self.next_call + 1:
             self._refuse(state)
-        result = _result(state, value)
-        self.next_call += 1
-        return result
+        self.next_call += 1  # even if it raises, or the next call would be handed this result
+        if layout and not state.arrays:
+            raise overflow or RangeError("the result overflows its dtype")
+        return _result(state, value)
 
     def _aggregation(self, kind: type[Sum | Average], layout: Layout, state: State) -> Aggregation:
         site = self._peer.machine

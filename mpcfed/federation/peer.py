@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
-from mpcfed.errors import InputError, RunError
+from mpcfed.errors import InputError, LocalError, RunError
 from mpcfed.federation.aggregations import Sum
 from mpcfed.federation.folder import SITE_FILE, Folder
 from mpcfed.federation.party import Party
@@ -36,6 +36,7 @@ class Peer(Party[Site]):
         self._known_rosters = list(known_rosters)
         self._objection = ""  # to an exact sum
         self._sat_out: set[int] = set()  # since the last sum
+        self._decoded: int | None = None  # the last round whose total has been used up
         self.restored_steps = 0
 
         def make(records: Sequence[Record], state: State | None) -> Site:
@@ -70,6 +71,9 @@ class Peer(Party[Site]):
             call(partial(self._offer(step).make, site, number), until=is_over)
         outcome = site.outcome
         if outcome and site.state is state:
+            if self._decoded == number:
+                raise LocalError("this call was interrupted as it ended: connect again")
+            self._decoded = number
             call(partial(site.commit, number, step.settle(outcome)))
             self._require_hope(step, outcome)
         return site.state

@@ -86,6 +86,9 @@ class Site(Machine):
     def begin(self, task: Task) -> None:
         if task.round != self.state.round:
             return  # overtaken
+        if self._task and self._task != task:  # it would be handed the sum of the first
+            changed = differences(_describe(task), _describe(self._task))
+            raise InputError(f"this is not the call that was left unfinished: {changed}")
         self._task = task
         self._note_progress()
         if task.body and not self._round:

@@ -12,6 +12,7 @@ import torch
 import mpcfed
 from mpcfed.federation.journal import unstamped
 from mpcfed.federation.status import read_status
+from mpcfed.federation.step import Step
 from mpcfed.network.links import Links
 from mpcfed.protocol.messages import Deal, SitOut, decode, encode
 from tests.helpers import edit, in_threads, library_folders
@@ -73,6 +74,56 @@ def test_with_no_dropouts_allowed_nan_stops_the_run_everywhere_and_names_the_sit
     sites, hub = in_threads(library_folders(tmp_path), work)
     assert all(isinstance(party.exception(), mpcfed.RunError) for party in [*sites, hub])
     assert any("s1 sat out" in str(site.exception()) for site in sites)
+
+
+@pytest.mark.parametrize(
+    ("large", "small"),
+    [
+        (np.array([[100, 1]] * 3, np.int8), np.array([1, 2], np.int32)),
+        # Their sum fits the float32 that carries it, and overflows only on the way back.
+        (
+            torch.tensor([[255 * 2.0**120, 1], [2.0**119, 1], [0, 1]]).bfloat16(),
+            torch.arange(1.0, 3),
+        ),
+    ],
+)
+def test_the_call_after_an_overflow_gets_its_own_result(tmp_path, large, small):
+    def work(index, folder):
+        with mpcfed.connect(folder) as federation:
+            with pytest.raises(mpcfed.RangeError, match="'n': the result overflows"):
+                federation.sum({"n": large[index]})
+            return federation.sum({"n": small})["n"].tolist(), federation.next_call
+
+    assert results(library_folders(tmp_path), work) == [([3, 6], 2)] * 3
+
+
+def test_a_call_that_was_interrupted_is_never_answered_from_what_it_left(tmp_path, monkeypatch):
+    settle, interrupted = Step.settle, threading.local()
+
+    def interrupt_once(step, outcome):
+        arrays = settle(step, outcome)
+        if vars(interrupted).pop("due", False):
+            raise KeyboardInterrupt
+        return arrays
+
+    def fail(folder):
+        with mpcfed.connect(folder) as federation:
+            interrupted.due = True
+            with pytest.raises(KeyboardInterrupt):
+                federation.average(np.ones(2, np.float32))
+            with pytest.raises(mpcfed.InputError, match="not the call that was left unfinished"):
+                federation.average(np.ones((2, 1), np.float32))
+            federation.average(np.ones(2, np.float32))
+
+    def work(index, folder):
+        if index == 0:
+            with pytest.raises(mpcfed.LocalError, match="interrupted as it ended"):
+                fail(folder)
+        with mpcfed.connect(folder) as federation:
+            return federation.average(np.ones(2, np.float32)).tolist()
+
+    monkeypatch.setattr(Step, "settle", interrupt_once)
+    assert results(library_folders(tmp_path), work) == [[1, 1]] * 3
 
 
 def test_another_shape_is_named_before_any_share_is_sent(tmp_path, wire):
