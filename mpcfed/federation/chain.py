@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from mpcfed.errors import LocalError
+from mpcfed.federation.files import sync_folder
 
 HEAD_BYTES = 32
 FIRST_HEAD = bytes(HEAD_BYTES)
@@ -53,6 +54,7 @@ class Chain:
             path.touch(0o600)
             with path.open("r+b") as file:
                 self._resume(file)
+        sync_folder(path.parent)
 
     @property
     def has_unwritten(self) -> bool:

@@ -114,6 +114,7 @@ class Store:
             "locking_mode=EXCLUSIVE",
             "journal_mode=WAL",
             "synchronous=FULL",
+            "fullfsync=ON",  # on macOS, a plain fsync leaves the data in the drive's cache
             "secure_delete=ON",
         ):
             self._db.execute(f"PRAGMA {pragma}")

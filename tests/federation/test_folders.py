@@ -1,9 +1,11 @@
 import hashlib
+import os
 
 import pytest
 
 from mpcfed import InputError
 from mpcfed.federation.configuration import fingerprint
+from mpcfed.federation.files import replace_file
 from mpcfed.federation.folder import Folder, read_agreement, read_settings
 from mpcfed.federation.setup import make_folder, read_card
 from mpcfed.learning.plan import Design
@@ -75,3 +77,11 @@ def test_a_fingerprint_is_too_long_for_the_organiser_to_find_two_files_that_shar
     digits = fingerprint({"run": "run-1"}).replace(" ", "")
     assert hashlib.sha256(b"\x92\xa3run\xa5run-1").hexdigest().startswith(digits)
     assert 4 * len(digits) / 2 >= 80  # bits of work for a collision
+
+
+@pytest.mark.skipif(os.name != "posix", reason="only there can a folder be synced")
+def test_a_durable_file_is_synced_and_then_its_name(tmp_path, monkeypatch):
+    path, synced = tmp_path / "memory", []
+    monkeypatch.setattr(os, "fsync", lambda f: synced.append((os.fstat(f).st_ino, path.exists())))
+    replace_file(path, b"kept")
+    assert synced == [(path.stat().st_ino, False), (tmp_path.stat().st_ino, True)]

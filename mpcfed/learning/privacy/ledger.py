@@ -58,6 +58,7 @@ class Ledger:
         try:
             with closing(sqlite3.connect(self._path)) as db:
                 db.execute("PRAGMA synchronous = EXTRA")
+                db.execute("PRAGMA fullfsync = ON")  # for macOS
                 (found,) = db.execute("PRAGMA user_version").fetchone()
                 if found == 0:
                     db.executescript(_TABLE)
