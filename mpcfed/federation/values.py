@@ -37,6 +37,8 @@ def flatten(value: Any) -> tuple[dict[str, Array], dict[str, Entry]]:
     items = value if isinstance(value, Mapping) else {LONE: value}
     if not all(isinstance(name, str) and name for name in items):
         raise InputError("the keys of a mapping of values must be non-empty strings")
+    if "__metadata__" in items:  # safetensors would write a state that it cannot read back
+        raise InputError("a value cannot be named '__metadata__'")
     arrays, layout = {}, {}
     for name in sorted(items):
         arrays[name], dtype = _as_array(name, items[name])

@@ -145,6 +145,7 @@ def test_a_sum_that_overflows_its_dtype_raises(value):
         ([{"a": 1}, {"b": 1}, {"a": 1}], None, "'a' is absent there"),
         (["text"] * 3, None, "real numbers"),
         ([1j] * 3, None, "real numbers"),
+        ([{"__metadata__": 1}] * 3, None, "cannot be named"),
         ([np.ma.array([1.0], mask=True)] * 3, None, "real numbers"),
     ],
 )
