@@ -140,6 +140,8 @@ class Driver:
         self._store.apply(effects)  # first, so that nothing is sent that a crash could forget
         for party, head, body in self._journal.write(effects):
             self.links.send(party, head, body)
+        if effects.progress:
+            self.links.allow_more()
         for party, cause in effects.refusals:
             self.links.warn(
                 f"refused a message from {self._machine.parameters.name(party)}: {cause}"

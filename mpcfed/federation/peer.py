@@ -16,6 +16,10 @@ from mpcfed.protocol.state import State
 
 log = logging.getLogger("mpcfed")
 
+MAX_SKIPS = (
+    1000  # in a row; each takes room in the journal, and a coordinator can ask for any number
+)
+
 
 class Peer(Party[Site]):
     site_type = Site
@@ -36,6 +40,7 @@ class Peer(Party[Site]):
         self._known_rosters = list(known_rosters)
         self._objection = ""  # to an exact sum
         self._sat_out: set[int] = set()  # since the last sum
+        self._skips = 0  # since then, too
         self._decoded: int | None = None  # the last round whose total has been used up
         self.restored_steps = 0
 
@@ -88,6 +93,12 @@ class Peer(Party[Site]):
 
     def _require_hope(self, step: Step, outcome: Outcome) -> None:
         """Stop if rounds are skipped for a cause that would only recur."""
+        self._skips = 0 if outcome.members else self._skips + 1
+        if self._skips >= MAX_SKIPS:
+            raise RunError(
+                f"the coordinator has had {MAX_SKIPS} rounds in a row skipped: either it is at"
+                " fault, or the plan's sampling keeps drawing sites that are away"
+            )
         if outcome.members or outcome.wide or step.if_skipped is not None:
             self._sat_out.clear()
             return

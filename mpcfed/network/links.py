@@ -24,6 +24,8 @@ log = logging.getLogger("mpcfed")
 # IPv6, the later dials the earlier likewise, or the earlier goes through the relay.
 RELAY_RANK = 4
 LINKED, UNLINKED = ("direct", "relayed"), "no link"
+# Each message takes room in the journal, so a party may send only so many more than rounds need.
+SPARE_MESSAGES = 1000
 _CURVE_BYTES = 33  # added to each frame, besides ZeroMQ's own 2 or 9
 
 
@@ -52,6 +54,8 @@ class Link:
     channel: Channel
     ways: list[tuple[int, int]]  # see `Links._ways`
     heard: float  # when last, or when this end began to wait
+    allowance: int  # how many more messages and fresh starts are taken from it
+    ignored_until: float = -math.inf
     sent: float = 0
     acknowledged: float = math.inf  # when it last took something, or had nothing to take
     acked: int = 0  # how much it had taken by then
@@ -78,8 +82,11 @@ class Links:
         self._roster, self._index, self._silence = roster, index, silence
         self._coordinator = len(roster) - 1
         self._now = self._chore_time = time.monotonic()
+        self._grant = 32 + 2 * len(roster)  # a round may take a Want and a Piece for each site
+        self._most = SPARE_MESSAGES + self._grant
+        own_name = roster[index].name
         self._links = {
-            party: Link(Channel(roster[index].name, member.name), self._ways(party), self._now)
+            party: Link(Channel(own_name, member.name), self._ways(party), self._now, self._most)
             for party, member in enumerate(roster)
             if party != index
         }
@@ -114,6 +121,11 @@ class Links:
             self._do_chores()
         events, self._events = self._events, []
         return events
+
+    def allow_more(self) -> None:
+        """The run has made progress, so each party may send another round's messages."""
+        for link in self._links.values():
+            link.allowance = min(link.allowance + self._grant, self._most)
 
     def ask_for_acknowledgements(self) -> None:
         for party in self.unacknowledged():
@@ -167,6 +179,8 @@ class Links:
         channel = link.channel
         if link.route is None or link.route.rank != RELAY_RANK:
             self.received_bytes += wire_size(len(frame))
+        if self._now < link.ignored_until:
+            return
         trailer = channel.parse(frame)
         route = trailer.rank if rank is None else rank, source, routing_id
         if trailer.echo != channel.session:
@@ -177,6 +191,7 @@ class Links:
                 return
             link.is_away, link.problem = False, ""
             self._announce(Connected(party))
+            self._charge(party, link)
             self._take_route(link, Route(*route))
         elif route != link.route and link.route and route[0] <= link.route.rank:
             self._take_route(link, Route(*route))
@@ -190,6 +205,18 @@ class Links:
                 self._relay(party, head, body)
             else:
                 self._events.append(Received(party, head, body))
+                self._charge(party, link)
+
+    def _charge(self, party: int, link: Link) -> None:
+        link.allowance -= 1
+        if link.allowance <= 0:
+            # Long enough for both ends to start afresh, so that nothing is lost and none piles up.
+            pause = 2 * self._silence
+            link.allowance, link.ignored_until = self._grant, self._now + pause
+            self.warn(
+                f"ignoring {self._roster[party].name} for {pause:g} seconds: it has sent far more"
+                " messages than the rounds need"
+            )
 
     def _take_route(self, link: Link, route: Route) -> None:
         link.route = route

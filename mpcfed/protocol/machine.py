@@ -32,6 +32,7 @@ class Effects:
     erase_before: int | None = None  # the records of rounds below this
     sends: list[tuple[list[int], Message]] = field(default_factory=list)
     refusals: list[tuple[int, str]] = field(default_factory=list)
+    progress: bool = False  # a round has begun or ended, which no party can bring about alone
 
 
 class Wait(NamedTuple):
@@ -102,7 +103,7 @@ class Machine(ABC):
         return self.now >= time
 
     def _note_progress(self) -> None:
-        self._progress_time = None
+        self._progress_time, self.effects.progress = None, True
 
     def _leave(self, party: int, reason: Reason) -> None:
         self.away.add(party)

@@ -14,7 +14,8 @@ from mpcfed.federation.journal import unstamped
 from mpcfed.federation.status import read_status
 from mpcfed.federation.step import Step
 from mpcfed.network.links import Links
-from mpcfed.protocol.messages import Deal, SitOut, decode, encode
+from mpcfed.protocol.coordinator import Coordinator
+from mpcfed.protocol.messages import Deal, Proposal, SitOut, decode, encode
 from tests.helpers import edit, in_threads, library_folders
 
 unrecorded_send = Links.send
@@ -198,6 +199,35 @@ def test_replayed_malformed_and_oversized_messages_are_logged_and_the_run_goes_o
         "message is too large",
     ):
         assert f"refused a message from s0: the {cause}" in caplog.text
+
+
+def test_the_rounds_themselves_earn_each_party_room_for_its_messages(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("mpcfed.network.links.SPARE_MESSAGES", 0)
+
+    def work(index, folder):
+        with mpcfed.connect(folder) as federation:
+            return [federation.sum(call) for call in range(50)]
+
+    assert results(library_folders(tmp_path), work) == [list(range(0, 150, 3))] * 3
+    assert "ignoring" not in caplog.text
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_a_coordinator_cannot_have_rounds_skipped_without_end(tmp_path, monkeypatch, wide):
+    def skip(coordinator, reports, late):
+        report = next(iter(reports.values()))
+        return Proposal(report.run, report.round, b"", b"", wide)
+
+    monkeypatch.setattr(Coordinator, "_choose", skip)
+    monkeypatch.setattr("mpcfed.federation.peer.MAX_SKIPS", 5)
+
+    def work(index, folder):
+        with mpcfed.connect(folder) as federation:
+            federation.average(1.0)
+
+    sites, _ = in_threads(library_folders(tmp_path), work)
+    assert all(isinstance(site.exception(), mpcfed.RunError) for site in sites)
+    assert any("5 rounds in a row skipped" in str(site.exception()) for site in sites)
 
 
 def test_a_second_process_on_a_folder_is_refused(tmp_path):

@@ -12,7 +12,7 @@ import zmq
 from mpcfed.errors import InputError, LocalError
 from mpcfed.network.channel import CHUNK_BYTES
 from mpcfed.network.keys import SecretKey
-from mpcfed.network.links import Away, Connected, Links, Received
+from mpcfed.network.links import SPARE_MESSAGES, Away, Connected, Links, Received
 from mpcfed.network.roster import Address, Member
 from tests.helpers import own_ports
 
@@ -186,6 +186,41 @@ def test_a_silent_party_is_away_and_a_restarted_one_connects_afresh(net):
     net.start(B, silence=1)
     assert net.run(lambda: net.kind(A, Connected))
     assert net.carries()
+
+
+def test_a_flood_is_cut_off_and_the_link_then_opens_afresh(net, caplog):
+    net.start(A, silence=1.5)
+    net.start(B, silence=1.5)
+    assert net.carries()
+    for _ in range(3 * SPARE_MESSAGES):
+        net.links[A].send(B, b"flood", b"")
+    assert net.run(lambda: net.kind(A, Connected) and net.kind(B, Connected))
+    assert "ignoring a for 3 seconds" in caplog.text
+    assert SPARE_MESSAGES < len(net.kind(B, Received)) < SPARE_MESSAGES + 50
+    assert net.carries()
+
+
+def test_fresh_starts_count_towards_a_flood(net, caplog, monkeypatch):
+    monkeypatch.setattr("mpcfed.network.links.SPARE_MESSAGES", 0)
+    net.start(A, silence=60)
+    net.start(B, silence=60)
+    assert net.carries()
+    link = net.links[A]._links[B]
+    link.flush(ask=True)
+
+    def start_afresh():
+        if link.channel.is_open and link.channel.acked:
+            net.links[A].allow_more()
+            link.channel.reset()
+            link.flush(ask=True)
+        elif link.channel.is_open and link.channel.is_flushed:
+            net.links[A].send(B, b"", b"")
+            link.flush(ask=True)
+        return "ignoring a" in caplog.text
+
+    assert net.run(start_afresh)
+    assert len(net.kind(B, Connected)) >= len(net.kind(B, Received)) - 2 > 10
+    assert len(net.events[B]) < 40
 
 
 def test_an_unlisted_key_and_a_plaintext_client_are_kept_out(net, caplog):
