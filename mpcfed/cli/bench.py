@@ -10,6 +10,7 @@ from typer import Argument, Option
 from mpcfed.cli import options as o
 from mpcfed.cli.output import Event, print_json, print_table
 from mpcfed.errors import InputError
+from mpcfed.protocol.parameters import PROTOCOLS
 
 if TYPE_CHECKING:
     from mpcfed.tools.bench import Case
@@ -20,7 +21,7 @@ Peers = Annotated[str | None, Option(metavar="K,K", help="Numbers of sites.")]
 Sizes = Annotated[str, Option(metavar="N,N", help="Numbers of values.")]
 Protocols = Annotated[
     str | None,
-    Option(metavar="P,P", help="plain, or schemes such as additive, shamir, shamir-textbook."),
+    Option(metavar="P,P", help=f"Any of plain, {', '.join(PROTOCOLS)}."),
 ]
 Fields = Annotated[str, Option(metavar="F,F", help="narrow, wide.")]
 Colluders = Annotated[str | None, Option(metavar="T,T", help="By default the scheme's own.")]

@@ -10,6 +10,7 @@ from mpcfed.cli import options as o
 from mpcfed.cli.output import print_json, print_summary, show_progress
 from mpcfed.cli.plan_options import Given, with_plan_options
 from mpcfed.errors import InputError
+from mpcfed.protocol.parameters import PROTOCOLS
 
 
 @with_plan_options
@@ -27,7 +28,9 @@ def simulate(
     sites: o.Sites = None,
     partition: o.Partition = None,
     site_column: o.SiteColumn = None,
-    protocol: Annotated[str, Option(help="shamir, additive, or plain (no secrecy).")] = "shamir",
+    protocol: Annotated[
+        str, Option(help=f"{', '.join(PROTOCOLS)}, or plain (no secrecy).")
+    ] = "shamir",
     factory: Annotated[
         str | None, Option(metavar="MODULE:FUNCTION", help="Your own model and data.")
     ] = None,
