@@ -101,6 +101,8 @@ def secure_average(
 def _aggregate(values: list[Any], weights: list[float] | None, protocol: str) -> Any:
     sites = len(values)
     parameters = Parameters.choose([f"site {i}" for i in range(sites)], protocol)
+    if set(map(type, values)) == {int, float}:  # as in [1, 2.5, 4]
+        values = [value if abs(value) > 2**53 else float(value) for value in values]
     flat = [flatten(value) for value in values]
     layout = flat[0][1]
     for index, (_, other) in enumerate(flat):

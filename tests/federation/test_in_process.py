@@ -22,6 +22,13 @@ def test_a_large_value_is_not_clipped(protocol):
     assert secure_average([100, 1, 1], protocol=protocol) == 34
 
 
+def test_python_integers_among_reals_are_reals_unless_that_would_round_them():
+    assert secure_average([1, 2.5, 4]) == pytest.approx(2.5, abs=1e-6)
+    assert secure_sum([1, 2.5, 4]) == 7.5
+    with pytest.raises(InputError, match="int64"):
+        secure_sum([2**53 + 1, 2.5, 4])
+
+
 @every_protocol
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_a_value_that_is_not_finite_is_named(protocol, bad):
