@@ -16,7 +16,7 @@ from mpcfed.tables.writing import csv_of_lines
 # Okabe and Ito's, which people with colour blindness can tell apart.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#8c6d31"]
 COLOURS += ["#a6d854", "#7f0a3c", "#f0d722", "#00494f"]  # more are needed for ten or twelve classes
-BLUE, RED, GREEN = COLOURS[:3]
+BLUE, RED = COLOURS[:2]
 GREY, INK = "#98a2ad", "#1c2733"
 _START = b'<!doctype html>\n<html lang="en" data-generator="mpcfed">'
 MOST_LINES = 8  # that a plot names
