@@ -62,6 +62,8 @@ class Job:
     def next_step(self, state: State, weights: Sequence[float]) -> Step | None:
         if step := self._statistics_step(state):
             return step
+        if _awaits_ranks(state):
+            return self._ranks_step(state)
         if self.awaits_metrics(state):
             return self._metrics_step(state)
         if not self._has_ended(state):
@@ -89,14 +91,15 @@ class Job:
     def awaits_metrics(self, state: State) -> bool:
         # They need every site, so one that has just missed a round is waited for only at the end.
         hopeful = "missed" not in state.arrays or self._has_ended(state)
-        return hopeful and "scored" not in state.arrays and self.is_scored(state)
+        is_due = hopeful and "scored" not in state.arrays and self.is_scored(state)
+        return is_due or _awaits_ranks(state)
 
     def own_tally(self, state: State) -> Arrays:
-        """Of the state's model on this site's held-out rows. Only its bins enter a sum."""
+        """Of the state's model on this site's held-out rows. It never enters a sum whole."""
         key = next(iter(self._weights(state).values()))
         if key is not self._last_tally[0]:
             self.load(state)
-            self._last_tally = key, self.workload.tally(self._empty_tally(state))
+            self._last_tally = key, self.workload.tally(self._empty_tally())
         return self._last_tally[1]
 
     def fine_tune(self, state: State) -> Scores:
@@ -105,7 +108,7 @@ class Job:
         self.load(state)
         self._seed(trained_rounds(state))
         LocalWork(self.plan, workload, workload.gradients(self.plan.fine_tune), {}).train()
-        return metrics.scores_of(workload.tally(metrics.empty_tally(workload.classes)))
+        return metrics.scores_of(workload.tally(self._empty_tally()))
 
     def _has_ended(self, state: State) -> bool:
         impatient = 0 < self.plan.patience <= early_stopping.failures(state.arrays)
@@ -124,8 +127,8 @@ class Job:
             ),
         )
 
-    def _empty_tally(self, state: State) -> dict[str, np.ndarray]:
-        return metrics.empty_tally(self.workload.classes, rough=not self._has_ended(state))
+    def _empty_tally(self) -> dict[str, np.ndarray]:
+        return metrics.empty_tally(self.workload.classes)
 
     def _metrics_step(self, state: State) -> Step:
         scored = {**state.arrays, "scored": np.array(True)}
@@ -135,9 +138,25 @@ class Job:
             watches = self.plan.patience and "kept round" not in arrays
             return early_stopping.after_scoring(arrays) if watches else arrays
 
-        total = Sum(flatten(self._empty_tally(state))[1], self.parameters.sites)
-        tally = partial(self.own_tally, state)
-        return Step("metrics", total, tally, apply, optional=True, if_skipped=scored)
+        def own() -> Arrays:
+            return part(self.own_tally(state))
+
+        part = partial(metrics.first_sum, rough=not self._has_ended(state))
+        total = Sum(flatten(part(self._empty_tally()))[1], self.parameters.sites)
+        return Step("metrics", total, own, apply, optional=True, if_skipped=scored)
+
+    def _ranks_step(self, state: State) -> Step:
+        """The second sum of a scoring. If a site misses it, the first one's metrics stand."""
+        opened = part_of(state.arrays, "metrics")
+        is_kept = self._has_ended(state) and early_stopping.back_to_best(state.arrays) is None
+        own = metrics.second_sum(self.own_tally(state), opened, curves=is_kept)
+        del opened["scores"]  # which marks the scoring as done
+
+        def apply(sums: Arrays) -> Arrays:
+            return with_part(state.arrays, "metrics", opened | dict(sums))
+
+        step = sum_step("ranks", own, self.parameters.sites, apply)
+        return replace(step, optional=True, if_skipped=apply({}))
 
     def _dealers(self, state: State) -> tuple[list[int], int]:
         """The sites that train in this round, and how many of them the sum needs."""
@@ -222,6 +241,10 @@ class Job:
             arrays["member in"] = np.full(len(weights), old.get("member in", NEVER), np.int64)
             arrays["member in"][list(members)] = state.round
         return arrays
+
+
+def _awaits_ranks(state: State) -> bool:
+    return metrics.needs_second_sum(part_of(state.arrays, "metrics"))
 
 
 def trained_rounds(state: State) -> int:

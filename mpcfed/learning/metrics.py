@@ -1,22 +1,27 @@
-"""Metrics that can be pooled: each site tallies its held-out rows, and the tallies are summed."""
+"""Metrics that can be pooled: each site tallies its held-out rows, and two sums open part of that.
+
+A tally's `by class` never leaves its site. `summarise` and `scores_of` read a site's own tally, or
+what the sums have opened.
+"""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from mpcfed.learning.record import Curve, Metrics, Scores
+from mpcfed.learning import ranking
+from mpcfed.learning.record import Metrics, Scores
 from mpcfed.protocol.state import Arrays
 
 MAX_CLASSES_FOR_CURVES = 100  # and for the confusion matrix
 MAX_RANKED_ROWS = 10_000  # with more, a site's own AUC loses nothing to the bins
-CURVE_POINTS = 200
 _FINEST, _FARTHEST = 0.01, 100  # log-odds are binned evenly near zero, logarithmically beyond
 _BINS = 4096
 _ROUGH_BINS = 1024  # for each of many classes, whose errors average out
+_LEAST_POOLED = 2  # rows in a class and outside it: a sum of one rank would point to its row
 
 
-def empty_tally(classes: int | None, *, rough: bool = False) -> dict[str, np.ndarray]:
+def empty_tally(classes: int | None) -> dict[str, np.ndarray]:
     """For a number of classes, for regression (0), or for the loss alone (None)."""
     tally = {"rows": np.zeros((), np.int64), "loss": np.zeros(())}
     if classes == 0:
@@ -24,10 +29,9 @@ def empty_tally(classes: int | None, *, rough: bool = False) -> dict[str, np.nda
     elif classes:
         shown = classes if classes <= MAX_CLASSES_FOR_CURVES else 0
         curves = 1 if classes == 2 else shown
-        bins = _ROUGH_BINS if rough and curves > 4 else _BINS
         tally["classes"] = np.zeros((3, classes), np.int32)  # true, predicted, and both
         tally["confusion"] = np.zeros((shown, shown), np.int32)
-        tally["scores"] = np.zeros((curves, 2, bins), np.int32)  # others' rows, then the class's
+        tally["by class"] = np.zeros((curves, 2, _BINS), np.int32)  # others' rows, then its own
     return tally
 
 
@@ -44,23 +48,42 @@ def add_batch(tally: dict[str, np.ndarray], outputs: np.ndarray, targets: np.nda
             _count(counts, found)
         if tally["confusion"].size:
             _count(tally["confusion"], true, predicted)
-            curves, _, bins = tally["scores"].shape
+            curves, _, bins = tally["by class"].shape
             labels = np.arange(outputs.shape[1])[-curves:]
             places = _bin(_log_odds(outputs)[:, -curves:], bins)
-            _count(tally["scores"], np.arange(curves), true[:, None] == labels, places)
+            _count(tally["by class"], np.arange(curves), true[:, None] == labels, places)
 
 
-def with_ranks(tally: Arrays, batches: Sequence[tuple[np.ndarray, np.ndarray]]) -> Arrays:
+def with_exact_bins(tally: Arrays, batches: Sequence[tuple[np.ndarray, np.ndarray]]) -> Arrays:
     """Adds a bin for each distinct score, which makes a site's own AUC exact. It cannot be summed.
 
     The batches are all the outputs and targets that were tallied.
     """
     outputs, targets = map(np.concatenate, zip(*batches, strict=True))
-    curves, classes = len(tally["scores"]), outputs.shape[1]
+    curves, classes = len(tally["by class"]), outputs.shape[1]
     ranks = np.zeros((curves, 2, len(targets)), np.int32)
     for label, scores in enumerate(_log_odds(outputs).T[-curves:], classes - curves):
         _count(ranks[label - classes], targets == label, np.searchsorted(np.sort(scores), scores))
-    return {**tally, "ranks": ranks}
+    return {**tally, "exactly by class": ranks}
+
+
+def first_sum(tally: Arrays, *, rough: bool = False) -> dict[str, np.ndarray]:
+    """A site's part of it. Its `scores` count the rows of all classes together."""
+    part = {name: each for name, each in tally.items() if not name.endswith("by class")}
+    if "by class" in tally:
+        bins = _ROUGH_BINS if rough and len(tally["by class"]) > 4 else _BINS
+        part["scores"] = _in_bins(tally["by class"].sum(axis=1, dtype=np.int32), bins)
+    return part
+
+
+def needs_second_sum(opened: Arrays) -> bool:
+    return "scores" in opened and bool(_has_both_sides(opened, _LEAST_POOLED).any())
+
+
+def second_sum(tally: Arrays, opened: Arrays, *, curves: bool) -> dict[str, np.ndarray]:
+    """A site's part of it, given the first."""
+    by_class = _in_bins(tally["by class"], opened["scores"].shape[1])
+    return _ranked(by_class, opened, _LEAST_POOLED, curves=curves)
 
 
 def summarise(tally: Arrays) -> Metrics:
@@ -72,8 +95,8 @@ def summarise(tally: Arrays) -> Metrics:
 
     metrics: Metrics = {}
     if "classes" in tally:
-        areas = [_auc(*counts) for counts in _score_counts(tally).values()]
-        metrics = {"accuracy": mean(tally["classes"][2].sum()), "auc": _mean(np.array(areas))}
+        areas = np.array(list(_areas(_as_opened(tally, curves=False)).values()))
+        metrics = {"accuracy": mean(tally["classes"][2].sum()), "auc": _mean(areas)}
         metrics |= _rates(tally["classes"].astype(np.int64), rows)
     if "squared_error" in tally:
         squared = mean(tally["squared_error"])
@@ -84,15 +107,58 @@ def summarise(tally: Arrays) -> Metrics:
 def scores_of(tally: Arrays) -> Scores:
     if "classes" not in tally:
         return Scores(metrics=summarise(tally))
-    curves = [_curve(label, counts) for label, counts in _score_counts(tally).items()]
-    return Scores(metrics=summarise(tally), curves=curves, confusion=tally["confusion"].tolist())
+    opened = _as_opened(tally, curves=True)
+    cells = dict(zip(_labels(opened), opened.get("cells", ()), strict=False))
+    curves = [
+        ranking.curve(label, area, cells[label])
+        for label, area in _areas(opened).items()
+        if label in cells and cells[label][:, 1].any()  # one cell makes no curve
+    ]
+    return Scores(metrics=summarise(opened), curves=curves, confusion=opened["confusion"].tolist())
 
 
-def _score_counts(tally: Arrays) -> dict[int, np.ndarray]:
-    """By the class's index, for those with a curve: there must be rows on both sides."""
-    finest = tally.get("ranks", tally["scores"])
-    labelled = enumerate(finest, tally["classes"].shape[1] - len(finest))
-    return {label: counts for label, counts in labelled if counts.any(axis=1).all()}
+def _as_opened(tally: Arrays, *, curves: bool) -> Arrays:
+    """A site's own tally as if it were both sums, though in its finest bins."""
+    if "by class" not in tally:
+        return tally
+    by_class = tally.get("exactly by class", tally["by class"])
+    opened = first_sum(tally) | {"scores": by_class.sum(axis=1)}
+    return opened | _ranked(by_class, opened, 1, curves=curves)
+
+
+def _ranked(
+    by_class: np.ndarray, opened: Arrays, least: int, *, curves: bool
+) -> dict[str, np.ndarray]:
+    """Zeros for a class with too few rows."""
+    by_class = by_class * _has_both_sides(opened, least)[:, None, None]
+    ranked = {"ranks": ranking.rank_sums(by_class[:, 1], opened["scores"])}
+    return ranked | ({"cells": ranking.in_cells(by_class, opened["scores"])} if curves else {})
+
+
+def _labels(opened: Arrays) -> range:
+    """The classes that are ranked against the rest."""
+    classes = len(opened["confusion"])
+    return range(classes == 2, classes)
+
+
+def _has_both_sides(opened: Arrays, least: int) -> np.ndarray:
+    inside = opened["classes"][0][list(_labels(opened))]
+    return np.asarray(np.minimum(inside, opened["rows"] - inside) >= least)
+
+
+def _areas(opened: Arrays) -> dict[int, float]:
+    """The AUC of each class that has one."""
+    rows, inside = int(opened["rows"]), opened["classes"][0].tolist()
+    return {
+        label: ranking.auc(int(ranks), inside[label], rows - inside[label])
+        for label, ranks in zip(_labels(opened), opened.get("ranks", ()), strict=False)
+        if ranks and 0 < inside[label] < rows
+    }
+
+
+def _in_bins(counts: np.ndarray, bins: int) -> np.ndarray:
+    step = counts.shape[-1] // bins
+    return np.asarray(sum(counts[..., start::step] for start in range(step)))
 
 
 def _rates(counts: np.ndarray, rows: int) -> Metrics:
@@ -116,8 +182,7 @@ def _mean(values: np.ndarray) -> float | None:
 
 
 def _count(counts: np.ndarray, *indices: np.ndarray) -> None:
-    places = np.ravel_multi_index(indices, counts.shape).ravel()
-    counts += np.bincount(places, minlength=counts.size).reshape(counts.shape)
+    np.add.at(counts.reshape(-1), np.ravel_multi_index(indices, counts.shape).ravel(), np.int32(1))
 
 
 def _log_odds(logits: np.ndarray) -> np.ndarray:
@@ -137,24 +202,3 @@ def _bin(log_odds: np.ndarray, bins: int) -> np.ndarray:
     inside = np.nan_to_num(np.clip(log_odds, -_FARTHEST, _FARTHEST))
     place = np.arcsinh(inside / _FINEST) / np.arcsinh(_FARTHEST / _FINEST)
     return np.asarray(np.clip((place + 1) * (bins / 2), 0, bins - 1).astype(int))
-
-
-def _auc(negatives: np.ndarray, positives: np.ndarray) -> float:
-    """The chance that a positive row outscores a negative one. Within a bin it is a half."""
-    below = np.cumsum(negatives, dtype=np.float64) - negatives / 2
-    return float((positives * below).sum() / positives.sum() / negatives.sum())
-
-
-def _curve(label: int, counts: np.ndarray) -> Curve:
-    """Thinned to points that are evenly spread along the ROC curve."""
-    false, true = np.cumsum(counts[:, counts.any(axis=0)][:, ::-1], axis=1)
-    length = (false / false[-1] + true / true[-1]) / 2
-    kept = np.unique(np.searchsorted(length, np.linspace(0, 1, CURVE_POINTS)))
-    false, true = false[kept], true[kept]
-    return Curve(
-        label=label,
-        auc=_auc(*counts),
-        false_positive_rate=[0, *(false / false[-1]).round(6)],
-        recall=[0, *(true / true[-1]).round(6)],
-        precision=[1, *(true / (true + false)).round(6)],
-    )

@@ -71,11 +71,11 @@ class Workload(ABC):
                     self.in_label_units(each.cpu().double().numpy()) for each in (outputs, targets)
                 )
                 metrics.add_batch(tally, found, true)
-                if len(tally.get("scores", ())) and tally["rows"] <= metrics.MAX_RANKED_ROWS:
+                if len(tally.get("by class", ())) and tally["rows"] <= metrics.MAX_RANKED_ROWS:
                     few.append((found, true))
                 else:
                     few.clear()
-        return metrics.with_ranks(tally, few) if few else tally
+        return metrics.with_exact_bins(tally, few) if few else tally
 
     def in_label_units(self, values: np.ndarray) -> np.ndarray:
         return values

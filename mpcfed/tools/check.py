@@ -15,6 +15,7 @@ from mpcfed.federation.folder import (
     read_settings,
 )
 from mpcfed.learning.plan import CUSTOM, Design, Plan
+from mpcfed.learning.ranking import LEAST_CELL_ROWS
 from mpcfed.network.links import LINKED, UNLINKED
 from mpcfed.tables.names import listed
 from mpcfed.tables.site_table import read_site_rows
@@ -133,7 +134,11 @@ def _statement(agreement: Agreement, design: Design) -> list[str]:
         lines += [
             "Every site learns each site's weight (by default its number of training rows), the"
             " average of the updates in each round, the model, and its pooled metrics"
-            f" {_when_scored(plan)}: counts of all held-out rows by their class and score.",
+            f" {_when_scored(plan)}.",
+            "The metrics show that some held-out row has a given score, so a site with a person's"
+            " inputs could tell that they are among the rows. Classes show only in totals: by"
+            " prediction, as sums of ranks, and at the end by ranges of scores that hold at least"
+            f" {LEAST_CELL_ROWS} rows.",
             "Averages and models can reveal something of the rows behind them.",
         ]
     return [

@@ -6,14 +6,19 @@ from sklearn import metrics as oracle
 from mpcfed import secure_sum
 from mpcfed.learning import metrics
 
+SWAPPED = [0, 1, 1, 0], [1, 0, 0, 1]
+
 
 def pooled_tally(classes, outputs, targets, rough=False):
     tallies = []
     for part in np.split(np.arange(len(targets)), [0, 7, 500]):
-        tallies.append(metrics.empty_tally(classes, rough=rough))
+        tallies.append(metrics.empty_tally(classes))
         tallies[-1]["rows"] += len(part)
         metrics.add_batch(tallies[-1], outputs[part], targets[part])
-    return secure_sum(tallies)
+    opened = secure_sum(metrics.first_sum(tally, rough=rough) for tally in tallies)
+    if metrics.needs_second_sum(opened):
+        opened |= secure_sum(metrics.second_sum(tally, opened, curves=True) for tally in tallies)
+    return opened
 
 
 def pooled(*arguments):
@@ -62,8 +67,56 @@ def test_the_curves_run_through_scikit_learns_points(classes):
         ):
             gaps = abs(np.array(ours)[:, :, None] - np.array(theirs)[:, None]).max(axis=0)
             assert gaps.min(axis=1).max() < 1e-6
-        area = oracle.auc(curve.false_positive_rate, curve.recall)
-        assert area == pytest.approx(oracle.roc_auc_score(*truth), abs=1e-3)
+        assert len(curve.recall) > 60
+        assert curve.auc == pytest.approx(oracle.roc_auc_score(*truth), abs=1e-3)
+
+
+@pytest.mark.parametrize("rows", [40, 333, 1999, 30_000])
+@pytest.mark.parametrize("shift", [0, 3, -3, 50])
+def test_a_cell_holds_many_rows_even_beside_the_confusion_matrix(rows, shift):
+    outputs, targets = some_results(2, 1, rows)
+    opened = pooled_tally(2, outputs + np.array([0, shift]), targets)
+    sizes = np.trim_zeros(opened["cells"][0].sum(axis=0), "b")
+    assert sizes.sum() == rows
+    assert sizes.min() >= 10
+    edges, predicted_first = np.cumsum([0, *sizes]), opened["confusion"][:, 0].sum()
+    inside = min(predicted_first, rows - predicted_first) >= max(10, rows / 200)
+    assert predicted_first in edges or not inside
+
+
+def test_too_few_rows_make_an_auc_but_no_curve():
+    outputs, targets = some_results(2, 1, rows=19)
+    scores = metrics.scores_of(pooled_tally(2, outputs, targets))
+    assert scores.metrics["auc"] == pytest.approx(auc_of(outputs, targets))
+    assert scores.curves == []
+
+
+def test_the_rank_of_a_classs_only_row_is_not_opened():
+    outputs, targets = some_results(3, 1)
+    targets = np.append(2, targets[1:] % 2)
+    opened = pooled_tally(3, outputs, targets)
+    assert opened["ranks"][2] == opened["cells"][2].sum() == 0
+    assert [curve.label for curve in metrics.scores_of(opened).curves] == [0, 1]
+    for labels in targets == 2, targets != 2:
+        assert "ranks" not in pooled_tally(2, outputs[:, :2], labels)
+
+
+def test_above_a_hundred_classes_nothing_is_ranked():
+    outputs, targets = some_results(101, 3)
+    opened = pooled_tally(101, outputs, targets)
+    assert not metrics.needs_second_sum(opened)
+    for tally in opened, metrics.empty_tally(101):
+        assert metrics.scores_of(tally).metrics["auc"] is None
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_neighbours_can_swap_classes_without_a_change_in_either_sum(classes):
+    """Two pairs of one cell swap in opposite directions: counts by score and class would differ."""
+    outputs, targets = some_results(classes, 1)
+    outputs[:4] = 0
+    outputs[:4, 1] = 20, 21, 22, 23
+    sums = [pooled_tally(classes, outputs, np.append(first, targets[4:])) for first in SWAPPED]
+    np.testing.assert_equal(*sums)
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -74,7 +127,9 @@ def test_a_sites_own_auc_is_exact_however_close_or_equal_its_scores(classes):
     tally = metrics.empty_tally(classes)
     tally["rows"] += 30
     metrics.add_batch(tally, outputs, targets)
-    ranked = metrics.with_ranks(tally, [(outputs[:9], targets[:9]), (outputs[9:], targets[9:])])
+    ranked = metrics.with_exact_bins(
+        tally, [(outputs[:9], targets[:9]), (outputs[9:], targets[9:])]
+    )
     assert metrics.summarise(ranked)["auc"] == pytest.approx(auc_of(outputs, targets))
 
 

@@ -5,11 +5,13 @@ import pytest
 import torch
 from sklearn import metrics as oracle
 
+from mpcfed.federation.in_process import InProcess
+from mpcfed.learning.job import pooled_scores, trained_rounds
 from mpcfed.learning.parts import part_of
 from mpcfed.learning.plan import Plan
 from mpcfed.learning.record import Record
 from mpcfed.learning.recorder import Recorder
-from tests.learning.federations import SIZES, last_state, make_jobs, states
+from tests.learning.federations import SIZES, Late, last_state, make_jobs, states
 
 OVERFITS = {"model": "mlp:32", "optimizer": "adam", "lr": 0.02, "epochs": 3}
 
@@ -78,6 +80,57 @@ def test_early_stopping_goes_back_to_the_model_with_the_least_loss():
     assert record.scores.metrics["loss"] == min(losses)
     short = last_state(make_jobs(Plan(rounds=record.model_round, **OVERFITS)))
     np.testing.assert_equal(part_of(state.arrays, "model"), part_of(short.arrays, "model"))
+
+
+def steps_of(jobs, federation):
+    return [step for job in jobs if (step := job.next_step(federation.state, SIZES))]
+
+
+@pytest.mark.parametrize("plan", [Plan(rounds=3), Plan(rounds=50, patience=2, **OVERFITS)])
+def test_no_counts_by_score_and_class_leave_a_site_or_are_kept(plan):
+    jobs, with_cells = make_jobs(plan), []
+    federation, recorder = InProcess(jobs[0].parameters), Recorder(jobs, "shamir")
+    first = {"rows": (), "loss": (), "classes": (3, 3), "confusion": (3, 3), "scores": (3, 4096)}
+    allowed = first | {"ranks": (3,), "cells": (3, 2, 200)}
+    while steps := steps_of(jobs, federation):
+        sent = steps[0].contribute() if steps[0].purpose in ("metrics", "ranks") else {}
+        if "scores" in sent:
+            assert (sent["scores"].sum(axis=1) == 25).all()  # all rows, whatever their class
+        federation.round(steps)
+        recorder.note(federation.state)
+        kept = part_of(federation.state.arrays, "metrics")
+        assert all(allowed[name] == each.shape for name, each in [*sent.items(), *kept.items()])
+        if "cells" in sent:
+            with_cells.append(federation.state)
+            sizes = kept["cells"].sum(axis=1)
+            assert sizes[sizes > 0].min() >= 10
+    assert [state is federation.state for state in with_cells] == [True]
+    record = recorder.record(federation.state)
+    assert len(record.scores.curves) == 3
+    for scores in record.scores, *(site.scores for site in record.sites):
+        assert all(len(c.recall) - 1 <= scores.metrics["rows"] // 10 for c in scores.curves)
+
+
+def test_a_site_that_is_away_for_the_second_sum_costs_only_the_auc_and_curves():
+    jobs = make_jobs(Plan(rounds=3))
+    federation, recorder = InProcess(jobs[0].parameters), Recorder(jobs, "shamir")
+    while steps := steps_of(jobs, federation):
+        if steps[0].purpose == "ranks" and trained_rounds(federation.state) != 2:
+            steps[1] = Late(steps[1])
+        federation.round(steps)
+        recorder.note(federation.state)
+    record = recorder.record(federation.state)
+    assert [entry.metrics["auc"] is None for entry in record.rounds] == [True, False, True]
+    assert [entry.metrics["rows"] for entry in record.rounds] == [125] * 3
+    assert (record.scores.curves, np.sum(record.scores.confusion)) == ([], 125)
+
+
+def test_sites_that_restart_before_every_sum_end_with_the_same_scores():
+    plan = Plan(rounds=50, patience=1, **OVERFITS)
+    federation = InProcess(make_jobs(plan)[0].parameters)
+    while steps := steps_of(make_jobs(plan), federation):
+        federation.round(steps)
+    assert pooled_scores(federation.state) == pooled_scores(last_state(make_jobs(plan)))
 
 
 def test_fine_tuning_fits_a_sites_own_rows_and_leaves_the_shared_model():
