@@ -65,6 +65,9 @@ def draft_schema(
     kinds: dict[str, list[str]] = {"numbers": [], "dates": []}
     categories, rare, problems = {}, [], []
     for name in (name for name in table.names if name not in skipped):
+        if _is_plain_quantity(table, name):
+            kinds["numbers"].append(name)
+            continue
         try:
             profile = _Profile(table, name)
             kind = _feature_kind(profile, persons)
@@ -157,8 +160,23 @@ class _Profile:
         return True
 
 
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", name_key(name)))
+
+
+def _is_plain_quantity(table: Table, name: str) -> bool:
+    """A short cut past the profile, for numbers with no sign of being codes or identifiers."""
+    column, words = table.column(name), _words(name)
+    named = any(pattern.fullmatch(words) for pattern in (_PERSONAL_NAME, _ID_NAME, _CODE_NAME))
+    if named or not column.holds_numbers:
+        return False
+    numbers = table.own(column.cells).to_numpy()
+    first = numbers[~np.isnan(numbers)][:1000]
+    return len(np.unique(first)) < len(first) and not np.isinf(numbers).any()
+
+
 def _feature_kind(profile: _Profile, persons: np.ndarray | None) -> str:
-    words = " ".join(re.findall(r"[^\W_]+", name_key(profile.name)))
+    words = _words(profile.name)
     if not profile.filled:
         raise _LeftOutError("it is empty")
     if _PERSONAL_NAME.fullmatch(words):

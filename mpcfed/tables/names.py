@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import islice
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]\d+)?", re.ASCII)
@@ -19,6 +20,7 @@ def tidy_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).strip("\0\ufeff").split())
 
 
+@lru_cache(1 << 14)
 def name_key(name: str) -> str:
     """What is left of a column name without case, padding and the choice of `_` or space."""
     return " ".join(tidy_name(name).casefold().replace("_", " ").split())

@@ -30,7 +30,8 @@ def write_table(table: Table, path: Path) -> None:
         for column in map(table.column, table.names)
         if not column.holds_numbers
     }
-    cells = pl.DataFrame({name: table.own(table.column(name).cells) for name in table.names})
+    whole = pl.DataFrame({name: table.column(name).cells for name in table.names})
+    cells = whole[table.own(np.arange(whole.height))]  # far quicker than column by column
     with path.open("wb") as file:
         cells.write_parquet(
             file, metadata={SETTLED_KEY: SETTLED.dump_json(settled, exclude_none=True).decode()}

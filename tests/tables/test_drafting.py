@@ -4,6 +4,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from mpcfed.errors import InputError
+from mpcfed.tables import drafting
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode
 from mpcfed.tables.partitions import hold_out
@@ -72,6 +73,23 @@ def test_kinds_of_column(draft):
     }
     assert "'children' as categories" in drafted.notes[0]
     assert "fewer than 5 rows hold are listed for 'serum'" in drafted.notes[1]
+
+
+def test_the_short_cut_for_plain_numbers_changes_no_draft(draft, monkeypatch):
+    kinds = {
+        "constant": [0] * len(ROWS),
+        "few": [i % 7 for i in ROWS],
+        "many": [i % 500 for i in ROWS],
+        "serial": [2**60 + i for i in ROWS],
+        "gaps": [i % 9 / 2 or "" for i in ROWS],
+        "undefined": ["NaN"] * len(ROWS),
+    }
+    tails = "", " id", " code", " number", "id"
+    columns = {name + tail: cells for name, cells in kinds.items() for tail in tails}
+    columns["phone"] = kinds["few"]
+    quick = draft(columns)
+    monkeypatch.setattr(drafting, "_is_plain_quantity", lambda *_: False)
+    assert draft(columns) == quick
 
 
 def test_text_that_follows_the_person_is_left_out(draft):
