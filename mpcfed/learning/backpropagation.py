@@ -15,6 +15,7 @@ class Backpropagation:
         self._dropout, self._class_weights = dropout, class_weights
         self._is_weighted = class_weights is not None and bool((class_weights != 1).any())
 
+    @torch.inference_mode()  # which spares each small operation some bookkeeping
     def __call__(self, inputs: Tensor, targets: Tensor) -> Gradients:
         *hidden, (_, last, last_bias) = self._layers
         activations, gates = [inputs], []  # a gate is the derivative of ReLU and dropout
@@ -29,7 +30,7 @@ class Backpropagation:
         errors = self._errors(torch.addmm(last_bias, activations[-1], last), targets)
         gradients: list[Tensor] = []
         for weight, _, _ in reversed(self._layers):
-            gradients += errors.sum(0), errors.T.mm(activations.pop())
+            gradients += errors.sum(0), errors.t().mm(activations.pop())
             if gates:
                 errors = errors.mm(weight).mul_(gates.pop())
         return gradients[::-1]
@@ -39,7 +40,7 @@ class Backpropagation:
         rows = targets.shape[0]
         if self._class_weights is None:
             return outputs.sub_(targets).div_(rows / 2)
-        errors = outputs.softmax(1).sub_(torch.zeros_like(outputs).scatter_(1, targets[:, None], 1))
+        errors = outputs.softmax(1).scatter_(1, targets.unsqueeze(1), -1, reduce="add")
         if self._is_weighted:
             # Not divided by the batch's own weight, which would undo it at a site with one class.
             errors.mul_(self._class_weights[targets, None])

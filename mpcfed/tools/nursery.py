@@ -26,12 +26,14 @@ def main() -> None:
     events = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what a worker prints must not mix with the events
     module, function, *also_needed = sys.argv[1].split(":")
+    gc.disable()  # imports make many objects and next to no garbage
     for name in also_needed:
         import_module(name)
     worker = getattr(import_module(module), function)
     jobs = json.loads(sys.stdin.readline() or "{}")
     allow_many_files()
     gc.freeze()  # or each child's collector would touch, and so copy, every imported object
+    gc.enable()
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     children = {}
     for name, job in jobs.items():
