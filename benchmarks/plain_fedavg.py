@@ -3,7 +3,8 @@
 python benchmarks/plain_fedavg.py MNIST_2K.csv.gz [REPEATS]
 
 Each is timed as a whole command, with its imports and its reading of the table. The loop runs both
-on one thread and on torch's default, and the faster counts. The exit status is 1 if it wins.
+on one thread and on torch's default, and the better counts. The exit status is 1 if it wins in
+wall time or in CPU time. With REPEATS, the figures are medians.
 """
 
 import copy
@@ -65,7 +66,7 @@ def measure(arguments, threads):
     return *spent, json.loads(output)["metrics"]["accuracy"]
 
 
-def compare(table, repeats=3):
+def compare(table, repeats=1):
     from mpcfed.cli.output import print_table
 
     plan = (
@@ -82,12 +83,13 @@ def compare(table, repeats=3):
         }
         runs = [[measure(*case) for case in cases.values()] for _ in range(int(repeats))]
     medians = [list(map(median, zip(*case, strict=True))) for case in zip(*runs, strict=True)]
-    loop = min(seconds for seconds, *_ in medians[:2])
+    loop = [min(row[clock] for row in medians[:2]) for clock in (0, 1)]
+    ratios = [(row[0] / loop[0], row[1] / loop[1]) for row in medians]
     print_table(
-        ["", "seconds", "CPU seconds", "accuracy", "time / the loop's"],
-        ([name, *row, row[0] / loop] for name, row in zip(cases, medians, strict=True)),
+        ["", "seconds", "CPU seconds", "accuracy", "time / the loop's", "CPU / the loop's"],
+        ([name, *row, *ratio] for name, row, ratio in zip(cases, medians, ratios, strict=True)),
     )
-    return any(seconds > loop for seconds, *_ in medians[2:])
+    return any(max(ratio) > 1 for ratio in ratios[2:])
 
 
 if __name__ == "__main__":
