@@ -20,7 +20,8 @@ MODULE, LINE = re.findall(r"```\w+\n(.*?)```", GUIDE, re.DOTALL)[:2]
 def add_scheme(tmp_path, monkeypatch):
     def add(module):
         (tmp_path / "sparse.py").write_text(module)
-        monkeypatch.setattr(sharing, "__path__", [*sharing.__path__, str(tmp_path)])
+        monkeypatch.setattr(sharing, "__path__", [str(tmp_path), *sharing.__path__])
+        sys.modules.pop("mpcfed.sharing.sparse", None)  # a reader may have followed the manual
         entry = eval("{" + LINE + "}", vars(parameters))  # noqa: S307
         monkeypatch.setitem(PROTOCOLS, "sparse", entry["sparse"])
         monkeypatch.setattr(secrecy, "PROTOCOLS", entry)  # the others have their own tests
