@@ -85,6 +85,8 @@ def init(
             file.description.plan.model_dump(include=inherited) | plan | {"start_from": file.digest}
         )
         schema = file.description.table_schema
+    if "score_every" not in given.plan and not plan.get("patience"):
+        plan = plan | {"score_every": 0}  # each scoring helps a site to single out others' rows
     counts = {card.name: given.rows for card in parties if card.name != COORDINATOR}
     settings = plan_settings(plan, schema, sample, counts)
     settings |= {"run": run, "protocol": protocol, "colluders": colluders, "dropouts": dropouts}
