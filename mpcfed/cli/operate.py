@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from mpcfed.cli import options as o
 from mpcfed.cli.output import describe_round, print_json, print_summary, start_logging
+from mpcfed.errors import InputError
 
 log = logging.getLogger("mpcfed")
 
@@ -90,6 +91,8 @@ def predict(
     json: o.Json = False,
 ) -> None:
     """Score new rows with a saved model."""
+    if out and out.suffix.lower() in (".xlsx", ".xls"):
+        raise InputError(f"the scores are CSV, which Excel opens only from {out.stem}.csv")
     from mpcfed.learning.prediction import predict_table
     from mpcfed.tables.writing import write_csv
 

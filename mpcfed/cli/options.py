@@ -46,10 +46,13 @@ def listed(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
-def read_options(pairs: list[str] | None) -> dict[str, str]:
+def read_options(pairs: list[str] | None) -> dict[str, Any]:
     if any("=" not in pair for pair in pairs or []):
         raise InputError("--read takes KEY=VALUE, as in --read decimal=,")
-    return dict(pair.split("=", 1) for pair in pairs or [])
+    given = dict(pair.split("=", 1) for pair in pairs or [])
+    renames = [key for key in given if key.startswith("columns.")]
+    columns = {key.removeprefix("columns."): given.pop(key) for key in renames}
+    return ({"columns": columns} if columns else {}) | given
 
 
 def table_from(path: Path, read: list[str] | None) -> "Table":

@@ -23,12 +23,12 @@ def keygen(
     data: Annotated[Path | None, Option(metavar="TABLE", help="The site's table.")] = None,
 ) -> None:
     """Make a party's folder, its secret key, and a card for the organiser."""
-    from mpcfed.federation.setup import card_path, make_folder
+    from mpcfed.federation.setup import card_path, data_setting, make_folder
 
     settings = {
         "name": name or folder.resolve().name,
         "listen": listen,
-        "data": data and str(data.absolute()),
+        "data": data and data_setting(data, folder),
     }
     card = make_folder(folder, settings, address)
     print(f"Send {card_path(folder, card.name)} to the organiser; it holds nothing secret.")
@@ -46,6 +46,7 @@ def init(
     positive: o.Positive = None,
     ignore: o.Ignore = "",
     person: o.Person = None,
+    schema_file: o.SchemaFile = None,
     read: o.Read = None,
     start_from: Annotated[
         Path | None, Option(metavar="MODEL", help="Go on from this model, with its schema.")
@@ -58,20 +59,24 @@ def init(
     given: Given,
 ) -> None:
     """Make federation.toml from the parties' cards."""
-    arguments = dict(locals())
+    arguments = dict(locals(), schema=schema_file)
     from mpcfed.federation.configuration import COORDINATOR
     from mpcfed.federation.setup import federation_text, read_card, write_new
     from mpcfed.learning.new_plan import COMMENTS, plan_settings
     from mpcfed.tables.encoding import encode
+    from mpcfed.tools.splitting import read_schema
 
-    if (table and start_from) or (label and not table):
-        raise InputError("give either --table with --label, or --start-from")
+    drafting = label or positive or ignore or person or read
+    if (start_from and (table or schema_file)) or (drafting and not table):
+        raise InputError("give either --table with --label, or --schema, or --start-from")
     plan, private = given.plan, "privacy" in given.plan
     parties = [read_card(path) for path in cards]
     schema = sample = None
     if table:
         drafted_from, schema = o.source_from(table, arguments).read()
         sample = encode(drafted_from, schema)
+    elif schema_file:
+        schema = read_schema(schema_file)
     if start_from:
         from mpcfed.learning.model_file import ModelFile
 
@@ -91,6 +96,9 @@ def init(
     settings = plan_settings(plan, schema, sample, counts)
     settings |= {"run": run, "protocol": protocol, "colluders": colluders, "dropouts": dropouts}
     write_new(out, federation_text(parties, settings, COMMENTS))
+    print(f"Run {run} has {len(counts)} sites: {', '.join(sorted(counts))}.")
+    if not (schema and schema.label) and plan.get("model") != "custom":
+        print("It names no column to predict, so `mpcfed peer` cannot train under it.")
     print(f"Read {out} through, then send it to every site and the coordinator.")
     if start_from:
         print(f"Each site also needs {start_from} in its folder, as start.safetensors.")
@@ -113,6 +121,8 @@ def check(
         if findings.fingerprint:
             print(*findings.statement, sep="\n")
             print(f"\nFingerprint, the same at every party: {findings.fingerprint}\n")
+        if findings.rows is not None:
+            print(f"The table fits the schema, and has {findings.rows:,} rows.")
         for name, link in findings.links.items():
             print(f"Link to {name}: {link}")
         for problem in findings.problems:

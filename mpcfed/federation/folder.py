@@ -24,8 +24,7 @@ class Folder:
 
     @classmethod
     def load(cls, path: Path) -> "Folder":
-        if not path.is_dir():
-            raise InputError(f"{path} is not a folder: `mpcfed keygen` makes one")
+        require_folder(path)
         problems = Problems()
         with problems:
             settings = read_settings(path)
@@ -79,9 +78,27 @@ class Folder:
         return Links(roster, self.index, self.key, listen, self.agreement.deadlines.silence)
 
 
+def require_folder(path: Path) -> None:
+    """People who stand in the wrong place need the way to their folder, not a new key."""
+    if any((path / name).exists() for name in (SITE_FILE, KEY_FILE)):
+        return
+    near = [
+        str(file.parent)
+        for pattern in (SITE_FILE, f"*/{SITE_FILE}")
+        for place in (path, Path())
+        for file in place.glob(pattern)
+    ]
+    hint = "`mpcfed keygen` makes one"
+    if near:
+        hint = "did you mean " + " or ".join(f"`{found}`" for found in sorted(set(near))[:8]) + "?"
+    raise InputError(f"{path.absolute()} is not a party's folder; {hint}")
+
+
 def read_settings(folder: Path) -> SiteSettings:
     return validate(SiteSettings, read_toml(folder / SITE_FILE), str(folder / SITE_FILE))
 
 
 def read_agreement(path: Path) -> Agreement:
+    if not path.exists():
+        raise InputError(f"{path} is missing: put the organiser's copy there")
     return validate(Agreement, read_toml(path), str(path))

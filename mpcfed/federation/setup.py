@@ -39,7 +39,10 @@ def make_folder(path: Path, settings: Mapping[str, Any], address: str | None) ->
         raise InputError("the coordinator is named `coordinator`, and needs an --address")
     for name in KEY_FILE, SITE_FILE:
         if (path / name).exists():
-            raise InputError(f"{path / name} exists, and is never overwritten: use a new folder")
+            raise InputError(
+                f"{path / name} exists, and is never overwritten. To name another table, edit"
+                f" {SITE_FILE}; for another address, edit the card; for a new key, use a new folder"
+            )
     path.mkdir(0o700, parents=True, exist_ok=True)
     key.save(path / KEY_FILE)
     content = {"format": site.format} | site.model_dump(exclude_defaults=True)
@@ -49,6 +52,14 @@ def make_folder(path: Path, settings: Mapping[str, Any], address: str | None) ->
     return card
 
 
+def data_setting(data: Path, folder: Path) -> str:
+    """Relative for a table inside the folder, so that the two can move together."""
+    if not data.exists():
+        raise InputError(f"{data} does not exist; without --data, you can name it in {SITE_FILE}")
+    inside = data.resolve().is_relative_to(folder.resolve())
+    return str(data.resolve().relative_to(folder.resolve()) if inside else data.absolute())
+
+
 def card_path(folder: Path, name: str) -> Path:
     return folder / f"{name}.card"
 
@@ -56,6 +67,8 @@ def card_path(folder: Path, name: str) -> Path:
 def read_card(path: Path) -> Card:
     if path.name == KEY_FILE:
         raise InputError(f"{path} is secret and stays at its site: the card is the .card file")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder: name the .card file in it")
     return validate(Card, read_toml(path), str(path))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from mpcfed.errors import InputError, LocalError
 from mpcfed.federation.files import replace_file
-from mpcfed.federation.folder import STATUS_FILE
+from mpcfed.federation.folder import STATUS_FILE, require_folder
 from mpcfed.network.links import Links
 from mpcfed.protocol.machine import Machine, Wait
 
@@ -67,6 +67,7 @@ def read_status(folder: Path) -> dict[str, Any]:
     try:
         status: dict[str, Any] = json.loads((folder / STATUS_FILE).read_bytes())
     except (OSError, ValueError):
+        require_folder(folder)
         raise InputError(f"nothing has run in {folder} yet") from None
     if status["condition"] == "running" and time.time() > status["time"] + _STALE:
         status |= {"condition": "not running: it was killed", "waiting_for": None}

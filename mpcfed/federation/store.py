@@ -143,7 +143,10 @@ class Store:
             yield
         except (sqlite3.Error, OSError, MessageError) as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
-                raise LocalError(f"{self._path} is in use by another mpcfed process") from None
+                raise LocalError(
+                    f"{self._path} is in use by another mpcfed process; `mpcfed status` shows how"
+                    " a running party is doing"
+                ) from None
             raise LocalError(
                 f"cannot use {self._path}: {error}. If the disk is full, make room and run the same"
                 " command again: nothing was sent that is not stored"

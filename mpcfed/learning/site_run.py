@@ -44,6 +44,7 @@ class SiteRun:
         self._folder, self._design = folder, Design.of(folder.agreement)
         plan = self._design.plan
         scores = simulated or not plan.privacy
+        self.table_rows: int | None = None
         workload = self._load_workload(plan.held_out if scores else 0)
         self._earlier_rosters = []
         if plan.start_from:
@@ -153,6 +154,7 @@ class SiteRun:
             return CustomWorkload(settings.factory, context, plan, device)
         schema = self._design.require_schema()
         rows = read_site_rows(folder.path, settings, schema)
+        self.table_rows = len(rows)
         return TableWorkload(plan, schema, *hold_out(rows, held_out, plan.seed), device)
 
     def _save(self, state: State, name: str, fine_tuned_at: str | None = None) -> Path:

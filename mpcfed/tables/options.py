@@ -15,6 +15,8 @@ class ReadOptions(BaseModel):
     header_row: PositiveInt | None = None
     separator: Literal[",", ";", "\t", "|"] | None = None
     encoding: str | None = None
+    columns: dict[str, str] = {}
+    """For a name in the schema, the file's own name for that column."""
 
     @field_validator("encoding")
     @classmethod

@@ -59,7 +59,9 @@ class Table:
         def convention(doubt: Doubt) -> str | None:
             return getattr(options, doubt) or _shown_by(peers, grid, doubt)
 
-        for name, cells in zip(map(tidy_name, grid.names), grid.cells, strict=True):
+        renamed = {name_key(own): tidy_name(name) for name, own in options.columns.items()}
+        for own, cells in zip(map(tidy_name, grid.names), grid.cells, strict=True):
+            name = renamed.get(name_key(own), own)
             if not name_key(name):
                 self.unnamed_columns += cells.null_count() < len(cells)
             elif name_key(name) in columns:
@@ -67,8 +69,8 @@ class Table:
             else:
                 columns[name_key(name)] = column = Column(name, cells, convention)
                 peers.add(column)
-                if name in grid.settled:
-                    column.settled = {doubt: getattr(grid.settled[name], doubt) for doubt in DOUBTS}
+                if own in grid.settled:
+                    column.settled = {doubt: getattr(grid.settled[own], doubt) for doubt in DOUBTS}
         if not columns:
             raise file_error(path, "no column has a name")
         self._rows = _filled_rows(grid.cells) if grid.cells.height else None

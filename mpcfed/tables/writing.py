@@ -34,7 +34,7 @@ def write_table(table: Table, path: Path) -> None:
     cells = whole[table.own(np.arange(whole.height))]  # far quicker than column by column
     with path.open("wb") as file:
         cells.write_parquet(
-            file, metadata={SETTLED_KEY: SETTLED.dump_json(settled, exclude_none=True).decode()}
+            file, metadata={SETTLED_KEY: SETTLED.dump_json(settled, exclude_defaults=True).decode()}
         )
 
 

@@ -13,6 +13,7 @@ from mpcfed.federation.folder import (
     Folder,
     read_agreement,
     read_settings,
+    require_folder,
 )
 from mpcfed.learning.plan import CUSTOM, Design, Plan
 from mpcfed.learning.ranking import LEAST_CELL_ROWS
@@ -25,6 +26,7 @@ from mpcfed.tables.site_table import read_site_rows
 class Findings:
     statement: list[str] = field(default_factory=list)
     fingerprint: str | None = None
+    rows: int | None = None
     epsilon: float | None = None
     links: dict[str, str] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
@@ -36,6 +38,7 @@ def check_folder(path: Path, seconds: float) -> Findings:
     with problems:
         folder = Folder.load(path)
     with problems:
+        require_folder(path)
         agreement = read_agreement(path / FEDERATION_FILE)
         design = Design.of(agreement)
         findings.statement = _statement(agreement, design)
@@ -60,7 +63,8 @@ def _check_data(path: Path, folder: Folder | None, design: Design, findings: Fin
     if folder and not (design.schema and design.schema.label is None):
         from mpcfed.learning.site_run import SiteRun  # it imports torch
 
-        budget = getattr(SiteRun(folder).job, "budget", None)
+        run = SiteRun(folder)
+        findings.rows, budget = run.table_rows, getattr(run.job, "budget", None)
         if budget:
             findings.epsilon = budget.plan_cost
             total, cap = budget.spent_at_the_end, settings.epsilon_cap
@@ -71,7 +75,7 @@ def _check_data(path: Path, folder: Folder | None, design: Design, findings: Fin
             if cap is not None and total > cap:
                 raise InputError(f"the plan would pass this site's cap of {cap:g}")
     elif design.schema:
-        read_site_rows(path, settings, design.schema)
+        findings.rows = len(read_site_rows(path, settings, design.schema))
 
 
 def _check_links(folder: Folder, seconds: float, findings: Findings) -> None:

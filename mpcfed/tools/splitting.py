@@ -32,6 +32,10 @@ log = logging.getLogger("mpcfed")
 DATA_FILE = "rows.parquet"
 
 
+def read_schema(path: Path) -> Schema:
+    return validate(Schema, read_toml(path).get("schema", {}), f"{path}: schema")
+
+
 @dataclass(frozen=True)
 class Source:
     """A table, and what to make of its columns."""
@@ -51,9 +55,7 @@ class Source:
                 raise InputError(
                     "--schema takes the place of --label, --positive, --ignore, --person"
                 )
-            return table, validate(
-                Schema, read_toml(self.schema).get("schema", {}), f"{self.schema}: schema"
-            )
+            return table, read_schema(self.schema)
         ignore = [*self.ignore, *also_ignore]
         draft = draft_schema(
             table, self.label, positive=self.positive, ignore=ignore, person=self.person
