@@ -49,10 +49,13 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(
-            f"{path} is not valid TOML: {error}. Text needs straight quotes, and a Windows path"
-            " single ones, as in 'C:\\data\\rows.csv'"
-        ) from None
+        hint = (
+            "It holds non-breaking spaces, as e-mail adds them: send the file as an attachment"
+            if "\xa0" in text
+            else "Text needs straight quotes, and a Windows path single ones, as in"
+            " 'C:\\data\\rows.csv'"
+        )
+        raise InputError(f"{path} is not valid TOML: {error}. {hint}") from None
 
 
 def validate(model: type[Model], data: Mapping[str, Any], where: str) -> Model:

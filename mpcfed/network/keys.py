@@ -28,7 +28,9 @@ class SecretKey:
                 f"{path} is missing: `mpcfed keygen` makes a folder with one"
             ) from None
         if not found:
-            raise InputError(f"{path} is damaged: it should hold 64 hexadecimal digits")
+            raise InputError(
+                f"{path} is damaged: it should hold 64 hexadecimal digits, saved as ASCII"
+            )
         return cls(bytes.fromhex(found[1].decode()))
 
     def save(self, path: Path) -> None:

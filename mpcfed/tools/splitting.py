@@ -33,7 +33,9 @@ DATA_FILE = "rows.parquet"
 
 
 def read_schema(path: Path) -> Schema:
-    return validate(Schema, read_toml(path).get("schema", {}), f"{path}: schema")
+    if not (schema := read_toml(path).get("schema")):
+        raise InputError(f"{path} has no [schema]")
+    return validate(Schema, schema, f"{path}: schema")
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,8 @@ def test_init_without_a_label_says_so_and_drops_no_option(cards):
         run("init", *cards, "--ignore", "cost")
     with pytest.raises(InputError, match="is a folder"):
         run("init", "a")
+    with pytest.raises(InputError, match=r"has no \[schema\]"):
+        run("init", *cards, "--schema", "a/site.toml")
     assert "cannot train" in run("init", *cards)
 
 

@@ -49,7 +49,8 @@ def test_files_saved_on_windows_mean_the_same(tmp_path, encoding):
         ("site.toml", '"s0"', '"s9"', "lists only s0, s1, s2, coordinator"),
         ("site.toml", "format = 1", 'data = "C:\\Users\\rows.csv"', "a Windows path single ones"),
         ("site.toml", "format = 1", 'data = "C:\\new\\rows.csv"', "single quotes"),
-        ("secret.key", "\n", "0", "is damaged"),
+        ("federation.toml", "format = 1", "format =\xa01", "non-breaking spaces"),
+        ("secret.key", "\n", "0", "is damaged.*saved as ASCII"),
     ],
 )
 def test_a_mistake_in_a_folder_is_named(tmp_path, file, old, new, cause):
