@@ -65,7 +65,7 @@ def simulate(
         factory=factory,
         device=device,
         declared_rows=given.rows,
-        holds_out=not prepare,
+        simulated=not prepare,
     )
     if not prepare:
         result = tool.simulate(

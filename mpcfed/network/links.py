@@ -82,6 +82,8 @@ class Links:
         self._roster, self._index, self._silence = roster, index, silence
         self._coordinator = len(roster) - 1
         self._now = self._chore_time = time.monotonic()
+        self._met: set[int] = set()  # the parties that have had a link
+        self._last_meeting = self._now
         self._grant = 32 + 2 * len(roster)  # a round may take a Want and a Piece for each site
         self._most = SPARE_MESSAGES + self._grant
         own_name = roster[index].name
@@ -93,7 +95,7 @@ class Links:
         self._events: list[Connected | Away | Received] = []
         self._warned: dict[str, float] = {}
         self.sent_bytes = self.received_bytes = 0
-        self._sockets = Sockets(roster, key, self.warn)
+        self._sockets = Sockets(roster, key, silence, self.warn)
         try:
             router, port = self._sockets.listen(listen)
         except BaseException:
@@ -191,6 +193,9 @@ class Links:
                 return
             link.is_away, link.problem = False, ""
             self._announce(Connected(party))
+            if party not in self._met:
+                self._met.add(party)
+                self._last_meeting = self._now
             self._charge(party, link)
             self._take_route(link, Route(*route))
         elif route != link.route and link.route and route[0] <= link.route.rank:
@@ -263,14 +268,17 @@ class Links:
         """Try each way in turn while there is no link, and go on trying those that are better."""
         best = link.route.rank if link.route else math.inf
         # ZeroMQ gives up after a refused handshake, so an unused dial is renewed now and then.
-        old = self._now - self._silence
+        # While first links are still opening, the rest are more likely slow than blocked, and
+        # dialling them in more ways would only slow a large federation's start further.
+        calm = self._now - self._last_meeting
+        old = self._now - self._silence if calm > self._silence / 4 else -math.inf
         stale = [
             r for r, (_, since) in link.dials.items() if r > best or (r < best and since < old)
         ]
         self._hang_up(link, stale)
-        member, pause = self._roster[party], min(3, self._silence / 4)
+        member, pause = self._roster[party], self._silence / 10
         for rank, turn in link.ways:
-            due = link.route or self._now >= link.heard + turn * pause
+            due = link.route or min(calm, self._now - link.heard) >= turn * pause
             if rank < best and rank not in link.dials and due:
                 if member.address and rank < RELAY_RANK:
                     failed = partial(self._note_failure, party)

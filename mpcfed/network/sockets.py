@@ -32,9 +32,10 @@ class Sockets:
     """Polls everything that the links listen to, and calls a handler for each that is ready."""
 
     def __init__(
-        self, roster: Sequence[Member], key: SecretKey, warn: Callable[[str], None]
+        self, roster: Sequence[Member], key: SecretKey, silence: float, warn: Callable[[str], None]
     ) -> None:
         self._key, self._warn = key, warn
+        self._handshake_ms = int(min(max(silence, 30), 3600) * 1000)
         self._parties = {member.key: index for index, member in enumerate(roster)}
         self._context: zmq.Context[Socket] = zmq.Context()
         self._context.set(zmq.MAX_SOCKETS, 64 + 10 * len(roster))
@@ -151,7 +152,7 @@ class Sockets:
 
     def _socket(self, kind: int) -> Socket:
         made = self._context.socket(kind)
-        made.linger = 0
+        made.linger, made.handshake_ivl = 0, self._handshake_ms
         made.maxmsgsize = 4 * CHUNK_BYTES  # past it, ZeroMQ hangs up without a word
         return made
 

@@ -112,7 +112,7 @@ def prepare(
     device: str = "cpu",
     declared_rows: int | None = None,
     *,
-    holds_out: bool = True,
+    simulated: bool = True,
 ) -> dict[str, Path]:
     """Write the folders. Everything is checked first, so that a mistake leaves nothing behind."""
     basics = validate(Plan, {**plan, "privacy": None}, "")
@@ -132,14 +132,16 @@ def prepare(
         rows = encode(table, schema)
         parts = division.divide(table, rows, basics.seed)
         tables = {name: table.take(indices) for name, indices in parts.items()}
-        trained = 1 - basics.held_out * holds_out
+        trained = 1 - basics.held_out * simulated
         counts = {name: declared_rows or math.ceil(len(t) * trained) for name, t in tables.items()}
         own = {"data": DATA_FILE}
         settings = plan_settings(plan, schema, rows, counts)
     else:
         raise InputError("give a table, and name the column to predict with --label")
     sites = {name: own | {"device": device} for name in counts}
-    folders = write_folders(root, sites, settings | {"protocol": protocol}, COMMENTS)
+    # A simulation notices a dead process at once, so a silent one is only waiting for a core.
+    common = {"protocol": protocol} | ({"deadlines": {"silence": 600}} if simulated else {})
+    folders = write_folders(root, sites, settings | common, COMMENTS)
     for name, part in tables.items():
         write_table(part, folders[name] / DATA_FILE)
     return folders
