@@ -58,7 +58,8 @@ def show_progress(event: Event) -> None:
 def print_summary(summary: Event) -> None:
     if sys.stderr.isatty():
         print("\033[K", end="", file=sys.stderr, flush=True)  # the bar of a run that stopped early
-    print(f"{summary['sites']} sites trained for {summary['rounds']} rounds.")
+    rounds = f"{summary['rounds']} round" + "s" * (summary["rounds"] != 1)
+    print(f"{summary['sites']} sites trained for {rounds}.")
     if summary["model_round"] < summary["rounds"]:
         print(f"The model is that of round {summary['model_round']}, which had the least loss.")
     metrics = dict(summary["metrics"] or {})

@@ -120,7 +120,8 @@ class Site(Machine):
 
     def waiting(self) -> Wait | None:
         if self.index in self._done:
-            return Wait("the closing vote from", frozenset(self.others) - self._done)
+            unheard = frozenset(self.others) - self._done
+            return Wait("the closing vote from", unheard) if unheard else None
         if self._start.missing and (self._task or not self.started):
             return Wait("a link to", self._start.missing)
         if self._task is None or self.outcome:
@@ -175,6 +176,8 @@ class Site(Machine):
             self._inbox.put(sender, message)
             return
         if message.run != self.state.run:
+            if isinstance(message, Proposal):
+                return  # on each new link the coordinator repeats its last, of whatever run
             raise MessageError(f"the {type(message).__name__} belongs to another run")
         its_round = self._rounds.get(message.round)
         if isinstance(message, Bound):

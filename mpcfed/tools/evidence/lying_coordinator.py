@@ -82,7 +82,7 @@ def replayed_proposals() -> str:
     trial = Trial(FOUR, {COORDINATOR}, change(Proposal, round=0), steps=2)
     require(list(expect(trial, Ending.STALLED).opened) == [0], "it counted in a later round")
     trial = Trial(FOUR, {COORDINATOR}, change(Proposal, run=bytes(32)))
-    expect(trial, Ending.STALLED, cause="another run")
+    expect(trial, Ending.STALLED)
     require(not trial.honest_sent(Vote), "it got a vote in another run")
     return "that of an earlier round or of another run got no vote"
 
