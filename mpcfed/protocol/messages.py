@@ -230,7 +230,9 @@ def to_bitmap(sites: Iterable[int]) -> bytes:
 @lru_cache(maxsize=64)
 def from_bitmap(bitmap: bytes, sites: int) -> frozenset[int]:
     bits = int.from_bytes(bitmap, "little")
-    if bits >> sites or bitmap.endswith(b"\0"):
+    if bits >> sites:
+        raise MessageError("it names more sites than our roster: compare the federation.toml files")
+    if bitmap.endswith(b"\0"):
         raise MessageError("the set of sites is malformed")
     return frozenset(site for site in range(sites) if bits >> site & 1)
 

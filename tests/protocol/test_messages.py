@@ -92,3 +92,8 @@ def test_default_thresholds_keep_an_honest_site_in_any_two_quorums(protocol):
 def test_unsafe_thresholds_are_refused(protocol, t, d):
     with pytest.raises(InputError, match="dropouts"):
         Parameters.choose(list("abcde"), protocol, t, d)
+
+
+def test_a_longer_roster_is_named_as_the_cause():
+    with pytest.raises(MessageError, match="more sites than our roster"):
+        m.from_bitmap(m.to_bitmap([1, 2, 3]), 3)
