@@ -24,6 +24,7 @@ ENDS_A_RUN = re.compile(r"mpcfed (peer|stats) aalborg\b")
 TOO_LONG = (
     "mpcfed study examples/studies/explanations.toml",
     "mpcfed report explanations-results",
+    "mpcfed bench --peers 3,5 --size 2000,100000",
 )
 NOT_OURS = "make ", "pip ", "python3 -m venv ", ". ~/", ".venv/bin/"
 SCHEMA = """
