@@ -23,6 +23,12 @@ ENDS_A_RUN = re.compile(r"mpcfed (peer|stats) aalborg\b")
 # Lines that begin so are parsed, and the files that they name must exist, but they are not run.
 TOO_LONG = (
     "mpcfed study examples/studies/explanations.toml",
+    "mpcfed study examples/studies/thesis-mnist.toml",
+    "mpcfed study examples/studies/thesis-rehabilitation.toml",
+    "mpcfed study examples/studies/mhealth.toml",
+    "mpcfed study examples/studies/readmission.toml",
+    "mpcfed study examples/studies/strategies.toml",
+    "mpcfed study examples/studies/strategies-heart.toml",
     "mpcfed report explanations-results",
     "mpcfed bench --peers 3,5 --size 2000,100000",
 )
