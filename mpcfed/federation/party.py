@@ -34,8 +34,9 @@ class Party(Generic[M]):
                 )
             records, state = self.store.load()
             self.machine = make_machine(records, state)
-            journal = Journal(folder, records) if durable or always_journal else NoJournal()
-            self.driver = Driver(folder, self.machine, self.store, journal)
+            is_real = durable or always_journal  # and no simulation or benchmark
+            journal = Journal(folder, records) if is_real else NoJournal()
+            self.driver = Driver(folder, self.machine, self.store, journal, keeps_status=is_real)
         except BaseException:
             self.store.close()
             raise

@@ -267,6 +267,8 @@ class Links:
     def _keep_dialling(self, party: int, link: Link) -> None:
         """Try each way in turn while there is no link, and go on trying those that are better."""
         best = link.route.rank if link.route else math.inf
+        if best == 0 and link.dials.keys() <= {0}:
+            return
         # ZeroMQ gives up after a refused handshake, so an unused dial is renewed now and then.
         # While first links are still opening, the rest are more likely slow than blocked, and
         # dialling them in more ways would only slow a large federation's start further.

@@ -39,6 +39,7 @@ class Sockets:
         self._parties = {member.key: index for index, member in enumerate(roster)}
         self._context: zmq.Context[Socket] = zmq.Context()
         self._context.set(zmq.MAX_SOCKETS, 64 + 10 * len(roster))
+        self._context.setsockopt(zmq.RCVTIMEO, 0)  # a signal need not mean a message
         # Not zmq.Poller, which asks every socket in turn and so slows down as sites are added.
         self._selector = selectors.DefaultSelector()
         self._used: set[Socket] = set()
@@ -129,8 +130,10 @@ class Sockets:
     def poll(self, seconds: float) -> None:
         # A ZeroMQ socket's descriptor signals only changes, and any use can swallow the signal.
         used, self._used = self._used, set()
-        if sum(map(self._drain, used)) or self._used:
-            seconds = 0
+        for source in used:
+            if self._is_readable(source):
+                self._drain(source)
+                seconds = 0
         for key, _ in self._selector.select(seconds):
             if isinstance(key.fileobj, zmq.Socket):
                 self._drain(key.fileobj)
@@ -156,15 +159,19 @@ class Sockets:
         made.maxmsgsize = 4 * CHUNK_BYTES  # past it, ZeroMQ hangs up without a word
         return made
 
-    def _drain(self, source: Socket) -> bool:
-        """Whether there was any message."""
-        for count in range(_MESSAGES_PER_TURN):
-            handler = self._handlers.get(source)  # another may have dropped it
-            if not (handler and source.get(_EVENTS) & _READABLE):  # type: ignore[operator]
-                return count > 0
-            handler()
+    def _is_readable(self, source: Socket) -> bool:
+        # A handler may have dropped it.
+        return source in self._handlers and bool(source.get(_EVENTS) & _READABLE)  # type: ignore[operator]
+
+    def _drain(self, source: Socket) -> None:
+        try:
+            for _ in range(_MESSAGES_PER_TURN if source in self._handlers else 0):
+                self._handlers[source]()
+                if not self._is_readable(source):
+                    return
+        except zmq.Again:
+            pass
         self._used.add(source)
-        return True
 
     def _silence_bell(self) -> None:
         self._bell.recv(4096)

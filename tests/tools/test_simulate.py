@@ -99,7 +99,7 @@ def test_no_process_or_folder_is_left_behind(tmp_path, patients, how):
     environment = os.environ | {"TMPDIR": str(scratch)}
     with subprocess.Popen([*command, "--out", tmp_path], env=environment, process_group=0) as main:
         try:
-            wait_until(lambda: len(list(scratch.rglob("status.json"))) == 4)
+            wait_until(lambda: len(list(scratch.rglob("state.sqlite"))) == 4)
             # With the two that forked the parties, and the one that guards the folder.
             assert len(marked_processes(str(scratch))) == 8
         finally:
