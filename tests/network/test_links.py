@@ -132,7 +132,10 @@ def test_with_neither_reachable_the_coordinator_relays_ciphertext(net, monkeypat
 @pytest.mark.parametrize(
     "meddle", [lambda data: data[:-1] + bytes([data[-1] ^ 1]), lambda data: data * 2]
 )
-def test_a_relay_that_alters_or_replays_gets_nothing_false_accepted(net, monkeypatch, meddle):
+@pytest.mark.parametrize("victim", [A, B])
+def test_a_relay_that_alters_or_replays_gets_nothing_false_accepted(
+    net, monkeypatch, meddle, victim
+):
     net.roster[:2] = [replace(member, address=None) for member in net.roster[:2]]
     for party in A, B, HUB:
         net.start(party)
@@ -140,13 +143,22 @@ def test_a_relay_that_alters_or_replays_gets_nothing_false_accepted(net, monkeyp
     meddled, send = [], net.links[HUB].send
 
     def once(party, head, body, **options):
-        if len(body) > 1000 and not meddled:
+        if party == victim and len(body) > 1000 and not meddled:
             meddled.append(body := meddle(bytes(body)))
         return send(party, head, body, **options)
 
     monkeypatch.setattr(net.links[HUB], "send", once)
-    assert net.carries(bytes(2000))
+    net.links[A + B - victim].send(victim, b"head", bytes(2000))
+    # A dialler that reads a false frame gives up, so that link opens afresh after the silence.
+    assert net.run(lambda: net.kind(victim, Received) or net.kind(victim, Away))
+    net.run(lambda: False, 0.2)
     assert meddled
+    assert [bytes(event.body) for event in net.kind(victim, Received)] in ([], [bytes(2000)])
+    if victim == A:
+        assert net.run(
+            lambda: all(net.kind(a, Connected).count((b,)) > 1 for a, b in ((A, B), (B, A)))
+        )
+    assert net.carries()
 
 
 @pytest.mark.parametrize(
