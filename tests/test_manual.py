@@ -25,6 +25,8 @@ TOO_LONG = (
     "mpcfed study examples/studies/explanations.toml",
     "mpcfed study examples/studies/thesis-mnist.toml",
     "mpcfed study examples/studies/thesis-rehabilitation.toml",
+    "mpcfed study examples/studies/thesis-explanations.toml",
+    "mpcfed report thesis-explanations-results",
     "mpcfed study examples/studies/mhealth.toml",
     "mpcfed study examples/studies/readmission.toml",
     "mpcfed study examples/studies/strategies.toml",
