@@ -38,6 +38,11 @@ class Field:
         """The smaller word in which two elements can be added without wrapping."""
         return np.dtype("<u4" if self.prime < 2**31 else "<u8")
 
+    @cached_property
+    def signed_dtype(self) -> np.dtype[Any]:
+        """The signed word of the same size, as which some kernels view elements."""
+        return np.dtype(f"<i{self.dtype.itemsize}")
+
     def contains(self, words: Array) -> bool:
         """Whether a contiguous vector of this field's dtype holds only elements."""
         return kernels.all_below(words, self.prime)

@@ -64,7 +64,8 @@ class FixedPoint:
         elif (out.size, out.dtype) != (array.size, self.field.dtype) or not out.flags.c_contiguous:
             raise InputError("`out` must be contiguous, with one element for each value")
         scale, prime = self.scale * weight, self.field.prime
-        if not kernels.to_fixed_point(array.reshape(-1), scale, self.limit, prime, _signed(out)):
+        signed = out.reshape(-1).view(self.field.signed_dtype)
+        if not kernels.to_fixed_point(array.reshape(-1), scale, self.limit, prime, signed):
             require_finite(array)
             raise RangeError(f"a value is beyond ±{self.limit:.6g}")
         return out
@@ -79,17 +80,14 @@ class FixedPoint:
         same_size = real.itemsize == elements.itemsize
         out = elements.view(real) if same_size else np.empty(elements.shape, real)
         unit = 1 / (self.scale * weight)
-        kernels.from_fixed_point(_signed(elements), unit, self.field.prime, out.reshape(-1))
+        signed = elements.reshape(-1).view(self.field.signed_dtype)
+        kernels.from_fixed_point(signed, unit, self.field.prime, out.reshape(-1))
         return out.astype(dtype, copy=False)
 
 
 def require_finite(values: Array) -> None:
     if not np.isfinite(values).all():
         raise NotFiniteError("a value is NaN or infinite")
-
-
-def _signed(elements: Array) -> Array:
-    return elements.reshape(-1).view(np.int32 if elements.itemsize == 4 else np.int64)
 
 
 def _kernel_float(dtype: np.dtype[Any]) -> type[np.floating[Any]]:

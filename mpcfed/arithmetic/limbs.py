@@ -60,7 +60,7 @@ class Limbs:
         reals = np.asarray(values, np.float64)
         if (abs(reals) >= 2.0**FLOAT_EXPONENT).any():
             raise RangeError(f"a value is beyond ±{2.0**FLOAT_EXPONENT:.3g}")
-        signed = out.view(f"i{out.itemsize}")
+        signed = out.view(self.field.signed_dtype)
         kernels.to_limbs(reals * 2.0**FLOAT_EXPONENT, self.width, self.field.prime, signed)
 
     def decode_floats(self, elements: Array) -> Array:

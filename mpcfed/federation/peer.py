@@ -16,9 +16,8 @@ from mpcfed.protocol.state import State
 
 log = logging.getLogger("mpcfed")
 
-MAX_SKIPS = (
-    1000  # in a row; each takes room in the journal, and a coordinator can ask for any number
-)
+# In a row. Each takes room in the journal, and a coordinator can ask for any number.
+MAX_SKIPS = 1000
 
 
 class Peer(Party[Site]):

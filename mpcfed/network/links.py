@@ -12,7 +12,7 @@ import numpy as np
 
 from mpcfed.errors import MessageError
 from mpcfed.network import relay
-from mpcfed.network.channel import Channel, Transmit
+from mpcfed.network.channel import Channel
 from mpcfed.network.keys import SecretKey
 from mpcfed.network.roster import Address, Member
 from mpcfed.network.sockets import Socket, Sockets
@@ -60,14 +60,13 @@ class Link:
     acknowledged: float = math.inf  # when it last took something, or had nothing to take
     acked: int = 0  # how much it had taken by then
     route: Route | None = None
-    transmit: Transmit | None = None  # along the route
     dials: dict[int, tuple[Socket, float]] = field(default_factory=dict)  # by rank
     is_away: bool = False
     problem: str = ""  # why the last handshake failed
 
-    def flush(self, *, beat: bool = False, ask: bool = False) -> None:
-        if self.route and self.transmit:
-            self.channel.flush(self.route.rank, self.transmit, beat=beat, ask=ask)
+    @property
+    def is_relayed(self) -> bool:
+        return self.route is not None and self.route.rank == RELAY_RANK
 
 
 class Links:
@@ -112,7 +111,7 @@ class Links:
         link = self._links[party]
         if link.channel.is_open:
             link.channel.queue(head, body, relayed=relayed)
-            link.flush()
+            self._flush(link)
         return link.channel.is_open
 
     def poll(self, deadline: float) -> list[Connected | Away | Received]:
@@ -131,7 +130,7 @@ class Links:
 
     def ask_for_acknowledgements(self) -> None:
         for party in self.unacknowledged():
-            self._links[party].flush(ask=True)
+            self._flush(self._links[party], ask=True)
 
     def unacknowledged(self) -> set[int]:
         return {party for party, link in self._links.items() if not link.channel.is_flushed}
@@ -139,7 +138,7 @@ class Links:
     def describe(self, party: int) -> str:
         link = self._links[party]
         if link.route:
-            return LINKED[link.route.rank == RELAY_RANK]
+            return LINKED[link.is_relayed]
         return link.problem or UNLINKED
 
     def warn(self, text: str) -> None:
@@ -152,10 +151,16 @@ class Links:
         self._tunnels.close()
         self._sockets.close()
 
+    def _flush(self, link: Link, *, beat: bool = False, ask: bool = False) -> None:
+        if link.route:
+            rank, socket, routing_id = link.route
+            transmit = partial(self._transmit, link, socket, routing_id)
+            link.channel.flush(rank, transmit, beat=beat, ask=ask)
+
     def _transmit(self, link: Link, socket: Socket, routing_id: bytes, frame: bytes) -> None:
         link.sent = self._now
         sent = self._sockets.send(socket, routing_id, frame)  # if not, the channel finds the gap
-        if sent and not (link.route and link.route.rank == RELAY_RANK):  # its carrier counts it
+        if sent and not link.is_relayed:  # its carrier counts it
             self.sent_bytes += wire_size(len(frame))
 
     def _read(self, source: Socket, dialled: tuple[int, int] | None) -> None:
@@ -179,7 +184,7 @@ class Links:
             raise MessageError("it has this party's own key")
         link = self._links[party]
         channel = link.channel
-        if link.route is None or link.route.rank != RELAY_RANK:
+        if not link.is_relayed:
             self.received_bytes += wire_size(len(frame))
         if self._now < link.ignored_until:
             return
@@ -203,7 +208,7 @@ class Links:
         link.heard = self._now
         delivery = channel.receive(trailer, frame)
         if channel.has_output:
-            link.flush()
+            self._flush(link)
         if delivery:
             relayed, head, body = delivery
             if relayed:
@@ -225,9 +230,8 @@ class Links:
 
     def _take_route(self, link: Link, route: Route) -> None:
         link.route = route
-        link.transmit = partial(self._transmit, link, route.socket, route.routing_id)
         self._sockets.stop_monitoring(route.socket)
-        link.flush(beat=True)  # shows at once what the old route lost
+        self._flush(link, beat=True)  # shows at once what the old route lost
 
     def _relay(self, party: int, head: bytes, body: Body) -> None:
         if party == self._coordinator:
@@ -256,12 +260,12 @@ class Links:
             # One that talks but takes nothing would otherwise pile up shares in the queue.
             stuck = now > link.acknowledged + 2 * self._silence
             if (stuck or now > link.heard + self._silence) and not link.is_away:
-                link.is_away, link.route, link.transmit = True, None, None
+                link.is_away, link.route = True, None
                 link.channel.reset()
                 self._hang_up(link, list(link.dials))
                 self._announce(Away(party))
             elif now > link.sent + self._silence / 4:
-                link.flush(beat=True)
+                self._flush(link, beat=True)
             self._keep_dialling(party, link)
 
     def _keep_dialling(self, party: int, link: Link) -> None:

@@ -218,16 +218,16 @@ def test_fresh_starts_count_towards_a_flood(net, caplog, monkeypatch):
     net.start(B, silence=60)
     assert net.carries()
     link = net.links[A]._links[B]
-    link.flush(ask=True)
+    net.links[A]._flush(link, ask=True)
 
     def start_afresh():
         if link.channel.is_open and link.channel.acked:
             net.links[A].allow_more()
             link.channel.reset()
-            link.flush(ask=True)
+            net.links[A]._flush(link, ask=True)
         elif link.channel.is_open and link.channel.is_flushed:
             net.links[A].send(B, b"", b"")
-            link.flush(ask=True)
+            net.links[A]._flush(link, ask=True)
         return "ignoring a" in caplog.text
 
     assert net.run(start_afresh)
