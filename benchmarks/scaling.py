@@ -1,10 +1,7 @@
 """The sweeps of docs/performance.md, their plots, and the cost model's check and predictions."""
 
-import shutil
-import tempfile
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 from page import PAGE, progress, publish, run_parts, shape
 
@@ -129,9 +126,8 @@ def model_tables(write):
 
 
 def save_plot(name, cases):
-    with tempfile.TemporaryDirectory() as folder:
-        draw_plots(list(map(measured, cases)), Path(folder))
-        shutil.copyfile(Path(folder, f"{name}.svg"), PAGE.with_name(f"performance-{name}.svg"))
+    plots = draw_plots(list(map(measured, cases)))
+    PAGE.with_name(f"performance-{name}.svg").write_bytes(plots[f"{name}.svg"])
 
 
 PARTS = {

@@ -93,13 +93,13 @@ def predict(
     """Score new rows with a saved model."""
     if out and out.suffix.lower() in (".xlsx", ".xls"):
         raise InputError(f"the scores are CSV, which Excel opens only from {out.stem}.csv")
+    from mpcfed.federation.files import write_files
     from mpcfed.learning.prediction import predict_table
-    from mpcfed.tables.writing import write_csv
+    from mpcfed.tables.writing import as_csv, write_csv
 
     columns = predict_table(model, o.table_from(table, read), o.listed(keep))
     if out:
-        with out.open("x", encoding="utf-8-sig", newline="") as file:  # the mark is for Excel
-            write_csv(columns, file)
+        write_files({out: as_csv(columns, "utf-8-sig")})  # the mark is for Excel
     elif json:
         for row in zip(*columns.values(), strict=True):
             print_json(dict(zip(columns, row, strict=True)))

@@ -1,9 +1,12 @@
-"""Reads the files that people edit, and writes so that a crash leaves the old file whole."""
+"""Reads the files that people edit, and writes every file whole or not at all."""
 
+import errno
 import os
+import secrets
 import tomllib
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -73,21 +76,80 @@ def validate(model: type[Model], data: Mapping[str, Any], where: str) -> Model:
 
 
 def replace_file(path: Path, data: bytes, *, durable: bool = True) -> None:
-    partial = path.with_name(path.name + ".partial")
+    write_files({path: data}, replace=True, durable=durable)
+
+
+def write_files(
+    files: Mapping[Path, bytes],
+    *,
+    replace: bool = False,
+    durable: bool = True,
+    secret: Collection[Path] = (),
+) -> None:
+    """Write all of the files whole, or leave none of them, nor any folder made for them.
+
+    Each is written under a temporary name, and none gets its own until all are on the disk. Only
+    the owner may read a secret file, or enter a folder that is made for one.
+    """
+    drafts: dict[Path, Path] = {}
+    secret, private_folders = set(secret), {path.parent for path in secret}
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(data)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        partial.replace(path)
-        if durable:
-            sync_folder(path.parent)
+        with ExitStack() as undo:
+            for path, data in files.items():
+                _make_folder(path.parent, path.parent in private_folders, undo)
+                if not replace:
+                    require_new(path)
+                elif path.is_dir():
+                    raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+                drafts[path] = path.parent / f"{path.name[:32]}.{secrets.token_hex(4)}.partial"
+                undo.callback(_remove, drafts[path])
+                _write(drafts[path], data, 0o600 if path in secret else 0o666, durable=durable)
+            for path, draft in drafts.items():
+                is_new = not os.path.lexists(path)
+                draft.replace(path) if replace else _rename_to_new(draft, path)
+                if is_new:
+                    undo.callback(_remove, path)
+            undo.pop_all()
     except OSError as error:
-        if partial.is_file():
-            partial.unlink()
         raise LocalError(f"cannot write {path}: {error.strerror}") from None
+    for folder in {path.parent for path in files} if durable else ():
+        sync_folder(folder)
+
+
+def require_new(path: Path) -> None:
+    if os.path.lexists(path):
+        raise InputError(f"{path} exists, and is never overwritten: move it first")
+
+
+def _make_folder(folder: Path, private: bool, undo: ExitStack) -> None:
+    if not folder.exists():
+        _make_folder(folder.parent, False, undo)
+        folder.mkdir(0o700 if private else 0o777, exist_ok=True)
+        undo.callback(_remove, folder)
+
+
+def _write(path: Path, data: bytes, mode: int, *, durable: bool) -> None:
+    with open(path, "xb", opener=partial(os.open, mode=mode)) as file:
+        file.write(data)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _rename_to_new(draft: Path, path: Path) -> None:
+    """Unlike a rename, a link fails if another process has taken the name in the meantime."""
+    try:
+        path.hardlink_to(draft)
+    except OSError:  # or else the file system has no links, as on a memory stick
+        require_new(path)
+        draft.rename(path)
+    else:
+        _remove(draft)
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):  # the error that led here matters more
+        path.rmdir() if path.is_dir() else path.unlink()
 
 
 def sync_folder(folder: Path) -> None:

@@ -8,7 +8,7 @@ import tomlkit
 
 from mpcfed.errors import InputError
 from mpcfed.federation.configuration import COORDINATOR, Agreement, Card, SiteSettings
-from mpcfed.federation.files import read_toml, validate
+from mpcfed.federation.files import read_toml, validate, write_files
 from mpcfed.federation.folder import KEY_FILE, SITE_FILE
 from mpcfed.network.keys import SecretKey
 
@@ -32,6 +32,15 @@ _FEDERATION_HEADING = (
 
 def make_folder(path: Path, settings: Mapping[str, Any], address: str | None) -> Card:
     """A party's folder with a new key, and its public card."""
+    card, files = party_files(path, settings, address)
+    write_files(files, secret=[path / KEY_FILE])
+    return card
+
+
+def party_files(
+    path: Path, settings: Mapping[str, Any], address: str | None
+) -> tuple[Card, dict[Path, bytes]]:
+    """The card of a party with a new key, and the files that its folder is to hold."""
     key = SecretKey()
     site = validate(SiteSettings, settings, "")
     card = validate(Card, {"name": site.name, "key": key.public.hex(), "address": address}, "")
@@ -43,13 +52,13 @@ def make_folder(path: Path, settings: Mapping[str, Any], address: str | None) ->
                 f"{path / name} exists, and is never overwritten. To name another table, edit"
                 f" {SITE_FILE}; for another address, edit the card; for a new key, use a new folder"
             )
-    path.mkdir(0o700, parents=True, exist_ok=True)
-    key.save(path / KEY_FILE)
     content = {"format": site.format} | site.model_dump(exclude_defaults=True)
-    write_new(path / SITE_FILE, to_toml(content, ["This party's own settings."]))
     heading = [f"Public: send it to the organiser. {KEY_FILE} stays where it is."]
-    write_new(card_path(path, card.name), to_toml(card.model_dump(exclude_none=True), heading))
-    return card
+    return card, {
+        path / KEY_FILE: key.file_content(),
+        path / SITE_FILE: to_toml(content, ["This party's own settings."]).encode(),
+        card_path(path, card.name): to_toml(card.model_dump(exclude_none=True), heading).encode(),
+    }
 
 
 def data_setting(data: Path, folder: Path) -> str:
@@ -105,8 +114,4 @@ def to_toml(
 
 
 def write_new(path: Path, text: str) -> None:
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except FileExistsError:
-        raise InputError(f"{path} exists, and is never overwritten: move it first") from None
+    write_files({path: text.encode()})

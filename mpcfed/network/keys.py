@@ -1,6 +1,5 @@
 """CURVE key pairs. A key is written as 64 hexadecimal digits."""
 
-import os
 import re
 from pathlib import Path
 
@@ -33,9 +32,5 @@ class SecretKey:
             )
         return cls(bytes.fromhex(found[1].decode()))
 
-    def save(self, path: Path) -> None:
-        """Readable by its owner alone. It never replaces a file."""
-        with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(self.raw.hex() + "\n")
-            file.flush()
-            os.fsync(file.fileno())
+    def file_content(self) -> bytes:
+        return self.raw.hex().encode() + b"\n"

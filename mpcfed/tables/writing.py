@@ -11,6 +11,7 @@ from typing import Any, TextIO
 import numpy as np
 import polars as pl
 
+from mpcfed.federation.files import replace_file
 from mpcfed.tables.column import DOUBTS
 from mpcfed.tables.names import printable
 from mpcfed.tables.options import ReadOptions
@@ -24,7 +25,11 @@ _FORMULA_START = re.compile(r"""(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""
 
 
 def write_table(table: Table, path: Path) -> None:
-    """Save the rows as Parquet that encodes exactly as they do."""
+    replace_file(path, as_parquet(table))
+
+
+def as_parquet(table: Table) -> bytes:
+    """The rows as Parquet that encodes exactly as they do."""
     settled = {
         column.name: ReadOptions.model_validate({doubt: column.choice(doubt) for doubt in DOUBTS})
         for column in map(table.column, table.names)
@@ -32,10 +37,18 @@ def write_table(table: Table, path: Path) -> None:
     }
     whole = pl.DataFrame({name: table.column(name).cells for name in table.names})
     cells = whole[table.own(np.arange(whole.height))]  # far quicker than column by column
-    with path.open("wb") as file:
+    with io.BytesIO() as file:
         cells.write_parquet(
             file, metadata={SETTLED_KEY: SETTLED.dump_json(settled, exclude_defaults=True).decode()}
         )
+        return file.getvalue()
+
+
+def as_csv(columns: Mapping[str, Sequence[Any] | np.ndarray], encoding: str = "utf-8") -> bytes:
+    with io.BytesIO() as file, io.TextIOWrapper(file, encoding, newline="") as text:
+        write_csv(columns, text)
+        text.flush()
+        return file.getvalue()
 
 
 def write_csv(columns: Mapping[str, Sequence[Any] | np.ndarray], file: TextIO) -> None:

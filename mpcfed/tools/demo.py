@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from mpcfed.tables.writing import write_csv
+from mpcfed.federation.files import write_files
+from mpcfed.tables.writing import as_csv
 from mpcfed.tools.processes import Event
 from mpcfed.tools.simulate import Simulation, simulate
 from mpcfed.tools.splitting import Division, Source, prepare
@@ -34,10 +35,8 @@ def _prepare(root: Path, copy: Path) -> dict[str, Path]:
     data = load_breast_cancer()
     columns = dict(zip(data.feature_names, data.data.T, strict=True))
     path = root / _TABLE
-    with path.open("w", encoding="utf-8") as file:
-        write_csv(columns | {"diagnosis": data.target_names[data.target]}, file)
-    if not copy.exists():
-        copy.write_bytes(path.read_bytes())
+    table = as_csv(columns | {"diagnosis": data.target_names[data.target]})
+    write_files({path: table} | ({} if copy.exists() else {copy: table}))
     source = Source(path, "diagnosis", positive="malignant", options={"decimal": "."})
     # Clinics see different patients, so the diagnoses are spread unevenly among them.
     return prepare(root, source, Division(5, "skewed"), _PROTOCOL, {})

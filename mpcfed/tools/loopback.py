@@ -9,9 +9,10 @@ from typing import Any
 
 from mpcfed.errors import LocalError
 from mpcfed.federation.configuration import COORDINATOR
-from mpcfed.federation.folder import FEDERATION_FILE, Folder
+from mpcfed.federation.files import write_files
+from mpcfed.federation.folder import FEDERATION_FILE, KEY_FILE, Folder
 from mpcfed.federation.party import CoordinatorParty
-from mpcfed.federation.setup import federation_text, make_folder, write_new
+from mpcfed.federation.setup import federation_text, party_files
 
 PLAIN = "plain"
 COORDINATOR_WORKER = "mpcfed.tools.loopback:coordinate"
@@ -26,23 +27,28 @@ def write_folders(
     comments: Mapping[str, str] = {},
     *,
     relayed: bool = False,
+    site_files: Mapping[str, Mapping[str, bytes]] = {},
+    durable: bool = False,
 ) -> dict[str, Path]:
     """root/coordinator and root/sites/NAME, from each site's own settings and the common ones.
 
     Relayed sites have no address, so they can reach each other only through the coordinator.
+    `site_files` has further files for each site's folder. All files appear together or not at all.
     """
     if settings.get("protocol") == PLAIN:  # no file names it: the worker is told directly
         settings = {**settings, "protocol": "additive"}
     folders = {name: root / "sites" / name for name in sites} | {COORDINATOR: root / COORDINATOR}
     cards, host = [], _loopback_host()
+    files: dict[Path, bytes] = {}
     for (name, path), port in zip(folders.items(), free_ports(host, _PORTS), strict=False):
         address = None if relayed and name != COORDINATOR else f"{host}:{port}"
-        cards.append(
-            make_folder(path, {"name": name, "listen": address, **sites.get(name, {})}, address)
-        )
-    text = federation_text(cards, settings, comments)
-    for path in folders.values():
-        write_new(path / FEDERATION_FILE, text)
+        own_settings = {"name": name, "listen": address, **sites.get(name, {})}
+        card, own_files = party_files(path, own_settings, address)
+        cards.append(card)
+        files |= own_files | {path / file: data for file, data in site_files.get(name, {}).items()}
+    agreement = federation_text(cards, settings, comments).encode()
+    files |= {path / FEDERATION_FILE: agreement for path in folders.values()}
+    write_files(files, durable=durable, secret=[path / KEY_FILE for path in folders.values()])
     return folders
 
 

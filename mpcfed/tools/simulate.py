@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mpcfed.errors import InputError, RunError
 from mpcfed.federation.configuration import COORDINATOR
-from mpcfed.federation.files import replace_file
+from mpcfed.federation.files import write_files
 from mpcfed.learning.record import Record, Scores, merge, record_path
 from mpcfed.tools.loopback import COORDINATOR_WORKER
 from mpcfed.tools.processes import Event, Processes
@@ -100,9 +100,8 @@ def _keep(summaries: list[Event], record: Record, out: Path) -> Event:
             not path.exists() or path.read_bytes() == models[tail] for tail, path in paths.items()
         ):
             break
-    for tail, path in paths.items():
-        replace_file(path, models[tail])
-    record.save(record_path(paths[""]))
+    files = {path: models[tail] for tail, path in paths.items()}
+    write_files(files | {record_path(paths[""]): record.model_dump_json().encode()}, replace=True)
     kept: Event = {"model": str(paths[""]), "record": str(record_path(paths[""]))}
     if tuned:
         kept["fine_tuned"] = {n: own | {"model": str(paths[f".{n}"])} for n, own in tuned.items()}

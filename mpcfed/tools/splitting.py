@@ -24,7 +24,7 @@ from mpcfed.tables.reading import read_table
 from mpcfed.tables.rows import Rows
 from mpcfed.tables.schema import Schema
 from mpcfed.tables.table import Table
-from mpcfed.tables.writing import write_table
+from mpcfed.tables.writing import as_parquet
 from mpcfed.tools.loopback import PLAIN, numbered_names, write_folders
 
 log = logging.getLogger("mpcfed")
@@ -141,10 +141,10 @@ def prepare(
     sites = {name: own | {"device": device} for name in counts}
     # A simulation notices a dead process at once, so a silent one is only waiting for a core.
     common = {"protocol": protocol} | ({"deadlines": {"silence": 600}} if simulated else {})
-    folders = write_folders(root, sites, settings | common, COMMENTS)
-    for name, part in tables.items():
-        write_table(part, folders[name] / DATA_FILE)
-    return folders
+    files = {name: {DATA_FILE: as_parquet(part)} for name, part in tables.items()}
+    return write_folders(
+        root, sites, settings | common, COMMENTS, site_files=files, durable=not simulated
+    )
 
 
 def _locate(factory: str) -> str:

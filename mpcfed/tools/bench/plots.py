@@ -1,8 +1,8 @@
 """The plots of a sweep. Each is drawn only if the sweep varies what it shows."""
 
+import io
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -17,7 +17,9 @@ _MOST_PANELS, _MOST_BARS = 4, 40
 Point = Callable[[Figures], Sequence[float]]  # the first quartile, the median and the third
 
 
-def draw_plots(rows: Sequence[Figures], folder: Path) -> None:
+def draw_plots(rows: Sequence[Figures]) -> dict[str, bytes]:
+    """The content of each plot's file, by its name."""
+
     def cpu(row: Figures) -> list[float]:
         return [row["cpu_s_q1"], row["cpu_s"], row["cpu_s_q3"]]
 
@@ -30,11 +32,15 @@ def draw_plots(rows: Sequence[Figures], folder: Path) -> None:
         "traffic": _lines(rows, "peers", "size", traffic, "bytes that a site sends for a value"),
         "phases": _phases(rows[-_MOST_BARS:]) if rows else None,
     }
+    files = {}
     # Text stays text, which keeps the files small, and equal figures give equal files.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "mpcfed"}):
         for name, figure in figures.items():
             if figure:
-                figure.savefig(folder / f"{name}.svg", metadata={"Date": None, "Creator": None})
+                file = io.BytesIO()
+                figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
+                files[f"{name}.svg"] = file.getvalue()
+    return files
 
 
 def _lines(

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field, ValidationError
 
 from mpcfed.errors import InputError
-from mpcfed.federation.files import as_text
+from mpcfed.federation.files import as_text, replace_file, write_files
 from mpcfed.tools.bench.summary import Figures
 
 JSON_FILE, CSV_FILE = "bench.jsonl", "bench.csv"
@@ -28,19 +28,19 @@ class Results:
 
     def add(self, figures: Figures) -> None:
         """At once, so that a sweep that is stopped keeps what it has measured."""
-        with (self._folder / JSON_FILE).open("a", encoding="utf-8") as file:
-            print(json.dumps(figures), file=file)
         self._rows.append(figures)
+        lines = "".join(json.dumps(row) + "\n" for row in self._rows)
+        replace_file(self._folder / JSON_FILE, lines.encode())
 
     def finish(self) -> None:
-        from mpcfed.tables.writing import write_csv
+        from mpcfed.tables.writing import as_csv
         from mpcfed.tools.bench.plots import draw_plots
 
         flat = [row | row.get("machine", {}) for row in self._rows]
         names = {k: None for row in flat for k, v in row.items() if not isinstance(v, dict | list)}
-        with (self._folder / CSV_FILE).open("x", encoding="utf-8", newline="") as file:
-            write_csv({name: [row.get(name) for row in flat] for name in names}, file)
-        draw_plots([row for row in self._rows if "cpu_s" in row], self._folder)
+        files = draw_plots([row for row in self._rows if "cpu_s" in row])
+        files[CSV_FILE] = as_csv({name: [row.get(name) for row in flat] for name in names})
+        write_files({self._folder / name: data for name, data in files.items()})
 
 
 class _Measurement(BaseModel):

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from mpcfed.errors import InputError
-from mpcfed.federation.files import replace_file
+from mpcfed.federation.files import write_files
 from mpcfed.federation.folder import FEDERATION_FILE, read_agreement
 from mpcfed.learning.explanation import Importance, importance_path, require_shap
 from mpcfed.learning.record import Record, record_path
@@ -37,8 +37,7 @@ def write_report(
     table = read_table() if read_table else None
     page = _of_study(source, table) if is_study else _of_run(source, table)
     page = labelled(page, source, *([table.path] if table else []))
-    page.save(out)
-    replace_file(csv_path(out), page.csv())
+    write_files({out: page.html().encode(), csv_path(out): page.csv()}, replace=True)
     return page, out
 
 

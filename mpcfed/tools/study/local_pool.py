@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
 
 from mpcfed.errors import RunError
+from mpcfed.federation.files import replace_file
 from mpcfed.tools.processes import Event, Processes
 from mpcfed.tools.study.tasks import Task
 
@@ -43,6 +44,7 @@ def _events(tasks: Mapping[str, Task], jobs: int) -> Iterator[Event]:
         Processes(workers=worker) as processes,
     ):
         for place, (key, task) in enumerate(tasks.items()):
-            Path(queue, f"{place:06}.json").write_text(json.dumps([key, task.as_json()]))
+            entry = json.dumps([key, task.as_json()]).encode()
+            replace_file(Path(queue, f"{place:06}.json"), entry, durable=False)
         processes.start("workers", {f"worker {n + 1}": {"queue": queue} for n in range(jobs)})
         yield from (event for _, event in processes.events())
