@@ -155,7 +155,7 @@ class SiteRun:
         schema = self._design.require_schema()
         rows = read_site_rows(folder.path, settings, schema)
         self.table_rows = len(rows)
-        return TableWorkload(plan, schema, *hold_out(rows, held_out, plan.seed), device)
+        return TableWorkload(plan, schema, *hold_out(rows, schema, held_out, plan.seed), device)
 
     def _save(self, state: State, name: str, fine_tuned_at: str | None = None) -> Path:
         """The workload's model as it is."""

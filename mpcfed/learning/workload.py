@@ -118,6 +118,8 @@ class TableWorkload(Workload):
             if "count" not in known:
                 return partial(statistics.first_sums, self.training, self.schema)
             if "squares" not in known:
+                own = statistics.first_sums(self.training, self.schema)
+                statistics.require_shared_columns(own, known, self.schema)
                 return partial(statistics.second_sums, self.training, self.schema, known)
             self.preprocessing = Preprocessing.from_sums(known, self.schema)
         return None

@@ -8,6 +8,7 @@ import polars as pl
 
 from mpcfed.errors import InputError
 from mpcfed.tables.column import Column, Doubt
+from mpcfed.tables.identity import text_codes
 from mpcfed.tables.names import MISSING_QUANTITY, listed, value_key
 from mpcfed.tables.rows import Rows
 from mpcfed.tables.schema import Label, Schema
@@ -34,7 +35,7 @@ def encode(table: Table, schema: Schema, *, labelled: bool = True) -> Rows:
             return None
 
     labels = attempt(_labels, schema.label, schema.bounds) if labelled and schema.label else None
-    persons = attempt(group_codes, schema.person) if labelled and schema.person else None
+    persons = attempt(_persons, schema.person) if labelled and schema.person else None
     numbers = [attempt(quantities, n, "decimal", schema.bounds.get(n)) for n in schema.numbers]
     numbers += [attempt(quantities, name, "date_order") for name in schema.dates]
     categories = [
@@ -89,6 +90,15 @@ def group_codes(table: Table, name: str) -> np.ndarray:
     ranks = column.canonical.str.to_lowercase().rank("dense").fill_null(0).to_numpy()[codes]
     used = np.cumsum(np.bincount(ranks) > 0) - 1
     return np.asarray(used[ranks])
+
+
+def _persons(table: Table, name: str) -> np.ndarray:
+    column = table.column(name)
+    codes = table.own(column.codes)
+    _require_all(table, name, is_missing(column.values).to_numpy()[codes])
+    # A spreadsheet saves 007 as 7, and that must not make it another person.
+    names = column.canonical.fill_null("").str.replace(r"^0+(\d+)$", "$1")
+    return np.asarray(text_codes(names)[codes])
 
 
 def _labels(table: Table, label: Label, bounds: Mapping[str, tuple[float, float]]) -> np.ndarray:

@@ -4,8 +4,10 @@ import numpy as np
 
 from mpcfed.errors import InputError
 from mpcfed.tables.encoding import group_codes
-from mpcfed.tables.names import quoted, value_key
+from mpcfed.tables.identity import draw_lots, identities, text_codes
+from mpcfed.tables.names import name_key, quoted, value_key
 from mpcfed.tables.rows import Rows
+from mpcfed.tables.schema import Schema
 from mpcfed.tables.spellings import is_missing
 from mpcfed.tables.table import Table
 
@@ -13,25 +15,26 @@ PARTITIONS = ("balanced", "unbalanced", "skewed", "unbalanced-skewed")
 DIRICHLET_ALPHA = 0.5
 MAX_SKEW_VALUES = 10_000
 _REGRESSION_STRATA = 10
+_LEAST_MIX = 0.05  # added to each site's part of a class, so that lots seldom leave a site empty
 _MOST_CODES = 30  # a column of numbers with more values than this is a quantity
 
 
-def hold_out(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows]:
-    """Training rows and held-out rows. With a person column, the fraction is of persons."""
+def hold_out(rows: Rows, schema: Schema, fraction: float, seed: int) -> tuple[Rows, Rows]:
+    """Returns the training rows and the held-out rows.
+
+    Each row's side follows from the seed and its own identity, so no other row can move it, and a
+    person is on the same side at every site. A larger fraction holds out the same rows and more.
+    """
     if not 0 <= fraction < 1:
         raise InputError(f"the held-out fraction must be at least 0 and below 1, not {fraction}")
-    persons = np.arange(len(rows)) if rows.persons is None else rows.persons
-    _, first_rows, person_of_row = np.unique(persons, return_index=True, return_inverse=True)
-    count = len(first_rows)
-    strata = np.zeros(count) if rows.labels is None else _strata(rows.labels)[first_rows]
-    # Shuffled in the order of the file, so that how persons are coded has no effect.
-    shuffled = np.random.default_rng(seed).permutation(np.argsort(first_rows))
-    order = shuffled[np.argsort(strata[shuffled], kind="stable")]
-    # Evenly spaced along the classes, which gives each its share to within one person.
-    wanted = max(0, min(round(fraction * count), count - 1))
-    held = np.zeros(count, bool)
-    held[order[(2 * np.arange(wanted) + 1) * count // (2 * max(wanted, 1))]] = True
-    held = held[person_of_row]
+    held = np.zeros(len(rows), bool)
+    if fraction:
+        held = draw_lots(identities(rows, schema), "held out", seed) < fraction
+    if held.all():
+        raise InputError(
+            f"a site has only {len(rows):,} rows, and every one of them was drawn to be held out."
+            " Lower held_out, or give the site more rows"
+        )
     return rows.take(np.flatnonzero(~held)), rows.take(np.flatnonzero(held))
 
 
@@ -39,12 +42,8 @@ def partition(
     labels: np.ndarray, sites: int, name: str = "balanced", seed: int = 0
 ) -> list[np.ndarray]:
     """The sorted row indices of each site. Every row is at one site, and no site is empty."""
-    if name not in PARTITIONS:
-        raise InputError(f"no partition is named {quoted(name)}; use {', '.join(PARTITIONS)}")
-    if not 1 <= sites <= len(labels):
-        raise InputError(f"{len(labels):,} rows cannot be divided among {sites:,} sites")
     random = np.random.default_rng(seed)
-    shares = random.lognormal(size=sites) if "unbalanced" in name else np.ones(sites)
+    shares = _shares(len(labels), sites, name, random)
     sizes = 1 + _apportion(len(labels) - sites, shares)
     order = random.permutation(len(labels))
     if "skewed" not in name:
@@ -65,6 +64,50 @@ def partition(
     return _groups(site_of_row)
 
 
+def partition_by_lot(
+    lots: np.ndarray, strata: np.ndarray, sites: int, name: str, seed: int
+) -> list[np.ndarray]:
+    """Like `partition`, but each row's site follows from its own lot and stratum alone.
+
+    Differential privacy needs that: if one row's absence moved others, epsilon would not cover it.
+    """
+    shares = _shares(len(lots), sites, name, np.random.default_rng(seed))
+    codes, places = np.unique(strata * ("skewed" in name), return_inverse=True)
+    site_of_row = np.empty(len(lots), np.int64)
+    for code, rows in zip(codes.tolist(), _groups(places), strict=True):
+        chances = shares
+        if "skewed" in name:
+            mix = np.random.default_rng([seed, code % 2**64]).gamma(DIRICHLET_ALPHA, size=sites)
+            chances = shares * (mix + _LEAST_MIX)
+        site_of_row[rows] = np.searchsorted(np.cumsum(chances)[:-1] / chances.sum(), lots[rows])
+    if not np.bincount(site_of_row, minlength=sites).all():
+        raise InputError(
+            f"a private plan draws each row's site by lot, and one of the {sites:,} sites drew none"
+            f" of the {len(lots):,} rows. Ask for fewer sites, or another seed"
+        )
+    return _groups(site_of_row)
+
+
+def public_strata(table: Table, schema: Schema, rows: Rows, name: str | None) -> np.ndarray:
+    """Returns a code for each row to skew by, which no other row bears on.
+
+    That is the value of the named column or of the label, or else its tenth of the public bounds.
+    """
+    name = name or (schema.label.name if schema.label else "")
+    if schema.label and name == schema.label.name and schema.classes and rows.labels is not None:
+        return np.asarray(text_codes(schema.classes)[rows.labels])
+    column = table.column(name)
+    bounds = {name_key(each): pair for each, pair in schema.bounds.items()}.get(name_key(name))
+    if bounds:
+        edges = np.linspace(*bounds, _REGRESSION_STRATA + 1)[1:-1]
+        numbers = column.numbers.to_numpy()
+        strata = np.where(np.isnan(numbers), -1, np.digitize(numbers, edges))
+    else:
+        strata = text_codes(column.canonical.set(is_missing(column.values), None).fill_null(""))
+    _require_few_values(name, len(np.unique(strata)))
+    return np.asarray(strata[table.own(column.codes)])
+
+
 def column_strata(table: Table, name: str) -> np.ndarray:
     """A code for each row to skew by: its value, or a quantity's decile. Missing is one more."""
     column = table.column(name)
@@ -75,8 +118,7 @@ def column_strata(table: Table, name: str) -> np.ndarray:
         strata[known] = 1 + _strata(numbers[codes[known]])
         return strata
     ranks = column.canonical.str.to_lowercase().rank("dense").fill_null(0).to_numpy()
-    if ranks.max() > MAX_SKEW_VALUES:
-        raise InputError(f"{quoted(name)} has over {MAX_SKEW_VALUES:,} values: too many to skew by")
+    _require_few_values(name, ranks.max())
     return np.asarray(np.where(missing, 0, ranks)[codes], np.int64)
 
 
@@ -87,6 +129,20 @@ def by_column(table: Table, column: str) -> dict[str, np.ndarray]:
     groups = _groups(group_codes(table, column))
     sites = {min(cells.canonical.gather(np.unique(codes[rows]))): rows for rows in groups}
     return {name: sites[name] for name in sorted(sites, key=value_key)}
+
+
+def _shares(rows: int, sites: int, name: str, random: np.random.Generator) -> np.ndarray:
+    """Returns the sites' sizes in proportion to one another."""
+    if name not in PARTITIONS:
+        raise InputError(f"no partition is named {quoted(name)}; use {', '.join(PARTITIONS)}")
+    if not 1 <= sites <= rows:
+        raise InputError(f"{rows:,} rows cannot be divided among {sites:,} sites")
+    return random.lognormal(size=sites) if "unbalanced" in name else np.ones(sites)
+
+
+def _require_few_values(name: str, count: int) -> None:
+    if count > MAX_SKEW_VALUES:
+        raise InputError(f"{quoted(name)} has over {MAX_SKEW_VALUES:,} values: too many to skew by")
 
 
 def _groups(codes: np.ndarray) -> list[np.ndarray]:

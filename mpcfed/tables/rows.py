@@ -14,7 +14,7 @@ class Rows:
     labels: np.ndarray | None = None
     """(rows,): int64 class indices, or float64 for regression."""
     persons: np.ndarray | None = None
-    """int64 (rows,): equal for the rows of one person. The codes mean nothing across tables."""
+    """int64 (rows,): a hash of each row's person, which is the same in every site's table."""
 
     def __len__(self) -> int:
         return len(self.numbers)

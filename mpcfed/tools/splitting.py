@@ -13,16 +13,24 @@ import numpy as np
 from mpcfed.errors import InputError
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.federation.files import read_toml, validate
-from mpcfed.learning.new_plan import COMMENTS, plan_settings
+from mpcfed.learning.new_plan import COMMENTS, plan_settings, with_bounds
 from mpcfed.learning.plan import CUSTOM, Plan
 from mpcfed.protocol.parameters import MAX_SITES, Parameters
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode
+from mpcfed.tables.identity import draw_lots, identities
 from mpcfed.tables.options import ReadOptions
-from mpcfed.tables.partitions import by_column, column_strata, partition
+from mpcfed.tables.partitions import (
+    by_column,
+    column_strata,
+    partition,
+    partition_by_lot,
+    public_strata,
+)
 from mpcfed.tables.reading import read_table
 from mpcfed.tables.rows import Rows
 from mpcfed.tables.schema import Schema
+from mpcfed.tables.statistics import OTHER_COLUMNS
 from mpcfed.tables.table import Table
 from mpcfed.tables.writing import as_parquet
 from mpcfed.tools.loopback import PLAIN, numbered_names, write_folders
@@ -79,20 +87,31 @@ class Division:
         if self.sites is not None and not 0 <= self.sites <= MAX_SITES:
             raise InputError(f"a federation has 3 to {MAX_SITES} sites, not {self.sites}")
 
-    def divide(self, table: Table, rows: Rows, seed: int) -> dict[str, np.ndarray]:
-        """Each site's row indices, by the site's name."""
+    def divide(
+        self, table: Table, rows: Rows, seed: int, private: Schema | None = None
+    ) -> dict[str, np.ndarray]:
+        """Returns each site's row indices, by the site's name.
+
+        For a private plan, `private` is its schema, and no row then bears on another's site.
+        """
         if self.column:
             groups = by_column(table, self.column)
             Parameters.choose(list(groups))
+            _require_other_people(rows, list(groups.values()))
             return dict(zip(_site_names(list(groups)), groups.values(), strict=True))
         names = Parameters.choose(numbered_names(self.sites or 0)).names
         labels = np.zeros(len(rows), np.int64) if rows.labels is None else rows.labels
         kind, colon, column = (self.partition or "balanced").partition(":")
         if colon and "skewed" not in kind:
             raise InputError("only a skewed partition names a column, as in skewed:diagnosis")
+        if private:
+            lots = draw_lots(identities(rows, private), "site", seed)
+            strata = public_strata(table, private, rows, column)
+            parts = partition_by_lot(lots, strata, len(names), kind, seed)
+            return dict(zip(names, parts, strict=True))
         if colon:
             labels = column_strata(table, column)
-        # One person's rows go to one site, or they would be trained on here and held out there.
+        # One person's rows go to one site.
         persons = np.arange(len(rows)) if rows.persons is None else rows.persons
         _, first_rows, person_of_row = np.unique(persons, return_index=True, return_inverse=True)
         site_of_person = np.empty(len(first_rows), np.int64)
@@ -130,12 +149,13 @@ def prepare(
     elif source and (source.label or source.schema):
         table, schema = source.read([division.column] if division.column else [])
         rows = encode(table, schema)
-        parts = division.divide(table, rows, basics.seed)
+        private = with_bounds(schema, rows) if plan.get("privacy") else None
+        parts = division.divide(table, rows, basics.seed, private)
         tables = {name: table.take(indices) for name, indices in parts.items()}
         trained = 1 - basics.held_out * simulated
         counts = {name: declared_rows or math.ceil(len(t) * trained) for name, t in tables.items()}
         own = {"data": DATA_FILE}
-        settings = plan_settings(plan, schema, rows, counts)
+        settings = plan_settings(plan, private or schema, None, counts)
     else:
         raise InputError("give a table, and name the column to predict with --label")
     sites = {name: own | {"device": device} for name in counts}
@@ -145,6 +165,19 @@ def prepare(
     return write_folders(
         root, sites, settings | common, COMMENTS, site_files=files, durable=not simulated
     )
+
+
+def _require_other_people(rows: Rows, parts: Sequence[np.ndarray]) -> None:
+    """Refuses sites that hold different columns of mostly the same people."""
+    if rows.persons is None:
+        return
+    people = np.concatenate([np.unique(rows.persons[part]) for part in parts])
+    is_shared = np.unique(people, return_counts=True)[1] > 1
+    present = np.column_stack([~np.isnan(rows.numbers), rows.categories >= 0])
+    held = np.array([present[part].any(axis=0) for part in parts])
+    # It is usual that some sites lack a few columns, but not that no site has them all.
+    if is_shared.mean() > 0.5 and held.sum(axis=1).max() < held.any(axis=0).sum():
+        raise InputError(OTHER_COLUMNS)
 
 
 def _locate(factory: str) -> str:

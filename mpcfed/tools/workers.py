@@ -21,7 +21,8 @@ def run_site(emit: Emit, folder: str, protocol: str, judges: list[str]) -> None:
     plan, schema = design.plan, design.require_schema()
     folders = (Folder.load(Path(judge)) for judge in judges)
     tables = (read_site_rows(each.path, each.settings, schema) for each in folders)
-    training, held_out = zip(*(hold_out(t, plan.held_out, plan.seed) for t in tables), strict=True)
+    sides = (hold_out(rows, schema, plan.held_out, plan.seed) for rows in tables)
+    training, held_out = zip(*sides, strict=True)
     baselines = {"alone": training[judges.index(folder)]}
     if own.index == 0:
         baselines["central"] = pooled(training)

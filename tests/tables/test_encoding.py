@@ -37,7 +37,7 @@ def test_rows_follow_the_schema(table_of):
     assert not np.signbit(rows.numbers[2, 0])
     assert rows.categories.tolist() == [[0, 2], [1, 0], [-1, -1]]
     assert rows.labels.tolist() == [1, 0, 0]
-    assert rows.persons.tolist() == [0, 1, 0]
+    assert rows.persons[0] == rows.persons[2] != rows.persons[1]
     arrays = rows.numbers, rows.categories, rows.labels, rows.persons
     assert [array.dtype for array in arrays] == [np.float64, np.int32, np.int64, np.int64]
     assert rows.take(np.array([2])).labels.tolist() == [0]
@@ -182,7 +182,8 @@ def test_long_identifiers_stay_distinct(table_of):
     schema = Schema(person="who", label=SCHEMA.label)
     for base in 10**17, 10**25:
         table = table_of(f"who,y\n{base + 1},1\n{base + 2},1\n{base + 1},0\n")
-        assert encode(table, schema).persons.tolist() == [0, 1, 0]
+        first, second, third = encode(table, schema).persons
+        assert first == third != second
 
 
 @given(st.lists(st.text("0123456789.,-e ", min_size=1, max_size=7), min_size=1, max_size=3))

@@ -4,33 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpcfed.errors import InputError
-from mpcfed.tables.partitions import PARTITIONS, by_column, column_strata, hold_out, partition
-from mpcfed.tables.rows import Rows
-
-
-def numbered(labels, persons=None):
-    count = len(labels)
-    return Rows(np.arange(count)[:, None], np.empty((count, 0)), np.asarray(labels), persons)
-
-
-def test_held_out_rows_are_seeded_and_stratified():
-    rows = numbered([0] * 90 + [1] * 10)
-    train, held = hold_out(rows, 0.2, seed=1)
-    assert np.bincount(held.labels).tolist() == [18, 2]
-    assert sorted([*train.numbers[:, 0], *held.numbers[:, 0]]) == list(range(100))
-    assert held.numbers.tolist() == hold_out(rows, 0.2, seed=1)[1].numbers.tolist()
-    assert held.numbers.tolist() != hold_out(rows, 0.2, seed=2)[1].numbers.tolist()
-
-
-@given(st.lists(st.integers(0, 6), min_size=1), st.floats(0, 0.999), st.integers(0, 9))
-def test_a_person_is_on_one_side_and_training_is_never_empty(persons, fraction, seed):
-    labels = np.arange(len(persons)) % 3
-    train, held = hold_out(numbered(labels, np.array(persons)), fraction, seed)
-    assert len(train) >= 1
-    assert len(train) + len(held) == len(persons)
-    assert not set(train.persons) & set(held.persons)
-    recoded = hold_out(numbered(labels, 9 - np.array(persons)), fraction, seed)[1]
-    assert recoded.numbers.tolist() == held.numbers.tolist()
+from mpcfed.tables.partitions import PARTITIONS, by_column, column_strata, partition
 
 
 @given(st.sampled_from(PARTITIONS), st.integers(1, 12), st.integers(0, 60), st.booleans())
@@ -60,8 +34,6 @@ def test_impossible_splits_are_refused():
         partition(np.zeros(2), 3)
     with pytest.raises(InputError, match="use balanced, "):
         partition(np.zeros(9), 3, "even")
-    with pytest.raises(InputError, match="fraction"):
-        hold_out(numbered([0, 1]), 1, seed=0)
 
 
 def test_sites_by_column(table_of):

@@ -163,7 +163,7 @@ class _Planner:
         _, schema, _ = self._read(case.division.column)
         counts = {
             name: case.declared_rows or math.ceil(size * (1 - basics.held_out))
-            for name, size in self._sizes(case.division, seed).items()
+            for name, size in self._sizes(case.division, seed, "privacy" in given).items()
         }
         if "privacy" in given:
             schema = self._bounded(case.division.column)
@@ -186,6 +186,9 @@ class _Planner:
         _, schema, rows = self._read(site_column)
         return with_bounds(schema, rows)
 
-    def _sizes_once(self, division: Division, seed: int) -> dict[str, int]:
+    def _sizes_once(self, division: Division, seed: int, private: bool) -> dict[str, int]:
         table, _, rows = self._read(division.column)
-        return {name: len(part) for name, part in division.divide(table, rows, seed).items()}
+        parts = division.divide(
+            table, rows, seed, self._bounded(division.column) if private else None
+        )
+        return {name: len(part) for name, part in parts.items()}

@@ -74,8 +74,12 @@ def _train(task: Task, scratch: Path) -> Event:
 def _sites(task: Task) -> Sites:
     plan = task.plan
     table, rows = _read(task.table.model_dump_json(), task.table_schema.model_dump_json())
-    parts = task.division.divide(table, rows, plan.seed)
-    return {name: hold_out(rows.take(at), plan.held_out, plan.seed) for name, at in parts.items()}
+    schema = task.table_schema
+    parts = task.division.divide(table, rows, plan.seed, schema if plan.privacy else None)
+    return {
+        name: hold_out(rows.take(part), schema, plan.held_out, plan.seed)
+        for name, part in parts.items()
+    }
 
 
 @lru_cache(maxsize=2)  # a private plan's schema has bounds, and that of its baselines has none

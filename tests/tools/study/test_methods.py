@@ -39,7 +39,7 @@ def test_a_study_gives_the_model_and_the_baselines_of_real_peers(plan, patients,
 def test_skewed_sites_alone_do_well_at_home_and_badly_on_the_pooled_rows(plan):
     text = "repeats = 1\nsettings = { sites = 4, partition = 'skewed', rounds = 5 }"
     federated, central, alone = (each["result"]["metrics"] for each in outcomes(plan(text)))
-    assert federated["rows"] == central["rows"] == alone["rows"] == 48
+    assert federated["rows"] == central["rows"] == alone["rows"] == pytest.approx(48, abs=15)
     assert alone["accuracy"] < min(federated["accuracy"], central["accuracy"])
     assert alone["own_accuracy"] > alone["accuracy"]
 
