@@ -35,14 +35,23 @@ def empty_tally(classes: int | None) -> dict[str, np.ndarray]:
     return tally
 
 
-def add_batch(tally: dict[str, np.ndarray], outputs: np.ndarray, targets: np.ndarray) -> None:
-    """Tally all but the rows and the loss. The outputs are logits, or predicted values."""
+def add_batch(
+    tally: dict[str, np.ndarray],
+    outputs: np.ndarray,
+    targets: np.ndarray,
+    decisive: np.ndarray | None = None,
+) -> None:
+    """Tallies all but the rows and the loss. The outputs are logits, or predicted values.
+
+    A row's predicted class is that of its largest `decisive` logit, by default its largest output.
+    """
     if "squared_error" in tally:
         errors = outputs.reshape(-1) - targets.reshape(-1)
         tally["absolute_error"] += abs(errors).sum()
         tally["squared_error"] += (errors**2).sum()
     elif "classes" in tally:
-        true, predicted = targets.astype(np.int64), outputs.argmax(axis=1)
+        true = targets.astype(np.int64)
+        predicted = (outputs if decisive is None else decisive).argmax(axis=1)
         kinds = true, predicted, true[true == predicted]
         for counts, found in zip(tally["classes"], kinds, strict=True):
             _count(counts, found)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from mpcfed.errors import InputError
+from mpcfed.learning.class_weights import calibrated, class_weights
 from mpcfed.learning.model_file import ModelFile
 from mpcfed.learning.models import build_model
 from mpcfed.tables.encoding import encode
@@ -30,6 +31,7 @@ class Predictor:
         self.schema, self.preprocessing = description.table_schema, description.preprocessing
         self.model = build_model(description.plan, self.schema).eval()
         self.file.load_into(self.model)
+        self._class_weights = class_weights(description.plan, self.preprocessing)
 
     def read(self, table: Table) -> tuple[Rows, torch.Tensor]:
         """The rows, which need no label and may pass the bounds, and the model's outputs."""
@@ -46,6 +48,10 @@ class Predictor:
         with torch.no_grad():
             return torch.cat([self.model(self.features(rows.take(block))) for block in blocks])
 
+    def chances(self, outputs: torch.Tensor) -> torch.Tensor:
+        """Returns each class's probability, which is calibrated whatever the class weights."""
+        return calibrated(outputs, self._class_weights).softmax(dim=-1)
+
     def features(self, rows: Rows) -> torch.Tensor:
         return torch.from_numpy(self.preprocessing.features(rows))
 
@@ -57,7 +63,7 @@ def predict_table(path: Path, table: Table, keep: Sequence[str] = ()) -> dict[st
     results: dict[str, list[Any]] = {"row": table.row_numbers.tolist()}
     if classes := predictor.schema.classes:
         results["prediction"] = [classes[index] for index in outputs.argmax(dim=1).tolist()]
-        for name, chances in zip(classes, outputs.softmax(dim=1).T.numpy(), strict=True):
+        for name, chances in zip(classes, predictor.chances(outputs).T.numpy(), strict=True):
             results[f"p({name})"] = chances.round(6).tolist()
     else:
         results["prediction"] = predictor.preprocessing.label_values(outputs[:, 0].numpy()).tolist()

@@ -12,6 +12,7 @@ from torch.nn import functional
 from mpcfed.errors import InputError
 from mpcfed.learning import metrics
 from mpcfed.learning.backpropagation import Backpropagation
+from mpcfed.learning.class_weights import calibrated, class_weights
 from mpcfed.learning.model_file import ModelFile
 from mpcfed.learning.models import build_model
 from mpcfed.learning.plan import Plan
@@ -52,6 +53,11 @@ class Workload(ABC):
         """Of the training rows, if that takes no pass over them."""
         return None
 
+    @property
+    def class_weights(self) -> Tensor | None:
+        """The weight that training gives each class, or None if all count alike."""
+        return None
+
     def differentiator(self) -> Differentiate:
         return autograd(self.model, self.loss)
 
@@ -65,12 +71,17 @@ class Workload(ABC):
         few = []
         for outputs, targets in score(self.model, self.held_out()):
             tally["rows"] += len(targets)
-            tally["loss"] += float(self.loss(outputs, targets)) * len(targets)
+            logits = calibrated(outputs, self.class_weights)
+            tally["loss"] += float(self.loss(logits, targets)) * len(targets)
             if self.classes is not None:
-                found, true = (
-                    self.in_label_units(each.cpu().double().numpy()) for each in (outputs, targets)
+                # Calibration does not reorder rows of two classes, and the cells of their curve
+                # must part where the predicted class changes.
+                ranked = outputs if self.classes == 2 else logits
+                found, decisive, true = (
+                    self.in_label_units(each.cpu().double().numpy())
+                    for each in (ranked, outputs, targets)
                 )
-                metrics.add_batch(tally, found, true)
+                metrics.add_batch(tally, found, true, decisive)
                 if len(tally.get("by class", ())) and tally["rows"] <= metrics.MAX_RANKED_ROWS:
                     few.append((found, true))
                 else:
@@ -129,12 +140,14 @@ class TableWorkload(Workload):
             return None
         return list(map(int, np.bincount(self.training.labels, minlength=self.classes)))
 
+    @property
+    def class_weights(self) -> Tensor | None:
+        return class_weights(self._plan, self._ready)
+
     def differentiator(self) -> Differentiate:
-        weights = torch.ones(self.classes, device=self._device) if self.classes else None
-        if self.classes and self._plan.class_weights:
-            counts = np.array(self._ready.class_counts)
-            balanced = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
-            weights = torch.tensor(balanced, dtype=torch.float32, device=self._device)
+        weights = self.class_weights
+        if self.classes:
+            weights = (torch.ones(self.classes) if weights is None else weights).to(self._device)
         return Backpropagation(self.model, self._plan.dropout, weights)
 
     def in_label_units(self, values: np.ndarray) -> np.ndarray:
