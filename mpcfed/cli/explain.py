@@ -12,7 +12,7 @@ from mpcfed.cli.output import print_json, print_table
 from mpcfed.errors import InputError
 
 if TYPE_CHECKING:
-    from mpcfed.learning.explanation import Case, Importance
+    from mpcfed.learning.explain.results import Case, Importance
 
 _MOST_PICTURES, _MOST_PRINTED = 10, 25
 
@@ -41,7 +41,7 @@ def explain(
     json: o.Json = False,
 ) -> None:
     """Show what is behind a prediction, or which columns a model relies on."""
-    from mpcfed.learning.explanation import require_shap
+    from mpcfed.learning.explain.results import require_shap
     from mpcfed.tools.report.page import require_free
 
     numbers, shape = _row_numbers(row), _image_shape(image)
@@ -62,7 +62,7 @@ def explain(
     require_shap()
 
     from mpcfed.federation.folder import Folder
-    from mpcfed.learning.explainer import Explainer
+    from mpcfed.learning.explain.explainer import Explainer
     from mpcfed.tools.importance import importance_of_federation, importance_of_table
     from mpcfed.tools.splitting import Division
 
@@ -96,7 +96,7 @@ def explain(
 
 
 def _print_importance(found: "Importance") -> None:
-    from mpcfed.learning.explanation import effect_text
+    from mpcfed.learning.explain.results import effect_text
     from mpcfed.tables.names import printable
 
     sites = f" at {found.sites} sites" * (found.sites > 1)
@@ -111,7 +111,7 @@ def _print_importance(found: "Importance") -> None:
 
 
 def _print_case(case: "Case") -> None:
-    from mpcfed.learning.explanation import effect_cells, headline, shown_effects, value_text
+    from mpcfed.learning.explain.results import effect_cells, headline, shown_effects, value_text
     from mpcfed.tables.names import printable
 
     probability = case.explains is not None

@@ -9,8 +9,8 @@ from mpcfed.federation.folder import Folder
 from mpcfed.federation.in_process import secure_sum
 from mpcfed.federation.peer import Peer
 from mpcfed.federation.step import sum_step
-from mpcfed.learning.explainer import Explainer
-from mpcfed.learning.explanation import Importance, importance_path
+from mpcfed.learning.explain.explainer import Explainer
+from mpcfed.learning.explain.results import Importance, importance_path
 from mpcfed.learning.plan import Design
 from mpcfed.tables.site_table import read_site_rows
 from mpcfed.tables.table import Table

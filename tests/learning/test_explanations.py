@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from mpcfed.errors import InputError, LocalError
-from mpcfed.learning import attribution, explanation
-from mpcfed.learning.explainer import Explainer
+from mpcfed.learning.explain import results, shapley
+from mpcfed.learning.explain.explainer import Explainer
 from mpcfed.learning.prediction import predict_table
 from mpcfed.tables.writing import write_csv
 from tests.learning.saved_models import read, save_random_model
@@ -64,7 +64,7 @@ def test_a_linear_model_has_its_exact_shapley_values_in_the_labels_units(tmp_pat
 def test_rows_in_blocks_get_the_values_that_they_get_alone(
     tmp_path, pictures, monkeypatch, background
 ):
-    monkeypatch.setattr(attribution, "_BLOCK_VALUES", 2000 if background else 40)
+    monkeypatch.setattr(shapley, "_BLOCK_VALUES", 2000 if background else 40)
     table = read(pictures)
     path = save_random_model(tmp_path / "m", pictures, "kind", model="mlp:8")
     explainer = Explainer(path, table if background else None)
@@ -99,6 +99,6 @@ def test_bad_requests_name_their_cause(tmp_path, patients, monkeypatch):
         Explainer(path, table.take(np.arange(5)))
     with pytest.raises(InputError, match="numbered pixels"):
         Explainer(path).images(table, [2], (2, 2))
-    monkeypatch.setattr(explanation, "find_spec", lambda _: None)
+    monkeypatch.setattr(results, "find_spec", lambda _: None)
     with pytest.raises(LocalError, match="pip install shap"):
         Explainer(path)

@@ -5,8 +5,8 @@ import pytest
 
 from mpcfed.errors import InputError
 from mpcfed.federation.folder import Folder
-from mpcfed.learning.explainer import Explainer
-from mpcfed.learning.explanation import Importance, importance_path
+from mpcfed.learning.explain.explainer import Explainer
+from mpcfed.learning.explain.results import Importance, importance_path
 from mpcfed.tools.audit.journals import audit_journals
 from mpcfed.tools.importance import importance_of_federation, importance_of_table
 from mpcfed.tools.splitting import Division, Source, prepare

@@ -7,8 +7,8 @@ from itertools import combinations, islice
 import numpy as np
 from scipy.stats import spearmanr
 
-from mpcfed.learning.explainer import Explainer
-from mpcfed.learning.explanation import MOST_SHOWN, Importance, effect_text
+from mpcfed.learning.explain.explainer import Explainer
+from mpcfed.learning.explain.results import MOST_SHOWN, Importance, effect_text
 from mpcfed.tables.table import Table
 from mpcfed.tools.report.explanations import CAUTION
 from mpcfed.tools.report.findings import not_measured

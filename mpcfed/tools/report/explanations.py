@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from mpcfed.learning.explanation import (
+from mpcfed.learning.explain.results import (
     MOST_SHOWN,
     REFERENCES,
     Case,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from mpcfed.learning.explanation import value_text
+from mpcfed.learning.explain.results import value_text
 from mpcfed.learning.record import Metrics, Record
 
 TOLERANCE = 0.01  # a smaller gap counts as none: in a rate, or as a part of an error

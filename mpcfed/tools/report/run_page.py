@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from mpcfed.learning.explanation import Importance
+from mpcfed.learning.explain.results import Importance
 from mpcfed.learning.record import Metrics, Record
 from mpcfed.tools.loopback import PLAIN
 from mpcfed.tools.report import findings, parts

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from mpcfed.errors import InputError
 from mpcfed.federation.files import write_files
 from mpcfed.federation.folder import FEDERATION_FILE, read_agreement
-from mpcfed.learning.explanation import Importance, importance_path, require_shap
+from mpcfed.learning.explain.results import Importance, importance_path, require_shap
 from mpcfed.learning.record import Record, record_path
 from mpcfed.tables.table import Table
 from mpcfed.tools.report.page import Page, require_free
@@ -83,7 +83,7 @@ def _of_run(path: Path, table: Table | None) -> Page:
     record, model = Record.read(path), path.with_suffix(".safetensors")
     if table is None:
         return run_page(record, _pooled_importance(model))
-    from mpcfed.learning.explainer import Explainer  # it imports torch
+    from mpcfed.learning.explain.explainer import Explainer  # it imports torch
 
     explainer = Explainer(model)
     return run_page(record, explainer.importance(table)).with_notices(explainer.cautions)

@@ -6,7 +6,7 @@ from itertools import groupby, islice
 from operator import attrgetter
 
 from mpcfed.errors import InputError
-from mpcfed.learning.explanation import value_text
+from mpcfed.learning.explain.results import value_text
 from mpcfed.learning.record import Metrics
 from mpcfed.tools.loopback import PLAIN
 from mpcfed.tools.report import findings, parts

@@ -7,8 +7,8 @@ from xml.dom.minidom import parseString
 import pytest
 
 from mpcfed.errors import InputError
-from mpcfed.learning.explainer import Explainer
-from mpcfed.learning.explanation import Case, Effect, Importance, importance_path
+from mpcfed.learning.explain.explainer import Explainer
+from mpcfed.learning.explain.results import Case, Effect, Importance, importance_path
 from mpcfed.learning.model_file import ModelFile
 from mpcfed.learning.record import SiteRecord
 from mpcfed.tools.report.explanations import cases_page

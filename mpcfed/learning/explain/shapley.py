@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mpcfed.errors import InputError
-from mpcfed.learning.explanation import require_shap
+from mpcfed.learning.explain.results import require_shap
 from mpcfed.learning.prediction import Predictor
 from mpcfed.tables.rows import Rows
 

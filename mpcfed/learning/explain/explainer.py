@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from mpcfed.errors import InputError
-from mpcfed.learning.attribution import Attributor, sample
-from mpcfed.learning.explanation import Case, Effect, Importance, Reference
+from mpcfed.learning.explain.results import Case, Effect, Importance, Reference
+from mpcfed.learning.explain.shapley import Attributor, sample
 from mpcfed.learning.prediction import Predictor
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.names import listed, name_key, quoted, value_key

@@ -1,0 +1,1 @@
+"""Explains a saved model by the Shapley values of its columns."""
