@@ -10,8 +10,10 @@ import numpy as np
 from page import progress
 
 import mpcfed
+from mpcfed.federation.folder import Folder
+from mpcfed.federation.party import CoordinatorParty
 from mpcfed.tools.bench.inputs import update_of
-from mpcfed.tools.loopback import coordinate, numbered_names, write_folders
+from mpcfed.tools.loopback import numbered_names, write_folders
 
 SITES, REPEATS = 5, 3
 # Tensors, and the values in each.
@@ -47,6 +49,10 @@ def in_the_clear(values):
 def connected(values, method):
     """With a thread for each party, real links and durable storage."""
 
+    def coordinate(folder):
+        with CoordinatorParty(Folder.load(folder)) as party:
+            party.serve(lambda _: None)
+
     def take_part(folder, value):
         with mpcfed.connect(folder) as federation:
             return timed(lambda: getattr(federation, method)(value))
@@ -57,7 +63,7 @@ def connected(values, method):
     ):
         sites = {name: {} for name in numbered_names(SITES)}
         *folders, hub = write_folders(Path(root), sites, {}).values()
-        pool.submit(coordinate, lambda _: None, hub)
+        pool.submit(coordinate, hub)
         return next(iter(list(pool.map(take_part, folders, values))))
 
 

@@ -17,9 +17,10 @@ from page import ROOT, make_parser, progress, publish, shape
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.federation.folder import FEDERATION_FILE
 from mpcfed.federation.setup import federation_text, make_folder, write_new
-from mpcfed.tools.bench import Case, machine
+from mpcfed.tools.bench import Case
 from mpcfed.tools.bench.local import measure_all
 from mpcfed.tools.bench.model import CALIBRATION, CostModel, Network
+from mpcfed.tools.executor import cores
 from mpcfed.tools.loopback import numbered_names
 
 sys.path.append(str(ROOT))
@@ -67,7 +68,7 @@ def main():
         progress(f"{protocol} among {sites} sites at {megabits} Mbit/s and {delay} ms")
         for found in measure_on_links(protocol, sites, megabits, delay, sizes):
             case = Case(protocol, sites, found["size"])
-            predicted = model.predict(case, Network(megabits, delay, machine.cores()))["wall_s"]
+            predicted = model.predict(case, Network(megabits, delay, cores()))["wall_s"]
             rows.append(
                 {
                     "protocol": protocol,

@@ -55,13 +55,11 @@ def bench(
     from mpcfed.federation.folder import Folder
     from mpcfed.tools.bench import machine
     from mpcfed.tools.bench.across_hosts import measure_across_hosts
-    from mpcfed.tools.bench.limits import require_room
     from mpcfed.tools.bench.local import measure_all
     from mpcfed.tools.bench.saving import Results
 
     if folder is None:
         cases, skipped = _sweep(_DEFAULTS, given | {"storage": sorted({False, storage})})
-        require_room(cases)
         measured = measure_all(cases, rounds)
     elif peers:
         raise InputError("--peers is for one machine: a folder's federation.toml lists its sites")
@@ -166,6 +164,7 @@ def _with_progress(
     for number, case in enumerate(cases, 1):
         log.info("measuring %d of %d: %s", number, len(cases), case)
         yield next(measured)
+    yield from measured  # nothing is left, but it ends its processes
 
 
 Column = Callable[[Event], object]

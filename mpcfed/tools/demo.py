@@ -7,8 +7,7 @@ from pathlib import Path
 
 from mpcfed.federation.files import write_files
 from mpcfed.tables.writing import as_csv
-from mpcfed.tools.processes import Event
-from mpcfed.tools.simulate import Simulation, simulate
+from mpcfed.tools.simulate import Figures, Simulation, simulate
 from mpcfed.tools.splitting import Division, Source, prepare
 
 _PROTOCOL, _TABLE = "shamir", "breast-cancer.csv"
@@ -21,7 +20,7 @@ class Demo:
     report: Path
 
 
-def run_demo(out: Path, on_round: Callable[[Event], None]) -> Demo:
+def run_demo(out: Path, on_round: Callable[[Figures], None]) -> Demo:
     table = out / _TABLE
     run = simulate(partial(_prepare, copy=table), _PROTOCOL, out, on_round, compare_alone=True)
     from mpcfed.tools.report.sources import write_report  # slow, so not before the sites start

@@ -1,21 +1,19 @@
-"""The folders of a federation on this machine, and its coordinator's process."""
+"""The folders of a federation on this machine, on loopback addresses."""
 
 import secrets
 import socket
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from mpcfed.errors import LocalError
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.federation.files import write_files
-from mpcfed.federation.folder import FEDERATION_FILE, KEY_FILE, Folder
-from mpcfed.federation.party import CoordinatorParty
+from mpcfed.federation.folder import FEDERATION_FILE, KEY_FILE
 from mpcfed.federation.setup import federation_text, party_files
 
 PLAIN = "plain"
-COORDINATOR_WORKER = "mpcfed.tools.loopback:coordinate"
 # Below the ports that systems give to outgoing connections, which could take ours meanwhile.
 _PORTS = range(10_000, 32_000)
 
@@ -30,7 +28,7 @@ def write_folders(
     site_files: Mapping[str, Mapping[str, bytes]] = {},
     durable: bool = False,
 ) -> dict[str, Path]:
-    """root/coordinator and root/sites/NAME, from each site's own settings and the common ones.
+    """Write root/coordinator and root/sites/NAME, from each site's settings and the common ones.
 
     Relayed sites have no address, so they can reach each other only through the coordinator.
     `site_files` has further files for each site's folder. All files appear together or not at all.
@@ -56,15 +54,8 @@ def numbered_names(count: int) -> list[str]:
     return [f"site-{number:0{len(str(count))}}" for number in range(1, count + 1)]
 
 
-def coordinate(emit: Callable[[dict[str, Any]], None], folder: str, durable: bool = True) -> None:
-    """Serve as the coordinator, then tell all that it received."""
-    with CoordinatorParty(Folder.load(Path(folder)), durable=durable) as party:
-        party.serve(lambda _: None)
-    emit({"messages": party.driver.received, "bytes": party.driver.links.received_bytes})
-
-
 def _loopback_host() -> str:
-    """Linux has millions, so federations that are set up at once cannot take each other's ports."""
+    """Pick an address at random, so that federations set up at once do not share their ports."""
     if sys.platform != "linux":
         return "127.0.0.1"
     return ".".join(["127", *(str(1 + secrets.randbelow(254)) for _ in range(3))])

@@ -1,4 +1,7 @@
-"""A temporary folder that goes however its owner ends. As a script, it is the folder's guard."""
+"""A temporary folder that is removed even if its owner is killed.
+
+Run as a script, this file is the guard that waits for the owner to end and then removes the folder.
+"""
 
 import shutil
 import subprocess
@@ -13,9 +16,9 @@ _SWEEPS, _PAUSE_SECONDS = 4, 0.5
 
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     with (
-        tempfile.TemporaryDirectory(prefix="mpcfed-") as folder,
+        tempfile.TemporaryDirectory(prefix="mpcfed-", dir=parent) as folder,
         subprocess.Popen(
             [sys.executable, "-I", "-S", __file__, folder],
             stdin=subprocess.PIPE,

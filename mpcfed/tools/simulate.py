@@ -5,26 +5,70 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
 from mpcfed.errors import InputError, RunError
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.federation.files import write_files
 from mpcfed.learning.record import Record, Scores, merge, record_path
-from mpcfed.tools.loopback import COORDINATOR_WORKER
-from mpcfed.tools.processes import Event, Processes
-from mpcfed.tools.scratch import scratch_folder
+from mpcfed.tools.executor import Order, Payload, open_executor
 
-SITE_WORKER = "mpcfed.tools.workers:run_site"
+Figures = dict[str, Any]  # as the commands print them with --json
+
+
+class SiteOrder(Order):
+    """Take part in the run as one site."""
+
+    function = "mpcfed.tools.workers:run_site"
+    folder: Path
+    protocol: str
+    all_sites: list[Path]  # their folders if the baselines are wanted, and otherwise empty
+
+
+class CoordinatorOrder(Order):
+    """Coordinate the run."""
+
+    function = "mpcfed.tools.workers:run_coordinator"
+    folder: Path
+
+
+class RoundEnded(Payload):
+    """A site has ended a round of training."""
+
+    round: int
+    figures: Figures
+
+
+class SiteFinished(Payload):
+    """A site has saved its model and its record."""
+
+    summary: Figures
+
+
+class BaselineScored(Payload):
+    """A site has trained without the others, on its own rows or on the rows of all."""
+
+    kind: Literal["alone", "central"]
+    scores: Scores
+
+
+class CoordinatorFinished(Payload):
+    """The coordinator has ended, and this is all that it received."""
+
+    messages: dict[str, int]  # by kind
+    bytes: int
 
 
 @dataclass(frozen=True)
 class Simulation:
-    summary: Event
-    coordinator: Event  # what it received
+    """What a finished run gave."""
+
+    summary: Figures
+    coordinator: Figures  # what it received
     record: Record
 
     @property
-    def alone(self) -> dict[str, Event]:
+    def alone(self) -> dict[str, Figures]:
         """Each site's metrics without the others, if they were asked for."""
         return {name: scores.metrics for name, scores in self.record.alone.items()}
 
@@ -33,41 +77,38 @@ def simulate(
     prepare: Callable[[Path], dict[str, Path]],
     protocol: str,
     out: Path,
-    on_round: Callable[[Event], None],
+    on_round: Callable[[Figures], None],
     *,
     private: bool = False,
     compare_alone: bool = False,
 ) -> Simulation:
-    """`prepare` writes the folders. They hold keys and rows, so they go when the run ends.
+    """Run the federation whose folders `prepare` writes, and keep its model and record in `out`.
 
+    The folders hold keys and rows, so they are removed when the run ends.
     `compare_alone` adds the baselines to the record: each site alone, and central training.
     """
     _require_folder(out)
-    worker = f"{SITE_WORKER}:mpcfed.learning.privacy.job" if private else SITE_WORKER
-    with (
-        scratch_folder() as root,
-        Processes(sites=worker, coordinator=COORDINATOR_WORKER) as processes,
-    ):
-        folders = {name: str(path) for name, path in prepare(root).items()}
-        hub = {"folder": folders.pop(COORDINATOR), "durable": False}
-        processes.start("coordinator", {COORDINATOR: hub})
-        common = {"protocol": protocol, "judges": list(folders.values()) if compare_alone else []}
-        processes.start(
-            "sites", {name: {"folder": path} | common for name, path in folders.items()}
-        )
+    modules = ["mpcfed.tools.workers"] + ["mpcfed.learning.privacy.job"] * private
+    with open_executor(*modules) as executor:
+        folders = prepare(executor.scratch)
+        orders: dict[str, Order] = {COORDINATOR: CoordinatorOrder(folder=folders.pop(COORDINATOR))}
+        all_sites = list(folders.values()) if compare_alone else []
+        for name, folder in folders.items():
+            orders[name] = SiteOrder(folder=folder, protocol=protocol, all_sites=all_sites)
         summaries, alone, central, seen, reached = {}, {}, None, {}, 0
-        for name, event in processes.events():
-            if name == COORDINATOR:
-                seen = {key: event[key] for key in ("messages", "bytes")}
-            elif "alone" in event:
-                alone[name] = Scores(**event["alone"])
-            elif "central" in event:
-                central = Scores(**event["central"])
-            elif "model" in event:
-                summaries[name] = event
-            elif event["round"] > reached:
-                reached = event["round"]
-                on_round(event)
+        for name, event in executor.run_together(orders):
+            match event:
+                case RoundEnded() if event.round > reached:
+                    reached = event.round
+                    on_round(event.figures)
+                case SiteFinished():
+                    summaries[name] = event.summary
+                case BaselineScored(kind="alone"):
+                    alone[name] = event.scores
+                case BaselineScored(kind="central"):
+                    central = event.scores
+                case CoordinatorFinished():
+                    seen = event.model_dump()
         if len({summary["model_digest"] for summary in summaries.values()}) != 1:
             raise RunError("the sites ended with different models")
         in_order = [summaries[name] for name in sorted(summaries)]
@@ -81,7 +122,7 @@ def simulate(
 
 
 def _require_folder(out: Path) -> None:
-    """Before the run, so that no training is lost to a wrong path."""
+    """Check the folder before the run, so that no training is lost to a wrong path."""
     try:
         out.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out).close()
@@ -89,7 +130,7 @@ def _require_folder(out: Path) -> None:
         raise InputError(f"cannot write to the folder {out}: {error.strerror}") from None
 
 
-def _keep(summaries: list[Event], record: Record, out: Path) -> Event:
+def _keep(summaries: list[Figures], record: Record, out: Path) -> Figures:
     """Save the files as model.*, or under a number if another run's files have those names."""
     tuned = {name: own for each in summaries for name, own in each.get("fine_tuned", {}).items()}
     sources = {"": summaries[0]} | {f".{name}": own for name, own in tuned.items()}
@@ -102,19 +143,19 @@ def _keep(summaries: list[Event], record: Record, out: Path) -> Event:
             break
     files = {path: models[tail] for tail, path in paths.items()}
     write_files(files | {record_path(paths[""]): record.model_dump_json().encode()}, replace=True)
-    kept: Event = {"model": str(paths[""]), "record": str(record_path(paths[""]))}
+    kept: Figures = {"model": str(paths[""]), "record": str(record_path(paths[""]))}
     if tuned:
         kept["fine_tuned"] = {n: own | {"model": str(paths[f".{n}"])} for n, own in tuned.items()}
     return kept
 
 
 def _is_free(path: Path, model: Path, record: Record) -> bool:
-    """Whether it holds nothing, or the record of the same run made again."""
+    """Tell whether the path holds nothing, or the record of an earlier, identical run."""
     try:
         return not path.exists() or (model.exists() and _gist(Record.read(path)) == _gist(record))
     except InputError:
         return False
 
 
-def _gist(record: Record) -> Event:
+def _gist(record: Record) -> Figures:
     return record.model_dump(exclude={"rounds"})  # which have timings

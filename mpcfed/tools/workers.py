@@ -1,30 +1,54 @@
 """What the processes of `simulate` and `demo` run. Importing this imports torch."""
 
-from pathlib import Path
-
 from mpcfed.federation.folder import Folder
+from mpcfed.federation.party import CoordinatorParty
 from mpcfed.learning.alone import pooled, train_alone
 from mpcfed.learning.plan import Design
-from mpcfed.learning.site_run import Emit, SiteRun
+from mpcfed.learning.site_run import SiteRun
 from mpcfed.tables.partitions import hold_out
 from mpcfed.tables.site_table import read_site_rows
+from mpcfed.tools.executor import Emit
 from mpcfed.tools.plain import peer_type
+from mpcfed.tools.simulate import (
+    BaselineScored,
+    CoordinatorFinished,
+    CoordinatorOrder,
+    Figures,
+    RoundEnded,
+    SiteFinished,
+    SiteOrder,
+)
 
 
-def run_site(emit: Emit, folder: str, protocol: str, judges: list[str]) -> None:
-    """Run a peer. With `judges`, which are all sites' folders, also score the baselines."""
-    own = Folder.load(Path(folder))
-    SiteRun(own, simulated=True).run(emit, peer_type(protocol))
-    if not judges:
+def run_coordinator(order: CoordinatorOrder, emit: Emit) -> None:
+    with CoordinatorParty(Folder.load(order.folder), durable=False) as party:
+        party.serve(lambda _: None)
+    driver = party.driver
+    emit(CoordinatorFinished(messages=driver.received, bytes=driver.links.received_bytes))
+
+
+def run_site(order: SiteOrder, emit: Emit) -> None:
+    """Run a peer, and then score the baselines if they are wanted."""
+
+    def report(figures: Figures) -> None:
+        if "model" in figures:
+            emit(SiteFinished(summary=figures))
+        else:
+            emit(RoundEnded(round=figures["round"], figures=figures))
+
+    own = Folder.load(order.folder)
+    SiteRun(own, simulated=True).run(report, peer_type(order.protocol))
+    if not order.all_sites:
         return
     design = Design.of(own.agreement)
     plan, schema = design.plan, design.require_schema()
-    folders = (Folder.load(Path(judge)) for judge in judges)
+    folders = map(Folder.load, order.all_sites)
     tables = (read_site_rows(each.path, each.settings, schema) for each in folders)
     sides = (hold_out(rows, schema, plan.held_out, plan.seed) for rows in tables)
     training, held_out = zip(*sides, strict=True)
-    baselines = {"alone": training[judges.index(folder)]}
+    everyones = pooled(held_out)
+    scores = train_alone(plan, schema, training[order.all_sites.index(order.folder)], everyones)
+    emit(BaselineScored(kind="alone", scores=scores))
     if own.index == 0:
-        baselines["central"] = pooled(training)
-    for name, rows in baselines.items():
-        emit({name: train_alone(plan, schema, rows, pooled(held_out)).model_dump()})
+        scores = train_alone(plan, schema, pooled(training), everyones)
+        emit(BaselineScored(kind="central", scores=scores))

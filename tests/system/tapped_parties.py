@@ -13,11 +13,12 @@ from pathlib import Path
 import numpy as np
 import zmq
 
+from mpcfed.federation.folder import Folder
 from mpcfed.federation.journal import unstamped
 from mpcfed.federation.library import connect
+from mpcfed.federation.party import CoordinatorParty
 from mpcfed.network.links import Links
 from mpcfed.protocol.messages import Deal, Piece, Report, Slice, decode
-from mpcfed.tools.loopback import coordinate
 
 mode, folders = sys.argv[1], list(map(Path, sys.argv[2:]))
 receive, send = zmq.Socket.recv, Links.send
@@ -56,7 +57,8 @@ def be_site(index, folder):
 
 def be_party(index, folder):
     if folder == folders[-1]:
-        coordinate(lambda _: None, folder)
+        with CoordinatorParty(Folder.load(folder)) as party:
+            party.serve(lambda _: None)
     else:
         be_site(index, folder)
     (folder / "received").write_bytes(b"".join(frames))

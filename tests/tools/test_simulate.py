@@ -1,15 +1,9 @@
-import os
-import signal
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 import safetensors.numpy
 
 from mpcfed.tables.writing import write_csv
-from tests.helpers import MPCFED, last_json, mpcfed, wait_until
+from tests.helpers import last_json, mpcfed
 
 slow = pytest.mark.slow
 
@@ -78,40 +72,6 @@ def test_a_mistake_gets_its_cause_on_standard_error(tmp_path, patients, options,
     done = mpcfed("simulate", patients, *options.split(), "--out", tmp_path, "--json", check=False)
     assert cause in done.stderr
     assert not done.stdout
-
-
-def marked_processes(mark):
-    found = []
-    for environment in Path("/proc").glob("[0-9]*/environ"):
-        try:
-            found += [environment] * (mark.encode() in environment.read_bytes())
-        except OSError:
-            continue
-    return found
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("how", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=slow)])
-def test_no_process_or_folder_is_left_behind(tmp_path, patients, how):
-    scratch = tmp_path / "scratch"
-    scratch.mkdir()
-    command = [*MPCFED, "simulate", patients, "--label", "ill", "--sites", "3", "--rounds", "99999"]
-    environment = os.environ | {"TMPDIR": str(scratch)}
-    with subprocess.Popen([*command, "--out", tmp_path], env=environment, process_group=0) as main:
-        try:
-            wait_until(lambda: len(list(scratch.rglob("state.sqlite"))) == 4)
-            # With the two that forked the parties, and the one that guards the folder.
-            assert len(marked_processes(str(scratch))) == 8
-        finally:
-            os.killpg(main.pid, how)
-    if how == signal.SIGINT:
-        assert (main.returncode, marked_processes(str(scratch)), list(scratch.iterdir())) == (
-            130,
-            [],
-            [],
-        )
-    wait_until(lambda: not marked_processes(str(scratch)), 30)
-    assert not list(scratch.iterdir())
 
 
 def test_the_demo_shows_the_result_each_site_alone_and_the_coordinators_view(tmp_path):

@@ -4,11 +4,9 @@ Only the roster, the addresses and the key are used. The values are made up, the
 opened, and whatever the rounds store goes to a scratch folder. So even `plain` gives nothing away.
 """
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -22,6 +20,7 @@ from mpcfed.tools.bench.case import Case
 from mpcfed.tools.bench.limits import require_room
 from mpcfed.tools.bench.summary import Figures, summarise, summarise_coordinator
 from mpcfed.tools.loopback import PLAIN
+from mpcfed.tools.scratch import scratch_folder
 
 
 def measure_across_hosts(folder: Folder, cases: Sequence[Case], rounds: int) -> Iterator[Figures]:
@@ -97,6 +96,6 @@ def _stand_in(folder: Folder, case: Case) -> Iterator[Folder]:
     with ExitStack() as stack:
         if (folder.path / STATE_FILE).exists():  # its lock tells whether the party is running
             stack.enter_context(closing(Store(folder.path / STATE_FILE, None)))
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir=folder.path))
+        scratch = stack.enter_context(scratch_folder(folder.path))
         renamed = agreement.model_copy(update=changes | {"sites": sites})
-        yield replace(folder, path=Path(scratch), agreement=renamed)
+        yield replace(folder, path=scratch, agreement=renamed)

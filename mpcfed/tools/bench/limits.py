@@ -6,7 +6,7 @@ from mpcfed.errors import InputError
 from mpcfed.tools.bench import machine
 from mpcfed.tools.bench.case import Case
 from mpcfed.tools.bench.work import count_work
-from mpcfed.tools.nursery import allow_many_files
+from mpcfed.tools.executor import allow_many_files
 
 # Rounded up from measurements. Forked sites share their libraries, which are left out.
 _PROCESS_BYTES, _LINK_BYTES = 30e6, 200e3

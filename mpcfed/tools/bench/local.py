@@ -1,9 +1,9 @@
 """Measures a case on this machine: a process for each party, over CURVE on loopback."""
 
 import os
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, replace
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,60 +16,81 @@ from mpcfed.tools.bench.case import Case
 from mpcfed.tools.bench.limits import require_room
 from mpcfed.tools.bench.summary import Figures, cost_of_storage, summarise
 from mpcfed.tools.bench.work import count_work
+from mpcfed.tools.executor import Emit, Executor, Order, Payload, open_executor
 from mpcfed.tools.loopback import write_folders
-from mpcfed.tools.processes import Event, Processes
+
+
+class PartyOrder(Order):
+    """Take part in a measurement, as the site or the coordinator whose folder it is."""
+
+    function = f"{__name__}:run_party"
+    folder: Path
+    case: Case
+    rounds: int
+
+
+class PartyMeasured(Payload):
+    """A party's costs in each round."""
+
+    log: parties.Log
+    digest: str = ""  # of a site's last average
+    error: float = 0  # the largest in that average, which only the first site works out
 
 
 def measure(protocol: str, peers: int, size: int, rounds: int = 9, **settings: Any) -> Figures:
-    """The median round. The settings are those of a `Case`."""
+    """Measure one case, whose settings are those of a `Case`."""
     return measure_case(Case(protocol, peers, size, **settings), rounds)
 
 
-def measure_all(cases: Sequence[Case], rounds: int) -> Iterator[Figures]:
-    """A case with storage that comes after the same without also shows the difference."""
-    done: dict[Case, Figures] = {}
-    for case in cases:
-        figures = done[case] = measure_case(case, rounds)
-        unstored = done.get(replace(case, storage=False)) if case.storage else None
-        yield figures | (cost_of_storage(figures, unstored) if unstored else {})
-
-
 def measure_case(case: Case, rounds: int) -> Figures:
-    schedule = parties.Schedule(case, rounds)
-    case.require_supported()
-    require_room([case])
-    names = case.parameters.names
+    (figures,) = measure_all([case], rounds)
+    return figures
+
+
+def measure_all(cases: Sequence[Case], rounds: int) -> Iterator[Figures]:
+    """Check all the cases, then yield the figures of each as soon as it is measured.
+
+    A case with storage that follows the same case without it also gets the difference.
+    """
+    for case in cases:
+        parties.Schedule(case, rounds)
+        case.require_supported()
+    require_room(cases)
+    done: dict[Case, Figures] = {}
+    with open_executor(__name__) as executor:
+        for case in cases:
+            figures = done[case] = _measure(executor, case, rounds)
+            unstored = done.get(replace(case, storage=False)) if case.storage else None
+            yield figures | (cost_of_storage(figures, unstored) if unstored else {})
+
+
+def _measure(executor: Executor, case: Case, rounds: int) -> Figures:
+    names, root = case.parameters.names, executor.scratch / "case"
     settings = {name: getattr(case, name) for name in ("protocol", "colluders", "dropouts")}
-    with (
-        tempfile.TemporaryDirectory(prefix="mpcfed-") as root,
-        Processes(parties=f"{__name__}:run_party") as processes,
-    ):
-        folders = write_folders(
-            Path(root),
-            {name: {} for name in names},
-            settings | {"deadlines": _deadlines(case)},
-            relayed=case.relay,
-        )
-        job = {"settings": asdict(case), "rounds": rounds}
-        order = COORDINATOR, *names  # so that it listens by the time that it is dialled
-        processes.start("parties", {name: job | {"path": str(folders[name])} for name in order})
-        reports = dict(processes.events())
-    hub = {  # in `plain` it has no part, and so no log
-        name: costs[schedule.measured] or [0] * rounds
-        for name, costs in reports.pop(COORDINATOR).items()
+    settings["deadlines"] = _deadlines(case)
+    folders = write_folders(root, {name: {} for name in names}, settings, relayed=case.relay)
+    # The coordinator starts first, so that it listens by the time that it is dialled.
+    orders = {
+        name: PartyOrder(folder=folders[name], case=case, rounds=rounds)
+        for name in (COORDINATOR, *names)
     }
-    if len({report["digest"] for report in reports.values()}) != 1:
+    events = executor.run_together(orders)
+    reports = {name: event for name, event in events if isinstance(event, PartyMeasured)}
+    shutil.rmtree(root)
+    hub = {  # in `plain` it has no part, and so no log
+        name: costs[parties.Schedule(case, rounds).measured] or [0] * rounds
+        for name, costs in reports.pop(COORDINATOR).log.items()
+    }
+    if len({report.digest for report in reports.values()}) != 1:
         raise RunError(f"the average of {case} differs among the sites")
-    logs = [reports[name]["log"] for name in names[: case.peers - case.absent]]
-    return summarise(case, logs, hub, reports[names[0]]["error_found"])
+    logs = [reports[name].log for name in names[: case.peers - case.absent]]
+    return summarise(case, logs, hub, reports[names[0]].error)
 
 
-def run_party(
-    emit: Callable[[Event], None], path: str, settings: dict[str, Any], rounds: int
-) -> None:
-    folder, case = Folder.load(Path(path)), Case(**settings)
+def run_party(order: PartyOrder, emit: Emit) -> None:
+    folder, case, rounds = Folder.load(order.folder), order.case, order.rounds
     if folder.is_coordinator:
-        emit(parties.coordinate(folder, storage=case.storage))
+        emit(PartyMeasured(log=parties.coordinate(folder, storage=case.storage)))
         return
 
     def drop_out_if_chosen() -> None:
@@ -81,8 +102,8 @@ def run_party(
         state, log = site.run(case, rounds, drop_out_if_chosen)
         peer.agree()
         peer.driver.call(until=lambda: _waits_only_for_the_absent(peer.machine))
-    error = parties.check_result(case, state) if folder.index == 0 else None
-    emit({"log": log, "digest": parties.digest_result(state), "error_found": error})
+    error = parties.check_result(case, state) if folder.index == 0 else 0
+    emit(PartyMeasured(log=log, digest=parties.digest_result(state), error=error))
 
 
 def _waits_only_for_the_absent(site: Site) -> bool:

@@ -1,6 +1,5 @@
 """What this machine is, and what a process uses of it. Outside Linux, some figures are 0."""
 
-import os
 import platform
 import re
 from contextlib import suppress
@@ -9,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import zmq
+
+from mpcfed.tools.executor import cores
 
 _PACKAGES = "mpcfed", "numpy", "numba", "cryptography", "pyzmq"
 
@@ -31,10 +32,6 @@ def in_words(described: dict[str, Any]) -> str:
     versions = ", ".join(f"{name} {described[name]}" for name in ("python", *_PACKAGES, "libzmq"))
     hardware = f"{described['processor']}, {described['cores']} cores{memory}"
     return f"{hardware}, {described['system']}\n{versions}"
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def free_memory() -> int:

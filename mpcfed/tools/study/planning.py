@@ -1,7 +1,6 @@
 """Checks a study against its table, and works out the task of every run. It needs no torch."""
 
 import math
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from mpcfed.tables.rows import Rows
 from mpcfed.tables.schema import Schema
 from mpcfed.tables.table import Table
 from mpcfed.tools.loopback import PLAIN
+from mpcfed.tools.scratch import scratch_folder
 from mpcfed.tools.splitting import Division, Source
 from mpcfed.tools.study import rehabilitation
 from mpcfed.tools.study.case_settings import CaseSettings, as_run
@@ -63,12 +63,10 @@ class Planned:
 def plan_study(path: Path, data: Path | None = None) -> Planned:
     """`data` is a folder in which to look for a table that is not beside the study file."""
     study = StudyFile.read(path)
-    with tempfile.TemporaryDirectory(prefix="mpcfed-") as scratch:
-        if study.table.path is None:
-            table = rehabilitation.write(Path(scratch))
-        else:
-            table = _find(study.table.path, path.parent, data)
-        return _Planner(study, table, path.parent).plan()
+    if study.table.path is not None:
+        return _Planner(study, _find(study.table.path, path.parent, data), path.parent).plan()
+    with scratch_folder() as scratch:
+        return _Planner(study, rehabilitation.write(scratch), path.parent).plan()
 
 
 def describe(experiment: str, varied: list[str], settings: dict[str, Value]) -> str:

@@ -1,21 +1,20 @@
 """Runs what a study's folder still lacks."""
 
-import base64
 import logging
-import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from mpcfed.errors import InputError
 from mpcfed.federation.files import replace_file
 from mpcfed.federation.store import Store
-from mpcfed.tools.processes import Event
-from mpcfed.tools.study import dask_pool, rehabilitation
-from mpcfed.tools.study.local_pool import run_locally
+from mpcfed.tools.executor import cores
+from mpcfed.tools.study import pools, rehabilitation
 from mpcfed.tools.study.planning import Planned
-from mpcfed.tools.study.results import INDEX_FILE, Result, Runs, Study
+from mpcfed.tools.study.results import INDEX_FILE, Runs, Study
 from mpcfed.tools.study.sheets import write_sheets
+from mpcfed.tools.study.tasks import TaskEnded
 
 log = logging.getLogger("mpcfed")
 
@@ -25,7 +24,7 @@ LOCK_FILE = "study.lock"
 def run_study(
     planned: Planned,
     out: Path,
-    on_run: Callable[[Event], None],
+    on_run: Callable[[dict[str, Any]], None],
     *,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -36,19 +35,17 @@ def run_study(
     pending = {key: task for key, task in planned.tasks.items() if not _is_finished(runs, key)}
     with ExitStack() as stack:
         if scheduler and pending:
-            outcomes = dask_pool.run_on_dask(
-                pending, stack.enter_context(dask_pool.connect(scheduler))
-            )
+            endings = pools.run_on_dask(pending, stack.enter_context(pools.connect(scheduler)))
         else:
-            outcomes = run_locally(pending, jobs or _cores())
+            endings = pools.run_locally(pending, jobs or cores())
         stack.enter_context(_opened(out, planned))
-        stack.enter_context(closing(outcomes))  # which ends the workers
+        stack.enter_context(closing(endings))  # which ends the workers
         if len(pending) < total:
             log.info("%d of %d runs are in %s already.", total - len(pending), total, out)
-        for done, (key, outcome) in enumerate(outcomes, total - len(pending) + 1):
-            result = _keep(runs, key, outcome)
+        for done, (key, ended) in enumerate(endings, total - len(pending) + 1):
+            _keep(runs, key, ended)
             event = {"run": done, "of": total, "key": key, "case": planned.places[key]}
-            on_run(event | result.model_dump(exclude_none=True))
+            on_run(event | ended.result.model_dump(exclude_none=True))
     return Study.load(out)
 
 
@@ -71,7 +68,7 @@ def _require_own(out: Path) -> None:
 
 @contextmanager
 def _opened(out: Path, planned: Planned) -> Iterator[None]:
-    """However the study ends, the sheets then hold what has finished."""
+    """Lock and prepare the folder. However the study ends, the sheets then hold what finished."""
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -87,15 +84,9 @@ def _opened(out: Path, planned: Planned) -> Iterator[None]:
             write_sheets(Study.load(out))
 
 
-def _keep(runs: Runs, key: str, outcome: Event) -> Result:
-    result = Result.model_validate(outcome["result"])
-    if "record" in outcome:
-        replace_file(runs.record_path(key), outcome["record"].encode())
-    if "model" in outcome:
-        replace_file(runs.model_path(key), base64.b64decode(outcome["model"]))
-    runs.save(key, result)
-    return result
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _keep(runs: Runs, key: str, ended: TaskEnded) -> None:
+    if ended.record:
+        replace_file(runs.record_path(key), ended.record.model_dump_json().encode())
+    if ended.model:
+        replace_file(runs.model_path(key), ended.model)
+    runs.save(key, ended.result)

@@ -1,4 +1,4 @@
-"""All that a worker needs for one run, as plain data. It needs no torch."""
+"""What a worker is given for one run of a study, and what it gives back. It needs no torch."""
 
 import hashlib
 import json
@@ -10,10 +10,12 @@ from pydantic import BaseModel
 
 from mpcfed.errors import InputError
 from mpcfed.learning.plan import Plan
+from mpcfed.learning.record import Record
 from mpcfed.tables.options import ReadOptions
 from mpcfed.tables.schema import Schema
+from mpcfed.tools.executor import Order, Payload
 from mpcfed.tools.splitting import Division
-from mpcfed.tools.study.results import Method
+from mpcfed.tools.study.results import Method, Result
 
 _VERSION = version("mpcfed")
 
@@ -47,14 +49,32 @@ class Task(BaseModel, frozen=True):
         terms = self.model_dump(mode="json", exclude={"table": {"path"}})
         return hashlib.sha256(json.dumps(terms).encode()).hexdigest()[:20]
 
-    def as_json(self) -> str:
-        return self.model_dump_json()
-
     @classmethod
     def from_json(cls, text: str) -> Self:
+        """Read a task that came from another machine, which must have the same version."""
         if (theirs := json.loads(text)["version"]) != _VERSION:
             raise InputError(f"the study has mpcfed {theirs}, and this worker {_VERSION}")
         return cls.model_validate_json(text)
+
+
+class TaskOrder(Order):
+    """Carry out a task on this machine."""
+
+    function = "mpcfed.tools.study.worker:run_order"
+    task: Task
+    scratch: Path
+
+
+class TaskEnded(Payload):
+    """A task's result. Unless it failed, its record and any model's file come with it."""
+
+    result: Result
+    record: Record | None = None
+    model: bytes | None = None
+
+    @classmethod
+    def failed(cls, cause: str) -> Self:
+        return cls(result=Result(error=cause))
 
 
 def file_digest(path: Path) -> str:

@@ -1,11 +1,8 @@
 """Carries out tasks, on this machine or on Dask. Importing this imports torch."""
 
-import base64
-import json
 import tempfile
 import threading
 import time
-from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
@@ -22,38 +19,31 @@ from mpcfed.tables.reading import read_table
 from mpcfed.tables.rows import Rows
 from mpcfed.tables.schema import Schema
 from mpcfed.tables.table import Table
-from mpcfed.tools.processes import Event
+from mpcfed.tools.executor import Emit
 from mpcfed.tools.study import rehabilitation
 from mpcfed.tools.study.methods import METHODS, Sites
 from mpcfed.tools.study.results import Result
-from mpcfed.tools.study.tasks import TableFile, Task, file_digest
+from mpcfed.tools.study.tasks import TableFile, Task, TaskEnded, TaskOrder, file_digest
 
 # Training draws from torch's global generator, which a Dask worker's threads would share.
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def work_through(emit: Callable[[Event], None], queue: str) -> None:
-    """Each file in the folder is a task, which belongs to the process that renames it."""
-    for path in sorted(Path(queue).glob("*.json")):
-        try:
-            key, task = json.loads(path.rename(path.with_suffix(".taken")).read_text())
-        except FileNotFoundError:
-            continue
-        emit({"key": key})
-        emit({"key": key, "outcome": carry_out(task)})
+def run_order(order: TaskOrder, emit: Emit) -> None:
+    tempfile.tempdir = str(order.scratch)  # which is removed even if this process is killed
+    emit(carry_out(order.task))
 
 
-def carry_out(task: str) -> Event:
-    """The result, and unless it failed, the record and any model."""
+def carry_out(task: Task) -> TaskEnded:
     try:
         with _ONE_AT_A_TIME, tempfile.TemporaryDirectory(prefix="mpcfed-") as scratch:
             torch.set_num_threads(1)  # which gives the same bits on any number of cores
-            return _train(Task.from_json(task), Path(scratch))
+            return _train(task, Path(scratch))
     except Error as error:
-        return {"result": {"error": str(error)}}
+        return TaskEnded.failed(str(error))
 
 
-def _train(task: Task, scratch: Path) -> Event:
+def _train(task: Task, scratch: Path) -> TaskEnded:
     sites = _sites(task)
     start = time.thread_time()
     trained = METHODS[task.method](task, sites, scratch)
@@ -67,8 +57,8 @@ def _train(task: Task, scratch: Path) -> Event:
         sent_bytes_per_site=trained.sent_bytes_per_site,
         model_digest=model_digest(job.workload.model.state_dict()) if job else None,
     )
-    outcome = {"result": result.model_dump(), "record": record.model_dump_json()}
-    return outcome | ({"model": _model_file(job, record, scratch)} if job else {})
+    model = _model_file(job, record, scratch) if job else None
+    return TaskEnded(result=result, record=record, model=model)
 
 
 def _sites(task: Task) -> Sites:
@@ -98,7 +88,7 @@ def _read_table(table_file: str) -> Table:
         return read_table(path, file.read)
 
 
-def _model_file(job: Job, record: Record, scratch: Path) -> str:
+def _model_file(job: Job, record: Record, scratch: Path) -> bytes:
     path, workload = scratch / "model.safetensors", job.workload
     description = Description(
         sites=[site.name for site in record.sites],
@@ -108,4 +98,4 @@ def _model_file(job: Job, record: Record, scratch: Path) -> str:
         preprocessing=workload.preprocessing,
     )
     save_model(path, workload.model, description)
-    return base64.b64encode(path.read_bytes()).decode()
+    return path.read_bytes()

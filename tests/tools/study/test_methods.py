@@ -1,10 +1,7 @@
-import base64
-
 import numpy as np
 import pytest
 import safetensors.numpy
 
-from mpcfed.learning.record import Record
 from mpcfed.tools.study.worker import carry_out
 from tests.helpers import edit, last_json, mpcfed
 
@@ -12,11 +9,11 @@ FEDERATED = 'repeats = 1\nmethods = ["federated"]\n'
 
 
 def outcomes(planned):
-    return [carry_out(task.as_json()) for task in planned.tasks.values()]
+    return [carry_out(task) for task in planned.tasks.values()]
 
 
 def weights(outcome):
-    tensors = safetensors.numpy.load(base64.b64decode(outcome["model"]))
+    tensors = safetensors.numpy.load(outcome.model)
     return np.concatenate([tensors[name].ravel() for name in sorted(tensors)])
 
 
@@ -29,16 +26,16 @@ def test_a_study_gives_the_model_and_the_baselines_of_real_peers(plan, patients,
     options = [f"--{name}={value}" for name, value in settings.items()]
     options += ["--label=ill", "--ignore=cost", "--baselines", "--json"]
     real = last_json(mpcfed("simulate", patients, *options, "--out", tmp_path / "out").stdout)
-    assert federated["result"]["model_digest"] == real["model_digest"]
-    assert real["metrics"].items() <= federated["result"]["metrics"].items()
-    assert central["result"]["metrics"] == real["central"]
-    each = Record.model_validate_json(alone["record"]).alone
+    assert federated.result.model_digest == real["model_digest"]
+    assert real["metrics"].items() <= federated.result.metrics.items()
+    assert central.result.metrics == real["central"]
+    each = alone.record.alone
     assert {name: scores.metrics for name, scores in each.items()} == real["alone"]
 
 
 def test_skewed_sites_alone_do_well_at_home_and_badly_on_the_pooled_rows(plan):
     text = "repeats = 1\nsettings = { sites = 4, partition = 'skewed', rounds = 5 }"
-    federated, central, alone = (each["result"]["metrics"] for each in outcomes(plan(text)))
+    federated, central, alone = (each.result.metrics for each in outcomes(plan(text)))
     assert federated["rows"] == central["rows"] == alone["rows"] == pytest.approx(48, abs=15)
     assert alone["accuracy"] < min(federated["accuracy"], central["accuracy"])
     assert alone["own_accuracy"] > alone["accuracy"]
@@ -69,8 +66,8 @@ def test_sharing_equals_plain_and_a_precision_rounds_to_its_scale(plan):
 def test_traffic_is_what_the_protocol_must_send(plan):
     text = "settings = { sites = 4, rounds = 2, model = 'mlp:200,200', protocol = 'plain' }"
     (outcome,) = outcomes(plan(FEDERATED + text))
-    first, last = Record.model_validate_json(outcome["record"]).rounds
-    assert first.sent_bytes + last.sent_bytes == outcome["result"]["sent_bytes_per_site"]
+    first, last = outcome.record.rounds
+    assert first.sent_bytes + last.sent_bytes == outcome.result.sent_bytes_per_site
     least = 2 * 3 / 4 * weights(outcome).nbytes  # three slices out, and its own sum to three
     assert least < last.sent_bytes < 1.5 * least  # the rest is the metrics' sum
 
@@ -79,8 +76,8 @@ def test_a_private_run_spends_its_epsilon(plan):
     text = "settings = { sites = 3, rounds = 3, epsilon = 2 }\n"
     modes = outcomes(plan(FEDERATED + text + "grid.dp = ['local', 'distributed', 'site']"))
     for outcome in modes:
-        spent = [entry.epsilon for entry in Record.model_validate_json(outcome["record"]).rounds]
-        assert 0 < spent[0] < spent[1] < spent[2] == outcome["result"]["epsilon"]
+        spent = [entry.epsilon for entry in outcome.record.rounds]
+        assert 0 < spent[0] < spent[1] < spent[2] == outcome.result.epsilon
         assert 1.9 < spent[2] <= 2
 
 
@@ -88,4 +85,4 @@ def test_a_table_that_changes_under_a_study_fails_its_runs(plan, patients):
     planned = plan(FEDERATED + "settings.sites = 3")
     edit(patients, "north", "south")
     (outcome,) = outcomes(planned)
-    assert "not the table" in outcome["result"]["error"]
+    assert "not the table" in outcome.result.error

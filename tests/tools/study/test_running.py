@@ -81,8 +81,7 @@ def test_a_worker_that_dies_fails_only_its_own_run(write_study, plan, tmp_path):
         wait_until(lambda: study.events)
         with pytest.raises(LocalError, match="in use"):
             run_study(planned, out, print)
-        (nursery,) = children(study.popen.pid)
-        (worker,) = children(nursery)
+        (worker,) = (each for child in children(study.popen.pid) for each in children(child))
         began = processor_ticks(worker)
         wait_until(lambda: processor_ticks(worker) > began + 10)  # so it is in the long run
         os.kill(worker, signal.SIGKILL)
@@ -90,6 +89,7 @@ def test_a_worker_that_dies_fails_only_its_own_run(write_study, plan, tmp_path):
     finally:
         study.stop()
     assert ["error" in event for event in study.events[:3]] == [False, True, False]
+    assert "signal 9" in study.events[1]["error"]
 
 
 def processor_ticks(pid):

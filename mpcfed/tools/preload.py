@@ -1,0 +1,16 @@
+"""Prepares the executor's fork server, which imports this first. Nothing else may import it."""
+
+import gc
+import os
+import sys
+
+# Ctrl-C then reaches only the executor's own process, which ends the others.
+os.setsid()
+# What a worker prints must not mix with the command's results.
+os.dup2(2, 1)
+# If too little memory or too few files end the server, the cause is enough.
+sys.excepthook = lambda kind, error, _: print(f"{kind.__name__}: {error}", file=sys.stderr)
+# Imports make many objects and next to no garbage. Unless those objects are frozen, each worker's
+# collector touches, and so copies, them all.
+gc.disable()
+os.register_at_fork(before=gc.freeze, after_in_child=gc.enable)
