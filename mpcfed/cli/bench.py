@@ -1,14 +1,15 @@
 """Measures the secure sum, and predicts it beyond what can be measured."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from mpcfed.cli import options as o
-from mpcfed.cli.output import Event, print_json, print_table
+from mpcfed.cli.output import Event, print_json, print_table, progress_bar
 from mpcfed.errors import InputError
 from mpcfed.protocol.parameters import PROTOCOLS
 
@@ -17,12 +18,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("mpcfed")
 
+Figures = dict[str, Any]
 Peers = Annotated[str | None, Option(metavar="K,K", help="Numbers of sites.")]
 Sizes = Annotated[str, Option(metavar="N,N", help="Numbers of values.")]
-Protocols = Annotated[
-    str | None,
-    Option(metavar="P,P", help=f"Any of plain, {', '.join(PROTOCOLS)}."),
-]
+Protocols = Annotated[str | None, Option(metavar="P,P", help=f"plain, {', '.join(PROTOCOLS)}.")]
 Fields = Annotated[str, Option(metavar="F,F", help="narrow, wide.")]
 Colluders = Annotated[str | None, Option(metavar="T,T", help="By default the scheme's own.")]
 Dropouts = Annotated[str | None, Option(metavar="D,D", help="Sites that may be away, likewise.")]
@@ -125,13 +124,13 @@ def estimate(
     print(f"Predictions, not measurements, at {bandwidth:g} Mbit/s and {delay:g} ms each way:")
     seconds = {"wall s": "wall_s", "computing": "computing_s", "sending": "sending_s"}
     columns = seconds | {"delay": "delay_s", "CPU s": "cpu_s", "messages": "messages_per_peer"}
-    _print_columns(rows, {name: _scaled(key, 1) for name, key in columns.items()} | _TRAFFIC)
+    _print_cases(rows, lambda row: {n: row[key] for n, key in columns.items()} | _traffic(row))
     most = max(case.peers for case in model.cases)
     print(f"Fitted to {len(model.cases)} cases of up to {most} sites. Each site has a core here.")
 
 
 def _choices(arguments: dict[str, Any]) -> dict[str, list[Any]]:
-    """The lists of values among a command's arguments."""
+    """Parse those of a command's arguments that take lists of values."""
     choices: dict[str, list[Any]] = {}
     for name in "peers", "size", "protocol", "field", "colluders", "dropouts", "absent":
         if (text := arguments.get(name)) is None:
@@ -158,94 +157,76 @@ def _sweep(
     return cases, skipped
 
 
-def _with_progress(
-    cases: Sequence["Case"], measured: Iterator[dict[str, Any]]
-) -> Iterator[dict[str, Any]]:
-    for number, case in enumerate(cases, 1):
-        log.info("measuring %d of %d: %s", number, len(cases), case)
-        yield next(measured)
-    yield from measured  # nothing is left, but it ends its processes
-
-
-Column = Callable[[Event], object]
-
-
-def _scaled(key: str, factor: float) -> Column:
-    return lambda row: None if row.get(key) is None else row[key] * factor
-
-
-def _milliseconds(key: str) -> Column:
-    return lambda row: None if row.get(key) is None else f"{row[key] * 1000:,.1f}"
-
-
-def _megabytes(key: str) -> Column:
-    return lambda row: None if row.get(key) is None else round(row[key] / 1e6)
-
-
-def _spread(clock: str) -> Column:
-    """Half the range between the quartiles."""
-    return lambda row: (
-        f"{(row[f'{clock}_q3'] - row[f'{clock}_q1']) / 2 / row[clock]:.0%}"
-        if row.get(clock)
-        else None
-    )
-
-
-_TRAFFIC: dict[str, Column] = {
-    "sent B/value": lambda row: (
-        f"{row['sent_bytes_per_peer'] / row['size']:,.2f}" if "sent_bytes_per_peer" in row else None
-    ),
-    "coordinator B": _scaled("coordinator_bytes", 1),
-}
+def _with_progress(cases: Sequence["Case"], measured: Iterator[Figures]) -> Iterator[Figures]:
+    with progress_bar(animated=False) as show:  # or drawing it would count in the figures
+        for done, case in enumerate(cases):
+            show(done, len(cases), f"measuring {done + 1} of {len(cases)}: {case}")
+            yield next(measured)
+        show(len(cases), len(cases), "measured", minor=True)
+    yield from measured  # nothing is left, but it now ends its processes
 
 
 def _print_measurements(rows: Sequence[Event], by_phase: bool) -> None:
     from mpcfed.tools.bench.stopwatch import PHASES
 
-    def shape(row: Event) -> tuple[object, ...]:
-        return row["peers"], row["size"], row["relay"], row["storage"]
-
+    shape = itemgetter("peers", "size", "relay", "storage")
     timed = [row for row in rows if "cpu_s" in row]  # a coordinator knows only its own costs
     plain = {shape(row): row["cpu_s"] for row in timed if row["protocol"] == "plain"}
-    _print_columns(
-        rows,
-        {
-            "wall ms": _milliseconds("wall_s"),
-            "±": _spread("wall_s"),
-            "CPU ms": _milliseconds("cpu_s"),
-            " ±": _spread("cpu_s"),
-            "/ plain": lambda r: (
-                f"{r['cpu_s'] / plain[shape(r)]:.2f}" if shape(r) in plain else None
-            ),
-            **_TRAFFIC,
-            "peak MB": _megabytes("peak_memory_bytes"),
-            "/ vector": lambda row: (
-                f"{row['peak_memory_bytes'] / (4 * row['size']):.1f}"
-                if row.get("peak_memory_bytes") and row["size"] >= _LARGE_SIZE
-                else None
-            ),
-            "error": lambda row: f"{row['max_abs_error']:.0e}" if "max_abs_error" in row else None,
-        },
-    )
+
+    def main_figures(row: Event) -> Figures:
+        vector_bytes = 4 * row["size"] if row["size"] >= _LARGE_SIZE else None
+        return {
+            "wall ms": _in_units(row.get("wall_s"), 1e-3),
+            "±": _spread(row, "wall_s"),
+            "CPU ms": _in_units(row.get("cpu_s"), 1e-3),
+            " ±": _spread(row, "cpu_s"),
+            "/ plain": _in_units(row.get("cpu_s"), plain.get(shape(row)), ".2f"),
+            **_traffic(row),
+            "peak MB": _in_units(row.get("peak_memory_bytes"), 1e6, ",.0f"),
+            "/ vector": _in_units(row.get("peak_memory_bytes"), vector_bytes),
+            "error": _in_units(row.get("max_abs_error"), 1, ".0e"),
+        }
+
+    def storage_figures(row: Event) -> Figures:
+        return {
+            "wall ms": _in_units(row["storage_wall_s"], 1e-3),
+            "CPU ms": _in_units(row["storage_cpu_s"], 1e-3),
+            "MB written by a site": row["written_bytes_per_peer"] / 1e6,
+        }
+
+    _print_cases(rows, main_figures)
     if by_phase and timed:
         print("CPU ms by phase:")
-        columns = {name: _milliseconds(f"{name}_cpu_s") for name in (*PHASES, "coordinator")}
-        _print_columns(timed, columns)
+        parts = *PHASES, "coordinator"
+        _print_cases(timed, lambda row: {n: _in_units(row[f"{n}_cpu_s"], 1e-3) for n in parts})
     if stored := [row for row in rows if "storage_wall_s" in row]:
         print("What durable storage adds to a round:")
-        costs = {"wall ms": "storage_wall_s", "CPU ms": "storage_cpu_s"}
-        written = {"MB written by a site": _scaled("written_bytes_per_peer", 1e-6)}
-        _print_columns(stored, {name: _milliseconds(key) for name, key in costs.items()} | written)
+        _print_cases(stored, storage_figures)
 
 
-def _print_columns(rows: Iterable[Event], columns: dict[str, Column]) -> None:
-    """After those that name the case, the columns that hold anything."""
-    rows = list(rows)
-    cells = {name: list(map(column, rows)) for name, column in columns.items()}
-    named = {"case": "variant", "sites": "peers", "values": "size"}
-    table = {name: [row[key] for row in rows] for name, key in named.items()}
-    table |= {name: own for name, own in cells.items() if any(cell is not None for cell in own)}
-    print_table(list(table), zip(*table.values(), strict=True))
+def _in_units(value: float | None, unit: float | None, layout: str = ",.1f") -> str | None:
+    return format(value / unit, layout) if value is not None and unit else None
+
+
+def _spread(row: Event, clock: str) -> str | None:
+    """Give half the range between the quartiles, as a percentage of the median."""
+    half_range = (row.get(f"{clock}_q3", 0) - row.get(f"{clock}_q1", 0)) / 2
+    return _in_units(half_range, row.get(clock), ".0%")
+
+
+def _traffic(row: Event) -> Figures:
+    sent = _in_units(row.get("sent_bytes_per_peer"), row["size"], ",.2f")
+    return {"sent B/value": sent, "coordinator B": row["coordinator_bytes"]}
+
+
+def _print_cases(rows: Sequence[Event], figures_of: Callable[[Event], Figures]) -> None:
+    """Print a line for each case, and leave out the columns that are empty in every line."""
+    lines = [
+        {"case": row["variant"], "sites": row["peers"], "values": row["size"]} | figures_of(row)
+        for row in rows
+    ]
+    shown = [name for name in lines[0] if any(line[name] is not None for line in lines)]
+    print_table(shown, ([line[name] for name in shown] for line in lines))
 
 
 COMMANDS = [bench, estimate]

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from mpcfed.cli import options as o
-from mpcfed.cli.output import print_json, print_summary, print_table, show_progress
+from mpcfed.cli.output import print_json, print_summary, print_table, round_progress
 
 
 def demo(out: o.Out = Path("mpcfed-demo"), json: o.Json = False) -> None:
@@ -14,7 +14,8 @@ def demo(out: o.Out = Path("mpcfed-demo"), json: o.Json = False) -> None:
     if not json:
         print("Five clinics, each a process with its own patients, learn to tell malignant")
         print("tumours from benign ones. They open only the sum of their updates.\n", flush=True)
-    done = run_demo(out, show_progress)
+    with round_progress() as show:
+        done = run_demo(out, show)
     result = done.run
     if json:
         print_json({"alone": result.alone, "coordinator": result.coordinator})

@@ -1,11 +1,14 @@
-"""Results go to standard output; progress, notices and errors to standard error."""
+"""Results go to standard output; progress, notices and errors to standard error.
+
+rich draws the tables and the progress bars. It is imported on use, so that --help stays instant.
+"""
 
 import json
 import logging
 import math
-import shutil
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 Event = Mapping[str, Any]
@@ -28,11 +31,17 @@ def print_json(event: Event) -> None:
 
 
 def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    lines = [list(heading), *([_cell(value) for value in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for first, *rest in lines:
-        cells = (cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))
-        print("  " + "  ".join([first.ljust(widths[0]), *cells]).rstrip())
+    """Print a table at its full width. No cell is cut, wrapped or read as markup."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, padding=(0, 0, 0, 2))
+    for place, name in enumerate(heading):
+        table.add_column(Text(name), justify="right" if place else "left")
+    for row in rows:
+        table.add_row(*(Text(_cell(value)) for value in row))
+    Console(width=sys.maxsize, force_terminal=sys.stdout.isatty()).print(table)
 
 
 def describe_round(event: Event) -> str:
@@ -43,21 +52,55 @@ def describe_round(event: Event) -> str:
     return f"round {event['round']} of {event['of']}" + (f": {_figures(shown)}" if shown else "")
 
 
-def show_progress(event: Event) -> None:
-    """A bar in a terminal; elsewhere a line for every tenth of the run."""
-    done, total = event["round"], event["of"]
-    if sys.stderr.isatty():
-        bar = ("#" * (20 * done // total)).ljust(20, ".")
-        line = f"[{bar}] {describe_round(event)}"[: shutil.get_terminal_size().columns - 1]
-        end = "\n" if done >= total else "\r"
-        print(f"\033[K{line}", end=end, file=sys.stderr, flush=True)
-    elif 10 * done // total > 10 * (done - 1) // total:
-        print(describe_round(event), file=sys.stderr)
+@contextmanager
+def progress_bar(*, animated: bool = True) -> Iterator[Callable[..., None]]:
+    """Yield a function that shows how many steps of a total are done, with a line of text.
+
+    A terminal gets a bar. Anything else gets the line alone, unless it is marked as `minor`.
+    A bar that is not animated uses no processor time between the calls.
+    """
+
+    def print_line(done: int, total: int, text: str, *, minor: bool = False) -> None:
+        if not minor:
+            print(text, file=sys.stderr, flush=True)
+
+    if not sys.stderr.isatty():
+        yield print_line
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+    from rich.table import Column
+
+    one_line = Column(ratio=1, no_wrap=True)
+    with Progress(
+        BarColumn(20),
+        TimeRemainingColumn(elapsed_when_finished=True),
+        TextColumn("{task.description}", markup=False, table_column=one_line),
+        console=Console(stderr=True),
+        auto_refresh=animated,
+        expand=True,
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task("", visible=False)
+        yield lambda done, total, text, minor=False: bar.update(
+            task, completed=done, total=total, description=text, visible=True, refresh=not animated
+        )
+
+
+@contextmanager
+def round_progress() -> Iterator[Callable[[Event], None]]:
+    """Yield a function that shows each round on a bar, or else each tenth of the run in a line."""
+
+    def show_round(event: Event) -> None:
+        done, total = event["round"], event["of"]
+        is_minor = 10 * done // total == 10 * (done - 1) // total
+        show(done, total, describe_round(event), minor=is_minor)
+
+    with progress_bar() as show:
+        yield show_round
 
 
 def print_summary(summary: Event) -> None:
-    if sys.stderr.isatty():
-        print("\033[K", end="", file=sys.stderr, flush=True)  # the bar of a run that stopped early
     rounds = f"{summary['rounds']} round" + "s" * (summary["rounds"] != 1)
     print(f"{summary['sites']} sites trained for {rounds}.")
     if summary["model_round"] < summary["rounds"]:

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from mpcfed.cli import options as o
-from mpcfed.cli.output import print_json, print_summary, show_progress
+from mpcfed.cli.output import print_json, print_summary, round_progress
 from mpcfed.cli.plan_options import Given, with_plan_options
 from mpcfed.errors import InputError
 from mpcfed.protocol.parameters import PROTOCOLS
@@ -68,9 +68,10 @@ def simulate(
         simulated=not prepare,
     )
     if not prepare:
-        result = tool.simulate(
-            write, protocol, out, show_progress, private=private, compare_alone=baselines
-        )
+        with round_progress() as show:
+            result = tool.simulate(
+                write, protocol, out, show, private=private, compare_alone=baselines
+            )
         summary = result.summary
         if central := result.record.central:
             summary = summary | {"central": central.metrics, "alone": result.alone}

@@ -1,14 +1,17 @@
 """Runs a grid of plans with their baselines."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from mpcfed.cli import options as o
-from mpcfed.cli.output import Event, print_json, print_table
+from mpcfed.cli.output import Event, print_json, print_table, progress_bar
 from mpcfed.errors import InputError, RunError
+from mpcfed.tables.names import printable
 
 if TYPE_CHECKING:
     from mpcfed.tools.study.results import Case, Experiment, Method, Spread, Study
@@ -45,9 +48,9 @@ def study(
     if jobs and scheduler:
         raise InputError("--jobs is for this machine: on Dask, each worker takes one run at a time")
     planned, out = plan_study(file, data), out or Path(f"{file.stem}-results")
-    done = run_study(
-        planned, out, print_json if json else _show_run, jobs=jobs, scheduler=scheduler
-    )
+    with progress_bar() as show:
+        on_run = print_json if json else partial(_show_run, show)
+        done = run_study(planned, out, on_run, jobs=jobs, scheduler=scheduler)
     failed = [key for key, result in done.found.items() if result.error]
     if json:
         table, folder = done.index.table.model_dump(), str(out.absolute())
@@ -63,16 +66,14 @@ def study(
         )
 
 
-def _show_run(event: Event) -> None:
-    from mpcfed.tables.names import printable
-
-    ending = printable(f"failed: {event['error']}") if "error" in event else "done"
-    print(f"[{event['run']}/{event['of']}] {event['case']}: {ending}", file=sys.stderr, flush=True)
+def _show_run(show: Callable[..., None], event: Event) -> None:
+    line = f"[{event['run']}/{event['of']}] {event['case']}"
+    if failed := "error" in event:  # it stays on the screen, above any bar
+        print(f"{line}: failed: {printable(event['error'])}", file=sys.stderr, flush=True)
+    show(event["run"], event["of"], line if failed else f"{line}: done", minor=failed)
 
 
 def _print_study(study: "Study") -> None:
-    from mpcfed.tables.names import printable
-
     table = study.index.table
     print(printable(f"{study.index.title}: {table.name}, {table.rows:,} rows. {table.note}"))
     for experiment in study.index.experiments:
@@ -84,9 +85,7 @@ def _print_study(study: "Study") -> None:
 
 
 def _print_experiment(study: "Study", experiment: "Experiment") -> None:
-    """A baseline that cases share is shown once, with the settings that they have in common."""
-    from mpcfed.tables.names import printable
-
+    """Print a line for each case and method. A baseline that cases share is shown only once."""
     sharing: dict[tuple[Method, tuple[str, ...]], list[Case]] = {}
     for case in experiment.cases:
         for method, keys in case.runs.items():

@@ -4,12 +4,18 @@ import gc
 import os
 import sys
 
+
+def _print_cause(kind: type[BaseException], error: BaseException, _: object) -> None:
+    if kind is not EOFError:  # which means that the parent broke off a request, and it says why
+        print(f"{kind.__name__}: {error}", file=sys.stderr)
+
+
 # Ctrl-C then reaches only the executor's own process, which ends the others.
 os.setsid()
 # What a worker prints must not mix with the command's results.
 os.dup2(2, 1)
-# If too little memory or too few files end the server, the cause is enough.
-sys.excepthook = lambda kind, error, _: print(f"{kind.__name__}: {error}", file=sys.stderr)
+# If too little memory ends the server, the cause is enough.
+sys.excepthook = _print_cause
 # Imports make many objects and next to no garbage. Unless those objects are frozen, each worker's
 # collector touches, and so copies, them all.
 gc.disable()

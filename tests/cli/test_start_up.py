@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-HEAVY = {"torch", "numba", "numpy", "polars", "pydantic", "zmq"}
+HEAVY = {"torch", "numba", "numpy", "polars", "pydantic", "rich", "zmq"}
 
 
 @pytest.mark.parametrize(
@@ -12,7 +12,7 @@ HEAVY = {"torch", "numba", "numpy", "polars", "pydantic", "zmq"}
         ("mpcfed.cli", set()),
         ("mpcfed.cli.audit_text", {"numpy", "pydantic", "zmq"}),
         ("mpcfed.federation.party", {"numpy", "pydantic", "zmq"}),
-        ("mpcfed.tools.bench", HEAVY - {"torch", "polars"}),
+        ("mpcfed.tools.bench.local", HEAVY - {"torch", "polars", "rich"}),
     ],
 )
 def test_help_the_coordinator_and_bench_import_only_what_they_need(module, allowed):
