@@ -1,5 +1,7 @@
 """Everything that mpcfed raises on purpose. No message holds a share, seed or key."""
 
+from collections.abc import Iterable
+
 
 class Error(Exception):
     """The base of every error that mpcfed raises on purpose."""
@@ -26,7 +28,15 @@ class MessageError(Error):
 
 
 class RunError(Error):
-    """The run cannot go on at any site."""
+    """The run cannot go on at any site.
+
+    `suspects` holds the numbers of the parties whose messages, or whose silence, showed the fault.
+    It says where to look and proves nothing, since an honest site may pass on another's fault.
+    """
+
+    def __init__(self, message: str, suspects: Iterable[int] = ()) -> None:
+        super().__init__(message)
+        self.suspects = frozenset(suspects)
 
 
 class SitesGoneError(RunError):

@@ -37,7 +37,7 @@
 #define IMPATIENT 0 /* the coordinator proposes on the first quorum of reports */
 #endif
 #ifndef NO_TAKEOVER
-#define NO_TAKEOVER 0 /* nobody opens the slice of a dead holder */
+#define NO_TAKEOVER 0 /* nobody opens the slice of a dead opener */
 #endif
 
 #define BIT(site) (1 << (site))
@@ -66,7 +66,7 @@ byte sent[KINDS];     /* who has sent it */
 byte lost[KINDS * K]; /* for each recipient: whose was under way when they died */
 byte voters[128];     /* for each choice of members */
 byte report[K];       /* whose shares each site holds */
-byte reported, dead, holders;
+byte reported, dead, openers;
 byte proposal = NONE, opened = NONE;
 
 #define me _pid
@@ -132,13 +132,13 @@ active [K] proctype site() {
     }
     :: atomic { ALIVE && decided && !HAS_SENT(PIECE) && WITHIN(opened, HELD) -> SEND(PIECE) }
     :: atomic { /* Opening.advance, for its own slice */
-        ALIVE && decided && (holders & BIT(me)) && !HAS_SENT(SLICE) &&
-        SIZE(GOT(PIECE)) >= K - D && WITHIN(holders, GOT(PIECE) | dead) -> SEND(SLICE)
+        ALIVE && decided && (openers & BIT(me)) && !HAS_SENT(SLICE) &&
+        SIZE(GOT(PIECE)) >= K - D && WITHIN(openers, GOT(PIECE) | dead) -> SEND(SLICE)
     }
     :: atomic { /* and for those of the dead, whose pieces only the living send again */
         ALIVE && decided && !(finished & BIT(me)) && (
-            WITHIN(holders, GOT(SLICE)) ||
-            !NO_TAKEOVER && WITHIN(holders, GOT(SLICE) | dead) && SIZE(sent[PIECE] & ~dead) >= K - D
+            WITHIN(openers, GOT(SLICE)) ||
+            !NO_TAKEOVER && WITHIN(openers, GOT(SLICE) | dead) && SIZE(sent[PIECE] & ~dead) >= K - D
         ) -> finished = finished | BIT(me)
     }
     od
@@ -162,7 +162,7 @@ end:
             fi
         }
         if
-        :: SIZE(members) >= LEAST -> proposal = members; holders = PRESENT
+        :: SIZE(members) >= LEAST -> proposal = members; openers = PRESENT
         :: else -> break
         fi;
         away = 0; members = 0; i = 0

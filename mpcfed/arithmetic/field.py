@@ -2,17 +2,23 @@
 
 import operator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from importlib import import_module
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from mpcfed.arithmetic import kernels
-from mpcfed.arithmetic.kernels import NARROW_PRIME, WIDE_PRIME, Array
+from mpcfed.arithmetic.primes import NARROW_PRIME, WIDE_PRIME
 from mpcfed.errors import InputError
 
-_COMBINE = {NARROW_PRIME: kernels.combine31, WIDE_PRIME: kernels.combine61}
+Array = NDArray[Any]
+
+
+@cache
+def _kernels() -> Any:
+    """Load the kernels on first use, since a coordinator names fields but never computes."""
+    return import_module("mpcfed.arithmetic.kernels")
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,7 @@ class Field:
     WIDE: ClassVar["Field"]
 
     def __post_init__(self) -> None:
-        if self.prime not in _COMBINE:
+        if self.prime not in (NARROW_PRIME, WIDE_PRIME):
             from sympy import isprime  # slow to import, and not needed for the usual fields
 
             if not (isinstance(self.prime, int) and 2 < self.prime < 2**63 and isprime(self.prime)):
@@ -45,7 +51,7 @@ class Field:
 
     def contains(self, words: Array) -> bool:
         """Whether a contiguous vector of this field's dtype holds only elements."""
-        return kernels.all_below(words, self.prime)
+        return bool(_kernels().all_below(words, self.prime))
 
     def elements(self, integers: ArrayLike) -> Array:
         """The given integers as elements. One outside 0..p-1 is refused, never reduced."""
@@ -87,19 +93,20 @@ class Field:
     def add_into(self, total: Array, term: Array) -> None:
         """total += term, for vectors that are known to hold elements."""
         _require_equal(total.size, term.size)
-        kernels.add_into(total, term, self.prime)
+        _kernels().add_into(total, term, self.prime)
 
     def subtract_into(self, total: Array, term: Array) -> None:
         _require_equal(total.size, term.size)
-        kernels.subtract_into(total, term, self.prime)
+        _kernels().subtract_into(total, term, self.prime)
 
     def combine(self, matrix: Array, rows: Array) -> Array:
         """The product of a small matrix and long rows, both known to hold elements."""
         _require_equal(matrix.shape[1], rows.shape[0])
-        if self.prime not in _COMBINE:
+        if self.prime not in (NARROW_PRIME, WIDE_PRIME):
             return np.asarray(matrix.astype(object) @ rows.astype(object) % self.prime, self.dtype)
         out = np.empty((matrix.shape[0], rows.shape[1]), self.dtype)
-        _COMBINE[self.prime](matrix, rows, out)
+        kernel = _kernels().combine31 if self.prime == NARROW_PRIME else _kernels().combine61
+        kernel(matrix, rows, out)
         return out
 
     def _operands(self, a: ArrayLike, b: ArrayLike) -> tuple[Array, Array]:

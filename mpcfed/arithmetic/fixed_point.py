@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from mpcfed.arithmetic import kernels
-from mpcfed.arithmetic.field import Field
-from mpcfed.arithmetic.kernels import Array
+from mpcfed.arithmetic.field import Array, Field
 from mpcfed.errors import InputError, NotFiniteError, RangeError
 
 PRECISION = 27

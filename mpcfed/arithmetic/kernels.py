@@ -13,11 +13,12 @@ from numba import types
 from numpy import uint32, uint64
 from numpy.typing import NDArray
 
+from mpcfed.arithmetic.primes import NARROW_PRIME as NARROW_PRIME
+from mpcfed.arithmetic.primes import WIDE_PRIME as WIDE_PRIME
+
 Array = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-NARROW_PRIME = 2**31 - 1
-WIDE_PRIME = 2**61 - 1
 _P31, _P61 = uint64(NARROW_PRIME), uint64(WIDE_PRIME)
 _LOW30 = uint64(2**30 - 1)
 _1, _30, _31, _61 = uint64(1), uint64(30), uint64(31), uint64(61)

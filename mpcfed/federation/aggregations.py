@@ -8,9 +8,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from mpcfed.arithmetic.field import Field
+from mpcfed.arithmetic.field import Array, Field
 from mpcfed.arithmetic.fixed_point import PRECISION, FixedPoint
-from mpcfed.arithmetic.kernels import Array
 from mpcfed.arithmetic.limbs import Limbs, divide_half_even
 from mpcfed.errors import InputError, RangeError
 from mpcfed.federation.values import Entry, Layout
@@ -22,9 +21,8 @@ MAX_ERROR = 5e-7  # of an average; the rest of the promised 1e-6 is left for rou
 class Aggregation(ABC):
     name: str
 
-    def __init__(self, layout: Layout, dealers: Sequence[int], least: int, wide: bool) -> None:
-        self.layout, self.dealers, self.least, self.wide = layout, dealers, least, wide
-        self.field = Field.WIDE if wide else Field.NARROW
+    def __init__(self, layout: Layout, dealers: Sequence[int], least: int, field: Field) -> None:
+        self.layout, self.dealers, self.least, self.field = layout, dealers, least, field
         self._limbs = Limbs(self.field, len(dealers))
         self._places: dict[str, tuple[slice, tuple[int, int]]] = {}
         self.size = 0
@@ -68,7 +66,7 @@ class Sum(Aggregation):
     name = "sum"
 
     def __init__(self, layout: Layout, sites: int) -> None:
-        super().__init__(layout, range(sites), sites, wide=True)
+        super().__init__(layout, range(sites), sites, Field.WIDE)
 
     def _rows(self, entry: Entry) -> int:
         return self._limbs.float_count if _is_real(entry) else self._limbs.count(_bits(entry))
@@ -94,7 +92,7 @@ class Average(Aggregation):
         layout: Layout,
         weights: Sequence[float],
         least: int,
-        wide: bool,
+        field: Field,
         dealers: Sequence[int] | None = None,
     ) -> None:
         dealers = range(len(weights)) if dealers is None else dealers
@@ -103,7 +101,7 @@ class Average(Aggregation):
         precision = _precision([weights[site] for site in dealers], least)
         if not all(map(_is_real, layout.values())):
             self._whole_weights = _as_integers(weights)
-        super().__init__(layout, dealers, least, wide or precision > PRECISION)
+        super().__init__(layout, dealers, least, Field.WIDE if precision > PRECISION else field)
         self._codec = FixedPoint(self.field, precision, terms=len(dealers), total_weight=1)
 
     def _rows(self, entry: Entry) -> int:

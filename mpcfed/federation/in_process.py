@@ -14,15 +14,17 @@ from mpcfed.protocol.coordinator import Coordinator
 from mpcfed.protocol.machine import Machine
 from mpcfed.protocol.messages import Message, differences
 from mpcfed.protocol.parameters import Parameters
-from mpcfed.protocol.site import Site
+from mpcfed.protocol.site import SECURE, Site, Summation
 from mpcfed.protocol.state import State
 
 Value = TypeVar("Value")
 
 
 class InProcess:
-    def __init__(self, parameters: Parameters, site_type: type[Site] = Site) -> None:
-        self.sites = [site_type(parameters, index, {}, 1) for index in range(parameters.sites)]
+    def __init__(self, parameters: Parameters, summation: Summation = SECURE) -> None:
+        self.sites = [
+            Site(parameters, i, {}, 1, summation=summation) for i in range(parameters.sites)
+        ]
         self._machines: list[Machine] = [*self.sites, Coordinator(parameters)]
         for site in self.sites:
             for other in site.others:
@@ -111,8 +113,8 @@ def _aggregate(values: list[Any], weights: list[float] | None, protocol: str) ->
             raise InputError(f"the value of site {index} is not like that of site 0: {changed}")
     federation = InProcess(parameters)
     while federation.state.step == 0:
-        wide = federation.state.wide
-        aggregation = Average(layout, weights, sites, wide) if weights else Sum(layout, sites)
+        field = federation.state.field
+        aggregation = Average(layout, weights, sites, field) if weights else Sum(layout, sites)
         step = Step(aggregation.name, aggregation, dict, apply=dict)
         federation.round([replace(step, contribute=partial(dict, arrays)) for arrays, _ in flat])
     return unflatten(federation.state.arrays, values[0])

@@ -19,7 +19,7 @@ from blake3 import blake3
 from mpcfed.errors import LocalError, MessageError
 from mpcfed.federation.chain import HEAD_BYTES, Chain
 from mpcfed.federation.folder import JOURNAL_FILE, Folder
-from mpcfed.protocol.machine import Effects, Record
+from mpcfed.protocol.machine import Effects, StoredMessage
 from mpcfed.protocol.messages import (
     Body,
     Deal,
@@ -33,6 +33,7 @@ from mpcfed.protocol.messages import (
     Vote,
     decode,
     encode,
+    is_wide,
 )
 
 FORMAT = 1
@@ -68,7 +69,7 @@ class NoJournal:
 
 
 class Journal(NoJournal):
-    def __init__(self, folder: Folder, stored: Iterable[Record] = ()) -> None:
+    def __init__(self, folder: Folder, stored: Iterable[StoredMessage] = ()) -> None:
         self._chain = Chain(folder.path / JOURNAL_FILE)
         # Like entries share a line, and wait here until something is sent or the time is up.
         self._waiting: dict[tuple[str, Facts], list[list[Any]]] = defaultdict(list)
@@ -127,7 +128,7 @@ class Journal(NoJournal):
                     "run": _short(state.run),
                     "round": state.round - 1,
                     "step": state.step,
-                    "wide": state.wide,
+                    "wide": is_wide(state.field),
                 }
             )
         self._chain.write(durable=bool(outgoing))  # others are about to hold this head
@@ -176,8 +177,8 @@ def _facts(message: Message) -> Facts:
         case Deal():
             facts |= {"seeded": message.seeded, "dealing": _fingerprint(message.tag)}
         case Vote() | Proposal():
-            members, holders = message.members.hex(), message.holders.hex()
-            facts |= {"members": members, "holders": holders, "wide": message.wide}
+            members, openers = message.members.hex(), message.openers.hex()
+            facts |= {"members": members, "holders": openers, "wide": message.wide}
             # The members' random tags hide the state in this digest. A vote to skip has none.
             if isinstance(message, Vote) and message.members:
                 facts["dealing"] = _fingerprint(message.dealings)
@@ -185,7 +186,8 @@ def _facts(message: Message) -> Facts:
             facts |= {"members": message.holds.hex(), "least": message.least}
             facts["advice"] = message.advice
         case Task():
-            facts |= {"purpose": message.purpose[:64], "size": message.size, "wide": message.wide}
+            facts |= {"purpose": message.purpose[:64], "size": message.size}
+            facts["wide"] = is_wide(message.field)
             facts |= {"members": message.dealers.hex(), "least": message.least}
         case SitOut():
             facts["wide"] = message.wide

@@ -60,7 +60,7 @@ class Federation:
         of `like`, if that is given, and is otherwise made of NumPy arrays.
         """
         site = self._peer.machine
-        self._peer.driver.call(until=lambda: site.is_level)
+        self._peer.driver.call(until=lambda: site.has_caught_up)
         state = site.state
         self.next_call = state.step
         return state.step, _result(state, like) if state.arrays else None
@@ -86,7 +86,7 @@ class Federation:
         site = self._peer.machine
         if kind is Sum:
             return Sum(layout, site.parameters.sites)
-        return Average(layout, site.weights, site.parameters.quorum, state.wide)
+        return Average(layout, site.weights, site.parameters.quorum, state.field)
 
     def _refuse(self, state: State) -> None:
         raise OutOfStepError(

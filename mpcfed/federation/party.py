@@ -9,7 +9,7 @@ from mpcfed.federation.folder import STATE_FILE, Folder
 from mpcfed.federation.journal import Journal, NoJournal
 from mpcfed.federation.store import Store
 from mpcfed.protocol.coordinator import Coordinator
-from mpcfed.protocol.machine import Machine, Record
+from mpcfed.protocol.machine import Machine, StoredMessage
 from mpcfed.protocol.messages import Reason
 from mpcfed.protocol.state import State
 
@@ -20,7 +20,7 @@ class Party(Generic[M]):
     def __init__(
         self,
         folder: Folder,
-        make_machine: Callable[[Sequence[Record], State | None], M],
+        make_machine: Callable[[Sequence[StoredMessage], State | None], M],
         *,
         durable: bool = True,
         always_journal: bool = False,  # even if nothing else is stored

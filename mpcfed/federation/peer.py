@@ -9,19 +9,21 @@ from mpcfed.federation.aggregations import Sum
 from mpcfed.federation.folder import SITE_FILE, Folder
 from mpcfed.federation.party import Party
 from mpcfed.federation.step import Offer, Step
-from mpcfed.protocol.machine import Record
+from mpcfed.protocol.machine import StoredMessage
 from mpcfed.protocol.round import Outcome
-from mpcfed.protocol.site import Site
+from mpcfed.protocol.site import SECURE, Site
 from mpcfed.protocol.state import State
 
 log = logging.getLogger("mpcfed")
 
 # In a row. Each takes room in the journal, and a coordinator can ask for any number.
 MAX_SKIPS = 1000
+# The sites must agree on these terms too, but may change them together in the course of a run.
+ADJUSTABLE_TERMS = frozenset({"plan.rounds", "deadlines.silence"})
 
 
 class Peer(Party[Site]):
-    site_type = Site
+    summation = SECURE
 
     def __init__(
         self,
@@ -42,10 +44,12 @@ class Peer(Party[Site]):
         self._skips = 0  # since then, too
         self._decoded: int | None = None  # the last round whose total has been used up
         self.restored_steps = 0
+        self.members: frozenset[int] = frozenset()  # of the last round that ended here
 
-        def make(records: Sequence[Record], state: State | None) -> Site:
+        def make(records: Sequence[StoredMessage], state: State | None) -> Site:
             self.restored_steps = state.step if state else 0
-            return self.site_type(agreement.parameters, folder.index, terms, weight, records, state)
+            make_site = partial(Site, adjustable=ADJUSTABLE_TERMS, summation=self.summation)
+            return make_site(agreement.parameters, folder.index, terms, weight, records, state)
 
         super().__init__(folder, make, durable=durable, always_journal=always_journal)
 
@@ -77,9 +81,9 @@ class Peer(Party[Site]):
         if outcome and site.state is state:
             if self._decoded == number:
                 raise LocalError("this call was interrupted as it ended: connect again")
-            self._decoded = number
+            self._decoded, self.members = number, outcome.members
             call(partial(site.commit, number, step.settle(outcome)))
-            self._require_hope(step, outcome)
+            self._stop_if_skips_recur(step, outcome)
         return site.state
 
     def agree(self) -> None:
@@ -90,15 +94,16 @@ class Peer(Party[Site]):
         """Serve the result until every site has it, or the deadline passes."""
         self.driver.call(until=lambda: self.machine.finished)
 
-    def _require_hope(self, step: Step, outcome: Outcome) -> None:
+    def _stop_if_skips_recur(self, step: Step, outcome: Outcome) -> None:
         """Stop if rounds are skipped for a cause that would only recur."""
         self._skips = 0 if outcome.members else self._skips + 1
         if self._skips >= MAX_SKIPS:
             raise RunError(
                 f"the coordinator has had {MAX_SKIPS} rounds in a row skipped: either it is at"
-                " fault, or the plan's sampling keeps drawing sites that are away"
+                " fault, or the plan's sampling keeps drawing sites that are away",
+                suspects={self.machine.parameters.coordinator},
             )
-        if outcome.members or outcome.wide or step.if_skipped is not None:
+        if outcome.members or outcome.widens or step.if_skipped is not None:
             self._sat_out.clear()
             return
         self._sat_out |= outcome.sat_out
@@ -106,7 +111,8 @@ class Peer(Party[Site]):
         if len(self._sat_out) > (parameters.dropouts if step.optional else 0):
             raise RunError(
                 f"the {step.purpose} needs more sites, and {parameters.name(*self._sat_out)} sat"
-                " out with values that are not finite or too large (the message there names them)"
+                " out with values that are not finite or too large (the message there names them)",
+                suspects=self._sat_out,
             )
 
     def _offer(self, step: Step) -> Offer:

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from mpcfed.arithmetic.kernels import Array
+from mpcfed.arithmetic.field import Array, Field
 from mpcfed.errors import NotFiniteError, RangeError
 from mpcfed.federation.aggregations import Aggregation, Sum
 from mpcfed.federation.values import describe, flatten
-from mpcfed.protocol.messages import Task, pack_terms, to_bitmap
+from mpcfed.protocol.messages import Binding, Task, pack_terms, to_bitmap
 from mpcfed.protocol.round import Outcome
 from mpcfed.protocol.site import Site
 from mpcfed.protocol.state import Arrays
@@ -39,13 +39,11 @@ class Step:
     optional: bool = False  # skip the round rather than wait for sites that are away
     if_skipped: Arrays | None = None  # the next state's arrays then; with None it is tried again
 
-    def task(self, binding: tuple[bytes, int, bytes]) -> Task:
+    def task(self, binding: Binding) -> Task:
         sum_ = self.aggregation
         layout = pack_terms(describe(sum_.layout)) if self.announce else b""
-        dealers = to_bitmap(sum_.dealers)
-        return Task(
-            *binding, self.purpose, sum_.size, sum_.wide, dealers, sum_.least, self.optional, layout
-        )
+        rules = to_bitmap(sum_.dealers), sum_.least, self.optional
+        return Task(*binding, self.purpose, sum_.size, sum_.field, *rules, layout)
 
     def offer(self, site: int) -> Offer:
         arrays = self.contribute()
@@ -53,13 +51,13 @@ class Step:
             return Offer(self.aggregation.encode(arrays, site))
         except RangeError as problem:
             finite = not isinstance(problem, NotFiniteError)
-            return Offer(problem=problem, try_wide=finite and not self.aggregation.wide)
+            return Offer(problem=problem, try_wide=finite and self.aggregation.field != Field.WIDE)
 
     def settle(self, outcome: Outcome) -> Arrays | None:
         """What to commit."""
         if outcome.total is not None:
             return self.apply(self.aggregation.decode(outcome.total, outcome.members))
-        return None if outcome.wide else self.if_skipped
+        return None if outcome.widens else self.if_skipped
 
 
 def sum_step(purpose: str, own: Arrays, sites: int, apply: Callable[[Arrays], Arrays]) -> Step:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mpcfed.errors import LocalError, MessageError
-from mpcfed.protocol.machine import FOREVER, Effects, Record
+from mpcfed.protocol.machine import FOREVER, Effects, StoredMessage
 from mpcfed.protocol.messages import decode, encode
 from mpcfed.protocol.state import State
 
@@ -44,11 +44,11 @@ class Store:
             self._db.close()
             raise
 
-    def load(self) -> tuple[list[Record], State | None]:
+    def load(self) -> tuple[list[StoredMessage], State | None]:
         with self._errors():
             query = "SELECT round, sender, recipient, head, body FROM records WHERE run = ?"
             rows = self._db.execute(query, [self._run])
-            records = [Record(*row[:3], decode(*row[3:])) for row in rows]  # type: ignore[call-arg]
+            records = [StoredMessage(*row[:3], decode(*row[3:])) for row in rows]  # type: ignore[call-arg]
             state = self._db.execute(
                 "SELECT state FROM states WHERE run = ?", [self._run]
             ).fetchone()

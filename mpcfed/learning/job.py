@@ -168,7 +168,7 @@ class Job:
         dealers, least = self._dealers(state)
         return TrainingStep(
             "training",
-            Average(self._layout, weights, least, state.wide, dealers),
+            Average(self._layout, weights, least, state.field, dealers),
             partial(self._update, state),
             partial(self._apply, state, weights, dealers),
             optional=len(dealers) < self.parameters.sites,  # if too few deal, draw again

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 from mpcfed.errors import MessageError
-from mpcfed.protocol.machine import FOREVER, Machine, Record, Wait
+from mpcfed.protocol.machine import FOREVER, Machine, StoredMessage, Wait
 from mpcfed.protocol.messages import (
     Advice,
     Leave,
@@ -19,7 +20,7 @@ from mpcfed.protocol.parameters import Parameters
 
 
 class Coordinator(Machine):
-    def __init__(self, parameters: Parameters, records: Sequence[Record] = ()) -> None:
+    def __init__(self, parameters: Parameters, records: Sequence[StoredMessage] = ()) -> None:
         super().__init__(parameters, parameters.coordinator)
         self.proposal: Proposal | None = None  # only the last: a quorum has left all before it
         self._reports: dict[int, Report] = {}
@@ -37,8 +38,7 @@ class Coordinator(Machine):
         if self._closed:
             return Wait("the end of the run at", frozenset(self.others) - self._closed)
         reports = self._current_reports()
-        unheard = frozenset(self.others) - reports.keys()
-        if unheard:
+        if unheard := self.parameters.holders.difference(reports):
             return Wait("reports from", unheard)
         held = frozenset.intersection(*map(self._holds, reports.values()))
         return Wait("shares to arrive from", frozenset(self.others) - held)
@@ -81,11 +81,11 @@ class Coordinator(Machine):
             # Long enough to miss a site that reported and then died with a share under way. A
             # proposal that counted on its vote, in place of one that lacks the share, would stall.
             self._grace_time = self.now + 2 * self.parameters.deadlines.silence
-        all_in = set(self.others) <= reports.keys() | self.away
+        all_in = self.parameters.holders <= reports.keys() | self.away
         late = self.passed(self._grace_time)
         if (all_in or late) and (proposal := self._choose(reports, late)):
             self.store(FOREVER, self.index, self.index, proposal)
-            self.send(self.others, proposal)
+            self.send(self.other_holders, proposal)
             self.proposal, self._reports, self._grace_time = proposal, {}, None
             self._note_progress()
             self._reopen(self._closed)
@@ -116,9 +116,10 @@ class Coordinator(Machine):
 
     def _choose(self, reports: dict[int, Report], late: bool) -> Proposal | None:
         sample = next(iter(reports.values()))
+        propose = partial(Proposal, sample.run, sample.round)
         advice = {report.advice for report in reports.values()}
         if Advice.GO_WIDE in advice:
-            return Proposal(sample.run, sample.round, b"", b"", True)
+            return propose(b"", b"", True)
         least = max(report.least for report in reports.values())
         holds = {site: self._holds(report) for site, report in reports.items()}
         while len(holds) >= self.parameters.quorum:
@@ -130,13 +131,9 @@ class Coordinator(Machine):
                     break
                 if Advice.SKIP in advice and not late:
                     return None
-                return Proposal(
-                    sample.run, sample.round, to_bitmap(members), to_bitmap(holds), False
-                )
+                return propose(to_bitmap(members), to_bitmap(holds), False)
             del holds[min(holds, key=lambda site: len(holds[site]))]
-        return (
-            Proposal(sample.run, sample.round, b"", b"", False) if Advice.SKIP in advice else None
-        )
+        return propose(b"", b"", False) if Advice.SKIP in advice else None
 
     def _holds(self, report: Report) -> frozenset[int]:
         return from_bitmap(report.holds, self.parameters.sites)

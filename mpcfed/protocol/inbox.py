@@ -11,7 +11,7 @@ class Inbox:
         self._messages: dict[int, dict[int, dict[type, Bound | Proposal]]] = {}
 
     def put(self, sender: int, message: Bound | Proposal) -> None:
-        if isinstance(message, Piece) and message.holder != self._index:
+        if isinstance(message, Piece) and message.opener != self._index:
             return  # asked for before a restart
         rounds = self._messages.setdefault(sender, {})
         rounds.setdefault(message.round, {})[type(message)] = message

@@ -2,19 +2,20 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mpcfed.errors import MessageError, RunError, SitesGoneError
 from mpcfed.protocol.messages import Leave, Message, Reason
 from mpcfed.protocol.parameters import Parameters
+from mpcfed.protocol.phases import RoundEvent
 from mpcfed.protocol.state import State
 
 FOREVER = -1  # the round of a record that is never erased
 
 
-class Record(NamedTuple):
+class StoredMessage(NamedTuple):
     """A stored message. It replaces one of its kind with the same round, sender and recipient."""
 
     round: int
@@ -27,7 +28,7 @@ class Record(NamedTuple):
 class Effects:
     """What a machine asks of its driver, which must make the first three durable before sending."""
 
-    records: list[Record] = field(default_factory=list)
+    records: list[StoredMessage] = field(default_factory=list)
     state: State | None = None
     erase_before: int | None = None  # the records of rounds below this
     sends: list[tuple[list[int], Message]] = field(default_factory=list)
@@ -50,6 +51,8 @@ class Machine(ABC):
     def __init__(self, parameters: Parameters, index: int) -> None:
         self.parameters, self.index = parameters, index
         self.others = [site for site in range(parameters.sites) if site != index]
+        self.other_holders = sorted(parameters.holders - {index})
+        self.observe: Callable[[RoundEvent], None] = lambda event: None  # for a stopwatch, say
         self.away: set[int] = set()
         self.left: dict[int, Reason] = {}
         self.effects = Effects()
@@ -84,7 +87,8 @@ class Machine(ABC):
             self._progress_time = now
         give_up_time = self._progress_time + self.parameters.deadlines.give_up
         if self.passed(give_up_time) and (wait := self.waiting()):
-            raise RunError(f"gave up waiting for {wait.what} {self.parameters.name(*wait.parties)}")
+            names = self.parameters.name(*wait.parties)
+            raise RunError(f"gave up waiting for {wait.what} {names}", wait.parties)
 
     def take_effects(self) -> Effects:
         effects, self.effects = self.effects, Effects()
@@ -94,7 +98,7 @@ class Machine(ABC):
         self.effects.sends.append((list(parties), message))
 
     def store(self, number: int, sender: int, recipient: int, message: Message) -> None:
-        self.effects.records.append(Record(number, sender, recipient, message))
+        self.effects.records.append(StoredMessage(number, sender, recipient, message))
 
     def passed(self, time: float) -> bool:
         """Whether the time has come. If not, the driver is asked to call again then."""
@@ -119,7 +123,7 @@ class Machine(ABC):
         if self.left and len(gone := self._gone) > tolerated:
             told = [f"{self.parameters.name(p)} has {r.name.lower()}" for p, r in gone.items()]
             raise SitesGoneError(
-                f"the run cannot go on: {', '.join(told)} (see the messages there)"
+                f"the run cannot go on: {', '.join(told)} (see the messages there)", gone
             )
 
     @abstractmethod

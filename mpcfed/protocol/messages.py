@@ -11,6 +11,7 @@ from typing import Any, dataclass_transform
 
 import msgpack
 
+from mpcfed.arithmetic.field import Array, Field
 from mpcfed.errors import MessageError
 
 VERSION = 1
@@ -18,8 +19,10 @@ MAX_HEAD_BYTES = 1024
 MAX_BODY_BYTES = 900_000_000
 MAX_COUNT = 2**48
 MAX_TERMS = 200_000
+FIELDS = Field.NARROW, Field.WIDE  # on the wire and on disk, the flag `wide` picks one of these
 
 Body = bytes | memoryview
+Binding = tuple[bytes, int, bytes]  # a run's id, a round, and the digest of that round's state
 
 
 class Message:
@@ -95,8 +98,8 @@ class Proposal(Message):
     run: bytes
     round: int
     members: bytes
-    holders: bytes  # each of these opens one slice
-    wide: bool
+    openers: bytes  # the holders that each open one slice of the sum
+    wide: bool  # skip the round, and go on in the wide field
 
 
 @_fields
@@ -107,6 +110,10 @@ class Bound(Message):
     round: int
     state: bytes
 
+    @property
+    def binding(self) -> Binding:
+        return self.run, self.round, self.state
+
 
 @_message
 class Task(Bound):
@@ -114,7 +121,7 @@ class Task(Bound):
 
     purpose: str
     size: int
-    wide: bool
+    field: Field
     dealers: bytes
     least: int  # the fewest members that the sum may have
     optional: bool  # skip rather than wait, if there are too few
@@ -137,16 +144,16 @@ class SitOut(Bound):
 @_message
 class Vote(Bound):
     members: bytes
-    holders: bytes
+    openers: bytes
     wide: bool
     dealings: bytes  # a digest of the task and the members' tags
 
 
 @_message
 class Piece(Bound):
-    """The sender's share of the sum, over the columns of one holder's slice."""
+    """The sender's share of the sum, over the columns of one opener's slice."""
 
-    holder: int
+    opener: int
     body: Body
 
 
@@ -159,9 +166,9 @@ class Slice(Bound):
 
 @_message
 class Want(Bound):
-    """Asks for the pieces of these holders' slices, to open them in their place."""
+    """Asks for the pieces of these openers' slices, to open them in their place."""
 
-    holders: bytes
+    openers: bytes
 
 
 @_message
@@ -182,7 +189,17 @@ class Done(Bound):
 def encode(message: Message) -> tuple[bytes, Body]:
     kind = type(message)
     head = [VERSION, kind.__name__, *[getattr(message, name) for name in _HEADS[kind]]]
-    return msgpack.packb(head, buf_size=MAX_HEAD_BYTES), getattr(message, "body", b"")
+    packed = msgpack.packb(head, default=is_wide, buf_size=MAX_HEAD_BYTES)
+    return packed, getattr(message, "body", b"")
+
+
+def is_wide(field: Field) -> bool:
+    """Return the flag that stands for a field on the wire. Only those in `FIELDS` have one."""
+    return bool(FIELDS.index(field))
+
+
+def as_body(vector: Array) -> memoryview:
+    return vector.reshape(-1).data.cast("B")
 
 
 def decode(head: bytes, body: Body) -> Message:
@@ -207,12 +224,13 @@ def _decode_head(head: bytes) -> tuple[type[Message], list[Any]]:
     kind = _KINDS.get(name) if type(name) is str else None
     if kind is None:
         raise MessageError("the message is of an unknown kind")
-    if list(map(type, values)) != list(_HEADS[kind].values()):
+    types = _HEADS[kind].values()
+    if list(map(type, values)) != [bool if each is Field else each for each in types]:
         raise MessageError(f"the {name} has the wrong fields")
     for value in values:
         if type(value) is int and not 0 <= value < MAX_COUNT:
             raise MessageError(f"the {name} has a number out of range")
-    return kind, values
+    return kind, [FIELDS[v] if t is Field else v for v, t in zip(values, types, strict=True)]
 
 
 def unpack(data: Body, **limits: int) -> Any:

@@ -1,153 +1,153 @@
-"""Step 4: opening the sum. Each holder reconstructs one slice of the columns for everybody."""
+"""Step 4 of a round: a shared vector is opened, one slice of its columns by each opener."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
+from mpcfed.arithmetic.field import Array
 from mpcfed.errors import MessageError
+from mpcfed.protocol import messages
 from mpcfed.protocol.machine import Machine, Wait
-from mpcfed.protocol.messages import Body, Piece, Slice, Task, Want, from_bitmap, to_bitmap
+from mpcfed.protocol.messages import Binding, Body, Piece, Slice, Want, as_body
 
-Array = NDArray[Any]
+
+class Openable(Protocol):
+    """What an opening needs to know of how the vector is shared. Every `Scheme` has it."""
+
+    packing: int
+    threshold: int
+    dtype: np.dtype[Any]
+
+    def read(self, data: Body, count: int) -> Array: ...
+    def open(self, pieces: Mapping[int, Array]) -> Array: ...
 
 
 class Opening:
-    """It exists only once a proposal has won, so all honest pieces are of one and the same sum."""
+    """Opens a shared vector of `size` secrets to all sites.
 
-    def __init__(
-        self,
-        site: Machine,
-        task: Task,
-        holders: frozenset[int],
-        total: Array,
-        threshold: int,
-        read: Callable[[Body, int], Array],
-        reconstruct: Callable[[Mapping[int, Array]], Array],
-    ) -> None:
-        self._site, self._binding, self._size = site, (task.run, task.round, task.state), task.size
-        self._threshold, self._read, self._reconstruct = threshold, read, reconstruct
-        self._total = total  # the rows of secrets, to be filled in
-        self._rows, columns = total.shape
-        count = len(holders)
-        self._columns = {
-            holder: slice(columns * k // count, columns * (k + 1) // count)
-            for k, holder in enumerate(sorted(holders))
-        }
-        self._slow_time = site.now + site.parameters.deadlines.slow
+    Each holder sends each opener a *piece*: its share of that opener's columns. The opener
+    reconstructs those columns, and sends this *slice* to every site. If an opener is away or slow,
+    each site asks for the pieces of its slice, and opens it for itself.
+
+    Messages are kept until `start`. The caller starts it only once a quorum has agreed on what is
+    opened and by whom, so that all honest pieces are of one and the same vector.
+    """
+
+    def __init__(self, site: Machine, binding: Binding, scheme: Openable, size: int) -> None:
+        self._site, self._binding, self._scheme, self._size = site, binding, scheme, size
+        self._early: dict[tuple[int, type], Piece | Slice | Want] = {}
+        self._columns: dict[int, slice] = {}  # by opener, and empty until the start
+        self._missing: set[int] = set()  # the openers whose slices are not in place yet
         self._share: Array | None = None
         self._own_slice: Slice | None = None
-        self._missing = set(holders)
-        # The pieces of the slices that this site opens: its own, and any that it takes over.
-        self._pieces: dict[int, dict[int, Array]] = (
-            {site.index: {}} if site.index in holders else {}
-        )
-        self._wanted: dict[int, set[int]] = {}
+        # By opener and then by sender, for this site's own slice and any that it takes over.
+        self._pieces: dict[int, dict[int, Array]] = {}
+        self._wanted: dict[int, set[int]] = {}  # for each site, whose slices it has taken over
 
     @property
     def has_share(self) -> bool:
         return self._share is not None
 
-    @property
-    def complete(self) -> bool:
-        return not self._missing
-
-    def take_total(self) -> Array:
-        total, self._total = self._total, np.empty(0)
-        return total.reshape(-1)[: self._size]
+    def start(self, openers: Collection[int]) -> None:
+        """Divide the columns among the openers, and take up the messages that came early."""
+        site, rows, count = self._site, self._scheme.packing, len(openers)
+        width = -(-self._size // rows)
+        self._total = np.empty((rows, width), self._scheme.dtype)
+        self._slow_time = site.now + site.parameters.deadlines.slow
+        for k, opener in enumerate(sorted(openers)):
+            self._columns[opener] = slice(width * k // count, width * (k + 1) // count)
+        self._missing = set(openers)
+        self._pieces = {site.index: {}} if site.index in openers else {}
+        while self._early:
+            (sender, _), message = self._early.popitem()
+            site.receive(sender, message)  # which notes a refusal against the sender
 
     def contribute(self, share: Array) -> None:
-        """Hand over this site's share of the sum."""
+        """Send out the pieces of this site's share. Call it after `start`."""
         self._share = share
         for party in self._site.others:
-            self._send_pieces(party)
+            self._send_pieces(party, {party, *self._wanted.get(party, ())})
 
     def receive(self, sender: int, message: Piece | Slice | Want) -> None:
-        if isinstance(message, Want):
-            asked = from_bitmap(message.holders, self._site.parameters.sites) & self._columns.keys()
-            new = set(asked) - self._wanted.setdefault(sender, set())
+        opener = message.opener if isinstance(message, Piece) else sender
+        if not self._columns:
+            # A piece of another's slice can only have been asked for before a restart.
+            if not isinstance(message, Piece) or opener == self._site.index:
+                self._early[sender, type(message)] = message
+        elif isinstance(message, Want):
+            asked = messages.from_bitmap(message.openers, self._site.parameters.sites)
+            new = (self._columns.keys() & asked) - self._wanted.setdefault(sender, set())
             self._wanted[sender] |= new
             self._send_pieces(sender, new)
-            return
-        holder = message.holder if isinstance(message, Piece) else sender
-        if holder not in self._columns:
+        elif opener not in self._columns:
             raise MessageError("the round has no such slice")
-        width = self._columns[holder].stop - self._columns[holder].start
-        if isinstance(message, Piece):
-            if holder in self._pieces and sender not in self._pieces[holder]:
-                self._pieces[holder][sender] = self._read(message.body, width)
-        elif holder in self._missing:
-            self._place(
-                holder, self._read(message.body, self._rows * width).reshape(self._rows, -1)
-            )
+        else:
+            rows, columns = self._scheme.packing, self._columns[opener]
+            width = columns.stop - columns.start
+            if isinstance(message, Piece):
+                if opener in self._pieces and sender not in self._pieces[opener]:
+                    self._pieces[opener][sender] = self._scheme.read(message.body, width)
+            elif opener in self._missing:
+                self._place(opener, self._scheme.read(message.body, rows * width).reshape(rows, -1))
 
     def resend(self, party: int) -> None:
-        self._wanted.pop(party, None)  # it asks again
-        self._send_pieces(party)
+        self._wanted.pop(party, None)  # it will ask again
+        self._send_pieces(party, {party})
         if self._own_slice:
             self._site.send([party], self._own_slice)
         self._send_want([party])
 
-    def advance(self) -> None:
-        if self.complete:
-            return
+    def advance(self) -> bool:
+        """Open each slice that has enough pieces, and return whether the vector is complete."""
+        if not self._missing:
+            return bool(self._columns)
         site = self._site
         slow = site.passed(self._slow_time)
         # With no dropouts, nobody can stand in for a missing site.
         if site.parameters.dropouts and (slow or site.away):
             orphans = (self._missing if slow else self._missing & site.away) - self._pieces.keys()
             if orphans:
-                self._pieces.update({holder: {} for holder in orphans})
-                self._send_want(site.others)
-        for holder, pieces in list(self._pieces.items()):
+                self._pieces.update({opener: {} for opener in orphans})
+                self._send_want(site.other_holders)
+        for opener, pieces in list(self._pieces.items()):
             if self._share is not None:
-                pieces[site.index] = self._share[self._columns[holder]]
+                pieces[site.index] = self._share[self._columns[opener]]
+            is_enough = len(pieces) >= self._scheme.threshold
             # Waiting for all who are present lets their spare pieces be checked.
-            if len(pieces) >= self._threshold and (slow or self._unheard(holder) <= site.away):
-                opened = self._reconstruct(pieces)
-                self._place(holder, opened)
-                if holder == site.index:
+            if is_enough and (slow or self._unheard(opener) <= site.away):
+                opened = self._scheme.open(pieces)
+                self._place(opener, opened)
+                if opener == site.index:
                     self._own_slice = Slice(*self._binding, as_body(opened))
                     site.send(site.others, self._own_slice)
+        return not self._missing
+
+    def take_total(self) -> Array:
+        """Hand over the complete vector. The opening keeps no copy."""
+        total, self._total = self._total, np.empty((0, 0))
+        return total.reshape(-1)[: self._size]
 
     def waiting(self) -> Wait:
-        for holder in self._pieces:
-            return Wait(
-                "shares of the sum from", self._unheard(holder) or frozenset(self._site.away)
-            )
+        for opener in self._pieces:
+            awaited = self._unheard(opener) or frozenset(self._site.away)
+            return Wait("shares of the sum from", awaited)
         return Wait("slices of the sum from", frozenset(self._missing))
 
-    def _unheard(self, holder: int) -> frozenset[int]:
-        return frozenset(self._columns.keys() - self._pieces[holder].keys())
+    def _unheard(self, opener: int) -> frozenset[int]:
+        return frozenset(self._columns.keys() - self._pieces[opener].keys())
 
-    def _place(self, holder: int, opened: Array) -> None:
-        self._total[:, self._columns[holder]] = opened
-        self._missing.discard(holder)
-        self._pieces.pop(holder, None)
+    def _place(self, opener: int, opened: Array) -> None:
+        self._total[:, self._columns[opener]] = opened
+        self._missing.discard(opener)
+        self._pieces.pop(opener, None)
 
-    def _send_pieces(self, party: int, holders: set[int] | None = None) -> None:
-        if self._share is None:
-            return
-        if holders is None:
-            holders = {party, *self._wanted.get(party, ())}
-        for holder in holders:
-            if columns := self._columns.get(holder):
-                self._site.send(
-                    [party], Piece(*self._binding, holder, as_body(self._share[columns]))
-                )
+    def _send_pieces(self, party: int, openers: set[int]) -> None:
+        for opener in openers:
+            if self._share is not None and (columns := self._columns.get(opener)):
+                body = as_body(self._share[columns])
+                self._site.send([party], Piece(*self._binding, opener, body))
 
     def _send_want(self, parties: list[int]) -> None:
         if taken_over := self._pieces.keys() - {self._site.index}:
-            self._site.send(parties, Want(*self._binding, to_bitmap(taken_over)))
-
-
-def as_body(vector: Array) -> memoryview:
-    return vector.reshape(-1).data.cast("B")
-
-
-def from_body(body: Body, dtype: np.dtype[Any], count: int) -> Array:
-    if len(body) != count * dtype.itemsize:
-        raise MessageError("the vector has the wrong length")
-    vector = np.frombuffer(body, dtype)
-    return vector if vector.flags.aligned else vector.copy()
+            self._site.send(parties, Want(*self._binding, messages.to_bitmap(taken_over)))

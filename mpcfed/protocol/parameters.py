@@ -74,8 +74,13 @@ class Parameters:
         return len(self.names)
 
     @cached_property
+    def holders(self) -> frozenset[int]:
+        """The sites that hold shares, vote and open. Today these are all sites."""
+        return frozenset(range(self.sites))
+
+    @cached_property
     def quorum(self) -> int:
-        return self.sites - self.dropouts
+        return len(self.holders) - self.dropouts
 
     @cached_property
     def coordinator(self) -> int:
@@ -84,7 +89,7 @@ class Parameters:
     def scheme(self, field: "Field") -> "Scheme":
         """It is imported only now, so that a coordinator never loads the kernels."""
         make = resolve_name(f"mpcfed.sharing.{PROTOCOLS[self.protocol].maker}")
-        scheme: Scheme = make(field, self.sites, self.colluders, self.quorum)
+        scheme: Scheme = make(field, len(self.holders), self.colluders, self.quorum)
         # With fewer shares, those of the colluders would have to tell something of the secrets.
         if not (least := self.colluders + scheme.packing) <= scheme.threshold <= self.quorum:
             raise InputError(

@@ -5,15 +5,17 @@ there is an `outcome`. `state` may jump ahead at any time, if the site catches u
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from mpcfed.arithmetic.kernels import Array
+from mpcfed.arithmetic.field import Array, Field
 from mpcfed.errors import InputError, MessageError, RunError
 from mpcfed.protocol.catch_up import CatchUp
 from mpcfed.protocol.inbox import Inbox
-from mpcfed.protocol.machine import Machine, Record, Wait
+from mpcfed.protocol.machine import Machine, StoredMessage, Wait
 from mpcfed.protocol.messages import (
+    Binding,
     Bound,
     Deal,
     Done,
@@ -28,10 +30,23 @@ from mpcfed.protocol.messages import (
     unpack_terms,
 )
 from mpcfed.protocol.parameters import Parameters
-from mpcfed.protocol.round import Outcome, Round
-from mpcfed.protocol.start import NONCE_BYTES, Start
+from mpcfed.protocol.round import Outcome, Round, RoundLike
+from mpcfed.protocol.start import NONCE_BYTES, RunStart
 from mpcfed.protocol.state import Arrays, State
 from mpcfed.sharing.scheme import Randomness
+
+
+class Summation(NamedTuple):
+    """How a site makes its rounds, and how it names the state that its messages are bound to.
+
+    Real peers always use `SECURE`. The benchmarks' baseline and the audit supply their own.
+    """
+
+    make_round: Callable[[Machine, Task, Sequence[StoredMessage]], RoundLike]
+    digest: Callable[[State], bytes]
+
+
+SECURE = Summation(Round, lambda state: state.digest)
 
 
 class Site(Machine):
@@ -41,20 +56,22 @@ class Site(Machine):
         index: int,
         terms: Mapping[str, str],
         weight: float,
-        records: Sequence[Record] = (),
+        records: Sequence[StoredMessage] = (),
         state: State | None = None,
         randomness: Randomness = os.urandom,
+        adjustable: Collection[str] = (),
+        summation: Summation = SECURE,
     ) -> None:
         super().__init__(parameters, index)
-        self._randomness = randomness
-        self._start = Start(self, terms, weight, randomness(NONCE_BYTES), records)
+        self._randomness, self._summation = randomness, summation
+        self._start = RunStart(self, terms, adjustable, weight, randomness(NONCE_BYTES), records)
         self._catch_up = CatchUp(self)
         self._inbox = Inbox(index)
         self.state = state or State(self._start.run)
         self.outcome: Outcome | None = None
         self._task: Task | None = None
         # This round, and the last until this one has a quorum: others may still need it.
-        self._rounds: dict[int, Round] = {}
+        self._rounds: dict[int, RoundLike] = {}
         self._done: set[int] = set()
         self._close_time: float | None = None
         self.agreed = self.finished = False
@@ -65,7 +82,7 @@ class Site(Machine):
         return bool(self._start.run)
 
     @property
-    def is_level(self) -> bool:
+    def has_caught_up(self) -> bool:
         """Whether this site is at most a round behind the others, as far as it can find out."""
         return (
             self._start.missing <= self.away and self.state.round + 1 >= self._start.round_reached
@@ -76,8 +93,8 @@ class Site(Machine):
         return self._start.weights
 
     @property
-    def binding(self) -> tuple[bytes, int, bytes]:
-        return self.state.run, self.state.round, self.state.digest
+    def binding(self) -> Binding:
+        return self.state.run, self.state.round, self._summation.digest(self.state)
 
     @property
     def may_deal(self) -> bool:
@@ -108,10 +125,10 @@ class Site(Machine):
         """Step 5: go on from these arrays, or with None from the same ones, at the same step."""
         state = self.state
         if number == state.round and self.outcome:
-            state = replace(state, round=number + 1, wide=state.wide or self.outcome.wide)
-            self._enter(
-                state if arrays is None else replace(state, step=state.step + 1, arrays=arrays)
-            )
+            if arrays is not None:
+                state = replace(state, step=state.step + 1, arrays=arrays)
+            field = Field.WIDE if self.outcome.widens else state.field
+            self._enter(replace(state, round=number + 1, field=field))
 
     def close(self) -> None:
         """Cast the closing vote, and serve the result until all have it or the deadline passes."""
@@ -133,21 +150,17 @@ class Site(Machine):
         return Wait("the same call from", frozenset(self.others) - called.keys())
 
     @property
-    def _round(self) -> Round | None:
+    def _round(self) -> RoundLike | None:
         return self._rounds.get(self.state.round)
 
-    def _make_round(self, task: Task) -> Round:
-        return Round(self, task)
-
-    def _restore(self, records: Sequence[Record]) -> None:
+    def _restore(self, records: Sequence[StoredMessage]) -> None:
         self._start.note_act(self.index, self.state.round - 1, vote=True)
-        for record in records:
-            if isinstance(record.message, Task):
-                self._rounds[record.round] = self._make_round(record.message)
-        for record in records:
-            if isinstance(record.message, Deal | Vote):
-                self._rounds[record.round].restore(record)
-                self._start.note_act(record.sender, record.round, vote=type(record.message) is Vote)
+        for number, sender, _, message in records:
+            if isinstance(message, Task):
+                its_own = [record for record in records if record.round == number]
+                self._rounds[number] = self._summation.make_round(self, message, its_own)
+            elif isinstance(message, Deal | Vote):
+                self._start.note_act(sender, number, vote=isinstance(message, Vote))
 
     def _resend(self, party: int) -> None:
         if party != self.parameters.coordinator:
@@ -186,7 +199,8 @@ class Site(Machine):
                 if message.state != digest:
                     raise RunError(
                         f"{self.parameters.name(sender)} holds another result than this site: a"
-                        " site sent a false slice of the last sum, or computes differently"
+                        " site sent a false slice of the last sum, or computes differently",
+                        suspects={sender},
                     )
             self._catch_up.note(sender, message)
             if isinstance(message, (Deal, Vote)):
@@ -216,7 +230,7 @@ class Site(Machine):
             self._deliver(last=2**64)
         number, task = self.state.round, self._task
         if task and number not in self._rounds and self._is_agreed(task):
-            self._rounds[number] = self._make_round(task)
+            self._rounds[number] = self._summation.make_round(self, task, ())
             self.store(number, self.index, self.index, task)
             self._deliver(number)
         current = self._rounds.get(number)
@@ -228,23 +242,24 @@ class Site(Machine):
         if current:
             self._advance_round(current, task)
         for each in self._rounds.values():
-            each.open()
+            if each is not current:
+                each.advance()
         # The caller could not read the sum of another task than its own.
-        if current and current.winner and (current.active or current.task == task):
+        if current and (current.active or current.task == task):
             self.outcome = self.outcome or current.take_outcome()
         if later := self._catch_up.advance(self.state, settled=self.outcome is not None):
             self._enter(later)
 
-    def _advance_round(self, current: Round, task: Task | None) -> None:
+    def _advance_round(self, current: RoundLike, task: Task | None) -> None:
         if task and not current.active and not self._start.missing:
             self._activate(current, task)
-        current.agree()
+        current.advance()
         if current.has_voted:
             self._start.note_act(self.index, self.state.round, vote=True)
-        if current.winner:
+        if current.is_decided:
             self._erase_before(self.state.round)
 
-    def _activate(self, current: Round, task: Task) -> None:
+    def _activate(self, current: RoundLike, task: Task) -> None:
         if current.task == task:
             current.active = True
         elif self._start.round_reached <= task.round:  # else it will catch up instead
@@ -260,7 +275,7 @@ class Site(Machine):
         if len(odd) > self.parameters.dropouts:
             other = min(odd)
             changed = differences(_describe(task), _describe(odd[other]))
-            raise RunError(f"{self.parameters.name(other)} made another call: {changed}")
+            raise RunError(f"{self.parameters.name(other)} made another call: {changed}", odd)
         return len(announced) - len(odd) + 1 >= self.parameters.quorum
 
     def _advance_close(self) -> None:

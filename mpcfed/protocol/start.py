@@ -1,42 +1,48 @@
 """Step 0: all sites agree on the terms, and derive a run id that no earlier run had."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import msgpack
 
 from mpcfed.errors import InputError, MessageError, RunError
-from mpcfed.protocol.machine import FOREVER, Machine, Record
+from mpcfed.protocol.machine import FOREVER, Machine, StoredMessage
 from mpcfed.protocol.messages import Hello, differences, pack_terms, unpack_terms
 from mpcfed.protocol.parameters import MAX_WEIGHT, MIN_WEIGHT
 
 NONCE_BYTES = 32
-# The sites must agree on these too, but may change them together in the course of a run.
-ADJUSTABLE_TERMS = {"plan.rounds", "deadlines.silence"}
 
 
-class Start:
+def stored_terms(records: Iterable[StoredMessage]) -> dict[str, str] | None:
+    """Return the terms on which a site's stored run began, or None if no run has begun there."""
+    for _, sender, recipient, message in records:
+        if isinstance(message, Hello) and message.run and sender == recipient:
+            return unpack_terms(message.body)
+    return None
+
+
+class RunStart:
     """Also guards the run: against other terms, other runs, and a folder that went back in time."""
 
     def __init__(
         self,
         site: Machine,
         terms: Mapping[str, str],
+        adjustable: Collection[str],
         weight: float,
         nonce: bytes,
-        records: Iterable[Record],
+        records: Sequence[StoredMessage],
     ) -> None:
         if not MIN_WEIGHT <= weight <= MAX_WEIGHT:
             raise InputError(
                 f"a site's weight is from {MIN_WEIGHT:g} to {MAX_WEIGHT:g}, not {weight:g}"
             )
-        self._site, self._terms = site, dict(terms)
+        self._site, self._terms, self._adjustable = site, dict(terms), adjustable
         stored = {r.sender: r.message for r in records if isinstance(r.message, Hello)}
         own = stored.get(site.index)
-        if own and own.run:
-            changed = differences(_fixed(terms), _fixed(unpack_terms(own.body)))
-            if changed:
+        if own and (earlier := stored_terms(records)) is not None:
+            if changed := differences(self._fixed(terms), self._fixed(earlier)):
                 raise InputError(f"the run in this folder began on other terms: {changed}")
             weight = own.weight
         self.run = own.run if own else b""
@@ -104,9 +110,8 @@ class Start:
     def advance(self) -> None:
         parameters = self._site.parameters
         if len(self._strangers) > (parameters.dropouts if self.run else 0):
-            raise RunError(
-                "; ".join(f"{parameters.name(s)} {p}" for s, p in self._strangers.items())
-            )
+            problems = [f"{parameters.name(s)} {p}" for s, p in self._strangers.items()]
+            raise RunError("; ".join(problems), self._strangers)
         if not self.run and len(self._greeted) == parameters.sites:
             self._begin_run()
         while self.run and self._seen_by:
@@ -114,22 +119,22 @@ class Start:
             if seen > self.seen[self._site.index]:
                 raise RunError(
                     f"this folder is older than what {parameters.name(witness)} has had from it. A"
-                    " folder restored from a backup could deal or vote twice, so it cannot rejoin"
+                    " folder restored from a backup could deal or vote twice, so it cannot rejoin",
+                    suspects={self._site.index, witness},
                 )
 
     def _begin_run(self) -> None:
         site = self._site
         parts = [[hello.nonce, hello.weight] for _, hello in sorted(self._hellos.items())]
-        run = hashlib.sha256(msgpack.packb([pack_terms(_fixed(self._terms)), parts])).digest()
+        run = hashlib.sha256(msgpack.packb([pack_terms(self._fixed(self._terms)), parts])).digest()
         elsewhere = [s for s, hello in self._hellos.items() if hello.run not in (b"", run)]
         if elsewhere:
             names = site.parameters.name(*elsewhere)
-            raise RunError(f"a run that this folder is no part of is stored at {names}")
+            raise RunError(f"a run that this folder is no part of is stored at {names}", elsewhere)
         self.run = run
         for sender, hello in self._hellos.items():
             body = hello.body if sender == site.index else b""
             site.store(FOREVER, sender, site.index, replace(hello, run=run, body=body))
 
-
-def _fixed(terms: Mapping[str, str]) -> dict[str, str]:
-    return {name: text for name, text in terms.items() if name not in ADJUSTABLE_TERMS}
+    def _fixed(self, terms: Mapping[str, str]) -> dict[str, str]:
+        return {name: text for name, text in terms.items() if name not in self._adjustable}

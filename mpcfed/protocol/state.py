@@ -1,30 +1,29 @@
 """What every site holds alike between rounds."""
 
+import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import msgpack
 import numpy as np
 import safetensors.numpy
 from blake3 import blake3
-from numpy.typing import NDArray
 
+from mpcfed.arithmetic.field import Array, Field
 from mpcfed.errors import MessageError
-from mpcfed.protocol.messages import Body, unpack
+from mpcfed.protocol.messages import FIELDS, Body, is_wide, unpack
 
-Arrays = Mapping[str, NDArray[Any]]
+Arrays = Mapping[str, Array]
 _HEAD = ""  # the name under which the fields other than `arrays` are saved
 
 
-@dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class State:
-    run: bytes = field(repr=False)
+    run: bytes = dataclasses.field(repr=False)
     round: int = 0  # the next round; skipped ones count
     step: int = 0  # the number of sums that have been applied
-    wide: bool = False
-    arrays: Arrays = field(default_factory=dict, repr=False)  # the caller's: a model, a result
+    field: Field = Field.NARROW  # the narrowest one that averages may still use
+    arrays: Arrays = dataclasses.field(default_factory=dict, repr=False)  # such as a model
 
     @cached_property
     def digest(self) -> bytes:
@@ -45,10 +44,10 @@ class State:
         if type(head) is not list or list(map(type, head)) != [bytes, int, int, bool]:
             raise MessageError("the state is malformed")
         run, number, step, wide = head
-        return cls(run, number, step, wide, arrays)
+        return cls(run, number, step, FIELDS[wide], arrays)
 
     def _head(self) -> bytes:
-        head: bytes = msgpack.packb([self.run, self.round, self.step, self.wide])
+        head: bytes = msgpack.packb([self.run, self.round, self.step, is_wide(self.field)])
         return head
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-from mpcfed.arithmetic.field import Field
-from mpcfed.arithmetic.kernels import Array
+from mpcfed.arithmetic.field import Array, Field
 from mpcfed.arithmetic.seeds import add_expansions
 from mpcfed.errors import InputError
 from mpcfed.sharing.scheme import ZEROS, Scheme, Share

@@ -3,14 +3,14 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpcfed.arithmetic.field import Field
-from mpcfed.arithmetic.kernels import Array
+from mpcfed.arithmetic.field import Array, Field
 from mpcfed.arithmetic.seeds import SEED_BYTES, add_expansions, expand
-from mpcfed.errors import InputError
+from mpcfed.errors import InputError, MessageError
 
 Randomness = Callable[[int], bytes]
 
@@ -41,7 +41,7 @@ class Scheme(ABC):
     threshold: int  # how many shares open the secrets
 
     def __init__(self, field: Field, sites: int, seeded: bool) -> None:
-        self.field, self.sites, self.seeded = field, sites, seeded
+        self.field, self.dtype, self.sites, self.seeded = field, field.dtype, sites, seeded
 
     def columns(self, size: int) -> int:
         """The length of a share of `size` secrets."""
@@ -78,6 +78,13 @@ class Scheme(ABC):
         add_expansions(self.field, total, seeds)
         return total
 
+    def read(self, data: bytes | memoryview, count: int) -> Array:
+        """Read `count` elements that another site has sent, and refuse anything else."""
+        elements = read_words(data, self.dtype, count)
+        if not self.field.contains(elements):
+            raise MessageError("the vector holds a number that is not below p")
+        return elements
+
     def reconstruct(self, shares: Mapping[int, Share], size: int) -> Array:
         """The `size` secrets, from the shares of at least `threshold` sites."""
         pieces = {site: self.add_elements([share], size) for site, share in shares.items()}
@@ -105,4 +112,13 @@ class Scheme(ABC):
         """The other sites' shares, given the seeds of the random ones. It may use up `secrets`."""
 
     @abstractmethod
-    def _open(self, pieces: Mapping[int, Array]) -> Array: ...
+    def _open(self, pieces: Mapping[int, Array]) -> Array:
+        """Do the work of `open`, for pieces that are known to be enough."""
+
+
+def read_words(data: bytes | memoryview, dtype: np.dtype[Any], count: int) -> Array:
+    """View bytes as a vector of `count` words. They are copied only if they are not aligned."""
+    if len(data) != count * dtype.itemsize:
+        raise MessageError("the vector has the wrong length")
+    vector = np.frombuffer(data, dtype)
+    return vector if vector.flags.aligned else vector.copy()

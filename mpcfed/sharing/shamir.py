@@ -12,13 +12,13 @@ from math import prod
 
 import numpy as np
 
-from mpcfed.arithmetic.field import Field
-from mpcfed.arithmetic.kernels import Array
+from mpcfed.arithmetic.field import Array, Field
 from mpcfed.arithmetic.seeds import SeedStream
 from mpcfed.errors import InputError, RunError
 from mpcfed.sharing.scheme import Scheme, Share
 
 _BLOCK_COLUMNS = 16384  # so that the rows in hand stay in the cache
+_OFF_THE_POLYNOMIAL = "the shares do not lie on one polynomial: a site sent a false one"
 
 
 class Shamir(Scheme):
@@ -72,7 +72,7 @@ class Shamir(Scheme):
             shares = np.array([pieces[site][block] for site in sites])
             values = self.field.combine(matrix, shares[: self.threshold])
             if (values[self.packing :] != shares[self.threshold :]).any():
-                raise RunError("the shares do not lie on one polynomial: a site sent a false one")
+                raise RunError(_OFF_THE_POLYNOMIAL, suspects=sites)
             secrets[:, block] = values[: self.packing]
         return secrets
 

@@ -5,23 +5,25 @@ is the least traffic that a sum among peers can have. It has no votes, digests o
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from mpcfed.arithmetic.kernels import Array
+from mpcfed.arithmetic.field import Array, Field
+from mpcfed.errors import InputError
 from mpcfed.federation.aggregations import Average
 from mpcfed.federation.peer import Peer
 from mpcfed.federation.step import Step
 from mpcfed.federation.values import Entry
-from mpcfed.protocol.machine import Wait
-from mpcfed.protocol.messages import Body, Message, Piece, Slice, Task, Vote
-from mpcfed.protocol.opening import Opening, from_body
-from mpcfed.protocol.round import Outcome, Round
-from mpcfed.protocol.site import Site
+from mpcfed.protocol.machine import Machine, StoredMessage, Wait
+from mpcfed.protocol.messages import Body, Message, Piece, Slice, Task, from_bitmap
+from mpcfed.protocol.opening import Opening
+from mpcfed.protocol.phases import RoundEvent
+from mpcfed.protocol.round import Outcome, Round, RoundLike
+from mpcfed.protocol.site import Summation
 from mpcfed.protocol.state import Arrays, State
-from mpcfed.sharing.scheme import Randomness
+from mpcfed.sharing.scheme import Randomness, read_words
 from mpcfed.tools.loopback import PLAIN
 
 
@@ -29,7 +31,8 @@ class PlainAverage(Average):
     """Its elements are the bits of float32 values."""
 
     def __init__(self, secure: Average, weights: list[float]) -> None:
-        super().__init__(secure.layout, [1] * len(weights), secure.least, False, secure.dealers)
+        equal = [1] * len(weights)
+        super().__init__(secure.layout, equal, secure.least, Field.NARROW, secure.dealers)
         self._parts = np.array(weights) / math.fsum(weights[site] for site in secure.dealers)
 
     def _rows(self, entry: Entry) -> int:
@@ -45,12 +48,33 @@ class PlainAverage(Average):
         return elements if entry.storage.kind == "f" else np.rint(elements)
 
 
-class PlainRound(Round):
-    def __init__(self, site: Site, task: Task) -> None:
-        super().__init__(site, task)
-        self._everyone = frozenset(range(site.parameters.sites))
-        total, count = np.empty((1, task.size), np.float32), len(self._everyone)
-        self._sum = Opening(site, task, self._everyone, total, count, _read, _add)
+class _Unshared:
+    """Takes the place of a sharing scheme: each site's "share" of the sum is its own update."""
+
+    def __init__(self, sites: int) -> None:
+        self.packing, self.threshold, self.dtype = 1, sites, np.dtype("<f4")
+
+    def read(self, data: Body, count: int) -> Array:
+        return read_words(data, self.dtype, count)
+
+    def open(self, pieces: Mapping[int, Array]) -> Array:
+        first, second, *rest = (pieces[site] for site in sorted(pieces))
+        total: Array = first + second
+        for piece in rest:
+            total += piece
+        return total[None]
+
+
+class PlainRound:
+    """A round that consists of an opening alone. It is decided when the sum is complete."""
+
+    active = has_voted = is_decided = False
+
+    def __init__(self, site: Machine, task: Task) -> None:
+        self._site, self.task, sites = site, task, site.parameters.sites
+        self._dealers = from_bitmap(task.dealers, sites)
+        self._sum = Opening(site, task.binding, _Unshared(sites), task.size)
+        self._sum.start(range(sites))
         if site.index not in self._dealers:
             self._sum.contribute(np.zeros(task.size, np.float32))
 
@@ -59,44 +83,47 @@ class PlainRound(Round):
         return not self._sum.has_share
 
     def deal(self, elements: Array, randomness: Randomness) -> None:
+        self._site.observe(RoundEvent.DEAL)
         self._sum.contribute(elements)
+        self._site.observe(RoundEvent.OPEN)
+
+    def sit_out(self, *, wide: bool) -> None:
+        raise InputError("a plain average needs the update of every dealer")
 
     def receive(self, sender: int, message: Message) -> None:
         if isinstance(message, Piece | Slice):
             self._sum.receive(sender, message)
 
     def resend(self, party: int) -> None:
-        if party in self._everyone:
+        if party != self._site.parameters.coordinator:
             self._sum.resend(party)
 
-    def agree(self) -> None:
-        pass
+    def advance(self) -> None:
+        if not self.is_decided and self._sum.advance():
+            self.is_decided = True
+            self._site.observe(RoundEvent.FINISH)
 
-    def open(self) -> None:
-        self._sum.advance()
-        if self._sum.complete:
-            self.winner = Vote(*self._binding, b"", b"", False, b"")
+    def take_outcome(self) -> Outcome | None:
+        return Outcome(self._dealers, total=self._sum.take_total()) if self.is_decided else None
 
-    def take_outcome(self) -> Outcome:
-        return Outcome(self._dealers, total=self._sum.take_total())
+    def is_doomed(self, gone: Collection[int]) -> bool:
+        return bool(gone) and not self.is_decided
 
     def waiting(self) -> Wait:
         return self._sum.waiting()
 
 
-class PlainSite(Site):
-    @property
-    def binding(self) -> tuple[bytes, int, bytes]:
-        return self.state.run, self.state.round, b""
+def _make_round(site: Machine, task: Task, records: Sequence[StoredMessage]) -> RoundLike:
+    return PlainRound(site, task) if task.purpose == PLAIN else Round(site, task, records)
 
-    def _make_round(self, task: Task) -> Round:
-        return PlainRound(self, task) if task.purpose == PLAIN else Round(self, task)
+
+PLAIN_SUMMATION = Summation(_make_round, digest=lambda state: b"")
 
 
 class PlainPeer(Peer):
     """Statistics and metrics still go through the secure sum."""
 
-    site_type = PlainSite
+    summation = PLAIN_SUMMATION
 
     def round(self, state: State, step: Step) -> State:
         return super().round(state, plain_step(step, self.machine.weights))
@@ -110,15 +137,3 @@ def plain_step(step: Step, weights: list[float]) -> Step:
 
 def peer_type(protocol: str) -> type[Peer]:
     return PlainPeer if protocol == PLAIN else Peer
-
-
-def _read(body: Body, count: int) -> Array:
-    return from_body(body, np.dtype("<f4"), count)
-
-
-def _add(pieces: Mapping[int, Array]) -> Array:
-    first, second, *rest = (pieces[site] for site in sorted(pieces))
-    total: Array = first + second
-    for piece in rest:
-        total += piece
-    return total[None]

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mpcfed import InputError, RangeError, secure_average, secure_sum
+from mpcfed import Field, InputError, RangeError, secure_average, secure_sum
 from mpcfed.federation.aggregations import Average
 from mpcfed.federation.values import flatten
 from mpcfed.protocol.parameters import PROTOCOLS
@@ -77,7 +77,7 @@ def test_mappings_are_matched_by_name():
 
 def test_small_sites_stay_precise_when_the_large_one_drops():
     arrays, layout = flatten(np.array([0.123456789, -1e-5]))
-    average = Average(layout, [10, 10, 10, 1_000_000], least=3, wide=False)
+    average = Average(layout, [10, 10, 10, 1_000_000], least=3, field=Field.NARROW)
     total = (
         sum(average.encode(arrays, site).astype(object) for site in range(3)) % average.field.prime
     )

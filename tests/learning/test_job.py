@@ -8,6 +8,7 @@ import pytest
 import safetensors.torch
 import torch
 
+from mpcfed import Field
 from mpcfed.federation.in_process import InProcess
 from mpcfed.learning.custom import Context, CustomWorkload
 from mpcfed.learning.job import Job, pooled_metrics, sample_sites
@@ -111,7 +112,7 @@ def test_every_kind_of_tensor_is_averaged_rightly_and_frozen_ones_are_not_sent(t
 
     together = workloads()
     before = {name: tensor.clone() for name, tensor in together[0].model.state_dict().items()}
-    assert federate(plan, together).wide  # the running variance is in the hundreds
+    assert federate(plan, together).field == Field.WIDE  # for a running variance in the hundreds
     save_model(tmp_path / "model", together[0].model, Description(sites=[], rounds=1, plan=plan))
     saved = safetensors.torch.load_file(tmp_path / "model")
     Awkward().load_state_dict(saved)

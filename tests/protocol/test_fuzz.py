@@ -14,6 +14,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
+from mpcfed import Field
 from mpcfed.errors import MessageError
 from mpcfed.protocol import messages as m
 from mpcfed.protocol.state import State
@@ -34,6 +35,7 @@ JUNK = {
     str: st.text(max_size=5),
     bytes: st.sets(st.integers(0, 5)).map(m.to_bitmap) | BYTES,
     m.Body: BYTES,
+    Field: st.sampled_from(m.FIELDS),
 }
 MESSAGES = st.one_of(
     st.builds(kind, *(JUNK[field.type] for field in dataclasses.fields(kind))) for kind in KINDS
@@ -75,7 +77,7 @@ def test_a_damaged_message_is_refused_or_is_a_well_formed_one(message, edits):
 @settings(max_examples=200)
 @given(EDITS)
 def test_damaged_terms_and_states_raise_only_the_documented_error(edits):
-    state = State(b"run", 1, 1, False, {"w": np.arange(3.0)})
+    state = State(b"run", 1, 1, arrays={"w": np.arange(3.0)})
     with contextlib.suppress(MessageError):
         assert State.from_bytes(edited(state.to_bytes(), edits)).digest
     with contextlib.suppress(MessageError):
@@ -115,6 +117,7 @@ EXTREMES = {
     float: [0.0, math.nan],
     bool: [False, True],
     str: [""],
+    Field: m.FIELDS,
     bytes: [b"", b"\1", b"\xff" * 32],
     m.Body: [b"", b"\xff" * 32],
 }

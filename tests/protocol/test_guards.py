@@ -106,7 +106,7 @@ def test_a_fork_is_caught_by_the_next_or_the_closing_vote(steps):
 def test_a_state_that_one_site_alone_vouches_for_is_not_taken():
     def forge(sender, recipient, message):
         if isinstance(message, Snapshot) and not forged:
-            false = State(message.run, 99, 99, False, {"total": np.zeros(1)})
+            false = State(message.run, 99, 99, arrays={"total": np.zeros(1)})
             forged.append(false)
             return Snapshot(false.run, false.round, false.digest, false.to_bytes())
         return message

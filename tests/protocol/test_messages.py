@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mpcfed import Field
 from mpcfed.errors import InputError, MessageError
 from mpcfed.protocol import messages as m
 from mpcfed.protocol.parameters import Parameters
@@ -67,12 +68,12 @@ def test_differences_are_safe_to_print():
 
 def test_the_digest_covers_all_of_a_state_and_survives_storage():
     arrays = {"a": np.array(3), "b": np.arange(6.0).reshape(2, 3).T}
-    state = State(b"run", 4, 2, False, arrays)
+    state = State(b"run", 4, 2, Field.NARROW, arrays)
     assert State.from_bytes(state.to_bytes()).digest == state.digest
     others = [
-        State(b"nur", 4, 2, False, arrays),
-        State(b"run", 4, 2, True, arrays),
-        State(b"run", 4, 2, False, {**arrays, "a": np.array([3])}),
+        State(b"nur", 4, 2, Field.NARROW, arrays),
+        State(b"run", 4, 2, Field.WIDE, arrays),
+        State(b"run", 4, 2, Field.NARROW, {**arrays, "a": np.array([3])}),
     ]
     assert state.digest not in {other.digest for other in others}
 

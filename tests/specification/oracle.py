@@ -304,8 +304,8 @@ def first_round(given):
     # Nothing is lost, so all present sites hold the same shares and make the same report.
     outstanding = 0 if task.optional else len(set(task.dealers) - set(present))
     advice = 2 if go_wide else 0 if len(shares) + outstanding >= task.least else 1
-    members, holders = (list(shares), present) if advice == 0 else ([], [])
-    choice = [to_set(members), to_set(holders), go_wide]
+    members, openers = (list(shares), present) if advice == 0 else ([], [])
+    choice = [to_set(members), to_set(openers), go_wide]
     dealings = sha256(task.digest + b"".join(unhex(parties[i]["tag"]) for i in members)).digest()
     for i in present:
         send(i, [coordinator], "Report", [task.run, 0, to_set(shares), task.least, advice])
@@ -315,14 +315,14 @@ def first_round(given):
     for i in present:
         send(i, sites, "Vote", [*binding, *choice, dealings])
 
-    sums = {i: add([shares[member][i] for member in members], prime) for i in holders}
+    sums = {i: add([shares[member][i] for member in members], prime) for i in openers}
     slices = []
-    for k, holder in enumerate(holders):
-        cut = slice(task.columns * k // len(holders), task.columns * (k + 1) // len(holders))
-        for i in holders:
-            send(i, [holder], "Piece", [*binding, holder], to_words(sums[i][cut], prime))
-        slices.append(open_rows(given, prime, {i: sums[i][cut] for i in holders}))
-        send(holder, sites, "Slice", binding, to_words(joined(slices[-1]), prime))
+    for k, opener in enumerate(openers):
+        cut = slice(task.columns * k // len(openers), task.columns * (k + 1) // len(openers))
+        for i in openers:
+            send(i, [opener], "Piece", [*binding, opener], to_words(sums[i][cut], prime))
+        slices.append(open_rows(given, prime, {i: sums[i][cut] for i in openers}))
+        send(opener, sites, "Slice", binding, to_words(joined(slices[-1]), prime))
     if members:
         total = joined(joined(zip(*slices, strict=True)))[: task.size]
     return {"run": task.run.hex(), "total": total, "messages": sorted(messages)}

@@ -4,7 +4,7 @@
 """
 
 import json
-from dataclasses import astuple
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +13,11 @@ from mpcfed import Error, Field
 from mpcfed.arithmetic.seeds import expand
 from mpcfed.errors import RunError
 from mpcfed.federation.aggregations import Average, Sum
+from mpcfed.federation.peer import ADJUSTABLE_TERMS
 from mpcfed.federation.values import flatten
 from mpcfed.network.channel import TRAILER_BYTES, Channel
 from mpcfed.protocol.coordinator import Coordinator
-from mpcfed.protocol.messages import Task, decode, encode, pack_terms, to_bitmap
+from mpcfed.protocol.messages import FIELDS, Task, decode, encode, is_wide, pack_terms, to_bitmap
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.site import Site
 from mpcfed.protocol.state import State
@@ -69,27 +70,28 @@ def values(given):
     if given["kind"] == "sum":
         aggregation = Sum(layout, len(weights))
     else:
-        aggregation = Average(layout, weights, given["least"], given["wide"], given["dealers"])
+        field = FIELDS[given["wide"]]
+        aggregation = Average(layout, weights, given["least"], field, given["dealers"])
     elements = {site: aggregation.encode(arrays, site) for site, arrays in members.items()}
     total = np.zeros(aggregation.size, aggregation.field.dtype)
     for vector in elements.values():
         aggregation.field.add_into(total, vector)
     return {
-        "wide": aggregation.wide,
+        "wide": is_wide(aggregation.field),
         "elements": {str(site): vector.tolist() for site, vector in elements.items()},
         "result": {n: a.ravel().tolist() for n, a in aggregation.decode(total, members).items()},
     }
 
 
 def states(given):
-    numbers = given["round"], given["step"], given["wide"]
+    numbers = given["round"], given["step"], FIELDS[given["wide"]]
     return State(bytes.fromhex(given["run"]), *numbers, _arrays(given["arrays"])).digest.hex()
 
 
 def messages(given):
     message = _message(given)
-    fields = astuple(message)[: -1 if hasattr(message, "body") else None]
-    return [type(message).__name__, *map(_printable, fields)]
+    head = [getattr(message, field.name) for field in fields(message) if field.name != "body"]
+    return [type(message).__name__, *map(_printable, head)]
 
 
 def frames(given):
@@ -130,7 +132,7 @@ class _Run:
 
     def __init__(self, given):
         chosen, task = _parameters(given), given["task"]
-        self.field = Field.WIDE if task["wide"] else Field.NARROW
+        self.field = FIELDS[task["wide"]]
         self.sites, self.sent = [], []
         for index, party in enumerate(given["parties"]):
             draws = [party["nonce"]]
@@ -138,7 +140,8 @@ class _Run:
                 seeded = chosen.scheme(self.field).random_sites(index)
                 draws += [party["tag"], *(party["seeds"][str(site)] for site in seeded)]
             terms, weight = given["terms"], party["weight"]
-            self.sites.append(Site(chosen, index, terms, weight, randomness=_playing_back(draws)))
+            options = {"randomness": _playing_back(draws), "adjustable": ADJUSTABLE_TERMS}
+            self.sites.append(Site(chosen, index, terms, weight, **options))
         self.present = dict(enumerate([*self.sites, Coordinator(chosen)]))
         for site in self.sites:
             for other in site.others:
@@ -152,7 +155,7 @@ class _Run:
         layout = pack_terms(task["layout"]) if task["layout"] else b""
         rules = to_bitmap(task["dealers"]), task["least"], task["optional"], layout
         for site in self.sites:
-            site.begin(Task(*site.binding, task["purpose"], task["size"], task["wide"], *rules))
+            site.begin(Task(*site.binding, task["purpose"], task["size"], self.field, *rules))
         self.exchange()
 
     def exchange(self):
@@ -196,6 +199,8 @@ def _message(given):
 
 
 def _printable(value):
+    if isinstance(value, Field):
+        return is_wide(value)
     return value.hex() if isinstance(value, bytes) else value
 
 

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from mpcfed.arithmetic.field import Field
 from mpcfed.errors import InputError
 from mpcfed.federation.aggregations import Average
 from mpcfed.federation.step import Step
@@ -78,7 +79,7 @@ class PrivateJob(Job):
         charged = partial(self._charged, state, self.budget.round_charge)
         apply = partial(self._apply, state, weights, dealers)
         if privacy.mode == "local":
-            average = Average(self._layout, weights, least, True, dealers)
+            average = Average(self._layout, weights, least, Field.WIDE, dealers)
             update = partial(charged, partial(self._update, state))
             return TrainingStep("training", average, update, apply, optional=optional)
         deviation = self.budget.noise * privacy.clip

@@ -5,9 +5,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from mpcfed.arithmetic.field import Field
+from mpcfed.arithmetic.field import Array, Field
 from mpcfed.arithmetic.fixed_point import FixedPoint
-from mpcfed.arithmetic.kernels import Array
 from mpcfed.federation.aggregations import Aggregation
 from mpcfed.federation.values import LONE, Entry
 from mpcfed.learning.privacy.noise import SecureRandom
@@ -25,7 +24,7 @@ class NoisedSum(Aggregation):
     def __init__(
         self, size: int, deviation: float, dealers: Sequence[int], least: int, colluders: int
     ) -> None:
-        super().__init__({LONE: Entry("float64", (size,))}, dealers, least, wide=True)
+        super().__init__({LONE: Entry("float64", (size,))}, dealers, least, Field.WIDE)
         self._site_deviation = deviation / math.sqrt(least - colluders)
         self._codec = FixedPoint(Field.WIDE, GRID_BITS, terms=len(dealers))
 

@@ -6,10 +6,11 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
+from mpcfed.arithmetic.field import Field
 from mpcfed.errors import InputError
 from mpcfed.federation.aggregations import Average
 from mpcfed.federation.values import LONE, Entry
-from mpcfed.protocol.messages import MAX_BODY_BYTES
+from mpcfed.protocol.messages import MAX_BODY_BYTES, is_wide
 from mpcfed.protocol.parameters import MAX_SITES, PROTOCOLS, Parameters
 from mpcfed.tools.bench.inputs import weight_of
 from mpcfed.tools.loopback import PLAIN, numbered_names
@@ -73,7 +74,8 @@ class Case:
         """Among many sites it is in the wide field even unasked, to keep the error down."""
         layout = {LONE: Entry("float32", (self.size,))}
         weights = [weight_of(site) for site in range(self.peers)]
-        return Average(layout, weights, self.parameters.quorum, self.field == "wide")
+        field = Field.WIDE if self.field == "wide" else Field.NARROW
+        return Average(layout, weights, self.parameters.quorum, field)
 
     @property
     def element_bytes(self) -> int:
@@ -96,7 +98,7 @@ class Case:
             used: dict[str, Any] = {"field": None, "colluders": 0, "dropouts": 0}
         else:
             used = {name: getattr(self.parameters, name) for name in ("colluders", "dropouts")}
-            used["field"] = FIELDS[self.average.wide]
+            used["field"] = FIELDS[is_wide(self.average.field)]
         return asdict(self) | used | {"variant": self.variant}
 
 

@@ -15,7 +15,7 @@ from mpcfed.protocol.state import Arrays, State
 from mpcfed.tools.bench import machine
 from mpcfed.tools.bench.case import Case
 from mpcfed.tools.bench.inputs import largest_error, update_of, weight_of
-from mpcfed.tools.bench.stopwatch import Stopwatch, seconds_by_phase, watched
+from mpcfed.tools.bench.stopwatch import Stopwatch, seconds_by_phase
 from mpcfed.tools.plain import peer_type
 
 TOLERANCE = 1e-6
@@ -37,8 +37,9 @@ class Schedule:
 class MeasuringSite:
     def __init__(self, folder: Folder, case: Case, terms: dict[str, str]) -> None:
         self._watch = Stopwatch()
-        kind, weight = watched(peer_type(case.protocol), self._watch), weight_of(folder.index)
+        kind, weight = peer_type(case.protocol), weight_of(folder.index)
         self.peer: Peer = kind(folder, terms, weight, durable=case.storage)
+        self.peer.machine.observe = self._watch.observe
 
     def run(
         self, case: Case, rounds: int, after_round: Callable[[], None] = lambda: None
@@ -64,7 +65,7 @@ class MeasuringSite:
             state = peer.round(state, step)
             laps.append(watch.lap())
             counts.append(count())
-            members.append(watch.members)
+            members.append(peer.members)
             after_round()
 
         everyone = frozenset(range(case.peers - case.absent))

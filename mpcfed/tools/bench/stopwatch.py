@@ -1,19 +1,19 @@
-"""Divides a site's round into phases, by watching its state machine from outside.
-
-It reads the clocks at each change of phase, and at most once for each vote that arrives.
-"""
+"""Divides the time of a site's round into phases, by the events that its state machine reports."""
 
 import time
 from itertools import pairwise
-from typing import Any
 
-from mpcfed.arithmetic.kernels import Array
-from mpcfed.federation.peer import Peer
-from mpcfed.protocol.messages import Piece, Report
+from mpcfed.protocol.phases import RoundEvent
 
 PHASES = "encode", "deal", "agree", "open", "commit"
 CLOCKS = "wall_s", "cpu_s"
 Reading = tuple[float, float]
+_PHASE_AFTER = {
+    RoundEvent.DEAL: "deal",
+    RoundEvent.REPORT: "agree",
+    RoundEvent.OPEN: "open",
+    RoundEvent.FINISH: "commit",
+}
 
 
 def read_clocks() -> Reading:
@@ -21,18 +21,21 @@ def read_clocks() -> Reading:
 
 
 class Stopwatch:
+    """Reads the clocks at each change of phase. The caller itself enters "encode"."""
+
     def __init__(self) -> None:
-        self.members: frozenset[int] = frozenset()  # of the last sum
         self.restart()
 
     def restart(self) -> None:
         # Until it encodes, a site is still entering the last round's state: it hashes it then.
-        self.phase = "commit"
-        self._marks = [(self.phase, read_clocks())]
+        self._marks = [("commit", read_clocks())]
 
-    def enter(self, phase: str, since: Reading | None = None) -> None:
-        self.phase = phase
-        self._marks.append((phase, since or read_clocks()))
+    def enter(self, phase: str) -> None:
+        self._marks.append((phase, read_clocks()))
+
+    def observe(self, event: RoundEvent) -> None:
+        if event in _PHASE_AFTER:
+            self.enter(_PHASE_AFTER[event])
 
     def lap(self) -> list[tuple[str, Reading]]:
         """End the round, and return its marks for `seconds_by_phase`."""
@@ -47,30 +50,3 @@ def seconds_by_phase(marks: list[tuple[str, Reading]]) -> dict[str, float]:
         for clock, before, after in zip(CLOCKS, start, end, strict=True):
             seconds[f"{phase}_{clock}"] += after - before
     return seconds
-
-
-def watched(peer_type: type[Peer], watch: Stopwatch) -> type[Peer]:
-    """The same kind of peer, whose site moves the stopwatch on from `encode` to `commit`."""
-    site_base: Any = peer_type.site_type
-
-    class WatchedSite(site_base):  # type: ignore[misc]
-        def deal(self, number: int, elements: Array) -> None:
-            watch.enter("deal")
-            super().deal(number, elements)
-
-        def advance(self, now: float) -> None:
-            # The step that counts the deciding vote goes on to add the shares, which is opening.
-            before = read_clocks() if watch.phase == "agree" else None
-            super().advance(now)
-            if watch.phase in ("deal", "agree"):
-                for _, message in self.effects.sends:
-                    if watch.phase == "deal" and type(message) is Report:
-                        watch.enter("agree")
-                    elif type(message) is Piece and message.round == self.state.round:
-                        watch.enter("open", before)
-                        break
-            if self.outcome and watch.phase != "commit":
-                watch.members = self.outcome.members
-                watch.enter("commit")
-
-    return type(peer_type.__name__, (peer_type,), {"site_type": WatchedSite})

@@ -9,22 +9,21 @@ import hashlib
 import io
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from mpcfed.arithmetic.field import Field
-from mpcfed.arithmetic.kernels import Array
+from mpcfed.arithmetic.field import Array, Field
 from mpcfed.arithmetic.seeds import SEED_BYTES, expand
 from mpcfed.errors import InputError
-from mpcfed.protocol.machine import Record
-from mpcfed.protocol.messages import Message, Task, Vote, Want, to_bitmap
+from mpcfed.protocol.machine import StoredMessage
+from mpcfed.protocol.messages import Message, Vote, Want, to_bitmap
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.round import Round
-from mpcfed.protocol.site import Site
+from mpcfed.protocol.site import SECURE, Site, Summation
 from mpcfed.protocol.state import State
 from mpcfed.sharing.scheme import Scheme
 from mpcfed.tools.evidence.simulator import to_wire
@@ -37,7 +36,7 @@ _PRIMES = 3, 5, 7, 11
 _TRIES = 64  # for each vector; a fair expansion misses one with a chance of about e**-64
 
 
-class Case(NamedTuple):
+class TinyCase(NamedTuple):
     protocol: str
     prime: int
     sites: int
@@ -48,7 +47,7 @@ class Case(NamedTuple):
     @classmethod
     def smallest(
         cls, protocol: str, sites: int, colluders: int, dropouts: int = 0, columns: int = 1
-    ) -> "Case":
+    ) -> "TinyCase":
         """In the smallest field that the scheme accepts. If there is none, using it says why."""
         for prime in _PRIMES:
             case = cls(protocol, prime, sites, colluders, dropouts, columns)
@@ -92,7 +91,7 @@ def _seeds(prime: int, columns: int) -> list[bytes]:
     return list(found.values())
 
 
-def compare_shares(case: Case) -> int:
+def compare_shares(case: TinyCase) -> int:
     """Each t other sites' shares, for each dealer, update and choice. Counts the dealings."""
     scheme, dealings = case.scheme, 0
     for dealer in range(case.sites):
@@ -110,7 +109,7 @@ def compare_shares(case: Case) -> int:
     return dealings
 
 
-def compare_sums(case: Case) -> int:
+def compare_sums(case: TinyCase) -> int:
     """What any t sites get from the others, beside every share of the sum. Counts the outcomes.
 
     It runs no state machine, and so reaches more sites than `compare_views`. The coalition's own
@@ -135,7 +134,7 @@ def compare_sums(case: Case) -> int:
     return outcomes
 
 
-def compare_views(case: Case, corrupt: set[int], updates: Iterable[Sequence[Vector]]) -> int:
+def compare_views(case: TinyCase, corrupt: set[int], updates: Iterable[Sequence[Vector]]) -> int:
     """The view of the coordinator and these sites, for each list of updates. Counts the rounds.
 
     Views must be distributed alike if the coalition's updates and the sum are the same, and only
@@ -155,7 +154,7 @@ def compare_views(case: Case, corrupt: set[int], updates: Iterable[Sequence[Vect
     return rounds
 
 
-def splits(case: Case, corrupt: set[int], total: int) -> Iterator[list[Vector]]:
+def splits(case: TinyCase, corrupt: set[int], total: int) -> Iterator[list[Vector]]:
     """All updates of the honest sites that add up to `total` in each place. The rest have ones."""
     vectors = case.vectors()
     honest = [site for site in range(case.sites) if site not in corrupt]
@@ -165,14 +164,14 @@ def splits(case: Case, corrupt: set[int], total: int) -> Iterator[list[Vector]]:
             yield [given.get(site, (1,) * len(vectors[0])) for site in range(case.sites)]
 
 
-def two_splits(case: Case, corrupt: set[int]) -> list[list[Vector]]:
+def two_splits(case: TinyCase, corrupt: set[int]) -> list[list[Vector]]:
     """Two with the same sum, which differ in every place."""
     first, *_, last = splits(case, corrupt, total=0)
     return [first, last]
 
 
 def _view(
-    case: Case, corrupt: set[int], updates: Sequence[Vector], tapes: Sequence[bytes]
+    case: TinyCase, corrupt: set[int], updates: Sequence[Vector], tapes: Sequence[bytes]
 ) -> bytes:
     trial = _TinyTrial(case, corrupt, updates, tapes)
     ending = trial.play()
@@ -185,7 +184,7 @@ class _TinyTrial(Trial):
     """One round on given updates and seeds. The coalition asks for every piece of the sum."""
 
     def __init__(
-        self, case: Case, corrupt: set[int], updates: Sequence[Vector], tapes: Sequence[bytes]
+        self, case: TinyCase, corrupt: set[int], updates: Sequence[Vector], tapes: Sequence[bytes]
     ) -> None:
         everyone = to_bitmap(range(case.sites))
 
@@ -200,44 +199,15 @@ class _TinyTrial(Trial):
     def update(self, site: int, step: int) -> Array:
         return self.field.elements(self._updates[site])
 
-    def make_site(self, index: int, records: list[Record], state: State | None) -> Site:
-        return _TinySite(self.parameters, index, self.terms(index), self.field, self._tapes[index])
+    def make_site(self, index: int, records: list[StoredMessage], state: State | None) -> Site:
+        """Its nonce and its tag are fixed, since they are drawn apart from any update."""
+        draws = io.BytesIO(bytes([index]) * SEED_BYTES + self._tapes[index])  # the nonce is first
+
+        def draw(count: int) -> bytes:
+            return bytes(count) if count % SEED_BYTES else draws.read(count)
+
+        tiny = Summation(partial(Round, field=self.field), SECURE.digest)
+        return Site(self.parameters, index, self.terms(index), 1, randomness=draw, summation=tiny)
 
 
 _field = cache(Field)
-
-
-class _TinySite(Site):
-    """Its nonce and its tag are fixed, since they are drawn apart from any update."""
-
-    def __init__(
-        self,
-        parameters: Parameters,
-        index: int,
-        terms: Mapping[str, str],
-        field: Field,
-        tape: bytes,
-    ) -> None:
-        self.field, draws = field, io.BytesIO(bytes([index]) * SEED_BYTES + tape)  # nonce first
-
-        def randomness(count: int) -> bytes:
-            return bytes(count) if count % SEED_BYTES else draws.read(count)
-
-        super().__init__(parameters, index, terms, 1, randomness=randomness)
-
-    def _make_round(self, task: Task) -> Round:
-        return _TinyRound(self, task)
-
-
-class _TinyRound(Round):
-    def __init__(self, site: _TinySite, task: Task) -> None:
-        self._tiny = site.field
-        super().__init__(site, task)
-
-    @property
-    def _field(self) -> Field:
-        return self._tiny
-
-    @_field.setter
-    def _field(self, field: Field) -> None:
-        """A task can name only the narrow or the wide field, so its choice is set aside."""

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from mpcfed.arithmetic.kernels import Array
+from mpcfed.arithmetic.field import Array
 from mpcfed.protocol.messages import (
     Deal,
     Fetch,

@@ -93,7 +93,7 @@ def forged_votes() -> str:
 def false_snapshot() -> str:
     def offer(sender: int, recipient: int, message: Message) -> Message:
         if isinstance(message, Bound) and recipient == 0:
-            false = State(message.run, 99, 99, False, {"total": np.zeros(1)})
+            false = State(message.run, 99, 99, arrays={"total": np.zeros(1)})
             return Snapshot(false.run, false.round, false.digest, false.to_bytes())
         return message
 

@@ -30,7 +30,7 @@ class Monitor:
         elif isinstance(message, Vote):
             self._once((Vote, sender, message.round), message)
         elif isinstance(message, Piece):
-            self._once((Piece, sender, message.holder, message.round), bytes(message.body))
+            self._once((Piece, sender, message.opener, message.round), bytes(message.body))
             self.decided(message.round, self._elected(sender, message.round))
 
     def decided(self, number: int, members: frozenset[int]) -> None:

@@ -7,7 +7,7 @@ from mpcfed.errors import InputError
 from mpcfed.protocol.messages import Deal, Leave, Report
 from mpcfed.protocol.parameters import PROTOCOLS
 from mpcfed.tools.evidence.enumeration import (
-    Case,
+    TinyCase,
     compare_shares,
     compare_sums,
     compare_views,
@@ -24,10 +24,10 @@ _MOST_SITES = 12
 def shares_hide_the_update() -> str:
     cases = []
     for name, protocol in PROTOCOLS.items():
-        cases.append(Case.smallest(name, sites=4, colluders=2))
+        cases.append(TinyCase.smallest(name, sites=4, colluders=2))
         if protocol.survives_dropouts:
-            cases.append(Case.smallest(name, sites=4, colluders=1, dropouts=1))
-        if (longer := Case.smallest(name, sites=3, colluders=1, columns=2)).scheme.packing == 1:
+            cases.append(TinyCase.smallest(name, sites=4, colluders=1, dropouts=1))
+        if (longer := TinyCase.smallest(name, sites=3, colluders=1, columns=2)).scheme.packing == 1:
             cases.append(longer)
     dealings = sum(map(compare_shares, cases))
     return (
@@ -41,7 +41,7 @@ def shares_hide_the_update() -> str:
 def views_show_only_the_sum() -> str:
     rounds = outcomes = 0
     for number, protocol in enumerate(PROTOCOLS):
-        three, four = (Case.smallest(protocol, sites, sites - 2) for sites in (3, 4))
+        three, four = (TinyCase.smallest(protocol, sites, sites - 2) for sites in (3, 4))
         outcomes += compare_sums(three) + compare_sums(four)
         corrupt = {number % three.sites}
         rounds += compare_views(three, corrupt, two_splits(three, corrupt))

@@ -10,7 +10,7 @@ from typing import Any
 
 from mpcfed.errors import MessageError
 from mpcfed.protocol.coordinator import Coordinator
-from mpcfed.protocol.machine import FOREVER, Effects, Machine, Record
+from mpcfed.protocol.machine import FOREVER, Effects, Machine, StoredMessage
 from mpcfed.protocol.messages import Message, decode, encode
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.site import Site
@@ -38,8 +38,8 @@ class Disk:
         if (first := effects.erase_before) is not None:
             self.records = {k: r for k, r in self.records.items() if not FOREVER < k[0] < first}
 
-    def load(self) -> tuple[list[Record], State | None]:
-        records = [Record(*key[:3], decode(*wire)) for key, wire in self.records.items()]
+    def load(self) -> tuple[list[StoredMessage], State | None]:
+        records = [StoredMessage(*key[:3], decode(*wire)) for key, wire in self.records.items()]
         return records, State.from_bytes(self.state) if self.state else None
 
 
@@ -68,7 +68,7 @@ class Simulator(ABC):
             self.soon(self.boot, party)
 
     @abstractmethod
-    def make_site(self, index: int, records: list[Record], state: State | None) -> Site: ...
+    def make_site(self, index: int, records: list[StoredMessage], state: State | None) -> Site: ...
 
     @abstractmethod
     def work(self, site: Site) -> bool:

@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mpcfed.arithmetic.field import Field
-from mpcfed.arithmetic.kernels import Array
-from mpcfed.protocol.machine import Record
+from mpcfed.arithmetic.field import Array, Field
+from mpcfed.protocol.machine import StoredMessage
 from mpcfed.protocol.messages import Message, Task, to_bitmap
 from mpcfed.protocol.parameters import Deadlines, Parameters
 from mpcfed.protocol.round import Outcome
@@ -63,7 +62,8 @@ class World(Simulator):
 
     def task(self, site: Site) -> Task:
         everyone, least = to_bitmap(range(self.parameters.sites)), self.parameters.quorum
-        return Task(*site.binding, "test", self.size, False, everyone, least, False, self.layout)
+        size, layout = self.size, self.layout
+        return Task(*site.binding, "test", size, Field.NARROW, everyone, least, False, layout)
 
     def update(self, site: int, step: int) -> Array:
         """Made-up data, which need not be secret."""
@@ -81,7 +81,7 @@ class World(Simulator):
     def wrong_sum(self, site: int) -> None:
         raise BreachError(f"{self.parameters.name(site)} took a wrong sum")
 
-    def make_site(self, index: int, records: list[Record], state: State | None) -> Site:
+    def make_site(self, index: int, records: list[StoredMessage], state: State | None) -> Site:
         return Site(self.parameters, index, self.terms(index), 1, records, state)
 
     def boot(self, party: int) -> None:

@@ -10,10 +10,10 @@ from mpcfed.federation.in_process import InProcess
 from mpcfed.federation.step import Step
 from mpcfed.learning.job import Job
 from mpcfed.protocol.messages import Message, encode
-from mpcfed.protocol.site import Site
+from mpcfed.protocol.site import SECURE
 from mpcfed.protocol.state import State
 from mpcfed.tools.loopback import PLAIN
-from mpcfed.tools.plain import PlainSite, plain_step
+from mpcfed.tools.plain import PLAIN_SUMMATION, plain_step
 from mpcfed.tools.study.tasks import Scale
 
 
@@ -21,7 +21,7 @@ class ScaledAverage(Average):
     """Each site's weighted change is rounded at the given scale, however coarse that is."""
 
     def __init__(self, usual: Average, weights: Sequence[float], scale: Scale) -> None:
-        super().__init__(usual.layout, weights, usual.least, usual.wide, usual.dealers)
+        super().__init__(usual.layout, weights, usual.least, usual.field, usual.dealers)
         terms = len(self.dealers)
         self._codec = FixedPoint(self.field, scale.precision, scale.base, terms, total_weight=1)
 
@@ -32,7 +32,7 @@ class Federation(InProcess):
     ) -> None:
         self._jobs, self._weights, self._scale = jobs, weights, scale
         self._is_plain, self._sent_bytes = protocol == PLAIN, 0
-        super().__init__(jobs[0].parameters, PlainSite if self._is_plain else Site)
+        super().__init__(jobs[0].parameters, PLAIN_SUMMATION if self._is_plain else SECURE)
 
     @property
     def sent_bytes_per_site(self) -> int:

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from mpcfed.protocol.machine import Effects, Record
+from mpcfed import Field
+from mpcfed.protocol.machine import Effects, StoredMessage
 from mpcfed.protocol.messages import Deal, Piece, Proposal, Task, Vote, to_bitmap
 from mpcfed.protocol.state import State
 from mpcfed.tools.audit.findings import Rule
@@ -89,9 +90,9 @@ def test_two_opened_sums_show_in_the_journals_of_two_honest_sites(parties):
 
 @pytest.mark.parametrize(("members", "holders", "least"), [(2, 5, 0), (5, 3, 0), (4, 5, 5)])
 def test_too_few_members_or_holders(parties, members, holders, least):
-    task = Task(*BINDING, "sum", 1, False, ALL, least, False, b"")
-    parties.journals[0].write(Effects(records=[Record(0, 0, 0, task)]))
-    sets = {"members": to_bitmap(range(members)), "holders": to_bitmap(range(holders))}
+    task = Task(*BINDING, "sum", 1, Field.NARROW, ALL, least, False, b"")
+    parties.journals[0].write(Effects(records=[StoredMessage(0, 0, 0, task)]))
+    sets = {"members": to_bitmap(range(members)), "openers": to_bitmap(range(holders))}
     parties.send(HUB, SITES, replace(PROPOSAL, **sets))
     assert parties.found() == {(Rule.UNDERSIZED, "coordinator")}
 

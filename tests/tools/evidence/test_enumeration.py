@@ -2,7 +2,7 @@
 
 import pytest
 
-from mpcfed.tools.evidence.enumeration import Case, compare_views, splits, two_splits
+from mpcfed.tools.evidence.enumeration import TinyCase, compare_views, splits, two_splits
 from mpcfed.tools.evidence.verdict import RefutedError
 
 
@@ -10,8 +10,8 @@ from mpcfed.tools.evidence.verdict import RefutedError
 @pytest.mark.parametrize(
     ("case", "corrupt"),
     [
-        (Case("shamir-textbook", 5, sites=3, colluders=1), {2}),
-        (Case("additive", 3, sites=3, colluders=1), {0}),
+        (TinyCase("shamir-textbook", 5, sites=3, colluders=1), {2}),
+        (TinyCase("additive", 3, sites=3, colluders=1), {0}),
     ],
     ids=str,
 )
@@ -22,11 +22,11 @@ def test_views_are_alike_for_every_split_of_a_sum(case, corrupt):
 
 @pytest.mark.slow
 def test_views_are_alike_when_there_are_packed_secrets_and_a_spare_piece():
-    case = Case("shamir", 7, sites=4, colluders=1, dropouts=1)
+    case = TinyCase("shamir", 7, sites=4, colluders=1, dropouts=1)
     assert compare_views(case, {1}, two_splits(case, {1})) == 2 * 7**3
 
 
 def test_one_colluder_too_many_sees_more_than_the_sum():
-    case = Case("shamir-textbook", 7, sites=4, colluders=1)
+    case = TinyCase("shamir-textbook", 7, sites=4, colluders=1)
     with pytest.raises(RefutedError, match="more than the sum"):
         compare_views(case, {0, 1}, two_splits(case, {0, 1}))
