@@ -46,6 +46,7 @@ class SiteRecord(BaseModel):
     class_counts: list[int] | None = None  # of those rows
     scores: Scores | None = None  # of the final model, on this site's held-out rows
     fine_tuned: Scores | None = None  # of the site's own second model, on the same rows
+    alone: Scores | None = None  # of a baseline from this site's rows only, on the same rows
 
 
 class RoundRecord(BaseModel):

@@ -48,7 +48,7 @@ class SiteFinished(Payload):
 class BaselineScored(Payload):
     """A site has trained without the others, on its own rows or on the rows of all."""
 
-    kind: Literal["alone", "central"]
+    kind: Literal["alone", "alone, on its own rows", "central"]
     scores: Scores
 
 
@@ -89,13 +89,14 @@ def simulate(
     """
     _require_folder(out)
     modules = ["mpcfed.tools.workers"] + ["mpcfed.learning.privacy.job"] * private
+    modules += ["mpcfed.learning.baselines"] * compare_alone
     with open_executor(*modules) as executor:
         folders = prepare(executor.scratch)
         orders: dict[str, Order] = {COORDINATOR: CoordinatorOrder(folder=folders.pop(COORDINATOR))}
         all_sites = list(folders.values()) if compare_alone else []
         for name, folder in folders.items():
             orders[name] = SiteOrder(folder=folder, protocol=protocol, all_sites=all_sites)
-        summaries, alone, central, seen, reached = {}, {}, None, {}, 0
+        summaries, alone, on_own_rows, central, seen, reached = {}, {}, {}, None, {}, 0
         for name, event in executor.run_together(orders):
             match event:
                 case RoundEnded() if event.round > reached:
@@ -105,6 +106,8 @@ def simulate(
                     summaries[name] = event.summary
                 case BaselineScored(kind="alone"):
                     alone[name] = event.scores
+                case BaselineScored(kind="alone, on its own rows"):
+                    on_own_rows[name] = event.scores
                 case BaselineScored(kind="central"):
                     central = event.scores
                 case CoordinatorFinished():
@@ -115,6 +118,8 @@ def simulate(
         record = merge([Record.read(Path(summary["record"])) for summary in in_order])
         record.protocol, record.central = protocol, central
         record.alone = dict(sorted(alone.items()))
+        for site in record.sites:
+            site.alone = on_own_rows.get(site.name)
         summary = in_order[0] | {"epsilon": record.epsilon} | _keep(in_order, record, out)
     if private:
         summary["not_released"] = ["metrics"]  # by a real run

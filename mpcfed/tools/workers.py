@@ -2,7 +2,6 @@
 
 from mpcfed.federation.folder import Folder
 from mpcfed.federation.party import CoordinatorParty
-from mpcfed.learning.alone import pooled, train_alone
 from mpcfed.learning.plan import Design
 from mpcfed.learning.site_run import SiteRun
 from mpcfed.tables.partitions import hold_out
@@ -40,15 +39,18 @@ def run_site(order: SiteOrder, emit: Emit) -> None:
     SiteRun(own, simulated=True).run(report, peer_type(order.protocol))
     if not order.all_sites:
         return
+    from mpcfed.learning.baselines import Baseline, pooled  # SciPy is slow to import
+
     design = Design.of(own.agreement)
     plan, schema = design.plan, design.require_schema()
     folders = map(Folder.load, order.all_sites)
     tables = (read_site_rows(each.path, each.settings, schema) for each in folders)
     sides = (hold_out(rows, schema, plan.held_out, plan.seed) for rows in tables)
     training, held_out = zip(*sides, strict=True)
-    everyones = pooled(held_out)
-    scores = train_alone(plan, schema, training[order.all_sites.index(order.folder)], everyones)
-    emit(BaselineScored(kind="alone", scores=scores))
+    place, everyones = order.all_sites.index(order.folder), pooled(held_out)
+    alone = Baseline(plan, schema, training[place])
+    emit(BaselineScored(kind="alone", scores=alone.scores(everyones)))
+    emit(BaselineScored(kind="alone, on its own rows", scores=alone.scores(held_out[place])))
     if own.index == 0:
-        scores = train_alone(plan, schema, pooled(training), everyones)
-        emit(BaselineScored(kind="central", scores=scores))
+        central = Baseline(plan, schema, pooled(training))
+        emit(BaselineScored(kind="central", scores=central.scores(everyones)))

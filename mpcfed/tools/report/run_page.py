@@ -138,7 +138,7 @@ def _learning(record: Record, judge: Judge) -> list[Block]:
                 "round",
                 in_words(metric),
                 "The band reaches from the lowest site's score to the highest's." * spread,
-                levels=[] if central is None else [("central, at its end", INK, central)],
+                levels=[] if central is None else [("central", INK, central)],
             )
         )
     return blocks

@@ -22,7 +22,7 @@ def learning_curves(subjects: Sequence[Subject], metric: str) -> Iterator[Pictur
     for title, without, group in facets:
         for figure in dict.fromkeys([metric, "loss"] if len(facets) == 1 else [metric]):
             lines = _by_round(group, without, figure)
-            levels = _level(group, figure, "central", "central, at its end")
+            levels = _level(group, figure, "central", "central")
             if lines:
                 shown = _title(title, f"{NAMES[figure]} by round")
                 yield line_plot(shown, lines, "round", in_words(figure), levels=levels)

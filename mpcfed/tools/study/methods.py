@@ -8,12 +8,11 @@ from pathlib import Path
 import torch
 
 from mpcfed.federation.configuration import SiteSettings
-from mpcfed.learning import metrics
-from mpcfed.learning.alone import final_scores, lone_job, lone_states, pooled
+from mpcfed.learning.baselines import Baseline, pooled
 from mpcfed.learning.job import Job
 from mpcfed.learning.record import Metrics, Record, Scores, SiteRecord
 from mpcfed.learning.recorder import Recorder
-from mpcfed.learning.workload import TableWorkload
+from mpcfed.learning.workload import TableWorkload, Workload
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.tables.rows import Rows
 from mpcfed.tools.loopback import PLAIN
@@ -28,7 +27,7 @@ _CPU = torch.device("cpu")
 class Trained:
     record: Record
     metrics: Metrics
-    job: Job | None = None  # whose workload holds the model, if there is a single one
+    workload: Workload | None = None  # which holds the model, if there is a single one
     sent_bytes_per_site: int | None = None
 
 
@@ -52,25 +51,33 @@ def federated(task: Task, sites: Sites, scratch: Path) -> Trained:
     record = recorder.record(state, simulated=True, fine_tuned=tuned)
     jobs[0].load(state)
     figures = _metrics(record.scores) | _on_own_rows(record)
-    return Trained(record, figures, jobs[0], federation.sent_bytes_per_site)
+    return Trained(record, figures, jobs[0].workload, federation.sent_bytes_per_site)
 
 
 def central(task: Task, sites: Sites, scratch: Path) -> Trained:
     training, held_out = map(pooled, zip(*sites.values(), strict=True))
-    job = lone_job(task.plan, task.table_schema, training, held_out)
-    recorder = Recorder([job], task.protocol)
-    for state in lone_states(job):
-        recorder.note(state)
-    record = recorder.record(state, simulated=True)
-    record.sites = [record.sites[job.site].model_copy(update={"name": "central"})]
-    for entry in record.rounds:
-        entry.site_metrics = {}
-    return Trained(record, _metrics(record.scores), job)
+    baseline, record = Baseline(task.plan, task.table_schema, training), _baseline_record(task)
+    record.sites.append(_site_record("central", baseline, held_out))
+    record.scores = record.sites[0].scores
+    return Trained(record, _metrics(record.scores), baseline.workload)
 
 
 def alone(task: Task, sites: Sites, scratch: Path) -> Trained:
-    schema, everyones = task.table_schema, pooled([held_out for _, held_out in sites.values()])
-    record = Record(
+    record, everyones = _baseline_record(task), pooled([held_out for _, held_out in sites.values()])
+    for name, (training, held_out) in sorted(sites.items()):
+        baseline = Baseline(task.plan, task.table_schema, training)
+        record.alone[name] = baseline.scores(everyones)
+        record.sites.append(_site_record(name, baseline, held_out))
+    return Trained(record, _mean(record.alone.values()) | _on_own_rows(record))
+
+
+METHODS = {"federated": federated, "central": central, "alone": alone}
+
+
+def _baseline_record(task: Task) -> Record:
+    """Returns a record with no sites yet. A baseline is not trained in rounds."""
+    schema = task.table_schema
+    return Record(
         plan=task.plan,
         protocol=task.protocol,
         simulated=True,
@@ -78,22 +85,13 @@ def alone(task: Task, sites: Sites, scratch: Path) -> Trained:
         classes=list(schema.classes),
         sites=[],
         rounds=[],
-        model_round=task.plan.rounds,
+        model_round=0,
     )
-    for name, (training, held_out) in sorted(sites.items()):
-        job = lone_job(task.plan, schema, training, everyones)
-        record.alone[name] = final_scores(job)
-        own = _workload(task, training, held_out)
-        own.model.load_state_dict(job.workload.model.state_dict())
-        own.preprocessing = job.workload.preprocessing
-        at_home = metrics.scores_of(own.tally(metrics.empty_tally(own.classes)))
-        record.sites.append(
-            SiteRecord(name=name, rows=own.rows, class_counts=own.class_counts(), scores=at_home)
-        )
-    return Trained(record, _mean(record.alone.values()) | _on_own_rows(record))
 
 
-METHODS = {"federated": federated, "central": central, "alone": alone}
+def _site_record(name: str, baseline: Baseline, held_out: Rows) -> SiteRecord:
+    rows, counts = baseline.workload.rows, baseline.workload.class_counts()
+    return SiteRecord(name=name, rows=rows, class_counts=counts, scores=baseline.scores(held_out))
 
 
 def _workload(task: Task, training: Rows, held_out: Rows) -> TableWorkload:

@@ -151,8 +151,8 @@ class Study:
         return [self.found[key] for key in self.finished(case, method)]
 
     def records(self, case: Case, method: Method = "federated") -> list[Record]:
-        """That of `alone` has no rounds. Its `alone` scores each site's model on the pooled rows,
-        and its `sites` on the site's own.
+        """A baseline's record has no rounds. In that of `alone`, the key `alone` scores each
+        site's model on the pooled rows, and `sites` scores it on the site's own.
         """
         return [Record.read(self.runs.record_path(key)) for key in self.finished(case, method)]
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import torch
 
 from mpcfed.errors import Error, InputError
-from mpcfed.learning.job import Job
 from mpcfed.learning.model_file import Description, save_model
 from mpcfed.learning.record import Record
 from mpcfed.learning.weights import model_digest
+from mpcfed.learning.workload import Workload
 from mpcfed.tables.encoding import encode
 from mpcfed.tables.partitions import hold_out
 from mpcfed.tables.reading import read_table
@@ -47,7 +47,7 @@ def _train(task: Task, scratch: Path) -> TaskEnded:
     sites = _sites(task)
     start = time.thread_time()
     trained = METHODS[task.method](task, sites, scratch)
-    record, job = trained.record, trained.job
+    record, workload = trained.record, trained.workload
     result = Result(
         seed=task.plan.seed,
         rounds=record.rounds[-1].round if record.rounds else None,
@@ -55,9 +55,9 @@ def _train(task: Task, scratch: Path) -> TaskEnded:
         epsilon=record.epsilon,
         cpu_s=round(time.thread_time() - start, 3),
         sent_bytes_per_site=trained.sent_bytes_per_site,
-        model_digest=model_digest(job.workload.model.state_dict()) if job else None,
+        model_digest=model_digest(workload.model.state_dict()) if workload else None,
     )
-    model = _model_file(job, record, scratch) if job else None
+    model = _model_file(workload, record, scratch) if workload else None
     return TaskEnded(result=result, record=record, model=model)
 
 
@@ -88,12 +88,12 @@ def _read_table(table_file: str) -> Table:
         return read_table(path, file.read)
 
 
-def _model_file(job: Job, record: Record, scratch: Path) -> bytes:
-    path, workload = scratch / "model.safetensors", job.workload
+def _model_file(workload: Workload, record: Record, scratch: Path) -> bytes:
+    path = scratch / "model.safetensors"
     description = Description(
         sites=[site.name for site in record.sites],
         rounds=record.model_round,
-        plan=job.plan,
+        plan=record.plan,
         schema=workload.schema,
         preprocessing=workload.preprocessing,
     )
