@@ -17,6 +17,7 @@ log = logging.getLogger("mpcfed")
 def peer(folder: o.FolderPath, json: o.Json = False) -> None:
     """Take part in the run as a site. After any stop, the same command resumes it."""
     from mpcfed.federation.folder import Folder
+    from mpcfed.federation.stored_run import read_stored_run
 
     start_logging(timed=True)
     own = Folder.load(folder)
@@ -28,7 +29,7 @@ def peer(folder: o.FolderPath, json: o.Json = False) -> None:
         else:
             log.info("%s", describe_round(event))
 
-    SiteRun(own).run(print_json if json else show)
+    SiteRun(own, read_stored_run(own)).run(print_json if json else show)
 
 
 def coordinator(folder: o.FolderPath, json: o.Json = False) -> None:

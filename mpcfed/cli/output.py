@@ -102,12 +102,15 @@ def round_progress() -> Iterator[Callable[[Event], None]]:
 
 def print_summary(summary: Event) -> None:
     rounds = f"{summary['rounds']} round" + "s" * (summary["rounds"] != 1)
-    print(f"{summary['sites']} sites trained for {rounds}.")
+    if summary["trained"]:
+        print(f"{summary['sites']} sites trained for {rounds}.")
+    else:
+        print(f"The run had already finished, after {rounds}, so nothing was trained.")
     if summary["model_round"] < summary["rounds"]:
         print(f"The model is that of round {summary['model_round']}, which had the least loss.")
     metrics = dict(summary["metrics"] or {})
     if not metrics:
-        cause = (
+        cause = summary["unscored"] or (
             "a private run releases none" if summary["protects"] else "a site was away or sat out"
         )
         print(f"There are no pooled metrics: {cause}.")
@@ -122,6 +125,9 @@ def print_summary(summary: Event) -> None:
     if summary["protects"]:
         unit = "each row" if summary["protects"] == "row" else "each site's whole data"
         print(f"Privacy: epsilon {_rounded_up(summary['epsilon'])} for {unit}.")
+    if "spent" in summary:
+        total = _rounded_up(summary["spent"])
+        print(f"With the runs that it began from, and all others here, epsilon is {total}.")
     if "not_released" in summary:
         print("The metrics are exact, so a real run would not release them.")
     print(f"Model:  {summary['model']}")

@@ -52,7 +52,7 @@ def init(
         Path | None, Option(metavar="MODEL", help="Go on from this model, with its schema.")
     ] = None,
     run: Annotated[str, Option(help="The run's name: a new one for each run.")] = "run-1",
-    protocol: Annotated[str, Option(help="shamir or additive.")] = "shamir",
+    protocol: Annotated[str | None, Option(help="shamir (the default) or additive.")] = None,
     colluders: Annotated[int | None, Option(help="How many sites may collude.")] = None,
     dropouts: Annotated[int | None, Option(help="How many sites may be away.")] = None,
     *,
@@ -61,6 +61,7 @@ def init(
     """Make federation.toml from the parties' cards."""
     arguments = dict(locals(), schema=schema_file)
     from mpcfed.federation.configuration import COORDINATOR
+    from mpcfed.federation.folder import read_agreement
     from mpcfed.federation.setup import federation_text, read_card, write_new
     from mpcfed.learning.new_plan import COMMENTS, plan_settings
     from mpcfed.tables.encoding import encode
@@ -77,26 +78,29 @@ def init(
         sample = encode(drafted_from, schema)
     elif schema_file:
         schema = read_schema(schema_file)
+    counts = {card.name: given.rows for card in parties if card.name != COORDINATOR}
+    thresholds = {"protocol": protocol, "colluders": colluders, "dropouts": dropouts}
+    thresholds = {name: value for name, value in thresholds.items() if value is not None}
     if start_from:
+        from mpcfed.learning import continuation
         from mpcfed.learning.model_file import ModelFile
 
         file = ModelFile.read(start_from)
-        if file.description.plan.privacy and not private:
-            raise InputError(f"{start_from} is from a private run: give --dp for this one too")
-        file.require_fit_for(private=private)
-        # A private plan chooses the rest afresh.
-        inherited = {"model", "dropout"} if private else None
-        plan = (
-            file.description.plan.model_dump(include=inherited) | plan | {"start_from": file.digest}
-        )
-        schema = file.description.table_schema
+        if private:
+            continuation.require_accounted_for(file, list(counts))
+        plan, schema = continuation.continued_plan(file, plan), file.description.table_schema
+        thresholds = continuation.continued_thresholds(file, list(counts), thresholds)
     if "score_every" not in given.plan and not plan.get("patience"):
         plan = plan | {"score_every": 0}  # each scoring helps a site to single out others' rows
-    counts = {card.name: given.rows for card in parties if card.name != COORDINATOR}
     settings = plan_settings(plan, schema, sample, counts)
-    settings |= {"run": run, "protocol": protocol, "colluders": colluders, "dropouts": dropouts}
+    settings |= {"run": run, **thresholds}
     write_new(out, federation_text(parties, settings, COMMENTS))
     print(f"Run {run} has {len(counts)} sites: {', '.join(sorted(counts))}.")
+    chosen = read_agreement(out).parameters
+    print(
+        f"It uses {chosen.protocol}, with colluders = {chosen.colluders} and"
+        f" dropouts = {chosen.dropouts}."
+    )
     if not (schema and schema.label) and plan.get("model") != "custom":
         print("It names no column to predict, so `mpcfed peer` cannot train under it.")
     print(f"Read {out} through, then send it to every site and the coordinator.")

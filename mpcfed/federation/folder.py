@@ -12,6 +12,7 @@ from mpcfed.network.roster import Address
 
 SITE_FILE, FEDERATION_FILE, KEY_FILE = "site.toml", "federation.toml", "secret.key"
 STATE_FILE, STATUS_FILE, JOURNAL_FILE = "state.sqlite", "status.json", "journal.jsonl"
+HISTORY_FOLDER = "history"
 
 
 @dataclass(frozen=True)

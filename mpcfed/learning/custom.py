@@ -52,7 +52,7 @@ class CustomWorkload(Workload):
             raise InputError(f"{factory} must return an mpcfed.Custom")
         if not hasattr(custom.training, "__len__") or not len(custom.training):
             raise InputError(f"the training data of {factory} must have a length, and not be empty")
-        self._custom, self._batch_size, self._device = custom, plan.batch_size, device
+        self._custom, self.batch_size, self._device = custom, plan.batch_size, device
         self.model, self.classes, self.rows = (
             custom.model.to(device),
             custom.classes,
@@ -62,7 +62,7 @@ class CustomWorkload(Workload):
 
     def epoch(self) -> Iterator[Batch]:
         # BatchNorm cannot train on a last batch of one row. Each shuffle leaves out another.
-        lone_row = self.rows > self._batch_size > 1 and self.rows % self._batch_size == 1
+        lone_row = self.rows > self.batch_size > 1 and self.rows % self.batch_size == 1
         return self._batches(self._custom.training, shuffle=True, drop_last=lone_row)
 
     def examples(self, indices: torch.Tensor) -> Batch:
@@ -75,7 +75,7 @@ class CustomWorkload(Workload):
     def _batches(
         self, data: Dataset[Any], *, shuffle: bool = False, drop_last: bool = False
     ) -> Iterator[Batch]:
-        for inputs, targets in DataLoader(data, self._batch_size, shuffle, drop_last=drop_last):
+        for inputs, targets in DataLoader(data, self.batch_size, shuffle, drop_last=drop_last):
             yield self._to_device(inputs), targets.to(self._device)
 
     def _to_device(self, inputs: Any) -> Any:

@@ -14,6 +14,7 @@ from itertools import islice
 import numpy as np
 import torch
 
+from mpcfed.errors import RunError
 from mpcfed.federation.aggregations import Average, Sum
 from mpcfed.federation.step import Step, sum_step
 from mpcfed.federation.values import Entry, describe, flatten
@@ -32,6 +33,10 @@ from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.round import Outcome
 from mpcfed.protocol.state import Arrays, State
 
+# A model has diverged if its loss is above this, and this many times that of the first weights.
+# Labels are scaled, so a model that has learnt nothing has a loss of about 1.
+_DIVERGED = 10
+
 
 class TrainingStep(Step):
     """Its `apply` is also told the members."""
@@ -43,6 +48,7 @@ class TrainingStep(Step):
 
 class Job:
     releases_metrics = True
+    unscored: str | None = None  # why no score is reported, if none is
 
     def __init__(self, plan: Plan, workload: Workload, parameters: Parameters, site: int) -> None:
         self.plan, self.workload, self.parameters, self.site = plan, workload, parameters, site
@@ -71,6 +77,30 @@ class Job:
         if best := early_stopping.back_to_best(state.arrays):
             return self._metrics_step(replace(state, arrays=best))
         return None
+
+    def is_finished(self, state: State) -> bool:
+        """Returns whether all training is done, though its scoring may not be."""
+        return self._has_ended(state)
+
+    def require_no_divergence(self, state: State) -> None:
+        """Loads the state's model, and refuses it if it fits far worse than an untrained one."""
+        self.load(state)
+        loss = self.workload.training_loss()
+        # Clipped steps cannot run away, and what noise does to a model is for its user to judge.
+        if self.plan.privacy or loss <= _DIVERGED:
+            return
+        self._shared.write(self._first_weights)
+        first_loss = self.workload.training_loss()
+        self.load(state)
+        if not loss <= _DIVERGED * first_loss:
+            raise RunError(
+                f"the training diverged: the loss on a site's own training rows has risen from"
+                f" {first_loss:.3g} to {loss:.3g}, so no model is saved. Begin a new run with a"
+                f" lower lr than {self.plan.lr:g}"
+            )
+
+    def pooled_metrics(self, state: State) -> Metrics | None:
+        return None if self.unscored else pooled_metrics(state)
 
     def load(self, state: State) -> None:
         """Put the state's weights into the workload's model."""

@@ -37,7 +37,11 @@ class Recorder:
             epsilon=self._epsilon(state),
             sent_bytes=None if sent_bytes is None else sent_bytes - self._sent_bytes,
         )
-        if model_round(state) == number and self._first.is_scored(state):
+        if (
+            model_round(state) == number
+            and self._first.is_scored(state)
+            and not self._first.unscored
+        ):
             entry.metrics = pooled_metrics(state)
             entry.site_metrics = {
                 name: metrics.summarise(job.own_tally(state)) for name, job in self._jobs.items()
@@ -70,7 +74,7 @@ class Recorder:
             sites=sites,
             rounds=self._rounds,
             model_round=model_round(state),
-            scores=pooled_scores(state),
+            scores=None if job.unscored else pooled_scores(state),
             epsilon=self._epsilon(state),
         )
 
@@ -82,7 +86,9 @@ class Recorder:
             name=name,
             rows=job.workload.rows,
             class_counts=job.workload.class_counts(),
-            scores=metrics.scores_of(job.own_tally(state)) if job.releases_metrics else None,
+            scores=metrics.scores_of(job.own_tally(state))
+            if job.releases_metrics and not job.unscored
+            else None,
         )
 
     def _epsilon(self, state: State) -> float | None:

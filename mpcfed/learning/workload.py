@@ -32,12 +32,14 @@ from mpcfed.tables.rows import Rows
 from mpcfed.tables.schema import Schema
 
 SCORING_BATCH = 4096
+_LOSS_SAMPLE = 1024
 
 
 class Workload(ABC):
     model: nn.Module
     loss: Loss  # the mean over a batch
     rows: int  # for training
+    batch_size = SCORING_BATCH  # how many examples the model can be given at once
     classes: int | None  # 0 for regression; None if only the loss is known
     schema: Schema | None = None
     preprocessing: Preprocessing | None = None
@@ -65,6 +67,15 @@ class Workload(ABC):
         """One batch's at a time, each at the weights that the model has when it is asked for."""
         differentiate = self.differentiator()
         return (differentiate(*batch) for _ in range(epochs) for batch in self.epoch())
+
+    def training_loss(self) -> float:
+        """Returns the model's mean loss on some of the training rows, which are evenly spread."""
+        sample = torch.arange(0, self.rows, -(-self.rows // _LOSS_SAMPLE))
+        batches = map(self.examples, torch.split(sample, self.batch_size))
+        total = sum(
+            float(self.loss(*batch)) * len(batch[1]) for batch in score(self.model, batches)
+        )
+        return total / len(sample)
 
     def tally(self, tally: dict[str, np.ndarray]) -> Arrays:
         """Fill an empty tally with the model's results on the held-out rows."""

@@ -1,10 +1,11 @@
 """`mpcfed check`: finds every problem in a folder, and says what its party is agreeing to."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mpcfed.errors import InputError, Problems
+from mpcfed.errors import InputError, LocalError, Problems
 from mpcfed.federation.configuration import COORDINATOR, Agreement, fingerprint
 from mpcfed.federation.errands import try_links
 from mpcfed.federation.folder import (
@@ -15,6 +16,7 @@ from mpcfed.federation.folder import (
     read_settings,
     require_folder,
 )
+from mpcfed.federation.stored_run import read_stored_run
 from mpcfed.learning.plan import CUSTOM, Design, Plan
 from mpcfed.learning.ranking import LEAST_CELL_ROWS
 from mpcfed.network.links import LINKED, UNLINKED
@@ -63,11 +65,15 @@ def _check_data(path: Path, folder: Folder | None, design: Design, findings: Fin
     if folder and not (design.schema and design.schema.label is None):
         from mpcfed.learning.site_run import SiteRun  # it imports torch
 
-        run = SiteRun(folder)
+        stored = None
+        with suppress(LocalError):  # the party may be running
+            stored = read_stored_run(folder)
+        run = SiteRun(folder, stored)
         findings.rows, budget = run.table_rows, getattr(run.job, "budget", None)
         if budget:
             findings.epsilon = budget.plan_cost
-            total, cap = budget.spent_at_the_end, settings.epsilon_cap
+            total = budget.spent_at_the_end(stored and stored.state and stored.state.run)
+            cap = settings.epsilon_cap
             findings.statement.append(
                 f"The plan costs this site epsilon = {budget.plan_cost:.3g}. It has"
                 f" spent {budget.spent():.3g} so far, and after this run that will be {total:.3g}."

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from mpcfed.learning.record import Record
 from tests.helpers import last_json, mpcfed, own_ports
 
 SITES = "north", "south", "west"
@@ -37,6 +38,10 @@ def test_the_interrupted_run_goes_on_and_its_journals_hold(stored, launch):
     assert {(each["rounds"], each["model_digest"]) for each in summaries} == {
         (3, summaries[0]["model_digest"])
     }
+    # Its rows were shuffled into their sides, so any of them may have been trained on.
+    record = Record.read(Path(summaries[0]["record"]))
+    assert not any([summaries[0]["metrics"], record.scores, record.rounds[-1].metrics])
+    assert not any(site.scores for site in record.sites)
     assert last_json(mpcfed("audit", *folders, "--json").stdout)["holds"]
 
 

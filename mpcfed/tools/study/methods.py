@@ -10,6 +10,7 @@ import torch
 from mpcfed.federation.configuration import SiteSettings
 from mpcfed.learning.baselines import Baseline, pooled
 from mpcfed.learning.job import Job
+from mpcfed.learning.privacy.ledger import Ledger
 from mpcfed.learning.record import Metrics, Record, Scores, SiteRecord
 from mpcfed.learning.recorder import Recorder
 from mpcfed.learning.workload import TableWorkload, Workload
@@ -46,6 +47,8 @@ def federated(task: Task, sites: Sites, scratch: Path) -> Trained:
     recorder = Recorder(jobs, task.protocol)
     for state in federation.states():
         recorder.note(state, federation.sent_bytes_per_site)
+    for job in jobs:
+        job.require_no_divergence(state)
     tuners = zip(parameters.names, jobs, strict=True) if plan.fine_tune else ()
     tuned = {name: job.fine_tune(state) for name, job in tuners}
     record = recorder.record(state, simulated=True, fine_tuned=tuned)
@@ -108,9 +111,8 @@ def _job(
     from mpcfed.learning.privacy.budget import Budget
     from mpcfed.learning.privacy.job import PrivateJob
 
-    (scratch / name).mkdir()
     site = SiteSettings(name=name, delta=plan.privacy.delta)
-    budget = Budget(plan, plan.privacy, scratch / name, site, "study")
+    budget = Budget(plan, plan.privacy, Ledger(None), site, "study")
     return PrivateJob(plan, plan.privacy, budget, workload, *place)
 
 

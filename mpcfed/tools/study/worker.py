@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from mpcfed.errors import Error, InputError
-from mpcfed.learning.model_file import Description, save_model
+from mpcfed.learning.model_file import Description, HeldOut, save_model
 from mpcfed.learning.record import Record
 from mpcfed.learning.weights import model_digest
 from mpcfed.learning.workload import Workload
@@ -96,6 +96,7 @@ def _model_file(workload: Workload, record: Record, scratch: Path) -> bytes:
         plan=record.plan,
         schema=workload.schema,
         preprocessing=workload.preprocessing,
+        held_out=HeldOut(fraction=record.plan.held_out, seed=record.plan.seed),
     )
     save_model(path, workload.model, description)
     return path.read_bytes()

@@ -5,6 +5,7 @@ from mpcfed.federation.configuration import SiteSettings
 from mpcfed.learning.plan import Plan
 from mpcfed.learning.privacy.budget import Budget
 from mpcfed.learning.privacy.job import PrivateJob
+from mpcfed.learning.privacy.ledger import Ledger
 from mpcfed.learning.workload import TableWorkload
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.tables.rows import Rows
@@ -30,7 +31,7 @@ def some_rows(count, seed=0):
 
 
 def budget_of(plan, folder, run="run-1", **site):
-    return Budget(plan, plan.privacy, folder, SiteSettings(name="a", **site), run)
+    return Budget(plan, plan.privacy, Ledger(folder), SiteSettings(name="a", **site), run)
 
 
 def job_of(plan, folder, rows, site=0, **settings):

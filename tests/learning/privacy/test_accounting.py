@@ -57,7 +57,10 @@ def test_three_rounds_a_restart_and_two_more_cost_as_five(tmp_path):
     again = budget_of(plan, tmp_path)
     spend(again, b"run", range(2, 5))  # it was killed before it had dealt in the third
     assert (
-        again.run_cost(State(b"run")) == again.spent() == again.plan_cost == again.spent_at_the_end
+        again.run_cost(State(b"run"))
+        == again.spent()
+        == again.plan_cost
+        == again.spent_at_the_end(b"run")
     )
 
 

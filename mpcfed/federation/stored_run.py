@@ -1,0 +1,24 @@
+"""What a folder has stored of its run, for a job that must know before it opens any link."""
+
+from contextlib import closing
+from typing import NamedTuple
+
+from mpcfed.federation.folder import STATE_FILE, Folder
+from mpcfed.federation.store import Store
+from mpcfed.protocol.start import stored_terms
+from mpcfed.protocol.state import State
+
+
+class StoredRun(NamedTuple):
+    terms: dict[str, str]  # on which it began
+    state: State | None  # None until its first round has ended
+
+
+def read_stored_run(folder: Folder) -> StoredRun | None:
+    """Returns None if the run has not begun here."""
+    if not (folder.path / STATE_FILE).exists():
+        return None
+    with closing(Store(folder.path / STATE_FILE, folder.agreement.run)) as store:
+        records, state = store.load()
+    terms = stored_terms(records)
+    return None if terms is None else StoredRun(terms, state)
