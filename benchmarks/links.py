@@ -17,7 +17,7 @@ from page import ROOT, make_parser, progress, publish, shape
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.federation.folder import FEDERATION_FILE
 from mpcfed.federation.setup import federation_text, make_folder, write_new
-from mpcfed.tools.bench import Case
+from mpcfed.tools.bench.case import BenchCase
 from mpcfed.tools.bench.local import measure_all
 from mpcfed.tools.bench.model import CALIBRATION, CostModel, Network
 from mpcfed.tools.executor import cores
@@ -67,7 +67,7 @@ def main():
     for protocol, sites, megabits, delay, sizes in RUNS:
         progress(f"{protocol} among {sites} sites at {megabits} Mbit/s and {delay} ms")
         for found in measure_on_links(protocol, sites, megabits, delay, sizes):
-            case = Case(protocol, sites, found["size"])
+            case = BenchCase(protocol, sites, found["size"])
             predicted = model.predict(case, Network(megabits, delay, cores()))["wall_s"]
             rows.append(
                 {

@@ -16,8 +16,10 @@ from statistics import median
 import numpy as np
 from page import make_parser, progress, publish, publish_text, shape
 
-from mpcfed.tools.bench import machine, measure
+from mpcfed.tools.bench import machine
+from mpcfed.tools.bench.case import BenchCase
 from mpcfed.tools.bench.inputs import largest_error, update_of, weight_of
+from mpcfed.tools.bench.local import measure
 from mpcfed.tools.loopback import free_ports
 
 HERE = Path(__file__).parent
@@ -73,7 +75,7 @@ def run_mpyc(folder, sites):
 
 def run_ours(sites, values, passes):
     """In turns, so that a drift in the machine's speed falls on all alike."""
-    turns = [{p: measure(p, sites, values, rounds=5) for p in PROTOCOLS} for _ in range(passes)]
+    turns = [{p: measure(BenchCase(p, sites, values), 5) for p in PROTOCOLS} for _ in range(passes)]
     return {
         protocol: {
             "cpu_s": median(turn[protocol]["cpu_s"] for turn in turns),

@@ -5,7 +5,8 @@ from functools import cache
 
 from page import PAGE, progress, publish, run_parts, shape
 
-from mpcfed.tools.bench import Case, measure_case
+from mpcfed.tools.bench.case import BenchCase
+from mpcfed.tools.bench.local import measure
 from mpcfed.tools.bench.model import CALIBRATION, CostModel, Network
 from mpcfed.tools.bench.plots import draw_plots
 
@@ -13,16 +14,16 @@ MILLION = 1_000_000
 PROTOCOLS = "plain", "additive", "shamir"
 TEXTBOOK = "additive-textbook", "shamir-textbook"  # their traffic soon outgrows one machine
 BY_SITES = [
-    Case(protocol, sites, MILLION)
+    BenchCase(protocol, sites, MILLION)
     for sites in (3, 10, 30, 100)
     for protocol in (*PROTOCOLS, *(TEXTBOOK if sites <= 10 else ()))
 ]
 BY_SIZE = [
-    Case(protocol, 3, size)
+    BenchCase(protocol, 3, size)
     for size in (2000, MILLION, 10 * MILLION, 100 * MILLION)
     for protocol in PROTOCOLS
 ]
-USUAL = Case("shamir", 10, MILLION)
+USUAL = BenchCase("shamir", 10, MILLION)
 SETTINGS = {
     "the defaults": {},
     "`--field wide`": {"field": "wide"},
@@ -37,7 +38,7 @@ SETTINGS = {
 def measure_now(case):
     progress(case)
     values = case.peers * case.size
-    return measure_case(case, 3 if values > 50 * MILLION else 9 if values > 100_000 else 99)
+    return measure(case, 3 if values > 50 * MILLION else 9 if values > 100_000 else 99)
 
 
 # Times that are divided by one another are measured afresh, so that no drift comes between them.
@@ -89,7 +90,7 @@ def settings_table(write):
 
 def storage_table(write):
     rows = []
-    for case in Case("shamir", 3, 2000), Case("shamir", 3, MILLION), USUAL:
+    for case in BenchCase("shamir", 3, 2000), BenchCase("shamir", 3, MILLION), USUAL:
         without, stored = measure_now(case), measure_now(replace(case, storage=True))
         rows.append(
             {
@@ -110,7 +111,7 @@ def model_tables(write):
     for sites, size in dict.fromkeys((case.peers, case.size) for case in unseen):
         rows.append({"sites, values": shape(sites, size)})
         for label, figure in ("CPU", "cpu_s"), ("bytes", "sent_bytes_per_peer"):
-            for case in (Case(protocol, sites, size) for protocol in PROTOCOLS):
+            for case in (BenchCase(protocol, sites, size) for protocol in PROTOCOLS):
                 predicted = model.predict(case, Network(1000, 0))[figure]
                 rows[-1][f"{label}: {case.protocol}"] = predicted / measured(case)[figure]
     publish("model", rows, write)
@@ -119,7 +120,7 @@ def model_tables(write):
     for sites, size in ((k, n) for n in (2000, MILLION) for k in (10, 100, 1000)):
         rows.append({"sites, values": shape(sites, size)})
         for network in Network(1000, 1), Network(100, 10), Network(20, 50):
-            found = model.predict(Case("shamir", sites, size), network)
+            found = model.predict(BenchCase("shamir", sites, size), network)
             rows[-1][f"{network.megabits:,} Mbit/s, {network.delay_ms} ms"] = found["wall_s"]
         rows[-1]["MB that a site sends"] = found["sent_bytes_per_peer"] / 1e6
     publish("predictions", rows, write)

@@ -14,7 +14,7 @@ from mpcfed.errors import InputError
 from mpcfed.protocol.parameters import PROTOCOLS
 
 if TYPE_CHECKING:
-    from mpcfed.tools.bench import Case
+    from mpcfed.tools.bench.case import BenchCase
 
 log = logging.getLogger("mpcfed")
 
@@ -147,7 +147,7 @@ def _choices(arguments: dict[str, Any]) -> dict[str, list[Any]]:
 
 def _sweep(
     defaults: dict[str, Any], given: dict[str, Any]
-) -> tuple[list["Case"], dict["Case", str]]:
+) -> tuple[list["BenchCase"], dict["BenchCase", str]]:
     from mpcfed.tools.bench.case import sweep
 
     # In this order, so that the cases to compare are measured soon after one another.
@@ -157,7 +157,7 @@ def _sweep(
     return cases, skipped
 
 
-def _with_progress(cases: Sequence["Case"], measured: Iterator[Figures]) -> Iterator[Figures]:
+def _with_progress(cases: Sequence["BenchCase"], measured: Iterator[Figures]) -> Iterator[Figures]:
     with progress_bar(animated=False) as show:  # or drawing it would count in the figures
         for done, case in enumerate(cases):
             show(done, len(cases), f"measuring {done + 1} of {len(cases)}: {case}")

@@ -16,15 +16,20 @@ from mpcfed.federation.peer import Peer
 from mpcfed.federation.step import sum_step
 from mpcfed.federation.store import Store
 from mpcfed.tools.bench import parties
-from mpcfed.tools.bench.case import Case
-from mpcfed.tools.bench.limits import require_room
+from mpcfed.tools.bench.case import BenchCase
 from mpcfed.tools.bench.summary import Figures, summarise, summarise_coordinator
+from mpcfed.tools.bench.work import require_room
 from mpcfed.tools.loopback import PLAIN
 from mpcfed.tools.scratch import scratch_folder
 
 
-def measure_across_hosts(folder: Folder, cases: Sequence[Case], rounds: int) -> Iterator[Figures]:
-    """The cases make up one run, so they may differ only in their size and their field."""
+def measure_across_hosts(
+    folder: Folder, cases: Sequence[BenchCase], rounds: int
+) -> Iterator[Figures]:
+    """Measure the cases as one party of the federation, and yield the figures of each.
+
+    The cases make up one run, so they may differ only in their size and their field.
+    """
     first = cases[0]
     if any(replace(case, size=first.size, field=first.field) != first for case in cases):
         raise InputError("on a folder, only --size and --field take several values")
@@ -37,7 +42,7 @@ def measure_across_hosts(folder: Folder, cases: Sequence[Case], rounds: int) -> 
     return _take_part(folder, cases, rounds)
 
 
-def _take_part(folder: Folder, cases: Sequence[Case], rounds: int) -> Iterator[Figures]:
+def _take_part(folder: Folder, cases: Sequence[BenchCase], rounds: int) -> Iterator[Figures]:
     terms = {"use": "bench", "rounds": str(rounds), "cases": "; ".join(map(str, cases))}
     found = []
     with _stand_in(folder, cases[0]) as stand_in:
@@ -54,7 +59,7 @@ def _take_part(folder: Folder, cases: Sequence[Case], rounds: int) -> Iterator[F
 
 
 def _exchange(peer: Peer, log: parties.Log) -> list[parties.Log]:
-    """Every site's log, by a sum in which each site fills in its own row."""
+    """Gather every site's log, by a sum in which each site fills in its own row."""
     sites = peer.machine.parameters.sites
     own = {name: np.zeros((sites, len(figures))) for name, figures in log.items()}
     for name, figures in log.items():
@@ -63,39 +68,33 @@ def _exchange(peer: Peer, log: parties.Log) -> list[parties.Log]:
     return [{name: rows[name][site].tolist() for name in log} for site in range(sites)]
 
 
-def _coordinate(folder: Folder, cases: Sequence[Case], rounds: int) -> Iterator[Figures]:
-    """It learns nothing from the sites, so it can tell only its own costs."""
+def _coordinate(folder: Folder, cases: Sequence[BenchCase], rounds: int) -> Iterator[Figures]:
+    """Yield only the coordinator's own costs, since it learns nothing from the sites."""
     with _stand_in(folder, cases[0]) as stand_in:
         log = parties.coordinate(stand_in, storage=cases[0].storage)
-    if cases[0].protocol == PLAIN:  # in which it has no part
-        yield from (
-            case.describe() | {"rounds": rounds} | summarise_coordinator(None) for case in cases
-        )
-        return
+    has_a_part = cases[0].protocol != PLAIN
     schedule = parties.Schedule(cases[0], rounds)
     length = schedule.total + 1  # with the exchange of logs
-    if len(log["bytes"]) + 1 != length * len(cases):
+    if has_a_part and len(log["bytes"]) + 1 != length * len(cases):
         raise InputError("the sites ran other cases or rounds: give every party the same options")
     for number, case in enumerate(cases):
-        own = {name: costs[number * length :][schedule.measured] for name, costs in log.items()}
-        yield case.describe() | {"rounds": rounds} | summarise_coordinator(own)
+        own = {name: each[number * length :][schedule.measured] for name, each in log.items()}
+        costs = summarise_coordinator(own if has_a_part else None)
+        yield case.describe() | {"rounds": rounds} | costs
 
 
 @contextmanager
-def _stand_in(folder: Folder, case: Case) -> Iterator[Folder]:
-    """The same party, with a scratch folder on the same disk, and other names for the sites.
+def _stand_in(folder: Folder, case: BenchCase) -> Iterator[Folder]:
+    """Yield the same party, with a scratch folder on the same disk and other names for the sites.
 
     Links refuse every frame that is made out to other names. So if a party is still in the real
     run, no message of the measurement can reach that run, nor the other way round.
     """
     agreement = folder.agreement
-    changes = {
-        name: getattr(case.parameters, name) for name in ("protocol", "colluders", "dropouts")
-    }
     sites = [card.model_copy(update={"name": f"{card.name} (bench)"}) for card in agreement.sites]
     with ExitStack() as stack:
         if (folder.path / STATE_FILE).exists():  # its lock tells whether the party is running
             stack.enter_context(closing(Store(folder.path / STATE_FILE, None)))
         scratch = stack.enter_context(scratch_folder(folder.path))
-        renamed = agreement.model_copy(update=changes | {"sites": sites})
+        renamed = agreement.model_copy(update=case.federation_settings | {"sites": sites})
         yield replace(folder, path=scratch, agreement=renamed)

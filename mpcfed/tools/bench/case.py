@@ -1,5 +1,6 @@
 """What one measurement is of, and the sweeps that are made of such cases."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -19,12 +20,10 @@ FIELDS = "narrow", "wide"
 MAX_CASES = 10_000
 
 
-class UnsupportedError(InputError):
-    """This scheme cannot do the case, though another might."""
-
-
 @dataclass(frozen=True)
-class Case:
+class BenchCase:
+    """One point of a sweep: a protocol, a number of sites, a size and the conditions."""
+
     protocol: str
     peers: int
     size: int
@@ -51,7 +50,7 @@ class Case:
 
     @property
     def variant(self) -> str:
-        """The protocol, and whatever is not by default."""
+        """The name of the protocol, followed by each setting that is not the default."""
         words = {
             "wide": self.field == "wide",
             f"t={self.colluders}": self.colluders is not None,
@@ -64,14 +63,19 @@ class Case:
 
     @cached_property
     def parameters(self) -> Parameters:
-        """`plain` runs under the parameters of `additive`: both need every site."""
+        """The thresholds. `plain` takes those of `additive`, since both need every site."""
         protocol = "additive" if self.protocol == PLAIN else self.protocol
         names = numbered_names(self.peers)
         return Parameters.choose(names, protocol, self.colluders, self.dropouts)
 
+    @property
+    def federation_settings(self) -> dict[str, Any]:
+        """What federation.toml must say for this case."""
+        return {n: getattr(self.parameters, n) for n in ("protocol", "colluders", "dropouts")}
+
     @cached_property
     def average(self) -> Average:
-        """Among many sites it is in the wide field even unasked, to keep the error down."""
+        """The aggregation to measure. Among many sites it takes the wide field for accuracy."""
         layout = {LONE: Entry("float32", (self.size,))}
         weights = [weight_of(site) for site in range(self.peers)]
         field = Field.WIDE if self.field == "wide" else Field.NARROW
@@ -82,18 +86,16 @@ class Case:
         return 4 if self.protocol == PLAIN else int(self.average.field.dtype.itemsize)
 
     def require_supported(self) -> None:
-        try:
-            tolerated = self.parameters.dropouts
-        except InputError as error:
-            raise UnsupportedError(str(error)) from None
+        """Refuse a case that its protocol cannot do, though another protocol might."""
+        tolerated = self.parameters.dropouts
         if self.absent > tolerated:
-            raise UnsupportedError(f"it goes on without {tolerated} sites, not {self.absent}")
+            raise InputError(f"it goes on without {tolerated} sites, not {self.absent}")
         if self.size * self.element_bytes > MAX_BODY_BYTES:
             most = MAX_BODY_BYTES // self.element_bytes
-            raise UnsupportedError(f"a sum in its field has at most {most:,} values")
+            raise InputError(f"a sum in its field has at most {most:,} values")
 
     def describe(self) -> dict[str, Any]:
-        """With the field and the thresholds that it really runs with."""
+        """Give the settings, with the field and the thresholds that the case really runs with."""
         if self.protocol == PLAIN:
             used: dict[str, Any] = {"field": None, "colluders": 0, "dropouts": 0}
         else:
@@ -102,13 +104,13 @@ class Case:
         return asdict(self) | used | {"variant": self.variant}
 
 
-def sweep(choices: Mapping[str, Sequence[Any]]) -> tuple[list[Case], dict[Case, str]]:
-    """Every combination of the choices: those that can run, and the others with the reason."""
-    cases: dict[Case, None] = {}
-    for count, values in enumerate(product(*choices.values()), 1):
-        if count > MAX_CASES:
-            raise InputError(f"a sweep has at most {MAX_CASES:,} cases")
-        case = Case(**dict(zip(choices, values, strict=True)))
+def sweep(choices: Mapping[str, Sequence[Any]]) -> tuple[list[BenchCase], dict[BenchCase, str]]:
+    """Combine the choices into cases. Return those that can run, and why the others cannot."""
+    if math.prod(map(len, choices.values())) > MAX_CASES:
+        raise InputError(f"a sweep has at most {MAX_CASES:,} cases")
+    cases: dict[BenchCase, None] = {}
+    for values in product(*choices.values()):
+        case = BenchCase(**dict(zip(choices, values, strict=True)))
         if case.protocol == PLAIN:  # it has no field or thresholds, and is measured once for all
             case = replace(case, field="narrow", colluders=None, dropouts=None)
         cases[case] = None
@@ -116,7 +118,7 @@ def sweep(choices: Mapping[str, Sequence[Any]]) -> tuple[list[Case], dict[Case, 
     for case in cases:
         try:
             case.require_supported()
-        except UnsupportedError as error:
+        except InputError as error:
             skipped[case] = str(error)
     if len(skipped) == len(cases):
         raise InputError("\n".join(f"cannot run {case}: {why}" for case, why in skipped.items()))

@@ -10,12 +10,12 @@ _BLOCK = 1 << 16
 
 
 def weight_of(site: int) -> int:
-    """Uneven, from 500 to 1,000."""
+    """Give a site's weight. The weights are uneven, from 500 to 1,000."""
     return 500 + site * 193 % 501
 
 
 def update_of(site: int, size: int) -> Array:
-    """Values from -1 to 1."""
+    """Make a site's update, whose values lie between -1 and 1."""
     update = np.empty(size, np.float32)
     for number, block in enumerate(_blocks(site, size)):
         update[number * _BLOCK :][:_BLOCK] = block
@@ -23,7 +23,7 @@ def update_of(site: int, size: int) -> Array:
 
 
 def largest_error(result: Array, members: Collection[int]) -> float:
-    """Against the members' average in float64, of which only a block is held at a time."""
+    """Compare the result with the members' average in float64, one block at a time."""
     weights = np.array([weight_of(site) for site in members], np.float64)
     errors = []
     updates = [_blocks(site, result.size) for site in members]

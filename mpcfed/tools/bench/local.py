@@ -5,17 +5,16 @@ import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from mpcfed.errors import RunError
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.federation.folder import Folder
 from mpcfed.protocol.site import Site
 from mpcfed.tools.bench import parties
-from mpcfed.tools.bench.case import Case
-from mpcfed.tools.bench.limits import require_room
-from mpcfed.tools.bench.summary import Figures, cost_of_storage, summarise
-from mpcfed.tools.bench.work import count_work
+from mpcfed.tools.bench.case import BenchCase
+from mpcfed.tools.bench.stopwatch import CLOCKS
+from mpcfed.tools.bench.summary import Figures, summarise
+from mpcfed.tools.bench.work import count_work, require_room
 from mpcfed.tools.executor import Emit, Executor, Order, Payload, open_executor
 from mpcfed.tools.loopback import write_folders
 
@@ -25,7 +24,7 @@ class PartyOrder(Order):
 
     function = f"{__name__}:run_party"
     folder: Path
-    case: Case
+    case: BenchCase
     rounds: int
 
 
@@ -37,17 +36,13 @@ class PartyMeasured(Payload):
     error: float = 0  # the largest in that average, which only the first site works out
 
 
-def measure(protocol: str, peers: int, size: int, rounds: int = 9, **settings: Any) -> Figures:
-    """Measure one case, whose settings are those of a `Case`."""
-    return measure_case(Case(protocol, peers, size, **settings), rounds)
-
-
-def measure_case(case: Case, rounds: int) -> Figures:
+def measure(case: BenchCase, rounds: int = 9) -> Figures:
+    """Measure a single case."""
     (figures,) = measure_all([case], rounds)
     return figures
 
 
-def measure_all(cases: Sequence[Case], rounds: int) -> Iterator[Figures]:
+def measure_all(cases: Sequence[BenchCase], rounds: int) -> Iterator[Figures]:
     """Check all the cases, then yield the figures of each as soon as it is measured.
 
     A case with storage that follows the same case without it also gets the difference.
@@ -56,18 +51,18 @@ def measure_all(cases: Sequence[Case], rounds: int) -> Iterator[Figures]:
         parties.Schedule(case, rounds)
         case.require_supported()
     require_room(cases)
-    done: dict[Case, Figures] = {}
+    done: dict[BenchCase, Figures] = {}
     with open_executor(__name__) as executor:
         for case in cases:
             figures = done[case] = _measure(executor, case, rounds)
-            unstored = done.get(replace(case, storage=False)) if case.storage else None
-            yield figures | (cost_of_storage(figures, unstored) if unstored else {})
+            if case.storage and (without := done.get(replace(case, storage=False))):
+                figures |= {f"storage_{c}": round(figures[c] - without[c], 6) for c in CLOCKS}
+            yield figures
 
 
-def _measure(executor: Executor, case: Case, rounds: int) -> Figures:
+def _measure(executor: Executor, case: BenchCase, rounds: int) -> Figures:
     names, root = case.parameters.names, executor.scratch / "case"
-    settings = {name: getattr(case, name) for name in ("protocol", "colluders", "dropouts")}
-    settings["deadlines"] = _deadlines(case)
+    settings = case.federation_settings | {"deadlines": _deadlines(case)}
     folders = write_folders(root, {name: {} for name in names}, settings, relayed=case.relay)
     # The coordinator starts first, so that it listens by the time that it is dialled.
     orders = {
@@ -111,10 +106,11 @@ def _waits_only_for_the_absent(site: Site) -> bool:
     return site.finished or wait is None or wait.parties <= site.away
 
 
-def _deadlines(case: Case) -> dict[str, float]:
-    """By default no heartbeat falls within a round, and no site counts as away on a busy machine.
+def _deadlines(case: BenchCase) -> dict[str, float]:
+    """Choose deadlines so long that no heartbeat falls within a round and no site counts as away.
 
-    Sites that drop out must be missed, so then the silence is a generous guess at a round's time.
+    If sites are to drop out, the others must miss them, so the silence is then a generous guess at
+    the time of one round.
     """
     guess = 4 + 2e-3 * case.peers**2 + 1e-8 * case.peers * count_work(case).payload
     return {"silence": guess if case.absent else 600, "give_up": 1800}

@@ -35,11 +35,9 @@ def in_words(described: dict[str, Any]) -> str:
 
 
 def free_memory() -> int:
-    """In a container, its limit may be the lower."""
-    free, limit = (
-        _figure("/proc/meminfo", "MemAvailable") * 1024,
-        _read("/sys/fs/cgroup/memory.max"),
-    )
+    """Give the bytes that are free, or a container's limit if that is lower."""
+    free = _figure("/proc/meminfo", "MemAvailable") * 1024
+    limit = _read("/sys/fs/cgroup/memory.max")
     return min(free, int(limit)) if limit.strip().isdigit() else free
 
 
@@ -53,7 +51,7 @@ def reset_peak_memory() -> None:
 
 
 def written_bytes() -> int:
-    """To a disk, by this process."""
+    """Count the bytes that this process has written to a disk."""
     return _figure("/proc/self/io", "write_bytes")
 
 

@@ -7,14 +7,14 @@ import numpy as np
 from scipy.optimize import nnls
 
 from mpcfed.errors import InputError
-from mpcfed.tools.bench.case import Case
+from mpcfed.tools.bench.case import BenchCase
 from mpcfed.tools.bench.summary import Figures
 from mpcfed.tools.bench.work import count_work
 from mpcfed.tools.loopback import PLAIN
 
 # Small enough for any machine, and far enough apart to tell the prices from each other.
 CALIBRATION = [
-    Case(protocol, peers, size)
+    BenchCase(protocol, peers, size)
     for peers, size in ((3, 1000), (3, 1_000_000), (10, 200_000), (20, 1000), (20, 400_000))
     for protocol in (PLAIN, "additive", "shamir")
 ]
@@ -24,6 +24,8 @@ _FEWEST_CASES = 8
 
 @dataclass(frozen=True)
 class Network:
+    """The links between the parties, for which a round is predicted."""
+
     megabits: float  # a second, that each party can send, and receive
     delay_ms: float  # one way
     cores: int | None = None  # if all parties share so many; otherwise each has one of its own
@@ -34,7 +36,10 @@ class Network:
 
 
 class CostModel:
-    """It covers direct links with all sites present and storage off, and learns from only those."""
+    """Predicts the time and the traffic of a round from measured cases.
+
+    It covers direct links with all sites present and storage off, and learns only from such cases.
+    """
 
     def __init__(self, measurements: Sequence[Figures]) -> None:
         usable = [
@@ -52,28 +57,23 @@ class CostModel:
                 " sizes, on one machine, on direct links, with no site absent and with storage off"
             )
 
-        def fit(
-            units: list[dict[str, float]], name: str, known: float | list[float] = 0
-        ) -> Figures:
-            return _fit(units, np.array([figures[name] for figures in usable]), np.array(known))
-
-        payloads = [count_work(case).payload for case in self.cases]
+        # The payload is known exactly, so only what is sent beyond it needs a price.
+        known = {"sent_bytes_per_peer": [count_work(case).payload for case in self.cases]}
         self.prices = {
-            "cpu_s": fit([_cpu_units(case) for case in self.cases], "cpu_s"),
-            "sent_bytes_per_peer": fit(
-                [_framing_units(case) for case in self.cases], "sent_bytes_per_peer", payloads
-            ),
-            "coordinator_bytes": fit(
-                [_coordinator_units(case) for case in self.cases], "coordinator_bytes"
-            ),
+            name: _fit(
+                [_units(case)[name] for case in self.cases],
+                np.array([figures[name] for figures in usable]),
+                np.array(known.get(name, 0)),
+            )
+            for name in _units(self.cases[0])
         }
 
-    def predict(self, case: Case, network: Network) -> Figures:
+    def predict(self, case: BenchCase, network: Network) -> Figures:
         if case.absent or case.relay or case.storage:
             raise InputError("the model covers direct links, all sites present and storage off")
         work = count_work(case)
-        cpu = self._cost("cpu_s", _cpu_units(case), case)
-        sent = work.payload + self._cost("sent_bytes_per_peer", _framing_units(case), case)
+        cpu = self._cost("cpu_s", case)
+        sent = work.payload + self._cost("sent_bytes_per_peer", case)
         parts = {
             "computing_s": cpu / min(network.cores or case.peers, case.peers),
             "sending_s": sent * _ETHERNET * 8 / (network.megabits * 1e6),
@@ -89,13 +89,11 @@ class CostModel:
             "cpu_s": cpu,
             "sent_bytes_per_peer": round(sent),
             "messages_per_peer": work.messages,
-            "coordinator_bytes": round(
-                self._cost("coordinator_bytes", _coordinator_units(case), case)
-            ),
+            "coordinator_bytes": round(self._cost("coordinator_bytes", case)),
         }
 
-    def _cost(self, figure: str, units: dict[str, float], case: Case) -> float:
-        prices = self.prices[figure]
+    def _cost(self, figure: str, case: BenchCase) -> float:
+        prices, units = self.prices[figure], _units(case)[figure]
         if unpriced := [name for name, count in units.items() if count and name not in prices]:
             raise InputError(
                 f"no measured case tells the cost of a {unpriced[0]}, which {case} needs:"
@@ -104,37 +102,29 @@ class CostModel:
         return float(sum(prices.get(name, 0) * count for name, count in units.items()))
 
 
-def _cpu_units(case: Case) -> dict[str, float]:
-    """What all the sites together pay for."""
-    work, is_plain = count_work(case), case.protocol == PLAIN
-    units = {
+def _units(case: BenchCase) -> dict[str, dict[str, float]]:
+    """For each figure that is predicted, count the things that have a price."""
+    work, plain = count_work(case), "plain " * (case.protocol == PLAIN)
+    at_a_site = {
         "round at a site": 1,
-        "plain message" if is_plain else "message": work.messages,
+        f"{plain}message": work.messages,
         "byte sent": work.payload,
-        "plain byte of an update" if is_plain else "byte of an update": (
-            case.size * case.element_bytes
-        ),
+        f"{plain}byte of an update": case.size * case.element_bytes,
         "byte expanded": work.expanded,
-        # One of 61 bits takes four of the processor's products of 32.
+        # A product of 61 bits takes four of the processor's products of 32.
         "product": work.products * (case.element_bytes / 4) ** 2,
     }
-    return {name: count * case.peers for name, count in units.items()}
-
-
-def _framing_units(case: Case) -> dict[str, float]:
-    work = count_work(case)
-    kind = "plain message" if case.protocol == PLAIN else "message"
-    return {kind: work.messages, "byte of payload": work.payload}
-
-
-def _coordinator_units(case: Case) -> dict[str, float]:
-    """A report and a proposal for each site, with sets of sites in both."""
-    sites = 0 if case.protocol == PLAIN else case.peers
-    return {"site": sites, "byte of a set": sites * -(-sites // 8)}
+    # The coordinator has a report and a proposal for each site, with sets of sites in both.
+    sites = 0 if plain else case.peers
+    return {
+        "cpu_s": {name: count * case.peers for name, count in at_a_site.items()},
+        "sent_bytes_per_peer": {f"{plain}message": work.messages, "byte of payload": work.payload},
+        "coordinator_bytes": {"site": sites, "byte of a set": sites * -(-sites // 8)},
+    }
 
 
 def _fit(units: list[dict[str, float]], measured: np.ndarray, known: np.ndarray) -> Figures:
-    """The prices, none negative, that make the squared relative errors least."""
+    """Find the prices, none of them negative, with the least squared relative errors."""
     names = sorted({name for case in units for name, count in case.items() if count})
     scale = np.where(measured > 0, measured, 1)
     counts = np.array([[case.get(name, 0) for name in names] for case in units]) / scale[:, None]
@@ -143,8 +133,8 @@ def _fit(units: list[dict[str, float]], measured: np.ndarray, known: np.ndarray)
     return dict(zip(names, prices.tolist(), strict=True))
 
 
-def _case_of(figures: Figures) -> Case:
+def _case_of(figures: Figures) -> BenchCase:
     shape = figures["protocol"], figures["peers"], figures["size"]
     if figures["protocol"] == PLAIN:
-        return Case(*shape)
-    return Case(*shape, figures["field"], figures["colluders"], figures["dropouts"])
+        return BenchCase(*shape)
+    return BenchCase(*shape, figures["field"], figures["colluders"], figures["dropouts"])

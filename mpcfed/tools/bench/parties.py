@@ -13,7 +13,7 @@ from mpcfed.federation.step import Step
 from mpcfed.federation.values import LONE
 from mpcfed.protocol.state import Arrays, State
 from mpcfed.tools.bench import machine
-from mpcfed.tools.bench.case import Case
+from mpcfed.tools.bench.case import BenchCase
 from mpcfed.tools.bench.inputs import largest_error, update_of, weight_of
 from mpcfed.tools.bench.stopwatch import Stopwatch, seconds_by_phase
 from mpcfed.tools.plain import peer_type
@@ -24,9 +24,9 @@ Log = dict[str, list[float]]  # each figure has a number for every measured roun
 
 
 class Schedule:
-    """The rounds of a case. Those before and after the measured ones keep them undisturbed."""
+    """Says which rounds are measured. Others come before and after, to keep those undisturbed."""
 
-    def __init__(self, case: Case, rounds: int) -> None:
+    def __init__(self, case: BenchCase, rounds: int) -> None:
         if not 1 <= rounds <= MAX_ROUNDS:
             raise InputError(f"the number of rounds is from 1 to {MAX_ROUNDS:,}, not {rounds}")
         first = 3 if case.absent else 2  # one more, in which the sites wait for those that are gone
@@ -35,14 +35,16 @@ class Schedule:
 
 
 class MeasuringSite:
-    def __init__(self, folder: Folder, case: Case, terms: dict[str, str]) -> None:
+    """A peer that averages made-up updates, and notes what each round costs it."""
+
+    def __init__(self, folder: Folder, case: BenchCase, terms: dict[str, str]) -> None:
         self._watch = Stopwatch()
         kind, weight = peer_type(case.protocol), weight_of(folder.index)
         self.peer: Peer = kind(folder, terms, weight, durable=case.storage)
         self.peer.machine.observe = self._watch.observe
 
     def run(
-        self, case: Case, rounds: int, after_round: Callable[[], None] = lambda: None
+        self, case: BenchCase, rounds: int, after_round: Callable[[], None] = lambda: None
     ) -> tuple[State, Log]:
         peer, watch, schedule = self.peer, self._watch, Schedule(case, rounds)
         state, links = peer.start(), peer.driver.links
@@ -86,8 +88,8 @@ class MeasuringSite:
         }
 
 
-def check_result(case: Case, state: State) -> float:
-    """The largest error of the average, which must be within what the protocol promises."""
+def check_result(case: BenchCase, state: State) -> float:
+    """Return the largest error of the average, which must be within what the protocol promises."""
     error = largest_error(state.arrays[LONE], range(case.peers - case.absent))
     if not error <= TOLERANCE:
         raise RunError(f"the average of {case} is wrong by {error:.3g}")
@@ -99,7 +101,7 @@ def digest_result(state: State) -> str:
 
 
 def coordinate(folder: Folder, *, storage: bool) -> Log:
-    """The coordinator's costs from each proposal to the next."""
+    """Serve as the coordinator, and return its costs from each proposal to the next."""
     readings: list[tuple[float, int]] = []
     with CoordinatorParty(folder, durable=storage) as party:
         links = party.driver.links

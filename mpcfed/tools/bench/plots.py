@@ -18,7 +18,7 @@ Point = Callable[[Figures], Sequence[float]]  # the first quartile, the median a
 
 
 def draw_plots(rows: Sequence[Figures]) -> dict[str, bytes]:
-    """The content of each plot's file, by its name."""
+    """Return the content of each plot's file, by the file's name."""
 
     def cpu(row: Figures) -> list[float]:
         return [row["cpu_s_q1"], row["cpu_s"], row["cpu_s_q3"]]
@@ -46,7 +46,7 @@ def draw_plots(rows: Sequence[Figures]) -> dict[str, bytes]:
 def _lines(
     rows: Sequence[Figures], along: str, apart: str, point: Point, label: str
 ) -> Figure | None:
-    """A panel for each of the largest values of `apart`, with a line for each variant."""
+    """Draw a panel for each of the largest values of `apart`, with a line for each variant."""
     panels: dict[int, list[Figures]] = defaultdict(list)
     for row in sorted(rows, key=lambda row: row[along]):
         panels[row[apart]].append(row)

@@ -16,6 +16,8 @@ MAX_FILE_BYTES = 1 << 26
 
 
 class Results:
+    """The folder that a sweep's files go to. None that was there before is overwritten."""
+
     def __init__(self, folder: Path) -> None:
         for name in JSON_FILE, CSV_FILE, *(f"{plot}.svg" for plot in PLOTS):
             if (folder / name).exists():
@@ -27,7 +29,7 @@ class Results:
         self._rows: list[Figures] = []
 
     def add(self, figures: Figures) -> None:
-        """At once, so that a sweep that is stopped keeps what it has measured."""
+        """Save a case at once, so that a sweep that is stopped keeps what it has measured."""
         self._rows.append(figures)
         lines = "".join(json.dumps(row) + "\n" for row in self._rows)
         replace_file(self._folder / JSON_FILE, lines.encode())
@@ -61,7 +63,7 @@ class _Measurement(BaseModel):
 
 
 def read_measurements(paths: Sequence[Path]) -> list[Figures]:
-    """From files with the JSON of `mpcfed bench`, or the folders that hold them."""
+    """Read the cases from files with the JSON of `mpcfed bench`, or from folders with such."""
     found = []
     for path in (path / JSON_FILE if path.is_dir() else path for path in paths):
         with path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""From the parties' logs to the figures of a case."""
+"""Turns the parties' logs into the figures of a case."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from mpcfed.arithmetic.kernels import Array
-from mpcfed.tools.bench.case import Case
+from mpcfed.tools.bench.case import BenchCase
 from mpcfed.tools.bench.parties import Log
 from mpcfed.tools.bench.stopwatch import CLOCKS, PHASES
 
 Figures = dict[str, Any]
 
 
-def summarise(case: Case, sites: Sequence[Log], hub: Log | None, error: float) -> Figures:
-    """Medians over the rounds. CPU time is summed over the parties, and wall time is their mean."""
+def summarise(case: BenchCase, sites: Sequence[Log], hub: Log | None, error: float) -> Figures:
+    """Take medians over the rounds. CPU time is the parties' sum, and wall time is their mean."""
     logs = {name: np.array([log[name] for log in sites]) for name in sites[0]}
     phases = {f"{phase}_wall_s": logs[f"{phase}_wall_s"].mean(axis=0) for phase in PHASES}
     phases |= {f"{phase}_cpu_s": logs[f"{phase}_cpu_s"].sum(axis=0) for phase in PHASES}
@@ -46,10 +46,6 @@ def summarise_coordinator(hub: Log | None) -> Figures:
         "coordinator_bytes": _count(hub["bytes"]) if hub else None,
         "coordinator_cpu_s": _seconds(hub["cpu_s"]) if hub else None,
     }
-
-
-def cost_of_storage(stored: Figures, unstored: Figures) -> Figures:
-    return {f"storage_{clock}": round(stored[clock] - unstored[clock], 6) for clock in CLOCKS}
 
 
 def _seconds(by_round: Array | list[float], quantile: float = 0.5) -> float:

@@ -1,14 +1,25 @@
-"""What one site does in a round, counted from the protocol. Nothing here is measured."""
+"""Counts from the protocol what a round takes, and refuses a case that the machine cannot hold."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from mpcfed.arithmetic.seeds import SEED_BYTES
+from mpcfed.errors import InputError
 from mpcfed.protocol.parameters import PROTOCOLS
-from mpcfed.tools.bench.case import Case
+from mpcfed.tools.bench import machine
+from mpcfed.tools.bench.case import BenchCase
+from mpcfed.tools.executor import allow_many_files
 from mpcfed.tools.loopback import PLAIN
+
+# Rounded up from measurements. Forked sites share their libraries, which are left out.
+_PROCESS_BYTES, _LINK_BYTES = 30e6, 200e3
+_VECTOR_COPIES, _TRAFFIC_COPIES = 3, 3
+_FILES_PER_LINK, _OTHER_FILES = 10, 64
 
 
 class Work(NamedTuple):
+    """What one site does in one round."""
+
     hops: int  # one-way delays that follow one another
     messages: int  # that it sends, and as many that it receives
     payload: float  # bytes that it sends, without heads and framing
@@ -16,8 +27,8 @@ class Work(NamedTuple):
     products: float = 0  # of field elements, to evaluate and interpolate polynomials
 
 
-def count_work(case: Case) -> Work:
-    """With every site present, and direct links."""
+def count_work(case: BenchCase) -> Work:
+    """Count a site's work in a round with direct links in which every site is present."""
     sites, others, width = case.peers, case.peers - 1, case.element_bytes
     if case.protocol == PLAIN:
         return Work(2, 2 * others, 2 * others * case.size / sites * width)
@@ -38,3 +49,24 @@ def count_work(case: Case) -> Work:
         expanded=(drawn + seeds) * columns * width,  # as the dealer, and as a holder
         products=computed_rows * scheme.threshold * columns if is_polynomial else 0,
     )
+
+
+def require_room(cases: Iterable[BenchCase], *, all_sites: bool = True) -> None:
+    """Check that there are memory and open files for all of each case's sites, or for just one."""
+    memory, files = machine.free_memory(), allow_many_files()
+    for case in cases:
+        vectors = _VECTOR_COPIES * case.size * case.element_bytes
+        traffic = (_TRAFFIC_COPIES + case.relay + case.storage) * count_work(case).payload
+        at_a_site = _PROCESS_BYTES + _LINK_BYTES * case.peers + vectors + traffic
+        needed = at_a_site * (case.peers if all_sites else 1)
+        if 0 < memory < needed:
+            raise InputError(
+                f"{case} needs about {needed / 1e9:,.1f} GB of memory, and {memory / 1e9:,.1f} GB"
+                " are free. Leave it out: `mpcfed estimate` predicts it"
+            )
+        needed = _OTHER_FILES + _FILES_PER_LINK * case.peers
+        if files < needed:
+            raise InputError(
+                f"{case} needs about {needed:,} open files in a process, and the limit is"
+                f" {files:,}: raise it (ulimit -Hn)"
+            )

@@ -1,4 +1,4 @@
-"""From a case's flat settings to a division, a plan and a protocol."""
+"""Sorts a case's flat settings into a division, a plan and a protocol."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -24,6 +24,8 @@ _PLAN = Plan.model_fields.keys() - {"privacy", "start_from"}
 
 
 class _Others(Settings):
+    """The settings of a case that belong neither to the plan nor to its privacy."""
+
     sites: int | None = None
     partition: str | None = None
     site_column: str | None = None
@@ -44,6 +46,8 @@ class _Others(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class CaseSettings:
+    """A case's settings, checked and sorted by what they bear on."""
+
     division: Division
     plan: dict[str, Any]  # as given, so that the defaults can depend on the privacy
     declared_rows: int | None
@@ -55,8 +59,9 @@ class CaseSettings:
         given = {name: value for name, value in settings.items() if value != UNSET}
         plan: dict[str, Any] = {name: value for name, value in given.items() if name in _PLAN}
         privacy = {name: value for name, value in given.items() if name in _PRIVACY}
-        names = settings.keys() - _PLAN - _PRIVACY
-        others = validate(_Others, {n: given.get(n, _default(n)) for n in sorted(names)}, "")
+        unset = _Others.model_fields.keys() - given.keys()
+        names = sorted(settings.keys() - _PLAN - _PRIVACY - unset)
+        others = validate(_Others, {name: settings[name] for name in names}, "")
         if others.dp:
             plan["privacy"] = {"mode": others.dp, **privacy}
         elif privacy and "dp" not in settings:
@@ -83,11 +88,7 @@ class CaseSettings:
 
 
 def as_run(settings: Mapping[str, Value]) -> dict[str, Value]:
-    """Without privacy, its settings are unset: the cases that differ only in them are one."""
+    """Unset the privacy settings of a case without privacy, so that such cases become equal."""
     if settings.get("dp") != UNSET:
         return dict(settings)
     return {name: UNSET if name in _PRIVACY else value for name, value in settings.items()}
-
-
-def _default(name: str) -> object:
-    return field.default if (field := _Others.model_fields.get(name)) else None

@@ -18,7 +18,7 @@ from mpcfed.protocol.parameters import Parameters
 from mpcfed.tables.rows import Rows
 from mpcfed.tools.loopback import PLAIN
 from mpcfed.tools.study.federation import Federation
-from mpcfed.tools.study.tasks import Task
+from mpcfed.tools.study.tasks import StudyTask
 
 Sites = Mapping[str, tuple[Rows, Rows]]  # each one's training rows and held-out rows
 _CPU = torch.device("cpu")
@@ -32,7 +32,7 @@ class Trained:
     sent_bytes_per_site: int | None = None
 
 
-def federated(task: Task, sites: Sites, scratch: Path) -> Trained:
+def federated(task: StudyTask, sites: Sites, scratch: Path) -> Trained:
     plan = task.plan
     # As in `simulate`, the sums that `plain` leaves secure are additive ones.
     protocol = "additive" if task.protocol == PLAIN else task.protocol
@@ -57,7 +57,7 @@ def federated(task: Task, sites: Sites, scratch: Path) -> Trained:
     return Trained(record, figures, jobs[0].workload, federation.sent_bytes_per_site)
 
 
-def central(task: Task, sites: Sites, scratch: Path) -> Trained:
+def central(task: StudyTask, sites: Sites, scratch: Path) -> Trained:
     training, held_out = map(pooled, zip(*sites.values(), strict=True))
     baseline, record = Baseline(task.plan, task.table_schema, training), _baseline_record(task)
     record.sites.append(_site_record("central", baseline, held_out))
@@ -65,7 +65,7 @@ def central(task: Task, sites: Sites, scratch: Path) -> Trained:
     return Trained(record, _metrics(record.scores), baseline.workload)
 
 
-def alone(task: Task, sites: Sites, scratch: Path) -> Trained:
+def alone(task: StudyTask, sites: Sites, scratch: Path) -> Trained:
     record, everyones = _baseline_record(task), pooled([held_out for _, held_out in sites.values()])
     for name, (training, held_out) in sorted(sites.items()):
         baseline = Baseline(task.plan, task.table_schema, training)
@@ -77,7 +77,7 @@ def alone(task: Task, sites: Sites, scratch: Path) -> Trained:
 METHODS = {"federated": federated, "central": central, "alone": alone}
 
 
-def _baseline_record(task: Task) -> Record:
+def _baseline_record(task: StudyTask) -> Record:
     """Returns a record with no sites yet. A baseline is not trained in rounds."""
     schema = task.table_schema
     return Record(
@@ -97,12 +97,12 @@ def _site_record(name: str, baseline: Baseline, held_out: Rows) -> SiteRecord:
     return SiteRecord(name=name, rows=rows, class_counts=counts, scores=baseline.scores(held_out))
 
 
-def _workload(task: Task, training: Rows, held_out: Rows) -> TableWorkload:
+def _workload(task: StudyTask, training: Rows, held_out: Rows) -> TableWorkload:
     return TableWorkload(task.plan, task.table_schema, training, held_out, _CPU)
 
 
 def _job(
-    task: Task, parameters: Parameters, name: str, workload: TableWorkload, scratch: Path
+    task: StudyTask, parameters: Parameters, name: str, workload: TableWorkload, scratch: Path
 ) -> Job:
     plan, place = task.plan, (parameters, parameters.names.index(name))
     if plan.privacy is None:

@@ -24,8 +24,8 @@ from mpcfed.tools.splitting import Division, Source
 from mpcfed.tools.study import rehabilitation
 from mpcfed.tools.study.case_settings import CaseSettings, as_run
 from mpcfed.tools.study.results import Case, Experiment, Index, Method, TableFacts, Value
-from mpcfed.tools.study.study_file import Design, StudyFile
-from mpcfed.tools.study.tasks import TableFile, Task, file_digest
+from mpcfed.tools.study.study_file import ExperimentDesign, StudyFile
+from mpcfed.tools.study.tasks import StudyTask, TableFile, file_digest
 
 _MOST_PROBLEMS = 20
 # They say how sites work together, so one place that trains by itself ignores them.
@@ -33,7 +33,7 @@ _FEDERATED_ONLY = {"privacy", "sampling", "strategy", "stragglers", "fine_tune"}
 
 
 class CaseProblems:
-    """Each cause once, with the first case that has it: a typo would be in every case."""
+    """Collects each error once, with the first case that has it, since a typo is in every case."""
 
     def __init__(self) -> None:
         self._places: dict[str, str] = {}
@@ -55,23 +55,20 @@ class CaseProblems:
 
 @dataclass(frozen=True)
 class Planned:
+    """A study that has been checked and is ready to run."""
+
     index: Index
-    tasks: dict[str, Task]  # by key: every case's first repeat, then the second, and so on
+    tasks: dict[str, StudyTask]  # by key: every case's first repeat, then the second, and so on
     places: dict[str, str]  # the first case that needs each task, in words
 
 
 def plan_study(path: Path, data: Path | None = None) -> Planned:
-    """`data` is a folder in which to look for a table that is not beside the study file."""
+    """Plan the study in a file. A table that is not beside that file is looked for in `data`."""
     study = StudyFile.read(path)
     if study.table.path is not None:
         return _Planner(study, _find(study.table.path, path.parent, data), path.parent).plan()
     with scratch_folder() as scratch:
         return _Planner(study, rehabilitation.write(scratch), path.parent).plan()
-
-
-def describe(experiment: str, varied: list[str], settings: dict[str, Value]) -> str:
-    values = (f"{name} = {settings[name]}" for name in varied if name in settings)
-    return printable(", ".join([experiment, *values]))
 
 
 def _find(name: str, beside: Path, data: Path | None) -> Path:
@@ -83,6 +80,8 @@ def _find(name: str, beside: Path, data: Path | None) -> Path:
 
 
 class _Planner:
+    """Works out a study's tasks. It reads and divides the table only once for each need."""
+
     def __init__(self, study: StudyFile, path: Path, folder: Path) -> None:
         self._study, given = study, study.table
         self._file = TableFile(
@@ -96,7 +95,7 @@ class _Planner:
         )
         self._read, self._sizes = cache(self._read_once), cache(self._sizes_once)
         self._bounded = cache(self._bounded_once)
-        self._tasks: dict[str, tuple[int, Task]] = {}
+        self._tasks: dict[str, tuple[int, StudyTask]] = {}
         self._places: dict[str, str] = {}
         self._problems = CaseProblems()
 
@@ -129,10 +128,13 @@ class _Planner:
         in_order = sorted(self._tasks.items(), key=lambda item: item[1][0])
         return Planned(index, {key: task for key, (_, task) in in_order}, self._places)
 
-    def _parse(self, name: str, design: Design) -> list[tuple[str, dict[str, Value], CaseSettings]]:
+    def _parse(
+        self, name: str, design: ExperimentDesign
+    ) -> list[tuple[str, dict[str, Value], CaseSettings]]:
         cases = {}
         for settings in map(as_run, design.cases()):
-            place = describe(name, design.varied, settings)
+            values = (f"{each} = {settings[each]}" for each in design.varied if each in settings)
+            place = printable(", ".join([name, *values]))
             with self._problems.at(place):
                 case = CaseSettings.parse(settings)
                 if not validate(Plan, case.plan | {"privacy": None}, "").held_out:
@@ -140,7 +142,9 @@ class _Planner:
                 cases[frozenset(settings.items())] = place, settings, case
         return list(cases.values())
 
-    def _runs(self, design: Design, case: CaseSettings, place: str) -> dict[Method, list[str]]:
+    def _runs(
+        self, design: ExperimentDesign, case: CaseSettings, place: str
+    ) -> dict[Method, list[str]]:
         runs: dict[Method, list[str]] = {}
         for method in dict.fromkeys(design.methods):
             for repeat in range(design.repeats):
@@ -151,8 +155,8 @@ class _Planner:
                 runs.setdefault(method, []).append(key)
         return runs
 
-    def _task(self, case: CaseSettings, method: Method, repeat: int) -> Task:
-        """What a method ignores is left out, so that cases share their baselines."""
+    def _task(self, case: CaseSettings, method: Method, repeat: int) -> StudyTask:
+        """Make a task without the settings that its method ignores, so cases share baselines."""
         given: dict[str, Any] = case.plan
         if method != "federated":
             given = {name: value for name, value in given.items() if name not in _FEDERATED_ONLY}
@@ -166,7 +170,7 @@ class _Planner:
         if "privacy" in given:
             schema = self._bounded(case.division.column)
         settings = plan_settings(given | {"seed": seed}, schema, None, counts)
-        return Task(
+        return StudyTask(
             table=self._file,
             table_schema=schema,
             division=case.division,

@@ -11,7 +11,7 @@ from typing import Any
 from mpcfed.errors import InputError, LocalError
 from mpcfed.tables.names import quoted
 from mpcfed.tools.executor import Failure, open_executor
-from mpcfed.tools.study.tasks import Task, TaskEnded, TaskOrder
+from mpcfed.tools.study.tasks import StudyTask, TaskEnded, TaskOrder
 
 log = logging.getLogger("mpcfed")
 
@@ -19,7 +19,7 @@ CONNECT_SECONDS = 10
 Endings = Generator[tuple[str, TaskEnded], None, None]
 
 
-def run_locally(tasks: Mapping[str, Task], jobs: int) -> Endings:
+def run_locally(tasks: Mapping[str, StudyTask], jobs: int) -> Endings:
     """Run `jobs` tasks at a time. A process that dies fails only its own task."""
     if not tasks:
         return
@@ -55,7 +55,7 @@ def connect(address: str) -> Iterator[Any]:
         yield client
 
 
-def run_on_dask(tasks: Mapping[str, Task], client: Any) -> Endings:
+def run_on_dask(tasks: Mapping[str, StudyTask], client: Any) -> Endings:
     """Send each task to the cluster as JSON text, and read how it ended from JSON text.
 
     Dask itself pickles the name of `_work` and any exception, so the cluster must be trusted.
@@ -81,4 +81,4 @@ def run_on_dask(tasks: Mapping[str, Task], client: Any) -> Endings:
 def _work(task: str) -> str:
     from mpcfed.tools.study.worker import carry_out  # torch is needed on the workers alone
 
-    return carry_out(Task.from_json(task)).model_dump_json()
+    return carry_out(StudyTask.from_json(task)).model_dump_json()

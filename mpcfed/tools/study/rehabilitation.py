@@ -20,7 +20,7 @@ NOTE = "Synthetic: generated rows with the columns of the thesis's private table
 
 
 def generate() -> dict[str, np.ndarray]:
-    """The same columns every time."""
+    """Generate the columns, which are the same every time."""
     draw = np.random.RandomState(2021)  # whose stream, unlike Generator's, NumPy keeps fixed
 
     def score(mean: np.ndarray, deviation: float, most: int, least: int = 0) -> np.ndarray:

@@ -29,7 +29,10 @@ def run_study(
     jobs: int | None = None,
     scheduler: str | None = None,
 ) -> Study:
-    """Runs that failed earlier are tried again. One that fails now does not stop the others."""
+    """Run every task that has no result in `out`, or that failed earlier, and return the study.
+
+    A run that fails now does not stop the others.
+    """
     _require_own(out)
     runs, total = Runs(out), len(planned.tasks)
     pending = {key: task for key, task in planned.tasks.items() if not _is_finished(runs, key)}

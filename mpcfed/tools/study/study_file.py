@@ -27,6 +27,8 @@ Methods = Annotated[list[Method], Field(min_length=1)]
 
 
 class TableSettings(Settings, coerce_numbers_to_str=True):
+    """The table that a study runs on, and how to read it."""
+
     path: str | None = None
     synthetic: Literal["rehabilitation"] | None = None
     note: str = ""
@@ -46,8 +48,8 @@ class TableSettings(Settings, coerce_numbers_to_str=True):
         return self
 
 
-class Design(Settings):
-    """What an experiment leaves out, it takes from the top of the file."""
+class ExperimentDesign(Settings):
+    """The settings, grid and sweep of an experiment, with its methods and its repeats."""
 
     repeats: int = Field(3, ge=1, le=MAX_RUNS)
     methods: Methods = ["federated", "central", "alone"]
@@ -67,21 +69,22 @@ class Design(Settings):
 
     @property
     def runs(self) -> int:
-        """At most."""
+        """The number of runs, or more if some cases turn out to be equal."""
         points = math.prod(map(len, self.grid.values()))
         steps = max(1, sum(map(len, self.sweep.values())))
         return points * steps * self.repeats * len(self.methods)
 
     def cases(self) -> Iterator[dict[str, Value]]:
-        """A case may come up more than once."""
+        """Yield the settings of each case. A case may come up more than once."""
         steps = [{name: value} for name, values in self.sweep.items() for value in values]
         for point in itertools.product(*self.grid.values()):
             for step in steps or [{}]:
                 yield self.settings | dict(zip(self.grid, point, strict=True)) | step
 
-    def over(self, common: "Design") -> "Design":
+    def over(self, common: "ExperimentDesign") -> "ExperimentDesign":
+        """Fill in what this experiment leaves out from the top of the file."""
         own = {*self.settings, *self.varied}
-        return Design.model_construct(
+        return ExperimentDesign.model_construct(
             repeats=(self if "repeats" in self.model_fields_set else common).repeats,
             methods=(self if "methods" in self.model_fields_set else common).methods,
             settings=common.settings | self.settings,
@@ -90,11 +93,15 @@ class Design(Settings):
         )
 
 
-class NamedDesign(Design):
+class NamedDesign(ExperimentDesign):
+    """One of a file's experiments."""
+
     name: str = Field(min_length=1)
 
 
-class StudyFile(Design):
+class StudyFile(ExperimentDesign):
+    """A whole file. Its top level is the only experiment, or else the defaults of them all."""
+
     format: Literal[1] = 1
     title: str = ""
     table: TableSettings
@@ -110,5 +117,5 @@ class StudyFile(Design):
         return study if study.title else study.model_copy(update={"title": path.stem})
 
     @property
-    def designs(self) -> dict[str, Design]:
+    def designs(self) -> dict[str, ExperimentDesign]:
         return {each.name: each.over(self) for each in self.experiments} or {self.title: self}

@@ -21,6 +21,8 @@ _VERSION = version("mpcfed")
 
 
 class TableFile(BaseModel, frozen=True):
+    """Where a worker finds the table, and the digest that it must have."""
+
     path: str | None  # None for the synthetic table, which every worker generates
     digest: str
     read: ReadOptions
@@ -33,7 +35,9 @@ class Scale(NamedTuple):
     precision: int
 
 
-class Task(BaseModel, frozen=True):
+class StudyTask(BaseModel, frozen=True):
+    """All that a worker needs for one run, as plain data."""
+
     version: str = _VERSION
     table: TableFile
     table_schema: Schema
@@ -45,7 +49,7 @@ class Task(BaseModel, frozen=True):
 
     @property
     def key(self) -> str:
-        """It covers all that bears on the result. Where the table lies does not."""
+        """A digest of all that bears on the result, which the table's path does not."""
         terms = self.model_dump(mode="json", exclude={"table": {"path"}})
         return hashlib.sha256(json.dumps(terms).encode()).hexdigest()[:20]
 
@@ -61,7 +65,7 @@ class TaskOrder(Order):
     """Carry out a task on this machine."""
 
     function = "mpcfed.tools.study.worker:run_order"
-    task: Task
+    task: StudyTask
     scratch: Path
 
 

@@ -23,7 +23,7 @@ from mpcfed.tools.executor import Emit
 from mpcfed.tools.study import rehabilitation
 from mpcfed.tools.study.methods import METHODS, Sites
 from mpcfed.tools.study.results import Result
-from mpcfed.tools.study.tasks import TableFile, Task, TaskEnded, TaskOrder, file_digest
+from mpcfed.tools.study.tasks import StudyTask, TableFile, TaskEnded, TaskOrder, file_digest
 
 # Training draws from torch's global generator, which a Dask worker's threads would share.
 _ONE_AT_A_TIME = threading.Lock()
@@ -34,7 +34,7 @@ def run_order(order: TaskOrder, emit: Emit) -> None:
     emit(carry_out(order.task))
 
 
-def carry_out(task: Task) -> TaskEnded:
+def carry_out(task: StudyTask) -> TaskEnded:
     try:
         with _ONE_AT_A_TIME, tempfile.TemporaryDirectory(prefix="mpcfed-") as scratch:
             torch.set_num_threads(1)  # which gives the same bits on any number of cores
@@ -43,7 +43,7 @@ def carry_out(task: Task) -> TaskEnded:
         return TaskEnded.failed(str(error))
 
 
-def _train(task: Task, scratch: Path) -> TaskEnded:
+def _train(task: StudyTask, scratch: Path) -> TaskEnded:
     sites = _sites(task)
     start = time.thread_time()
     trained = METHODS[task.method](task, sites, scratch)
@@ -61,7 +61,7 @@ def _train(task: Task, scratch: Path) -> TaskEnded:
     return TaskEnded(result=result, record=record, model=model)
 
 
-def _sites(task: Task) -> Sites:
+def _sites(task: StudyTask) -> Sites:
     plan = task.plan
     table, rows = _read(task.table.model_dump_json(), task.table_schema.model_dump_json())
     schema = task.table_schema

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from mpcfed.errors import InputError
-from mpcfed.tools.bench import Case
+from mpcfed.tools.bench.case import BenchCase
 from mpcfed.tools.bench.model import CALIBRATION, CostModel, Network
 from mpcfed.tools.bench.saving import read_measurements
 from mpcfed.tools.bench.work import count_work
@@ -25,7 +25,9 @@ def made_up(case):
 LINES = [json.dumps(made_up(case)) for case in CALIBRATION]
 
 
-@pytest.mark.parametrize("case", [Case("additive", 100, 10**6), Case("shamir", 1000, 50_000)])
+@pytest.mark.parametrize(
+    "case", [BenchCase("additive", 100, 10**6), BenchCase("shamir", 1000, 50_000)]
+)
 def test_known_prices_are_found_again_far_from_the_measured_cases(case):
     predicted = CostModel(list(map(made_up, CALIBRATION))).predict(case, Network(100, 10))
     for name in "cpu_s", "sent_bytes_per_peer", "coordinator_bytes":
@@ -38,18 +40,18 @@ def test_known_prices_are_found_again_far_from_the_measured_cases(case):
 
 def test_a_site_sends_at_most_ten_bytes_a_value_among_up_to_100():
     for protocol in "shamir", "additive":
-        cases = (Case(protocol, sites, 10**7) for sites in range(3, 101))
+        cases = (BenchCase(protocol, sites, 10**7) for sites in range(3, 101))
         assert max(count_work(case).payload / case.size for case in cases) < 9.9
 
 
 def test_the_model_refuses_what_it_has_not_learnt():
     with pytest.raises(InputError, match="two numbers of sites"):
-        CostModel([made_up(Case("shamir", 3, size)) for size in range(1, 20)])
+        CostModel([made_up(BenchCase("shamir", 3, size)) for size in range(1, 20)])
     model = CostModel([made_up(case) for case in CALIBRATION if case.protocol != "plain"])
     with pytest.raises(InputError, match="measure that protocol too"):
-        model.predict(Case("plain", 10, 10), Network(100, 10))
+        model.predict(BenchCase("plain", 10, 10), Network(100, 10))
     with pytest.raises(InputError, match="direct links"):
-        model.predict(Case("shamir", 10, 10, relay=True), Network(100, 10))
+        model.predict(BenchCase("shamir", 10, 10, relay=True), Network(100, 10))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

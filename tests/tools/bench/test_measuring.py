@@ -8,9 +8,10 @@ import pytest
 
 from mpcfed.errors import InputError, RunError
 from mpcfed.federation.values import LONE
-from mpcfed.tools.bench import Case, machine, measure
-from mpcfed.tools.bench.case import sweep
+from mpcfed.tools.bench import machine
+from mpcfed.tools.bench.case import BenchCase, sweep
 from mpcfed.tools.bench.inputs import update_of, weight_of
+from mpcfed.tools.bench.local import measure
 from mpcfed.tools.bench.parties import check_result
 from mpcfed.tools.bench.saving import Results
 from mpcfed.tools.bench.stopwatch import PHASES
@@ -46,7 +47,7 @@ def test_traffic_is_as_counted_and_the_coordinators_does_not_grow(tmp_path):
     assert [case["protocol"] for case in cases] == ["plain", "shamir"] * 2
     assert cases[1]["coordinator_bytes"] == cases[3]["coordinator_bytes"] > 0
     for case in cases:
-        work = count_work(Case(case["protocol"], 5, case["size"]))
+        work = count_work(BenchCase(case["protocol"], 5, case["size"]))
         assert 0 < case["sent_bytes_per_peer"] - work.payload < 400 * work.messages
         assert 0 < case["max_abs_error"] < 1e-6
         parts = sum(case[f"{phase}_cpu_s"] for phase in (*PHASES, "coordinator"))
@@ -76,7 +77,7 @@ def test_a_new_scheme_is_measured_and_a_wrong_one_is_caught(tmp_path):
 
 @pytest.mark.parametrize("flaw", [2e-6, np.nan])
 def test_one_wrong_value_in_the_last_block_fails_the_case(flaw):
-    case = Case("shamir", 3, 70_000)
+    case = BenchCase("shamir", 3, 70_000)
     updates = [update_of(site, case.size).astype(np.float64) for site in range(3)]
     average = np.average(updates, axis=0, weights=[weight_of(site) for site in range(3)])
     state = SimpleNamespace(arrays={LONE: average})
@@ -109,19 +110,23 @@ def test_a_sweep_measures_plain_once_and_says_what_it_skips():
 )
 def test_what_cannot_run_is_refused(monkeypatch, settings, cause):
     monkeypatch.setattr(machine, "free_memory", lambda: 8 << 30)
+    settings = {"protocol": "shamir", "peers": 3, "size": 10, "rounds": 9} | settings
+    rounds = settings.pop("rounds")
     with pytest.raises(InputError, match=cause):
-        measure(**{"protocol": "shamir", "peers": 3, "size": 10} | settings)
+        measure(BenchCase(**settings), rounds)
 
 
 @pytest.mark.slow
 def test_dropouts_the_relay_and_storage_each_show_in_their_figures():
-    usual = {"protocol": "shamir", "peers": 4, "size": 100_000, "rounds": 1}
-    payload = count_work(Case("shamir", 4, 100_000)).payload
-    relayed = measure(**usual, relay=True)
+    usual = {"protocol": "shamir", "peers": 4, "size": 100_000}
+    payload = count_work(BenchCase("shamir", 4, 100_000)).payload
+    relayed = measure(BenchCase(**usual, relay=True), 1)
     assert relayed["relayed_links"] == 6
     assert relayed["sent_bytes_per_peer"] == pytest.approx(payload, rel=0.4)
     assert relayed["coordinator_bytes"] > 4 * payload
-    assert measure(**usual, absent=1)["max_abs_error"] < 1e-6  # against the other three's average
+    assert (
+        measure(BenchCase(**usual, absent=1), 1)["max_abs_error"] < 1e-6
+    )  # against the other three
     without, stored = bench("--peers", 3, "--size", 9, "--protocol", "shamir", "--storage")
     assert stored["storage_cpu_s"] == pytest.approx(stored["cpu_s"] - without["cpu_s"], abs=1e-5)
     assert stored["coordinator_bytes"] > without["coordinator_bytes"]  # the journal's stamps
