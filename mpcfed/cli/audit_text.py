@@ -1,10 +1,11 @@
 """An audit of journals, in plain words."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from mpcfed.cli.output import Event, print_table
 from mpcfed.federation.configuration import COORDINATOR
+from mpcfed.tools.audit.findings import Finding
 from mpcfed.tools.audit.journals import Audit
 
 HOLDS = {
@@ -26,7 +27,7 @@ HOLDS = {
 
 
 def print_audit(audit: Audit) -> None:
-    for party in sorted(audit.parties, key=lambda party: party["party"] == COORDINATOR):
+    for party in audit.parties:
         _print_party(party)
     if COORDINATOR in audit.absent and len(audit.parties) > 1:
         sent = (row for party in audit.parties for row in party["sent"])
@@ -39,13 +40,25 @@ def print_audit(audit: Audit) -> None:
     else:
         print("A journal that was wholly rewritten or cut short shows only beside another party's.")
     for found in audit.findings:
-        times = f" ({found.count:,} times)" if found.count > 1 else ""
-        print(f"FAILS for {found.party}: {found.rule.value}{times}")
-        print("  " + ": ".join(filter(None, (found.where, found.detail))))
+        _print_finding(found, audit)
     if not audit.findings:
         print("Passed: no gap, no edit and no broken rule was found.")
-    elif len(audit.parties) > 1:
-        print("Journals are not signed: where two disagree, either may be the false one.")
+
+
+def _print_finding(found: Finding, audit: Audit) -> None:
+    times = f" ({found.count:,} times)" if found.count > 1 else ""
+    whom = f"for {found.party}" if found.party else f"between {_listed(found.between)}"
+    print(f"FAILS {whom}: {found.rule.value}{times}")
+    print("  " + ": ".join(filter(None, (found.where, found.detail))))
+    if found.party is None:
+        print("  Journals are not signed, and these do not show who is at fault.")
+    elif found.witnesses:
+        unheard = " Its own journal was not given." if found.party in audit.absent else ""
+        print(f"  This rests on the word of {_listed(found.witnesses)}.{unheard}")
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
 
 
 def _print_party(party: Event) -> None:

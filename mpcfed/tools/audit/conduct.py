@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from mpcfed.federation.configuration import COORDINATOR
+from mpcfed.tools.audit.blame import Allegations
 from mpcfed.tools.audit.findings import Findings, Rule
 from mpcfed.tools.audit.lines import About, Committed, Line, Received, Sent, Start, Stored, bits
 from mpcfed.tools.audit.reader import Reader
@@ -35,16 +36,25 @@ class _Run:
 
 
 class Conduct:
+    """Replays one journal, and checks each act of its party against what the party then knew.
+
+    What the journal shows against its own party is a finding. What it shows against another party
+    is only an allegation, since the journal may be false.
+    """
+
     _start: Start  # a reader begins with one
 
-    def __init__(self, reader: Reader, testimony: Testimony, findings: Findings) -> None:
-        self._reader, self._testimony, self._findings = reader, testimony, findings
+    def __init__(
+        self, reader: Reader, testimony: Testimony, findings: Findings, allegations: Allegations
+    ) -> None:
+        self._reader, self._testimony = reader, testimony
+        self._findings, self._allegations = findings, allegations
         self._runs: dict[str, _Run] = defaultdict(_Run)
         self.smallest_sum: int | None = None  # the fewest members in a sum that it helped to open
 
     def check(self, line: Line) -> None:
         if isinstance(line, Start):
-            self._start, self._index = line, self._reader.names.index(line.party)
+            self._start, self._index = line, self._reader.index
             self._quorum = len(line.sites) - line.dropouts
         elif isinstance(line, Committed):
             self._commit(line)
@@ -118,7 +128,8 @@ class Conduct:
                 self._find(Rule.UNDERSIZED, line, sender, detail)
 
     def _check_vote(self, line: Sent, known: _Round) -> None:
-        if known.has_voted:  # and sends it again, perhaps after a restart
+        # It may send a vote again, perhaps after a restart. A broken journal may have lost a basis.
+        if known.has_voted or self._reader.faults:
             return
         if line.choice not in known.proposals and known.winner != (line.choice, line.dealing):
             self._find(Rule.BASELESS_VOTE, line, detail=" is for a set that was not proposed")
@@ -130,13 +141,13 @@ class Conduct:
         if members:
             self.smallest_sum = min(members, self.smallest_sum or members)
             self._testimony.note_sum(line, known.winner, self._reader)
-        else:
+        elif not self._reader.faults:
             self._find(Rule.NO_QUORUM, line)
 
     def _commit(self, line: Committed) -> None:
         run = self._runs[line.run]
         known = run.rounds[line.round]
-        if not (known.winner or known.has_snapshot):
+        if not (known.winner or known.has_snapshot or self._reader.faults):
             detail = f"it went on from round {line.round}"
             self._findings.add(Rule.NO_QUORUM, self._reader.party, self._reader.where, detail)
         for number in range(run.committed, line.round)[: len(run.rounds)]:
@@ -144,5 +155,10 @@ class Conduct:
         run.committed = max(run.committed, line.round)
 
     def _find(self, rule: Rule, line: About, party: int | None = None, detail: str = "") -> None:
-        name = self._reader.names[self._index if party is None else party]
-        self._findings.add(rule, name, self._reader.where, f"its {line.title}{detail}")
+        reader = self._reader
+        name = reader.party if party is None else reader.name(party)
+        detail = f"{name}'s {line.title}{detail}"
+        if name == reader.party:
+            self._findings.add(rule, name, reader.where, detail)
+        else:
+            self._allegations.add(rule, name, reader.party, reader.where, detail)

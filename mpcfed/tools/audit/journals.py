@@ -4,14 +4,18 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median_high
 from typing import Any
 
 from mpcfed.errors import InputError
-from mpcfed.federation.folder import JOURNAL_FILE
+from mpcfed.federation.configuration import COORDINATOR
+from mpcfed.tools.audit.blame import Allegations
 from mpcfed.tools.audit.conduct import Conduct
 from mpcfed.tools.audit.findings import Finding, Findings
 from mpcfed.tools.audit.lines import Received, Sent, Start
 from mpcfed.tools.audit.reader import Reader
+from mpcfed.tools.audit.receipts import Receipts
+from mpcfed.tools.audit.sources import find_owner, open_journals
 from mpcfed.tools.audit.tally import Tally
 from mpcfed.tools.audit.testimony import Testimony
 
@@ -20,36 +24,42 @@ _LINES_PER_TURN = 100  # so that no journal runs far ahead, and few messages are
 
 @dataclass(frozen=True)
 class Audit:
-    parties: list[dict[str, Any]]
+    """The outcome of an audit. It does not depend on the order in which the journals are named."""
+
+    parties: list[dict[str, Any]]  # the sites in order of name, and then the coordinator
     absent: list[str]  # the parties whose journals were not given
     matched: int  # messages found alike in the sender's journal and the recipient's
     findings: list[Finding]
 
 
 class _Journal:
-    def __init__(self, reader: Reader, testimony: Testimony, findings: Findings) -> None:
-        self.reader, self._testimony = reader, testimony
-        self._conduct, self._tally = Conduct(reader, testimony, findings), Tally(reader)
+    """Passes each line of one journal to every check that needs it."""
+
+    def __init__(self, reader: Reader, receipts: Receipts, conduct: Conduct) -> None:
+        self.reader, self._receipts, self._conduct = reader, receipts, conduct
+        self._tally = Tally(reader)
         self.listed: set[tuple[str, str]] = set()  # names and keys, from all its rosters
         self.own: set[tuple[str, str]] = set()
+        self.colluders = 1  # the most that any of its runs allowed for
 
     def is_ready(self) -> bool:
         line = self.reader.peek()
         if isinstance(line, Received):
-            return self._testimony.is_ready(line, self.reader)
+            return self._receipts.are_senders_read(line, self.reader)
         return line is not None
 
     def step(self) -> None:
         if (line := self.reader.take()) is None:
             return
         if isinstance(line, Sent):
-            self._testimony.note_sent(line, self.reader)
+            self._receipts.note_sent(line, self.reader)
         elif isinstance(line, Received):
-            self._testimony.check_received(line, self.reader)
+            self._receipts.note_received(line, self.reader)
         elif isinstance(line, Start):
             keys = dict(zip(line.names, line.keys, strict=True))
             self.listed.update(keys.items())
             self.own.add((line.party, keys[line.party]))
+            self.colluders = max(self.colluders, line.colluders)
         self._conduct.check(line)
         self._tally.add(line)
 
@@ -59,38 +69,45 @@ class _Journal:
             "party": reader.party,
             "journal": str(reader.path),
             "lines": reader.number,
-            "witnessed": self._testimony.witnessed[reader.party],
+            "witnessed": self._receipts.witnessed[reader.party],
             "smallest_sum": self._conduct.smallest_sum,
         } | self._tally.summary()
 
 
 def audit_journals(paths: Sequence[Path]) -> Audit:
-    """Each path is a party's folder or a journal."""
-    findings, readers = Findings(), dict[str, Reader]()
-    testimony = Testimony(readers, findings)
+    """Audit the journals at these paths, each of which is a party's folder or a journal."""
+    findings, allegations = Findings(), Allegations()
     with ExitStack() as stack:
-        for path in dict.fromkeys(map(_locate, paths)):
-            reader = Reader(path, stack.enter_context(path.open("rb")), findings)
-            if (other := readers.setdefault(reader.party, reader)) is not reader:
-                raise InputError(f"{other.path} and {path} are both {reader.party}'s: give one")
-        journals = [_Journal(reader, testimony, findings) for reader in readers.values()]
-        _merge(journals)
+        readers, unreadable = open_journals(paths, stack)
+        receipts = Receipts(readers, allegations)
+        testimony = Testimony(readers, findings, allegations)
+        journals = [
+            _Journal(reader, receipts, Conduct(reader, testimony, findings, allegations))
+            for reader in sorted(readers.values(), key=lambda reader: reader.party == COORDINATOR)
+        ]
+        _read_together(journals)
     _require_one_federation(journals)
-    testimony.settle()
-    absent = sorted({name for journal in journals for name, _ in journal.listed} - readers.keys())
+
+    lacking = {name for journal in journals for name, _ in journal.listed} - readers.keys()
+    absent = set(lacking)
+    for error in unreadable:
+        owner = find_owner(error, lacking, is_only=len(unreadable) == 1)
+        findings.add(error.rule, owner, str(error.path), f"it {error.cause}")
+        absent.discard(owner)
+    for party, reader in readers.items():
+        for rule, fault in reader.faults.items():
+            findings.add(rule, party, fault.where, fault.detail, count=fault.count)
+
+    receipts.settle()
+    testimony.check_restored(receipts)
+    # The middle value, so that a false journal cannot choose how many witnesses it takes.
+    colluders = median_high(journal.colluders for journal in journals)
+    intact = {party for party, reader in readers.items() if not reader.faults}
+    credible = allegations.credible(intact, colluders)
+    testimony.compare(credible, colluders)
+    allegations.judge(credible, colluders, findings)
     parties = [journal.summary() for journal in journals]
-    return Audit(parties, absent, testimony.matched, list(findings.found.values()))
-
-
-def _locate(path: Path) -> Path:
-    file = path / JOURNAL_FILE if path.is_dir() else path
-    if not file.is_file():
-        raise InputError(
-            f"{path} has no {JOURNAL_FILE}: give the folders of parties that have run"
-            if path.is_dir()
-            else f"{path} is neither a folder nor a file"
-        )
-    return file
+    return Audit(parties, sorted(absent), receipts.matched, findings.in_order())
 
 
 def _require_one_federation(journals: list[_Journal]) -> None:
@@ -107,8 +124,11 @@ def _require_one_federation(journals: list[_Journal]) -> None:
         )
 
 
-def _merge(journals: list[_Journal]) -> None:
-    """Take the lines in an order in which they could have been written. No clock is trusted."""
+def _read_together(journals: list[_Journal]) -> None:
+    """Take the lines in an order in which they could have been written. No clock is trusted.
+
+    The order only keeps the unmatched messages few, and decides no finding.
+    """
     while unfinished := [journal for journal in journals if journal.reader.peek()]:
         has_moved = False
         for journal in unfinished:
@@ -118,4 +138,5 @@ def _merge(journals: list[_Journal]) -> None:
                 journal.step()
                 has_moved = True
         if not has_moved:  # each claims a message that another has yet to send
-            unfinished[0].step()
+            for journal in unfinished:
+                journal.step()

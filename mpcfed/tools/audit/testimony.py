@@ -1,94 +1,112 @@
-"""What the journals say of each other, and of the acts that a party may do only once a round."""
+"""Compares what the journals say of things that may have only one version.
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+Those are a party's dealing, vote or proposal in a round, the sum of a round, and a run's terms.
+"""
 
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Mapping
+
+from mpcfed.tools.audit.blame import Allegations
 from mpcfed.tools.audit.findings import Findings, Rule
-from mpcfed.tools.audit.lines import About, Received, Sent, Start, Stored
+from mpcfed.tools.audit.lines import About, Start, Stored
 from mpcfed.tools.audit.reader import Reader
+from mpcfed.tools.audit.receipts import Receipts
 
 _ONCE = {"Deal": Rule.TWO_DEALINGS, "Vote": Rule.TWO_VOTES, "Proposal": Rule.TWO_PROPOSALS}
 
+_Act = tuple[str, str, int, str]  # kind, run, round, and the party that acted
+# For each version of one thing, the parties whose journals have it, and the first line in each.
+_Versions = dict[Hashable, dict[str, int]]
+
 
 class Testimony:
-    """It takes each line that records a sending before any that records the receipt."""
+    """Gathers every version while the journals are read, and compares them at the end."""
 
-    def __init__(self, readers: Mapping[str, Reader], findings: Findings) -> None:
-        self._readers, self._findings = readers, findings
-        self.witnessed: Counter[str] = Counter()  # each party's last line that another confirms
-        self.matched = 0  # messages
-        # By sender, recipient, line and digest: the head, the size and the content.
-        self._under_way: dict[tuple[str, str, int, str], tuple[str, int, object]] = {}
-        # By kind, run and round: what each party did.
-        self._acts: dict[tuple[str, str, int], dict[str, object]] = defaultdict(dict)
-        self._sums: dict[tuple[str, int], object] = {}
-        self._terms: dict[str, tuple[object, str]] = {}
-        # What was restored names no line of its sender's, so it is settled at the end.
-        self._restored: dict[tuple[str, str, int, str], str] = {}
-        self._admitted: dict[tuple[str, str, int], set[str]] = defaultdict(set)
-
-    def is_ready(self, line: Received, reader: Reader) -> bool:
-        """Whether the senders' journals have been read as far as this line needs."""
-        for entry in line.parties:
-            if len(entry) == 5 and entry[0] < len(reader.names):
-                sender = self._readers.get(reader.names[entry[0]])
-                if sender and sender is not reader and sender.number < entry[3] and sender.peek():
-                    return False
-        return True
-
-    def note_sent(self, line: Sent, reader: Reader) -> None:
-        content = line.content
-        for party, size, digest in line.parties:
-            if (recipient := reader.names[party]) in self._readers:
-                self._under_way[reader.party, recipient, line.n, digest] = line.head, size, content
-
-    def check_received(self, line: Received, reader: Reader) -> None:
-        content = line.content
-        for entry in line.parties:
-            name = reader.names[entry[0]]
-            if (sender := self._readers.get(name)) is None:
-                continue
-            if len(entry) != 5:
-                detail = f"{reader.party} had a {line.title} with no stamp"
-                self._findings.add(Rule.NEVER_SENT, name, reader.where, detail)
-                continue
-            _, size, digest, number, head = entry
-            sent = self._under_way.pop((name, reader.party, number, digest), None)
-            if sent == (head, size, content):
-                self.matched += 1
-                self.witnessed[name] = max(self.witnessed[name], number)
-                continue
-            rule = Rule.REWRITTEN if sent and sent[0] != head else Rule.NEVER_SENT
-            if sender.number < number and not sender.peek():
-                rule = Rule.TRUNCATED
-            detail = f"{reader.party} had a {line.title} from line {number} of {sender.path}"
-            self._findings.add(rule, name, reader.where, detail)
+    def __init__(
+        self, readers: Mapping[str, Reader], findings: Findings, allegations: Allegations
+    ) -> None:
+        self._readers, self._findings, self._allegations = readers, findings, allegations
+        self._acts: dict[_Act, _Versions] = defaultdict(dict)
+        self._sums: dict[tuple[str, int], _Versions] = defaultdict(dict)  # by run and round
+        self._terms: dict[str, _Versions] = defaultdict(dict)  # by run
+        self._restored: list[tuple[_Act, Hashable, str]] = []  # with the version, and the witness
 
     def note_acts(self, line: About, parties: list[int], reader: Reader) -> None:
-        key = line.kind, line.run, line.round
-        act = line.dealing if line.kind == "Deal" else (line.choice, line.dealing)
-        acts = self._acts[key]
+        version = line.dealing if line.kind == "Deal" else (line.choice, line.dealing)
         for party in parties:
-            name = reader.names[party]
-            if acts.setdefault(name, act) != act:
-                detail = f"another {line.title} is on record"
-                self._findings.add(_ONCE[line.kind], name, reader.where, detail)
-            if name == reader.party:
-                self._admitted[key].add(name)
-            elif isinstance(line, Stored) and name in self._readers:
-                self._restored.setdefault((*key, name), reader.where)
+            act = line.kind, line.run, line.round, reader.name(party)
+            _note(self._acts[act], version, reader)
+            if isinstance(line, Stored):
+                self._restored.append((act, version, reader.party))
 
-    def note_sum(self, line: About, vote: object, reader: Reader) -> None:
-        if self._sums.setdefault((line.run, line.round), vote) != vote:
-            self._findings.add(Rule.TWO_SUMS, reader.party, reader.where, f"its {line.title}")
+    def note_sum(self, line: About, vote: Hashable, reader: Reader) -> None:
+        _note(self._sums[line.run, line.round], vote, reader)
 
     def note_terms(self, run: str, start: Start, reader: Reader) -> None:
         terms = start.sites, start.protocol, start.colluders, start.dropouts
-        first, party = self._terms.setdefault(run, (terms, reader.party))
-        if first != terms:
-            self._findings.add(Rule.OTHER_TERMS, reader.party, reader.where, f"than {party}'s")
+        _note(self._terms[run], terms, reader)
 
-    def settle(self) -> None:
-        for (kind, run, number, name), where in self._restored.items():
-            if name not in self._admitted[kind, run, number]:
-                self._findings.add(Rule.NEVER_SENT, name, where, f"its {kind} of round {number}")
+    def check_restored(self, receipts: Receipts) -> None:
+        """What was restored names no line of its sender's journal, but must be somewhere in it."""
+        for act, version, witness in self._restored:
+            kind, _, number, sender = act
+            lines = self._acts[act][version]
+            if sender in self._readers and sender not in lines:
+                where = self._readers[witness].place(lines[witness])
+                detail = f"{witness} had stored a {kind} of round {number} from {sender}"
+                rule = receipts.rule_for_unrecorded(sender, witness, lines[witness])
+                self._allegations.add(rule, sender, witness, where, detail)
+
+    def compare(self, credible: Collection[str], colluders: int) -> None:
+        for act, versions in self._acts.items():
+            if len(versions) > 1:
+                self._compare_acts(act, versions, credible)
+        for (_, number), versions in self._sums.items():
+            # Each opener had a quorum, so the fault is with voters, whom `two_votes` names.
+            if len(groups := _held_by(credible, versions)) > 1:
+                openers = [party for group in groups for party in group]
+                where = self._first_place(groups[-1])
+                self._findings.add_dispute(Rule.TWO_SUMS, openers, where, f"round {number}")
+        for run, versions in self._terms.items():
+            if len(groups := _held_by(credible, versions)) > 1:
+                self._compare_terms(run, groups, colluders)
+
+    def _compare_acts(self, act: _Act, versions: _Versions, credible: Collection[str]) -> None:
+        kind, _, number, party = act
+        rule, detail = _ONCE[kind], f"another {kind} of round {number} is on record"
+        if len(own := _held_by([party], versions)) > 1:
+            self._findings.add(rule, party, self._first_place(own[-1]), detail)
+        # A version that a credible journal does not admit has already shown as a contradiction.
+        elif party not in credible and len(groups := _held_by(credible, versions)) > 1:
+            witnesses = [witness for group in groups for witness in group]
+            where = self._first_place(groups[-1])
+            self._findings.add(rule, party, where, detail, witnesses=witnesses)
+
+    def _compare_terms(self, run: str, groups: list[dict[str, int]], colluders: int) -> None:
+        most, *others = groups
+        if len(most) <= max(colluders, len(others[0])):
+            parties = [party for group in groups for party in group]
+            where = self._first_place(others[0])
+            self._findings.add_dispute(Rule.OTHER_TERMS, parties, where, f"run {run}")
+            return
+        for group in others:
+            for party, line in group.items():
+                where = self._readers[party].place(line)
+                self._findings.add(Rule.OTHER_TERMS, party, where, f"run {run}", witnesses=most)
+
+    def _first_place(self, lines: dict[str, int]) -> str:
+        party, line = min(lines.items())
+        return self._readers[party].place(line)
+
+
+def _note(versions: _Versions, version: Hashable, reader: Reader) -> None:
+    versions.setdefault(version, {}).setdefault(reader.party, reader.number)
+
+
+def _held_by(parties: Collection[str], versions: _Versions) -> list[dict[str, int]]:
+    """Return who among these parties has each version, with the commonest version first."""
+    groups = (
+        {party: line for party, line in lines.items() if party in parties}
+        for lines in versions.values()
+    )
+    return sorted(filter(None, groups), key=len, reverse=True)

@@ -16,7 +16,8 @@ from tests.protocol.world import World, parameters_for
 
 
 def findings(folders):
-    return {(found.rule, found.party) for found in audit_journals(folders).findings}
+    """Each rule with the party that is blamed, or with the parties of a dispute."""
+    return {(each.rule, each.party or each.between) for each in audit_journals(folders).findings}
 
 
 def read_lines(folder):
@@ -37,9 +38,9 @@ def forge(folder, lines):
 class JournalledWorld(World):
     """Calls each party's journal where the driver does."""
 
-    def __init__(self, root, sites=4, protocol="shamir", **options):
+    def __init__(self, root, sites=4, protocol="shamir", paths=None, **options):
         super().__init__(parameters_for(sites, protocol), **options)
-        self.paths = library_folders(root, sites, protocol=protocol)
+        self.paths = paths or library_folders(root, sites, protocol=protocol)
         self.folders, self.journals = [Folder.load(path) for path in self.paths], {}
         self.tears = False  # whether a crash comes in the middle of writing the journal
         self._stamped = defaultdict(list)

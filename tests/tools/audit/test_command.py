@@ -41,6 +41,16 @@ def test_a_finding_is_printed_with_its_place_and_fails_the_command(folders):
     assert "journal.jsonl, line" in found["where"]
 
 
+def test_a_dispute_fails_the_command_and_accuses_neither_party(folders):
+    forge(folders[1], read_lines(folders[1])[:20])
+    text, result = audit(*folders[:2]), audit(*folders[:2], "--json")
+    *_, found, last = objects(result)
+    assert (text.exit_code, result.exit_code) == (1, 1)
+    assert "FAILS between s0 and s1: the journal ends before" in text.stdout
+    assert "FAILS for" not in text.stdout
+    assert (found["party"], found["between"], last["holds"]) == (None, ["s0", "s1"], False)
+
+
 def test_every_kind_of_message_has_its_words():
     assert HOLDS.keys() == messages._KINDS.keys()
 

@@ -10,7 +10,7 @@ from mpcfed.protocol.messages import Deal, Piece, Proposal, Task, Vote, to_bitma
 from mpcfed.protocol.state import State
 from mpcfed.tools.audit.findings import Rule
 from tests.helpers import edit, library_folders
-from tests.tools.audit.journalled import Script, findings
+from tests.tools.audit.journalled import Script, findings, forge, read_lines
 
 SITES, HUB, QUORUM = range(5), 5, 4
 RUN = b"r" * 32
@@ -91,10 +91,18 @@ def test_two_opened_sums_show_in_the_journals_of_two_honest_sites(parties):
 @pytest.mark.parametrize(("members", "holders", "least"), [(2, 5, 0), (5, 3, 0), (4, 5, 5)])
 def test_too_few_members_or_holders(parties, members, holders, least):
     task = Task(*BINDING, "sum", 1, Field.NARROW, ALL, least, False, b"")
-    parties.journals[0].write(Effects(records=[StoredMessage(0, 0, 0, task)]))
+    for site in 0, 1:
+        parties.journals[site].write(Effects(records=[StoredMessage(0, site, site, task)]))
     sets = {"members": to_bitmap(range(members)), "openers": to_bitmap(range(holders))}
     parties.send(HUB, SITES, replace(PROPOSAL, **sets))
     assert parties.found() == {(Rule.UNDERSIZED, "coordinator")}
+
+
+def test_one_sites_word_on_the_least_members_does_not_convict_the_coordinator(parties):
+    task = Task(*BINDING, "sum", 1, Field.NARROW, ALL, 5, False, b"")
+    parties.journals[0].write(Effects(records=[StoredMessage(0, 0, 0, task)]))
+    parties.send(HUB, SITES, replace(PROPOSAL, members=OTHER_VOTE.members))
+    assert parties.found() == {(Rule.UNDERSIZED, ("coordinator", "s0"))}
 
 
 @pytest.mark.parametrize(("dealers", "proposer"), [(SITES, None), (SITES, 2), (range(4), HUB)])
@@ -131,9 +139,29 @@ def test_a_share_to_or_from_the_coordinator_shows_at_either_end(
     assert findings(paths[:1]) == findings(paths[HUB:]) == {(Rule.COORDINATOR, culprit)}
 
 
-def test_other_thresholds_in_one_run(tmp_path):
+@pytest.mark.parametrize("odd", [0, 4])
+def test_other_thresholds_in_one_run(tmp_path, odd):
     paths = library_folders(tmp_path, len(SITES))
-    edit(paths[4] / "federation.toml", "colluders = 1", "colluders = 2")
+    edit(paths[odd] / "federation.toml", "colluders = 1", "colluders = 2")
     parties = Round(paths)
     parties.deal()
-    assert {rule for rule, _ in parties.found()} == {Rule.OTHER_TERMS}
+    assert parties.found() == findings(paths[::-1]) == {(Rule.OTHER_TERMS, f"s{odd}")}
+    pair = tuple(sorted(("s2", f"s{odd}")))
+    assert findings([paths[2], paths[odd]]) == {(Rule.OTHER_TERMS, pair)}
+
+
+@pytest.mark.parametrize("hide", [lambda lines: lines[:1], lambda lines: lines[:-2]])
+def test_a_site_cannot_hide_a_second_vote_by_changing_its_journal(parties, hide):
+    parties.vote()
+    parties.send(0, [1, 2], OTHER_VOTE)
+    paths = parties.close()
+    forge(paths[0], hide(read_lines(paths[0])))
+    assert findings(paths) == {(Rule.TRUNCATED, "s0"), (Rule.TWO_VOTES, "s0")}
+
+
+def test_misconduct_shows_beside_a_journal_that_another_party_has_lost(parties):
+    parties.vote()
+    parties.send(0, [1], OTHER_VOTE)
+    paths = parties.close()
+    (paths[1] / "journal.jsonl").unlink()
+    assert findings(paths) == {(Rule.TWO_VOTES, "s0"), (Rule.MISSING, "s1")}

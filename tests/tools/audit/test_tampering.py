@@ -63,14 +63,15 @@ def test_a_whole_new_chain_passes_alone_and_fails_beside_any_other_journal(folde
     assert not findings(folders[1:2])
     assert (rule, "s1") in findings(folders)
     for witness in folders[0], *folders[2:]:
-        assert "s1" in {party for _, party in findings([folders[1], witness])}
+        pair = tuple(sorted(("s1", witness.name)))  # either of two could be the false one
+        assert {parties for _, parties in findings([folders[1], witness])} == {pair}
 
 
 def test_the_coordinator_cannot_hide_what_it_received(folders):
     lines = read_lines(folders[-1])
     find(lines, "received", "Report")["parties"].pop()
     forge(folders[-1], lines)
-    assert (Rule.REWRITTEN, "coordinator") in findings([folders[0], folders[-1]])
+    assert findings(folders) == {(Rule.REWRITTEN, "coordinator")}
 
 
 @pytest.mark.parametrize(
@@ -85,20 +86,25 @@ def test_the_coordinator_cannot_hide_what_it_received(folders):
     ],
     ids=["size", "digest", "line", "no stamp", "twice", "kind"],
 )
-def test_a_false_receipt_disagrees_with_the_senders_journal(folders, change):
+def test_a_false_receipt_never_convicts_the_sender(folders, change):
     lines = read_lines(folders[1])
     line = find(lines, "received", "Piece")
+    end = lines.index(line) + 1
     sender = f"s{line['parties'][0][0]}"
     change(line)
     forge(folders[1], lines)
-    assert (Rule.NEVER_SENT, sender) in findings(folders)
+    assert findings(folders) == {(Rule.REWRITTEN, "s1")}
+    pair = sorted(("s1", sender))
+    forge(folders[1], lines[:end])
+    both = [folder for folder in folders if folder.name in pair]
+    assert (Rule.NEVER_SENT, tuple(pair)) in findings(both)
 
 
 def test_a_share_said_to_be_restored_must_have_been_dealt(folders):
     lines = read_lines(folders[1])
     share = find(lines, "received", "Deal") | {"event": "restored", "round": 9, "parties": [[2]]}
     forge(folders[1], [*lines, share])
-    assert findings(folders) == {(Rule.NEVER_SENT, "s2")}
+    assert findings(folders) == {(Rule.NEVER_SENT, ("s1", "s2"))}
 
 
 def test_journals_that_each_wait_for_a_later_line_of_the_other_are_read_to_the_end(folders):
@@ -108,7 +114,7 @@ def test_journals_that_each_wait_for_a_later_line_of_the_other_are_read_to_the_e
             for entry in line["parties"] if line["event"] == "received" else []:
                 entry[3] += 30
         forge(folder, lines)
-    assert {"s0", "s1"} <= {party for _, party in findings(folders[:2])}
+    assert {parties for _, parties in findings(folders[:2])} == {("s0", "s1")}
 
 
 @pytest.mark.parametrize(
@@ -140,6 +146,8 @@ def test_what_is_not_a_journal_of_this_federation_is_named(folders, tmp_path):
         ([tmp_path / "cr"], "byte for byte"),
         ([tmp_path / "bom"], "byte for byte"),
         ([folders[0] / "secret.key"], "is not a journal"),
+        ([*folders[:2], tmp_path], "has no journal.jsonl"),
+        ([*folders[:2], folders[0] / "secret.key"], "is not a journal"),
         ([folders[2]], "needs a newer mpcfed"),
         ([folders[3]], "has lost its first line"),
         ([folders[0], strangers[0]], "are both s0's"),
