@@ -24,16 +24,27 @@ from mpcfed.protocol.messages import Leave, Reason
 
 log = logging.getLogger("mpcfed")
 
+# How long a party that leaves waits for the others to acknowledge that, by its reason for leaving.
 _FAREWELL_SECONDS = {Reason.FINISHED: 3, Reason.PAUSED: 1, Reason.WITHDRAWN: 15, Reason.FAILED: 6}
 
 
 class _Request(NamedTuple):
+    """A call from another thread, which waits on `answer` for None or for an error to raise."""
+
     action: Callable[[], object]
     until: Callable[[], object]
     answer: queue.SimpleQueue[BaseException | None]  # far cheaper than a Future
 
 
 class Driver:
+    """Connects one party's state machine to its links, its store and its journal.
+
+    The driver's thread starts at once. It hands the machine each event from the links and the
+    time, and carries out what the machine asks for: it first stores, then writes the journal, and
+    only then sends. Other threads reach the machine through `call`. The thread ends on `close` or
+    on an error, and in both cases tells the other parties why this one leaves.
+    """
+
     def __init__(
         self,
         folder: Folder,
@@ -47,11 +58,12 @@ class Driver:
         self.links = folder.open_links()
         self.status = Status(folder.path if keeps_status else None, machine, self.links)
         self.received: Counter[str] = Counter()  # messages, by kind
-        self.untold = set(range(machine.parameters.sites + 1)) - {machine.index}  # of its leaving
+        # The parties that have not been sent word that this one leaves.
+        self.untold = set(range(machine.parameters.sites + 1)) - {machine.index}
         self._requests: queue.SimpleQueue[_Request] = queue.SimpleQueue()
-        self._failure: BaseException | None = None  # once it has ended
-        self._request: _Request | None = None  # the one in hand
-        self._reason: Reason | None = None
+        self._failure: BaseException | None = None  # what `call` raises once the thread has ended
+        self._request: _Request | None = None  # the one whose condition is awaited
+        self._reason_to_leave: Reason | None = None
         self._thread = threading.Thread(target=self._run, name="mpcfed links", daemon=True)
         self._thread.start()
 
@@ -76,7 +88,7 @@ class Driver:
 
     def close(self, reason: Reason) -> None:
         """Tell the others why this party leaves, unless the run has already failed here."""
-        self._reason = reason
+        self._reason_to_leave = reason
         self.links.wake()
         self._thread.join()
 
@@ -90,21 +102,23 @@ class Driver:
         self._answer(failure)
         try:
             with suppress(Error):
-                self._take_leave(reason)
+                self._announce_leaving(reason)
         finally:
             self.status.write(reason.name.lower())
             self.links.close()
             self._journal.close(reason, self.links.sent_bytes, self.links.received_bytes)
 
     def _serve(self) -> Reason:
+        """Serve the machine and the callers until `close` is called, and return its reason."""
         machine = self._machine
-        while self._reason is None:
+        while self._reason_to_leave is None:
             if not self._requests.empty():
                 self._request = self._requests.get()
                 try:
                     self._request.action()
                 except InputError as error:
                     self._answer(error)
+            machine.transferring = self.links.transferring
             machine.advance(time.monotonic())
             self._carry_out_effects()
             if self._request and self._request.until():
@@ -119,7 +133,7 @@ class Driver:
                     if event.party not in machine.left:
                         log.info("%s is away", machine.parameters.name(event.party))
                     machine.disconnected(event.party)
-        return self._reason
+        return self._reason_to_leave
 
     def _answer(self, error: BaseException | None) -> None:
         if self._request:
@@ -147,8 +161,10 @@ class Driver:
                 f"refused a message from {self._machine.parameters.name(party)}: {cause}"
             )
 
-    def _take_leave(self, reason: Reason) -> None:
+    def _announce_leaving(self, reason: Reason) -> None:
+        """Send every party a Leave, and wait a little for each to acknowledge it."""
         machine, links, start = self._machine, self.links, time.monotonic()
+        latest_start = start + machine.parameters.deadlines.slow
         while True:
             if reason is Reason.FAILED:
                 self._carry_out_effects()  # a Hello, say, from which the other can name the cause
@@ -158,7 +174,10 @@ class Driver:
                 self.untold -= told
                 links.ask_for_acknowledgements()
             pending = self.untold | links.unacknowledged()
-            end = start + max((self._patience(reason, party) for party in pending), default=0)
+            if reason is not Reason.PAUSED and links.transferring & (pending - machine.left.keys()):
+                # The Leave is behind a long message, and the wait begins when that has arrived.
+                start = min(time.monotonic(), latest_start)
+            end = start + max((self._seconds_to_wait(reason, each) for each in pending), default=0)
             if time.monotonic() >= end:
                 return
             for event in links.poll(end):
@@ -169,7 +188,7 @@ class Driver:
                     with suppress(RunError):
                         self._receive(event)
 
-    def _patience(self, reason: Reason, party: int) -> float:
+    def _seconds_to_wait(self, reason: Reason, party: int) -> float:
         """How many seconds to wait for a party to learn that this one leaves."""
         parameters, left = self._machine.parameters, self._machine.left.get(party)
         if reason is Reason.FINISHED and party == parameters.coordinator:

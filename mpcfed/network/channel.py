@@ -4,11 +4,15 @@ A ZeroMQ connection loses frames silently when it reconnects. So messages are cu
 chunks, which are kept until acknowledged and sent again from the first that went missing. The
 numbers belong to a pair of random session ids, which changes when either end starts afresh.
 
+A message is cut only as the window has room for it, so that its chunks fit the line's present speed
+(see `pacing`), and so that the tunnels of the relay and the party's own messages can take turns.
+
 A frame is a chunk of the body, then in a first chunk the message's head, then a trailer. With the
 body in front, its vector is aligned and is used where it lies.
 """
 
 import hashlib
+import math
 import os
 import struct
 from collections import deque
@@ -18,11 +22,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mpcfed.errors import MessageError
+from mpcfed.network.pacing import CHUNK_BYTES, WINDOW, Pacing
 from mpcfed.protocol.messages import MAX_BODY_BYTES, MAX_HEAD_BYTES, Body
 
 VERSION = 1
-CHUNK_BYTES = 1 << 19  # one that is larger could take longer than `silence` on a slow line
-WINDOW = 16  # unacknowledged chunks
 
 DATA, FIRST, RELAYED, ANSWER = 1, 2, 4, 8
 _NOBODY = bytes(8)
@@ -49,17 +52,22 @@ class Trailer(NamedTuple):
 # Plain tuples, since there is one of each for every message.
 Chunk = tuple[int, bytes, int, Body]  # flags, head, size of the whole body, data
 Delivery = tuple[bool, bytes, Body]  # whether it is relayed, head, body
+_Waiting = tuple[bytes, Body, int]  # head, body, how much of the body has been cut off
 Transmit = Callable[[bytes], None]
 _BEAT: Chunk = 0, b"", 0, b""
 _QUESTION: Chunk = ANSWER, b"", 0, b""
 
 
 class Channel:
+    """One end of the ordered stream of messages between two parties."""
+
     # All of these start afresh with each session.
     is_open: bool
     queued_bytes: int
     acked: int  # how many chunks the other end has taken
-    _queue: deque[Chunk]  # from the first unacknowledged chunk on
+    _window: deque[Chunk]  # the chunks that have been cut and not yet acknowledged
+    _window_bytes: int
+    _lanes: dict[bytes, deque[_Waiting]]  # what is still to be cut, with the next lane first
     _next: int  # the chunk to transmit next
     _attempt: int
     _expected: int  # the chunk to receive next
@@ -67,7 +75,8 @@ class Channel:
     _failed_attempt: int
     _partial: Delivery | None
 
-    def __init__(self, own_name: str, other_name: str) -> None:
+    def __init__(self, own_name: str, other_name: str, pacing: Pacing | None = None) -> None:
+        self._pacing = pacing or Pacing(math.inf)
         self._outward = hashlib.sha256(f"{own_name}\0{other_name}".encode()).digest()[:8]
         self._inward = hashlib.sha256(f"{other_name}\0{own_name}".encode()).digest()[:8]
         self._retired: deque[bytes] = deque(maxlen=8)
@@ -75,37 +84,46 @@ class Channel:
 
     @property
     def is_flushed(self) -> bool:
-        return not self._queue
+        return not (self._window or self._lanes)
+
+    @property
+    def chunks_moved(self) -> int:
+        """How many chunks are known to have arrived in this session, in both directions."""
+        return self.acked + self._expected
+
+    @property
+    def is_transferring(self) -> bool:
+        """Whether more than a chunk is on its way, in either direction."""
+        return self._partial is not None or self.queued_bytes > self._pacing.chunk_bytes
 
     @property
     def has_output(self) -> bool:
-        return self._owes_answer or self._next < self.acked + len(self._queue)
+        return self._owes_answer or bool(self._lanes) or self._next < self.acked + len(self._window)
 
     def reset(self) -> None:
         """Forget the other end and all that was queued for it."""
         self.session = os.urandom(8)
         self._begin(_NOBODY)
 
-    def queue(self, head: bytes, body: Body, *, relayed: bool = False) -> None:
-        size, flags = len(body), DATA | RELAYED if relayed else DATA
-        self.queued_bytes += size
-        if size <= CHUNK_BYTES:
-            self._queue.append((flags | FIRST, head, size, body))
-            return
-        view = memoryview(body)
-        self._queue.append((flags | FIRST, head, size, view[:CHUNK_BYTES]))
-        for start in range(CHUNK_BYTES, size, CHUNK_BYTES):
-            self._queue.append((flags, b"", 0, view[start : start + CHUNK_BYTES]))
+    def queue(self, head: bytes, body: Body, *, tunnel_to: bytes = b"") -> None:
+        """Add a message. One for the relay names the site at the far end of its tunnel.
+
+        The messages of each tunnel stay in order, and so do the party's own.
+        """
+        self.queued_bytes += len(body)
+        if tunnel_to not in self._lanes:
+            self._lanes[tunnel_to] = deque()
+        self._lanes[tunnel_to].append((head, body, 0))
 
     def flush(
         self, rank: int, transmit: Transmit, *, beat: bool = False, ask: bool = False
     ) -> None:
         """Transmit what the window allows, or else a heartbeat if one is asked for or owed."""
-        queue, place = self._queue, self._next - self.acked
-        while place < len(queue) and place < WINDOW:
-            transmit(self._frame(rank, queue[place], self.other_session))
+        if self._lanes:
+            self._fill_window()
+        for place in range(self._next - self.acked, len(self._window)):
+            transmit(self._frame(rank, self._window[place], self.other_session))
             self._next += 1
-            place += 1
         if beat or ask or self._owes_answer:
             transmit(self._frame(rank, _QUESTION if ask else _BEAT, self.other_session))
 
@@ -136,9 +154,13 @@ class Channel:
     def receive(self, trailer: Trailer, frame: Body) -> Delivery | None:
         """Take a frame of the current pair of sessions. It may complete a message."""
         flags, _, _, _, _, number, ack, attempt, failed_attempt, size, head_size, _ = trailer
-        while self.acked < ack and self._queue:
-            self.queued_bytes -= len(self._queue.popleft()[-1])
+        while self.acked < ack and self._window:
+            taken = len(self._window.popleft()[-1])
+            self.queued_bytes -= taken
+            self._window_bytes -= taken
             self.acked += 1
+        if self._pacing.burst:
+            self._pacing.note_acknowledged(self.acked)
         if failed_attempt == self._attempt:
             self._attempt += 1
             self._next = self.acked
@@ -165,6 +187,38 @@ class Channel:
             self._partial, self._filled = (relayed, head, np.empty(size, np.uint8).data), 0
         return self._assemble(data)
 
+    def _fill_window(self) -> None:
+        """Cut chunks from the waiting messages, one from each lane in turn, while there is room."""
+        window, lanes, limit = self._window, self._lanes, self._pacing.chunk_bytes
+        room, burst_bytes, has_divided = self._pacing.window_bytes - self._window_bytes, 0, False
+        while lanes and len(window) < WINDOW and burst_bytes < room:
+            name = next(iter(lanes))
+            lane = lanes[name]
+            head, body, start = lane.popleft()
+            data = body if not start and len(body) <= limit else memoryview(body)[start:][:limit]
+            if name:  # a tunnel carries a stream of bytes, so each part is a message in itself
+                window.append((DATA | FIRST | RELAYED, head, len(data), data))
+            elif start:
+                window.append((DATA, b"", 0, data))
+            else:
+                window.append((DATA | FIRST, head, len(body), data))
+            burst_bytes += len(data)
+            if (end := start + len(data)) < len(body):
+                lane.appendleft((head, body, end))
+                has_divided = True
+                if not name:
+                    continue  # nothing may come between the chunks of one message
+            del lanes[name]
+            if lane:
+                lanes[name] = lane
+        self._window_bytes += burst_bytes
+        # Unasked, the other end acknowledges only every half window of chunks.
+        if has_divided or 0 < room <= burst_bytes:
+            flags, head, size, data = window[-1]
+            window[-1] = flags | ANSWER, head, size, data
+            if not self._pacing.burst:
+                self._pacing.time_burst(self.acked + len(window) - 1, burst_bytes)
+
     def _assemble(self, data: Body) -> Delivery | None:
         message, self._partial = self._partial, None
         start, self._filled = self._filled, self._filled + len(data)
@@ -178,8 +232,9 @@ class Channel:
 
     def _begin(self, other_session: bytes) -> None:
         self.other_session, self.is_open = other_session, other_session != _NOBODY
-        self._queue, self._partial = deque(), None
-        self.queued_bytes = self._filled = 0
+        self._window, self._lanes, self._partial = deque(), {}, None
+        self._pacing.reset()
+        self.queued_bytes = self._window_bytes = self._filled = 0
         self.acked = self._next = self._expected = self._answered = self._failed_attempt = 0
         self._attempt, self._owes_answer = 1, False
 

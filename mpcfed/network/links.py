@@ -14,6 +14,7 @@ from mpcfed.errors import MessageError
 from mpcfed.network import relay
 from mpcfed.network.channel import Channel
 from mpcfed.network.keys import SecretKey
+from mpcfed.network.pacing import Pacing
 from mpcfed.network.roster import Address, Member
 from mpcfed.network.sockets import Socket, Sockets
 from mpcfed.protocol.messages import Body
@@ -51,14 +52,16 @@ class Route(NamedTuple):
 
 @dataclass
 class Link:
+    """What a party knows of its link to one other party."""
+
     channel: Channel
     ways: list[tuple[int, int]]  # see `Links._ways`
     heard: float  # when last, or when this end began to wait
     allowance: int  # how many more messages and fresh starts are taken from it
     ignored_until: float = -math.inf
     sent: float = 0
-    acknowledged: float = math.inf  # when it last took something, or had nothing to take
-    acked: int = 0  # how much it had taken by then
+    moved: float = math.inf  # when a chunk last arrived at either end, or none was waiting
+    chunks_moved: int = 0  # how many had arrived by then
     route: Route | None = None
     dials: dict[int, tuple[Socket, float]] = field(default_factory=dict)  # by rank
     is_away: bool = False
@@ -70,6 +73,11 @@ class Link:
 
 
 class Links:
+    """Carries messages between this party and every other, and says who comes and goes.
+
+    Nothing happens between calls, so its owner must call `poll` again and again, from one thread.
+    """
+
     def __init__(
         self,
         roster: Sequence[Member],
@@ -85,12 +93,13 @@ class Links:
         self._last_meeting = self._now
         self._grant = 32 + 2 * len(roster)  # a round may take a Want and a Piece for each site
         self._most = SPARE_MESSAGES + self._grant
-        own_name = roster[index].name
-        self._links = {
-            party: Link(Channel(own_name, member.name), self._ways(party), self._now, self._most)
-            for party, member in enumerate(roster)
-            if party != index
-        }
+        self._links: dict[int, Link] = {}
+        for party, member in enumerate(roster):
+            if party != index:
+                channel = Channel(roster[index].name, member.name, Pacing(silence / 4))
+                self._links[party] = Link(channel, self._ways(party), self._now, self._most)
+        # The sites to or from which a long message was on its way a moment ago.
+        self.transferring: frozenset[int] = frozenset()
         self._events: list[Connected | Away | Received] = []
         self._warned: dict[str, float] = {}
         self.sent_bytes = self.received_bytes = 0
@@ -110,7 +119,7 @@ class Links:
         """Send a message. With no link it is dropped, and `Connected` will say when to resend."""
         link = self._links[party]
         if link.channel.is_open:
-            link.channel.queue(head, body, relayed=relayed)
+            link.channel.queue(head, body, tunnel_to=relay.far_end(head) if relayed else b"")
             self._flush(link)
         return link.channel.is_open
 
@@ -255,10 +264,11 @@ class Links:
         self._chore_time = now + min(0.5, self._silence / 8)
         self._warned = {text: then for text, then in self._warned.items() if now < then + 60}
         for party, link in self._links.items():
-            if link.channel.is_flushed or link.channel.acked != link.acked:
-                link.acknowledged, link.acked = now, link.channel.acked
-            # One that talks but takes nothing would otherwise pile up shares in the queue.
-            stuck = now > link.acknowledged + 2 * self._silence
+            # Its chunks count too, since its acknowledgements may be waiting behind them.
+            if link.channel.is_flushed or link.channel.chunks_moved != link.chunks_moved:
+                link.moved, link.chunks_moved = now, link.channel.chunks_moved
+            # One that sends only heartbeats would otherwise pile up shares in the queue.
+            stuck = now > link.moved + 2 * self._silence
             if (stuck or now > link.heard + self._silence) and not link.is_away:
                 link.is_away, link.route = True, None
                 link.channel.reset()
@@ -267,6 +277,11 @@ class Links:
             elif now > link.sent + self._silence / 4:
                 self._flush(link, beat=True)
             self._keep_dialling(party, link)
+        self.transferring = frozenset(
+            party
+            for party, link in self._links.items()
+            if party != self._coordinator and link.channel.is_transferring
+        )
 
     def _keep_dialling(self, party: int, link: Link) -> None:
         """Try each way in turn while there is no link, and go on trying those that are better."""

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from mpcfed.errors import MessageError
-from mpcfed.network.channel import CHUNK_BYTES
+from mpcfed.network.pacing import CHUNK_BYTES
 from mpcfed.network.roster import Address, Member
 from mpcfed.network.sockets import Sockets
 from mpcfed.protocol.messages import Body
@@ -22,8 +22,13 @@ MAX_BACKLOG_BYTES = 1 << 30  # what the coordinator holds for one slow site
 _STALL_SECONDS = 1
 
 
+def far_end(head: bytes) -> bytes:
+    """The key of the site that a relayed message comes from or is meant for."""
+    return head[:32]
+
+
 def parse(head: bytes, roster: Sequence[Member]) -> tuple[int, bytes, bytes]:
-    key, tunnel, verb = head[:32], head[32:40], head[40:]
+    key, tunnel, verb = far_end(head), head[32:40], head[40:]
     for site, member in enumerate(roster[:-1]):
         if member.key == key and verb in (OPEN, BYTES, CLOSE):
             return site, tunnel, verb

@@ -11,8 +11,8 @@ import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 from mpcfed.errors import LocalError
-from mpcfed.network.channel import CHUNK_BYTES
 from mpcfed.network.keys import SecretKey
+from mpcfed.network.pacing import CHUNK_BYTES
 from mpcfed.network.roster import Address, Member
 
 Socket = zmq.Socket[bytes]

@@ -22,6 +22,7 @@ class CatchUp:
         self._offers: dict[int, State] = {}
         self._served: dict[int, int] = {}
         self._retry_time: float | None = None
+        self._behind_since = 0.0
 
     def note(self, sender: int, message: Bound) -> None:
         claims = self._claims[sender]
@@ -73,6 +74,10 @@ class CatchUp:
         pause = site.parameters.deadlines.silence / 4
         if self._retry_time is None:
             self._retry_time = site.now + pause  # one round behind is usual, for a moment
+            self._behind_since = site.now
+        if site.transferring and site.now < self._behind_since + site.parameters.deadlines.slow:
+            # What is missing may be on its way, and more copies would only crowd a slow line.
+            self._retry_time = max(self._retry_time, site.now + pause)
         far_behind = self._ahead > state.round + 1 and not self._asked
         if far_behind or site.passed(self._retry_time):
             ahead = [

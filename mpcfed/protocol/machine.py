@@ -55,6 +55,8 @@ class Machine(ABC):
         self.observe: Callable[[RoundEvent], None] = lambda event: None  # for a stopwatch, say
         self.away: set[int] = set()
         self.left: dict[int, Reason] = {}
+        # The sites to or from which a long message is on its way. The driver keeps it up to date.
+        self.transferring: frozenset[int] = frozenset()
         self.effects = Effects()
         self.now = 0.0
         self.deadline = math.inf

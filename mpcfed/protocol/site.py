@@ -279,7 +279,8 @@ class Site(Machine):
         return len(announced) - len(odd) + 1 >= self.parameters.quorum
 
     def _advance_close(self) -> None:
-        if self._close_time is None:
+        # A site on a slow line may still be receiving the result, so the wait starts after that.
+        if self._close_time is None or self.transferring - self._done:
             # Long enough for the others to find a site away, and to ask for help in its place.
             deadlines = self.parameters.deadlines
             self._close_time = self.now + max(deadlines.linger, 2 * deadlines.silence)

@@ -4,14 +4,15 @@ from collections import deque
 import pytest
 
 from mpcfed.errors import MessageError
-from mpcfed.network.channel import CHUNK_BYTES, WINDOW, Channel
+from mpcfed.network.channel import TRAILER_BYTES, Channel
+from mpcfed.network.pacing import CHUNK_BYTES, SMALLEST_CHUNK_BYTES, WINDOW, Pacing
 
 
 class End:
     """What the links do around a channel, over a wire that may lose and repeat frames."""
 
-    def __init__(self, own, other):
-        self.channel, self.wire, self.received = Channel(own, other), deque(), []
+    def __init__(self, own, other, pacing=None):
+        self.channel, self.wire, self.received = Channel(own, other, pacing), deque(), []
 
     def transmit(self, frame):
         self.wire.append(frame)
@@ -76,11 +77,13 @@ def test_a_frame_from_before_a_restart_is_not_taken_again(ends):
     assert b.received == [(b"old", b""), (b"new", b"")]
 
 
-def test_no_more_than_a_window_is_in_flight(ends):
+@pytest.mark.parametrize(("size", "in_flight"), [(9, WINDOW), (CHUNK_BYTES, 4)])
+def test_no_more_than_a_window_is_in_flight(ends, size, in_flight):
     a, _ = ends
-    a.channel.queue(b"", bytes(2 * WINDOW * CHUNK_BYTES))
+    for _ in range(2 * WINDOW):
+        a.channel.queue(b"", bytes(size))
     a.channel.flush(0, a.transmit)
-    assert len(a.wire) == WINDOW
+    assert len(a.wire) == in_flight
 
 
 def test_an_oversized_message_is_refused_at_its_first_chunk(ends):
@@ -89,3 +92,43 @@ def test_an_oversized_message_is_refused_at_its_first_chunk(ends):
     a.channel.flush(0, a.transmit)
     with pytest.raises(MessageError, match="too large"):
         pump(a, b)
+
+
+def test_chunks_follow_the_speed_of_the_line_up_and_down():
+    now, window_seconds = 0, 8
+    a, b = End("a", "b", Pacing(window_seconds, lambda: now)), End("b", "a")
+    a.channel.greet(0, a.transmit, None)
+    pump(a, b)
+    a.channel.queue(b"", bytes(1 << 27))
+    a.channel.flush(0, a.transmit)
+
+    def chunk_sizes(speed, count):
+        nonlocal now
+        for _ in range(count):
+            frame = a.wire.popleft()
+            now += len(frame) / speed
+            b.accept(frame)
+            while b.wire:
+                a.accept(b.wire.popleft())
+            yield len(frame) - TRAILER_BYTES
+
+    slow = list(chunk_sizes(14_000, 100))
+    assert slow[0] == SMALLEST_CHUNK_BYTES
+    assert max(slow) * WINDOW / 14_000 <= window_seconds
+    assert list(chunk_sizes(1e9, 80))[-1] == CHUNK_BYTES
+    assert list(chunk_sizes(14_000, 80))[-1] * WINDOW / 14_000 <= window_seconds
+    list(chunk_sizes(1500, 80))
+    assert sum(map(len, a.wire)) / 1500 <= 1.2 * window_seconds
+
+
+def test_a_tunnel_full_of_bytes_holds_up_neither_other_tunnels_nor_own_messages(ends):
+    a, b = ends
+    stream, own = random.Random(0).randbytes(CHUNK_BYTES), bytes(3 * SMALLEST_CHUNK_BYTES)
+    a.channel.queue(b"busy", stream, tunnel_to=b"c")
+    a.channel.queue(b"busy", b"end", tunnel_to=b"c")
+    a.channel.queue(b"quiet", b"a heartbeat", tunnel_to=b"d")
+    a.channel.queue(b"own", own)
+    a.channel.flush(0, a.transmit)
+    pump(a, b)
+    assert b.received[1:3] == [(b"quiet", b"a heartbeat"), (b"own", own)]
+    assert b"".join(body for head, body in b.received if head == b"busy") == stream + b"end"

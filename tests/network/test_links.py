@@ -10,9 +10,9 @@ import pytest
 import zmq
 
 from mpcfed.errors import InputError, LocalError
-from mpcfed.network.channel import CHUNK_BYTES
 from mpcfed.network.keys import SecretKey
 from mpcfed.network.links import SPARE_MESSAGES, Away, Connected, Links, Received
+from mpcfed.network.pacing import CHUNK_BYTES
 from mpcfed.network.roster import Address, Member
 from tests.helpers import own_ports
 
