@@ -1,4 +1,4 @@
-"""Vectors over a prime field."""
+"""Arithmetic on vectors over a prime field."""
 
 import operator
 from dataclasses import dataclass
@@ -50,11 +50,11 @@ class Field:
         return np.dtype(f"<i{self.dtype.itemsize}")
 
     def contains(self, words: Array) -> bool:
-        """Whether a contiguous vector of this field's dtype holds only elements."""
+        """Check that every word of a contiguous vector of this field's dtype is below p."""
         return bool(_kernels().all_below(words, self.prime))
 
     def elements(self, integers: ArrayLike) -> Array:
-        """The given integers as elements. One outside 0..p-1 is refused, never reduced."""
+        """Convert integers to elements. One outside 0 to p - 1 is refused, and never reduced."""
         array = np.asarray(integers)
         whole = array.dtype.kind in "iu" or array.size == 0
         if not whole or (array.dtype.kind == "i" and array.min(initial=0) < 0):
@@ -64,10 +64,11 @@ class Field:
         return np.asarray(array, self.dtype, order="C")
 
     def from_signed(self, integers: Array) -> Array:
-        """The elements that stand for int64 values between -p/2 and p/2."""
+        """Convert int64 values between -p/2 and p/2 to the elements that stand for them."""
         return np.asarray(integers + (integers >> 63 & self.prime), self.dtype)
 
     def to_signed(self, elements: Array) -> Array:
+        """Convert elements to int64 values, reading those above p/2 as negative."""
         integers = elements.astype(np.int64)
         return np.where(integers > self.prime // 2, integers - self.prime, integers)
 
@@ -91,16 +92,17 @@ class Field:
         return pow(operator.index(element), -1, self.prime)
 
     def add_into(self, total: Array, term: Array) -> None:
-        """total += term, for vectors that are known to hold elements."""
+        """Add `term` to `total` in place. Both must be known to hold only elements."""
         _require_equal(total.size, term.size)
         _kernels().add_into(total, term, self.prime)
 
     def subtract_into(self, total: Array, term: Array) -> None:
+        """Subtract `term` from `total` in place. Both must be known to hold only elements."""
         _require_equal(total.size, term.size)
         _kernels().subtract_into(total, term, self.prime)
 
     def combine(self, matrix: Array, rows: Array) -> Array:
-        """The product of a small matrix and long rows, both known to hold elements."""
+        """Multiply a small matrix by long rows. Both must be known to hold only elements."""
         _require_equal(matrix.shape[1], rows.shape[0])
         if self.prime not in (NARROW_PRIME, WIDE_PRIME):
             return np.asarray(matrix.astype(object) @ rows.astype(object) % self.prime, self.dtype)

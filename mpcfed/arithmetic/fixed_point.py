@@ -1,4 +1,4 @@
-"""Real numbers as field elements, one each, at a fixed scale."""
+"""Each real number is encoded as one field element, at a fixed scale."""
 
 import math
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ class FixedPoint:
 
     @cached_property
     def limit(self) -> float:
-        """The largest magnitude that is encoded."""
+        """The largest magnitude that can be encoded."""
         # Each term may round up by a half, and the float64 products by a few parts in 2**53.
         room = (self.field.prime // 2 - self.terms / 2) * (1 - 2**-48)
         return room / (self.scale * self._weight)
@@ -54,6 +54,7 @@ class FixedPoint:
         return self.terms if self.total_weight is None else self.total_weight
 
     def encode(self, values: ArrayLike, weight: float = 1.0, out: Array | None = None) -> Array:
+        """Encode the values times the weight. It raises RangeError for one beyond `limit`."""
         array = np.asarray(values)
         if array.dtype.kind not in "biuf" or not 0 <= weight <= self._weight:
             raise InputError("fixed point encodes real numbers, at a weight within the total")
@@ -70,11 +71,11 @@ class FixedPoint:
         return out
 
     def decode(self, elements: Array, weight: float = 1.0, dtype: DTypeLike = np.float64) -> Array:
-        """The numbers that the elements stand for, divided by the weight."""
+        """Return the numbers that the elements stand for, divided by the weight."""
         return self.decode_in_place(self.field.elements(elements).copy(), weight, np.dtype(dtype))
 
     def decode_in_place(self, elements: Array, weight: float, dtype: np.dtype[Any]) -> Array:
-        """The same for contiguous, known elements, whose memory is reused if the numbers fit it."""
+        """Do as `decode`, for contiguous elements that need no check. It may overwrite them."""
         real = np.dtype(_kernel_float(dtype))
         same_size = real.itemsize == elements.itemsize
         out = elements.view(real) if same_size else np.empty(elements.shape, real)

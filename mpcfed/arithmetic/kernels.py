@@ -56,7 +56,7 @@ def _fold31(x: Any) -> Any:
 
 @_inline
 def _reduce31(totals: Array, out: Array) -> None:
-    """For totals below 2**61."""
+    """Reduce totals below 2**61 to elements of the narrow field."""
     for i in range(totals.size):
         x = uint32(_fold31(totals[i]))  # < 2p
         out[i] = min(x, uint32(x - _P31))  # below p, the difference wraps round to a huge number
@@ -64,7 +64,7 @@ def _reduce31(totals: Array, out: Array) -> None:
 
 @_inline
 def _four(factors: Array, k: int) -> Any:
-    """Those from the k-th on, with zeros past the end."""
+    """Return four factors from the k-th on, with zeros in place of those past the end."""
     n = factors.size - k
     b, c = uint64(factors[k + 1] if n > 1 else 0), uint64(factors[k + 2] if n > 2 else 0)
     return uint64(factors[k]), b, c, uint64(factors[k + 3] if n > 3 else 0)
@@ -77,7 +77,7 @@ def _fold61(x: Any) -> Any:
 
 @_inline
 def _product61(a: Any, b: Any) -> Any:
-    """A number below 2**63 + 2**32 that is a * b (mod p), from limbs of 31 and 30 bits."""
+    """Compute a number below 2**63 + 2**32 that is a * b (mod p), from limbs of 31 and 30 bits."""
     a_low, a_high, b_low, b_high = a & _P31, (a >> _31) & _P31, b & _P31, (b >> _31) & _P31
     middle = a_low * b_high + a_high * b_low  # its weight is 2**31
     return ((a_high * b_high) << _1) + (middle >> _30) + ((middle & _LOW30) << _31) + a_low * b_low
@@ -101,9 +101,10 @@ def subtract_into(total: Array, term: Array, prime: Any) -> None:
 
 @_kernel((_input(types.uint32, 2), _input(types.uint32, 2), types.uint32[:, ::1]))
 def combine31(matrix: Array, rows: Array, out: Array) -> None:
-    """out = matrix @ rows, two rows of `out` at a time, which halves the loads.
+    """Compute out = matrix @ rows in the narrow field.
 
-    Four products fit in 64 bits, so they are folded in fours.
+    It makes two rows of `out` at a time, which halves the loads. Four products fit in 64 bits, so
+    they are folded in fours.
     """
     last, width = rows.shape[0] - 1, rows.shape[1]
     scratch = np.empty((2, _COLUMNS), uint64)
@@ -128,7 +129,7 @@ def combine31(matrix: Array, rows: Array, out: Array) -> None:
 
 @_kernel((_input(types.uint64, 2), _input(types.uint64, 2), types.uint64[:, ::1]))
 def combine61(matrix: Array, rows: Array, out: Array) -> None:
-    """out = matrix @ rows."""
+    """Compute out = matrix @ rows in the wide field."""
     count, width = rows.shape
     for start in range(0, width, _COLUMNS):
         stop = min(start + _COLUMNS, width)
@@ -174,7 +175,7 @@ def keep_elements(words: Array, mask: Any, prime: Any) -> int:
 
 @_kernel(*((_input(f), types.float64, types.float64, w, w[::1]) for f in _FLOATS for w in _SIGNED))
 def to_fixed_point(values: Array, scale: float, limit: float, prime: Any, out: Array) -> bool:
-    """Round values * scale into the field. False if one is NaN or beyond the limit."""
+    """Round values * scale into the field, and return False if one is NaN or beyond the limit."""
     word, all_fit = out.dtype.type, True
     for i in range(values.size):
         value = np.float64(values[i])
@@ -189,8 +190,8 @@ def to_fixed_point(values: Array, scale: float, limit: float, prime: Any, out: A
 def from_fixed_point(elements: Array, unit: float, prime: Any, out: Array) -> None:
     """Read elements above p / 2 as negative, and multiply by the unit."""
     word = elements.dtype.type
-    # By way of a buffer, since `out` may be the elements' own memory, and LLVM would then not
-    # vectorise the loop.
+    # The values pass through a buffer, since `out` may be the elements' own memory, and LLVM would
+    # then not vectorise the loop.
     signed = np.empty(_COLUMNS, elements.dtype)
     for start in range(0, elements.size, _COLUMNS):
         source, target = elements[start : start + _COLUMNS], out[start : start + _COLUMNS]
@@ -202,7 +203,7 @@ def from_fixed_point(elements: Array, unit: float, prime: Any, out: Array) -> No
 
 @_kernel(*((_input(types.float64), types.int64, w, w[:, ::1]) for w in _SIGNED))
 def to_limbs(values: Array, width: int, prime: Any, out: Array) -> None:
-    """Signed digits in base 2**width of each value's whole part, lowest in the first row."""
+    """Write each value's whole part as signed digits in base 2**width, the lowest in row 0."""
     for start in range(0, values.size, _COLUMNS):
         rest = values[start : start + _COLUMNS].copy()
         for k in range(out.shape[0] - 1, -1, -1):

@@ -1,4 +1,4 @@
-"""Expansion of a secret seed into uniform field elements."""
+"""A secret seed is expanded into uniform field elements."""
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -40,6 +40,7 @@ class SeedStream:
 
 
 def expand(field: Field, seed: bytes, size: int) -> Array:
+    """Return the first `size` elements that a seed expands to."""
     return SeedStream(field, seed).fill(np.empty(size, field.dtype))
 
 

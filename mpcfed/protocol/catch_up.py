@@ -1,4 +1,4 @@
-"""How a site that fell behind gets the state from the others."""
+"""A site that has fallen behind gets the present state from the others."""
 
 from collections import Counter
 
@@ -7,11 +7,15 @@ from mpcfed.protocol.machine import Machine
 from mpcfed.protocol.messages import Bound, Fetch, Snapshot
 from mpcfed.protocol.state import State
 
-_CLAIMS_KEPT = 4  # for each site
+_CLAIMS_KEPT = 4  # the latest rounds for which each site's claim is remembered
 
 
 class CatchUp:
-    """Every message vouches for its sender's state. One honest voucher is enough."""
+    """Fetches a later state when this site is behind, and serves its own to sites that are.
+
+    Every message of a round vouches for the digest of its sender's state. A state is taken only if
+    more sites vouch for it than there may be colluders, so that one of them is honest.
+    """
 
     def __init__(self, site: Machine) -> None:
         self._site = site
@@ -25,6 +29,7 @@ class CatchUp:
         self._behind_since = 0.0
 
     def note(self, sender: int, message: Bound) -> None:
+        """Count a message as its sender's word for the state of its round."""
         claims = self._claims[sender]
         if message.round in claims:
             return
@@ -40,20 +45,17 @@ class CatchUp:
                 del self._vouchers[claim]
 
     def serve(self, party: int, state: State, fetch: Fetch) -> None:
+        """Send the state to a site that is behind, once for each state and opening of the link."""
         if fetch.round < state.round != self._served.get(party):
             self._served[party] = state.round
-            self._site.send(
-                [party], Snapshot(state.run, state.round, state.digest, state.to_bytes())
-            )
+            snapshot = Snapshot(state.run, state.round, state.digest, state.to_bytes())
+            self._site.send([party], snapshot)
 
     def receive(self, sender: int, snapshot: Snapshot) -> None:
+        """Keep a state that this site asked for, until enough sites vouch for it."""
         if sender in self._asked:
             state = State.from_bytes(snapshot.body)
-            if (state.run, state.round, state.digest) != (
-                snapshot.run,
-                snapshot.round,
-                snapshot.state,
-            ):
+            if (state.run, state.round, state.digest) != snapshot.binding:
                 raise MessageError("the state does not match its digest")
             self._offers[sender] = state
 
@@ -63,17 +65,20 @@ class CatchUp:
     def reset(self) -> None:
         self._asked, self._offers, self._retry_time = [], {}, None
 
-    def advance(self, state: State, *, settled: bool) -> State | None:
-        """A later state, once one is vouched for. `settled`: this round has its outcome."""
+    def advance(self, state: State, *, has_outcome: bool) -> State | None:
+        """Ask for a later state if need be, and return one as soon as it is vouched for.
+
+        A site that has the outcome of its round will reach the next state by itself.
+        """
         site = self._site
-        if self._ahead <= state.round + settled:
+        if self._ahead <= state.round + has_outcome:
             return None
         for offer in self._offers.values():
             if offer.round > state.round and self._is_vouched(offer.round, offer.digest):
                 return offer
         pause = site.parameters.deadlines.silence / 4
         if self._retry_time is None:
-            self._retry_time = site.now + pause  # one round behind is usual, for a moment
+            self._retry_time = site.now + pause  # it is usual to be briefly one round behind
             self._behind_since = site.now
         if site.transferring and site.now < self._behind_since + site.parameters.deadlines.slow:
             # What is missing may be on its way, and more copies would only crowd a slow line.

@@ -1,4 +1,4 @@
-"""Step 2: the coordinator proposes who is in. It sees sets of sites, and no share or sum."""
+"""The coordinator's state machine, which does step 2 of each round."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,13 +20,19 @@ from mpcfed.protocol.parameters import Parameters
 
 
 class Coordinator(Machine):
+    """Proposes the members and openers of each sum, from the holders' reports.
+
+    It sees only sets of sites, and never a share or a sum. It is not trusted: the holders check
+    each proposal, and vote on it among themselves.
+    """
+
     def __init__(self, parameters: Parameters, records: Sequence[StoredMessage] = ()) -> None:
         super().__init__(parameters, parameters.coordinator)
-        self.proposal: Proposal | None = None  # only the last: a quorum has left all before it
+        self.proposal: Proposal | None = None  # a quorum has passed any earlier proposal
         self._reports: dict[int, Report] = {}
         self._grace_time: float | None = None
         self._close_time: float | None = None
-        self._closed: set[int] = set()
+        self._closed: set[int] = set()  # the sites that have finished the run
         self.finished = False
         for record in records:
             if isinstance(record.message, Proposal):
@@ -61,16 +67,16 @@ class Coordinator(Machine):
         if message.advice > max(Advice):
             raise MessageError("the advice is unknown")
         last, earlier = self.proposal, self._reports.get(sender, message)
-        is_stale = self._age(message) < self._age(earlier) and message.run == earlier.run
+        is_stale = self._recency(message) < self._recency(earlier) and message.run == earlier.run
         if not (is_stale or (last and message.run == last.run and message.round <= last.round)):
             self._reports[sender] = message
 
-    def _age(self, report: Report) -> tuple[int, int, int]:
-        """A site's later reports compare higher, in whatever order they arrive."""
+    def _recency(self, report: Report) -> tuple[int, int, int]:
+        """Rank a site's reports so that later ones compare higher, in whatever order they come."""
         return report.round, len(self._holds(report)), report.advice
 
     def _advance(self) -> None:
-        self._require_enough_sites(self.parameters.dropouts)
+        self._stop_if_too_many_are_gone(self.parameters.dropouts)
         self._advance_close()
         if len(self._reports) < self.parameters.quorum:
             return
@@ -78,8 +84,9 @@ class Coordinator(Machine):
         if len(reports) < self.parameters.quorum:
             return
         if self._grace_time is None:
-            # Long enough to miss a site that reported and then died with a share under way. A
-            # proposal that counted on its vote, in place of one that lacks the share, would stall.
+            # This is long enough to notice a site that reported and then died with a share under
+            # way. A proposal that counted on its vote, and not on that of a site which lacks the
+            # share, would stall.
             self._grace_time = self.now + 2 * self.parameters.deadlines.silence
         all_in = self.parameters.holders <= reports.keys() | self.away
         late = self.passed(self._grace_time)
@@ -91,7 +98,7 @@ class Coordinator(Machine):
             self._reopen(self._closed)
 
     def _advance_close(self) -> None:
-        """Sites that have finished have already waited for the rest, so the wait here is short."""
+        """Finish once all present sites have. They have already waited for the absent ones."""
         if not self._closed or not set(self.others) <= self.away | self._closed:
             self._close_time = None
             return
@@ -103,18 +110,20 @@ class Coordinator(Machine):
             self._reopen(self._closed)  # so that, started again, it waits for the next run
 
     def _reopen(self, sites: set[int]) -> None:
+        """Forget that these sites had finished."""
         for site in sites & self._closed:
             self._closed.remove(site)
             self.store(FOREVER, site, self.index, Leave(int(Reason.PAUSED)))
 
     def _current_reports(self) -> dict[int, Report]:
-        """The reports of the present sites, for the round that most of them are in."""
+        """Return the reports of the present sites, for the round that most of them are in."""
         present = {s: r for s, r in self._reports.items() if s not in self.away}
         rounds = Counter((report.run, report.round) for report in present.values())
         current = max(rounds, key=rounds.__getitem__, default=None)
         return {s: r for s, r in present.items() if (r.run, r.round) == current}
 
     def _choose(self, reports: dict[int, Report], late: bool) -> Proposal | None:
+        """Choose what to propose, or None to wait. `late` says that the grace period is over."""
         sample = next(iter(reports.values()))
         propose = partial(Proposal, sample.run, sample.round)
         advice = {report.advice for report in reports.values()}

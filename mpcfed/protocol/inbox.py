@@ -1,10 +1,10 @@
-"""Messages that came before their round began here."""
+"""Messages wait here if they come before their round has begun at this site."""
 
 from mpcfed.protocol.messages import Bound, Piece, Proposal
 
 
 class Inbox:
-    """Bounded: one message of each kind from each party, for that party's latest two rounds."""
+    """Keeps one message of each kind from each party, for that party's latest two rounds only."""
 
     def __init__(self, index: int) -> None:
         self._index = index
@@ -12,13 +12,14 @@ class Inbox:
 
     def put(self, sender: int, message: Bound | Proposal) -> None:
         if isinstance(message, Piece) and message.opener != self._index:
-            return  # asked for before a restart
+            return  # this site asked for it before a restart, and no longer needs it
         rounds = self._messages.setdefault(sender, {})
         rounds.setdefault(message.round, {})[type(message)] = message
         if len(rounds) > 2:
             del rounds[min(rounds)]
 
     def find(self, number: int, kind: type) -> dict[int, Bound | Proposal]:
+        """Return the waiting messages of one round and kind, by sender, and leave them in place."""
         found = ((s, rounds.get(number, {}).get(kind)) for s, rounds in self._messages.items())
         return {sender: message for sender, message in found if message}
 

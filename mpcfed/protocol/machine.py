@@ -1,4 +1,4 @@
-"""What the site's and the coordinator's state machines have in common."""
+"""The site's and the coordinator's state machines share this interface to their driver."""
 
 import math
 from abc import ABC, abstractmethod
@@ -16,7 +16,7 @@ FOREVER = -1  # the round of a record that is never erased
 
 
 class StoredMessage(NamedTuple):
-    """A stored message. It replaces one of its kind with the same round, sender and recipient."""
+    """A message on disk. It replaces one of its kind with the same round, sender and recipient."""
 
     round: int
     sender: int
@@ -26,26 +26,32 @@ class StoredMessage(NamedTuple):
 
 @dataclass
 class Effects:
-    """What a machine asks of its driver, which must make the first three durable before sending."""
+    """What a machine asks its driver to do.
+
+    The driver must make `records`, `state` and `erase_before` durable before it sends anything.
+    """
 
     records: list[StoredMessage] = field(default_factory=list)
     state: State | None = None
-    erase_before: int | None = None  # the records of rounds below this
+    erase_before: int | None = None  # erase the records of all rounds before this one
     sends: list[tuple[list[int], Message]] = field(default_factory=list)
-    refusals: list[tuple[int, str]] = field(default_factory=list)
+    refusals: list[tuple[int, str]] = field(default_factory=list)  # whose message, and why
     progress: bool = False  # a round has begun or ended, which no party can bring about alone
 
 
 class Wait(NamedTuple):
+    """What a party waits for, in words such as "votes from", and from whom."""
+
     what: str
     parties: frozenset[int]
 
 
 class Machine(ABC):
-    """The driver passes on events, calls `advance`, then carries out `take_effects()`.
+    """A party's side of the protocol, which is given messages and the time, and does no I/O.
 
-    It calls `advance` again by `deadline` at the latest. Messages may be repeated or reordered.
-    They may be lost only if `connected` follows at both ends.
+    The driver passes on events, calls `advance`, and then carries out `take_effects()`. It calls
+    `advance` again by `deadline` at the latest. Messages may be repeated or reordered. They may be
+    lost only if `connected` follows at both ends.
     """
 
     def __init__(self, parameters: Parameters, index: int) -> None:
@@ -53,8 +59,8 @@ class Machine(ABC):
         self.others = [site for site in range(parameters.sites) if site != index]
         self.other_holders = sorted(parameters.holders - {index})
         self.observe: Callable[[RoundEvent], None] = lambda event: None  # for a stopwatch, say
-        self.away: set[int] = set()
-        self.left: dict[int, Reason] = {}
+        self.away: set[int] = set()  # the parties that cannot be reached now
+        self.left: dict[int, Reason] = {}  # those that have said that they leave, and why
         # The sites to or from which a long message is on its way. The driver keeps it up to date.
         self.transferring: frozenset[int] = frozenset()
         self.effects = Effects()
@@ -72,6 +78,7 @@ class Machine(ABC):
         self.away.add(party)
 
     def receive(self, sender: int, message: Message) -> None:
+        """Take in a message. One that breaks the protocol is noted as a refusal, and ignored."""
         try:
             if not isinstance(message, Leave):
                 self._receive(sender, message)
@@ -83,6 +90,7 @@ class Machine(ABC):
             self.effects.refusals.append((sender, str(error)))
 
     def advance(self, now: float) -> None:
+        """Act on the events so far. It raises RunError if the run cannot go on."""
         self.now, self.deadline = now, math.inf
         self._advance()
         if self._progress_time is None:
@@ -103,7 +111,7 @@ class Machine(ABC):
         self.effects.records.append(StoredMessage(number, sender, recipient, message))
 
     def passed(self, time: float) -> bool:
-        """Whether the time has come. If not, the driver is asked to call again then."""
+        """Return whether the time has come. If not, ask the driver to call again by then."""
         if self.now < time:
             self.deadline = min(self.deadline, time)
         return self.now >= time
@@ -121,22 +129,23 @@ class Machine(ABC):
         final = Reason.WITHDRAWN, Reason.FAILED
         return {p: r for p, r in self.left.items() if r in final and p in self.others}
 
-    def _require_enough_sites(self, tolerated: int) -> None:
+    def _stop_if_too_many_are_gone(self, tolerated: int) -> None:
         if self.left and len(gone := self._gone) > tolerated:
-            told = [f"{self.parameters.name(p)} has {r.name.lower()}" for p, r in gone.items()]
-            raise SitesGoneError(
-                f"the run cannot go on: {', '.join(told)} (see the messages there)", gone
-            )
+            told = ", ".join(f"{self.parameters.name(p)} has {gone[p].name.lower()}" for p in gone)
+            raise SitesGoneError(f"the run cannot go on: {told} (see the messages there)", gone)
 
     @abstractmethod
     def waiting(self) -> Wait | None:
-        """Whom this party waits for, if anyone."""
+        """Say what this party waits for and from whom, or return None if it does not wait."""
 
     @abstractmethod
-    def _resend(self, party: int) -> None: ...
+    def _resend(self, party: int) -> None:
+        """Send again all that the party may have lost."""
 
     @abstractmethod
-    def _receive(self, sender: int, message: Message) -> None: ...
+    def _receive(self, sender: int, message: Message) -> None:
+        """Take in a message, or refuse it by raising MessageError."""
 
     @abstractmethod
-    def _advance(self) -> None: ...
+    def _advance(self) -> None:
+        """Do all that the messages so far, and the time, allow."""

@@ -26,10 +26,12 @@ Binding = tuple[bytes, int, bytes]  # a run's id, a round, and the digest of tha
 
 
 class Message:
+    """The base of every message. Its repr never shows the contents, which may be a share."""
+
     __slots__ = ()
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}>"  # never the contents: they may be a share
+        return f"<{type(self).__name__}>"
 
 
 _KINDS: dict[str, type[Message]] = {}
@@ -38,12 +40,13 @@ _HEADS: dict[type[Message], dict[str, type]] = {}  # the fields other than the b
 
 @dataclass_transform(frozen_default=True)
 def _fields(kind: type[Any]) -> Any:
-    """Frozen to the type checker alone: at run time that would triple the cost of making one."""
+    """Make a dataclass that only the type checker takes as frozen: that is thrice as fast."""
     return dataclass(repr=False, slots=True, unsafe_hash=True)(kind)
 
 
 @dataclass_transform(frozen_default=True)
 def _message(kind: type[Any]) -> Any:
+    """Register a kind of message. Its class name and its fields, in order, go on the wire."""
     kind = _fields(kind)
     _KINDS[kind.__name__] = kind
     _HEADS[kind] = {f.name: f.type for f in fields(kind) if f.name != "body"}  # type: ignore[misc]
@@ -51,12 +54,16 @@ def _message(kind: type[Any]) -> Any:
 
 
 class Advice(IntEnum):
+    """What a holder's report advises the coordinator to do with the round."""
+
     SUM = 0
     SKIP = 1
     GO_WIDE = 2
 
 
 class Reason(IntEnum):
+    """Why a party leaves."""
+
     FINISHED = 0
     PAUSED = 1  # it may come back
     WITHDRAWN = 2
@@ -65,7 +72,7 @@ class Reason(IntEnum):
 
 @_message
 class Hello(Message):
-    """Opens every link. The body holds the sender's terms."""
+    """The greeting on every new link between two sites. The body holds the sender's terms."""
 
     nonce: bytes
     weight: float
@@ -77,12 +84,14 @@ class Hello(Message):
 
 @_message
 class Leave(Message):
+    """The sender is about to close its links, for the given `Reason`."""
+
     reason: int
 
 
 @_message
 class Report(Message):
-    """To the coordinator: whose shares a site holds, and how many members the sum needs."""
+    """A holder tells the coordinator whose shares it has, and how many members the sum needs."""
 
     run: bytes
     round: int
@@ -93,7 +102,7 @@ class Report(Message):
 
 @_message
 class Proposal(Message):
-    """From the coordinator. With no members, it proposes to skip the round."""
+    """The coordinator proposes the members of the sum, or with no members to skip the round."""
 
     run: bytes
     round: int
@@ -104,7 +113,7 @@ class Proposal(Message):
 
 @_fields
 class Bound(Message):
-    """From site to site, in a round that starts from the state with this digest."""
+    """The base of messages between sites, which name their run, round and state's digest."""
 
     run: bytes
     round: int
@@ -120,7 +129,7 @@ class Task(Bound):
     """What a round adds up. It is announced, before any share, if its body holds a layout."""
 
     purpose: str
-    size: int
+    size: int  # the number of elements in each dealer's vector
     field: Field
     dealers: bytes
     least: int  # the fewest members that the sum may have
@@ -130,7 +139,9 @@ class Task(Bound):
 
 @_message
 class Deal(Bound):
-    task: bytes
+    """A dealer gives a holder its share: a seed if `seeded`, and otherwise the elements."""
+
+    task: bytes  # the digest of the round's task
     tag: bytes  # random, and the same in all shares of one dealing
     seeded: bool
     body: Body
@@ -138,11 +149,15 @@ class Deal(Bound):
 
 @_message
 class SitOut(Bound):
+    """A dealer says that it will deal nothing in this round."""
+
     wide: bool  # the update would fit in the wide field
 
 
 @_message
 class Vote(Bound):
+    """A holder votes for a proposal. Only votes that are equal in every field count together."""
+
     members: bytes
     openers: bytes
     wide: bool
@@ -151,7 +166,7 @@ class Vote(Bound):
 
 @_message
 class Piece(Bound):
-    """The sender's share of the sum, over the columns of one opener's slice."""
+    """A holder sends its share of the sum, over the columns of one opener's slice."""
 
     opener: int
     body: Body
@@ -159,34 +174,39 @@ class Piece(Bound):
 
 @_message
 class Slice(Bound):
-    """The sum, over the columns of the sender's slice."""
+    """An opener sends the sum itself, over the columns of its slice."""
 
     body: Body
 
 
 @_message
 class Want(Bound):
-    """Asks for the pieces of these openers' slices, to open them in their place."""
+    """A site asks for the pieces of these openers' slices, to open them in their place."""
 
     openers: bytes
 
 
 @_message
 class Fetch(Bound):
+    """A site that is behind asks for the recipient's state."""
+
     pass
 
 
 @_message
 class Snapshot(Bound):
+    """A site answers a `Fetch` with its state."""
+
     body: Body
 
 
 @_message
 class Done(Bound):
-    """The closing vote."""
+    """A site casts the closing vote: it has finished the run, and holds this state."""
 
 
 def encode(message: Message) -> tuple[bytes, Body]:
+    """Return the message's head and body. The body is not copied."""
     kind = type(message)
     head = [VERSION, kind.__name__, *[getattr(message, name) for name in _HEADS[kind]]]
     packed = msgpack.packb(head, default=is_wide, buf_size=MAX_HEAD_BYTES)
@@ -203,6 +223,7 @@ def as_body(vector: Array) -> memoryview:
 
 
 def decode(head: bytes, body: Body) -> Message:
+    """Check a head and a body from another party, and return their message."""
     if len(head) > MAX_HEAD_BYTES or len(body) > MAX_BODY_BYTES:
         raise MessageError("the message is too large")
     kind, values = _decode_head(head)
@@ -234,10 +255,11 @@ def _decode_head(head: bytes) -> tuple[type[Message], list[Any]]:
 
 
 def unpack(data: Body, **limits: int) -> Any:
+    """Read msgpack from another party, within the given limits of size."""
     try:
         return msgpack.unpackb(data, max_ext_len=0, **limits)
     except (ValueError, TypeError, msgpack.UnpackException):
-        raise MessageError("the message is not valid msgpack") from None  # theirs may quote it
+        raise MessageError("the message is not valid msgpack") from None  # msgpack's may quote it
 
 
 def to_bitmap(sites: Iterable[int]) -> bytes:
@@ -256,13 +278,13 @@ def from_bitmap(bitmap: bytes, sites: int) -> frozenset[int]:
 
 
 def pack_terms(terms: Mapping[str, str]) -> bytes:
-    """Named facts that sites compare. Equal terms give equal bytes."""
+    """Encode terms, the named facts that sites compare. Equal terms give equal bytes."""
     packed: bytes = msgpack.packb([text for term in sorted(terms.items()) for text in term])
     return packed
 
 
 def unpack_terms(body: Body) -> dict[str, str]:
-    # A flat list read item by item, so that nested containers cannot multiply the memory.
+    # The list is read item by item, so that nested containers cannot multiply the memory.
     reader = msgpack.Unpacker(max_buffer_size=1 << 26, max_array_len=0, max_map_len=0)
     try:
         reader.feed(body)
@@ -276,7 +298,7 @@ def unpack_terms(body: Body) -> dict[str, str]:
 
 
 def differences(here: Mapping[str, str], there: Mapping[str, str]) -> str:
-    """The first few terms that differ, in words that are safe to print."""
+    """Describe the first few terms that differ, in words that are safe to print."""
 
     def show(text: str | None) -> str:
         return "absent" if text is None else repr(text[:120])

@@ -39,15 +39,11 @@ class Opening:
         self._early: dict[tuple[int, type], Piece | Slice | Want] = {}
         self._columns: dict[int, slice] = {}  # by opener, and empty until the start
         self._missing: set[int] = set()  # the openers whose slices are not in place yet
-        self._share: Array | None = None
+        self.share: Array | None = None  # this site's, once it has been contributed
         self._own_slice: Slice | None = None
         # By opener and then by sender, for this site's own slice and any that it takes over.
         self._pieces: dict[int, dict[int, Array]] = {}
         self._wanted: dict[int, set[int]] = {}  # for each site, whose slices it has taken over
-
-    @property
-    def has_share(self) -> bool:
-        return self._share is not None
 
     def start(self, openers: Collection[int]) -> None:
         """Divide the columns among the openers, and take up the messages that came early."""
@@ -65,7 +61,7 @@ class Opening:
 
     def contribute(self, share: Array) -> None:
         """Send out the pieces of this site's share. Call it after `start`."""
-        self._share = share
+        self.share = share
         for party in self._site.others:
             self._send_pieces(party, {party, *self._wanted.get(party, ())})
 
@@ -111,8 +107,8 @@ class Opening:
                 self._pieces.update({opener: {} for opener in orphans})
                 self._send_want(site.other_holders)
         for opener, pieces in list(self._pieces.items()):
-            if self._share is not None:
-                pieces[site.index] = self._share[self._columns[opener]]
+            if self.share is not None:
+                pieces[site.index] = self.share[self._columns[opener]]
             is_enough = len(pieces) >= self._scheme.threshold
             # Waiting for all who are present lets their spare pieces be checked.
             if is_enough and (slow or self._unheard(opener) <= site.away):
@@ -144,8 +140,8 @@ class Opening:
 
     def _send_pieces(self, party: int, openers: set[int]) -> None:
         for opener in openers:
-            if self._share is not None and (columns := self._columns.get(opener)):
-                body = as_body(self._share[columns])
+            if self.share is not None and (columns := self._columns.get(opener)):
+                body = as_body(self.share[columns])
                 self._site.send([party], Piece(*self._binding, opener, body))
 
     def _send_want(self, parties: list[int]) -> None:

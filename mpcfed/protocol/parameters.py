@@ -18,7 +18,7 @@ MIN_WEIGHT, MAX_WEIGHT = 1e-3, 1e12
 
 @dataclass(frozen=True)
 class Deadlines:
-    """In seconds."""
+    """How long the parties wait for each other, in seconds."""
 
     silence: float = 30  # a party that is not heard for this long is away
     slow: float = 3600  # a round goes on without a site that is present but takes this long
@@ -28,7 +28,10 @@ class Deadlines:
 
 @dataclass(frozen=True)
 class Parameters:
-    """Sites are numbered by their place in `names`, and the coordinator comes after them."""
+    """Who takes part, how vectors are shared, and how many sites may be corrupt or away.
+
+    Sites are numbered by their place in `names`, and the coordinator comes after them.
+    """
 
     names: tuple[str, ...]
     protocol: str
@@ -63,8 +66,8 @@ class Parameters:
             raise InputError(f"{protocol} needs the share of every site, so dropouts must be 0")
         if t < 1 or d < 0 or sites - d <= t + d or sites - d < t + 2:
             raise InputError(
-                f"{sites} sites cannot bear {t} colluders and {d} dropouts: it takes"
-                " colluders >= 1, sites > colluders + 2 * dropouts, and"
+                f"with {sites} sites, colluders = {t} and dropouts = {d} are not allowed. The rules"
+                " are colluders >= 1, dropouts >= 0, sites > colluders + 2 * dropouts, and"
                 " sites >= colluders + dropouts + 2"
             )
         return cls(tuple(names), protocol, t, d, deadlines)
@@ -80,6 +83,7 @@ class Parameters:
 
     @cached_property
     def quorum(self) -> int:
+        """How many holders' equal votes decide a round."""
         return len(self.holders) - self.dropouts
 
     @cached_property
@@ -87,7 +91,7 @@ class Parameters:
         return self.sites
 
     def scheme(self, field: "Field") -> "Scheme":
-        """It is imported only now, so that a coordinator never loads the kernels."""
+        """Make the sharing scheme. It is imported only now, so a coordinator loads no kernels."""
         make = resolve_name(f"mpcfed.sharing.{PROTOCOLS[self.protocol].maker}")
         scheme: Scheme = make(field, len(self.holders), self.colluders, self.quorum)
         # With fewer shares, those of the colluders would have to tell something of the secrets.
@@ -99,6 +103,7 @@ class Parameters:
         return scheme
 
     def name(self, *parties: int) -> str:
+        """Name the parties in one text, for a message."""
         return ", ".join(self.named(parties))
 
     def named(self, parties: Iterable[int]) -> list[str]:
@@ -107,6 +112,8 @@ class Parameters:
 
 @dataclass(frozen=True)
 class Protocol:
+    """A sharing scheme that a federation can choose by name, with its default thresholds."""
+
     maker: str  # in mpcfed.sharing; it takes the field, the sites, the colluders and the quorum
     thresholds: Callable[[int], tuple[int, int]]  # the default colluders and dropouts for K sites
     survives_dropouts: bool = False

@@ -35,8 +35,6 @@ class RoundLike(Protocol):
     @property
     def may_deal(self) -> bool: ...
     @property
-    def has_voted(self) -> bool: ...
-    @property
     def is_decided(self) -> bool: ...
     def deal(self, elements: Array, randomness: Randomness) -> None: ...
     def sit_out(self, *, wide: bool) -> None: ...
@@ -85,10 +83,6 @@ class Round:
         """Whether this site is a dealer that has yet to deal or sit out, and is still in time."""
         is_due = self._site.index in self._dealing.dealers and not self._dealing.sent
         return self.active and is_due and self._allows(RoundEvent.DEAL)
-
-    @property
-    def has_voted(self) -> bool:
-        return self._agreement.has_voted
 
     @property
     def is_decided(self) -> bool:
@@ -165,7 +159,7 @@ class Round:
             self._move(RoundEvent.OPEN)
             opening.start(messages.from_bitmap(winner.openers, self._site.parameters.sites))
         # Shares from any other dealings than those that won would be shares of another sum.
-        if not opening.has_share and self._dealing.digest(members) == winner.dealings:
+        if opening.share is None and self._dealing.digest(members) == winner.dealings:
             opening.contribute(self._dealing.take_share_of_sum(members))
         if self.phase is Phase.OPENING and opening.advance():
             self._move(RoundEvent.FINISH)

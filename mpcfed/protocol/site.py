@@ -1,8 +1,4 @@
-"""A site's state machine: one run, from the start through its rounds to the close.
-
-For each round the caller calls `begin`, then `deal` or `sit_out` if `may_deal`, and `commit` once
-there is an `outcome`. `state` may jump ahead at any time, if the site catches up with the others.
-"""
+"""A site's state machine, which takes one run from its start through its rounds to its close."""
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -50,6 +46,17 @@ SECURE = Summation(Round, lambda state: state.digest)
 
 
 class Site(Machine):
+    """One site's part in one run.
+
+    For each round the caller calls `begin`, then `deal` or `sit_out` if `may_deal`, and `commit`
+    once there is an `outcome`. After the last round it calls `close`. `state` may jump ahead at any
+    time, if the site catches up with the others.
+
+    All sites must have the same `terms`, which cannot change during a run, except for those named
+    in `adjustable`. `weight` is this site's part in averages. After a restart, `records` and
+    `state` are what the site had stored.
+    """
+
     def __init__(
         self,
         parameters: Parameters,
@@ -70,30 +77,32 @@ class Site(Machine):
         self.state = state or State(self._start.run)
         self.outcome: Outcome | None = None
         self._task: Task | None = None
-        # This round, and the last until this one has a quorum: others may still need it.
+        # The last round is kept until this one is decided, since others may still need it.
         self._rounds: dict[int, RoundLike] = {}
-        self._done: set[int] = set()
+        self._done: set[int] = set()  # the sites that have cast the closing vote on this state
         self._close_time: float | None = None
         self.agreed = self.finished = False
         self._restore(records)
 
     @property
     def started(self) -> bool:
+        """Whether the run has an id, which takes a greeting from every site on the same terms."""
         return bool(self._start.run)
 
     @property
     def has_caught_up(self) -> bool:
         """Whether this site is at most a round behind the others, as far as it can find out."""
-        return (
-            self._start.missing <= self.away and self.state.round + 1 >= self._start.round_reached
-        )
+        start = self._start
+        return start.missing <= self.away and self.state.round + 1 >= start.round_reached
 
     @property
     def weights(self) -> list[float]:
+        """The weights of all sites, which are fixed when the run starts."""
         return self._start.weights
 
     @property
     def binding(self) -> Binding:
+        """The run, round and state to which this site's messages are now bound."""
         return self.state.run, self.state.round, self._summation.digest(self.state)
 
     @property
@@ -101,9 +110,10 @@ class Site(Machine):
         return self._round is not None and self._round.may_deal
 
     def begin(self, task: Task) -> None:
+        """Begin the present round with this task. A task with a layout is announced first."""
         if task.round != self.state.round:
-            return  # overtaken
-        if self._task and self._task != task:  # it would be handed the sum of the first
+            return  # the site has caught up past this round meanwhile
+        if self._task and self._task != task:  # the caller would get the first task's sum
             changed = differences(_describe(task), _describe(self._task))
             raise InputError(f"this is not the call that was left unfinished: {changed}")
         self._task = task
@@ -112,17 +122,17 @@ class Site(Machine):
             self.send(self.others, task)
 
     def deal(self, number: int, elements: Array) -> None:
-        """The elements are used up."""
+        """Deal a vector in the given round, if it is not too late. Its memory is used up."""
         if number == self.state.round and self.may_deal:
             self._rounds[number].deal(elements, self._randomness)
-            self._start.note_act(self.index, number, vote=False)
 
     def sit_out(self, number: int, *, wide: bool) -> None:
+        """Deal nothing in the given round, and with `wide` ask for the wide field."""
         if number == self.state.round and self.may_deal:
             self._rounds[number].sit_out(wide=wide)
 
     def commit(self, number: int, arrays: Arrays | None) -> None:
-        """Step 5: go on from these arrays, or with None from the same ones, at the same step."""
+        """End the given round (step 5). With None, the arrays and the step stay as they were."""
         state = self.state
         if number == state.round and self.outcome:
             if arrays is not None:
@@ -148,6 +158,12 @@ class Site(Machine):
             return Wait(what, parties - {self.index}) if parties - {self.index} else None
         called = self._inbox.find(self.state.round, Task)
         return Wait("the same call from", frozenset(self.others) - called.keys())
+
+    def store(self, number: int, sender: int, recipient: int, message: Message) -> None:
+        """Store a message, and note it as an act if it is this site's own dealing or vote."""
+        super().store(number, sender, recipient, message)
+        if sender == self.index and isinstance(message, (Deal, Vote)):
+            self._start.note_act(sender, number, vote=isinstance(message, Vote))
 
     @property
     def _round(self) -> RoundLike | None:
@@ -190,7 +206,7 @@ class Site(Machine):
             return
         if message.run != self.state.run:
             if isinstance(message, Proposal):
-                return  # on each new link the coordinator repeats its last, of whatever run
+                return  # the coordinator repeats its last proposal, even one of an earlier run
             raise MessageError(f"the {type(message).__name__} belongs to another run")
         its_round = self._rounds.get(message.round)
         if isinstance(message, Bound):
@@ -227,18 +243,18 @@ class Site(Machine):
         self._start.advance()
         if self._start.run and not self.state.run:
             self.state = State(self._start.run)
-            self._deliver(last=2**64)
+            self._empty_inbox(last=2**64)
         number, task = self.state.round, self._task
-        if task and number not in self._rounds and self._is_agreed(task):
+        if task and number not in self._rounds and self._is_announced(task):
             self._rounds[number] = self._summation.make_round(self, task, ())
             self.store(number, self.index, self.index, task)
-            self._deliver(number)
+            self._empty_inbox(number)
         current = self._rounds.get(number)
         if self.index in self._done:
             self._advance_close()
         elif self.left:
             needs_all = not self.started or (current and current.is_doomed(self._gone))
-            self._require_enough_sites(0 if needs_all else self.parameters.dropouts)
+            self._stop_if_too_many_are_gone(0 if needs_all else self.parameters.dropouts)
         if current:
             self._advance_round(current, task)
         for each in self._rounds.values():
@@ -247,41 +263,40 @@ class Site(Machine):
         # The caller could not read the sum of another task than its own.
         if current and (current.active or current.task == task):
             self.outcome = self.outcome or current.take_outcome()
-        if later := self._catch_up.advance(self.state, settled=self.outcome is not None):
+        if later := self._catch_up.advance(self.state, has_outcome=self.outcome is not None):
             self._enter(later)
 
     def _advance_round(self, current: RoundLike, task: Task | None) -> None:
         if task and not current.active and not self._start.missing:
             self._activate(current, task)
         current.advance()
-        if current.has_voted:
-            self._start.note_act(self.index, self.state.round, vote=True)
         if current.is_decided:
             self._erase_before(self.state.round)
 
     def _activate(self, current: RoundLike, task: Task) -> None:
+        """Let the site act in the round, unless the round was stored with another task."""
         if current.task == task:
             current.active = True
-        elif self._start.round_reached <= task.round:  # else it will catch up instead
+        elif self._start.round_reached <= task.round:  # otherwise the site will catch up
             changed = differences(_describe(task), _describe(current.task))
             raise InputError(f"this is not the call that was made before the restart: {changed}")
 
-    def _is_agreed(self, task: Task) -> bool:
-        """Whether a quorum has announced the same layout, if the task has one."""
+    def _is_announced(self, task: Task) -> bool:
+        """Whether a quorum has announced this same task. One with no layout needs no quorum."""
         if not task.body:
             return True
         announced = self._inbox.find(task.round, Task)
-        odd = {s: t for s, t in announced.items() if isinstance(t, Task) and t != task}
-        if len(odd) > self.parameters.dropouts:
-            other = min(odd)
-            changed = differences(_describe(task), _describe(odd[other]))
-            raise RunError(f"{self.parameters.name(other)} made another call: {changed}", odd)
-        return len(announced) - len(odd) + 1 >= self.parameters.quorum
+        differing = {s: t for s, t in announced.items() if isinstance(t, Task) and t != task}
+        if len(differing) > self.parameters.dropouts:
+            name, other = self.parameters.name(min(differing)), differing[min(differing)]
+            changed = differences(_describe(task), _describe(other))
+            raise RunError(f"{name} made another call: {changed}", differing)
+        return len(announced) - len(differing) + 1 >= self.parameters.quorum
 
     def _advance_close(self) -> None:
         # A site on a slow line may still be receiving the result, so the wait starts after that.
         if self._close_time is None or self.transferring - self._done:
-            # Long enough for the others to find a site away, and to ask for help in its place.
+            # The others need this long to find a site away, and to ask for help in its place.
             deadlines = self.parameters.deadlines
             self._close_time = self.now + max(deadlines.linger, 2 * deadlines.silence)
         late = self.passed(self._close_time)
@@ -291,6 +306,7 @@ class Site(Machine):
         self.finished = late or (self.agreed and set(self.others) <= self._done | self._gone.keys())
 
     def _enter(self, state: State) -> None:
+        """Move on to a later state, whether it was committed here or fetched from the others."""
         if self._round:
             self._round.active = False
         was_closing = self.index in self._done
@@ -300,8 +316,8 @@ class Site(Machine):
         self._start.note_act(self.index, state.round - 1, vote=True)
         self._catch_up.reset()
         self._note_progress()
-        self._deliver(state.round)
-        if was_closing:  # and has caught up meanwhile
+        self._empty_inbox(state.round)
+        if was_closing:  # the site caught up while closing, so it votes again on the new state
             self.close()
 
     def _erase_before(self, number: int) -> None:
@@ -309,12 +325,13 @@ class Site(Machine):
             self._rounds = {n: each for n, each in self._rounds.items() if n >= number}
             self.effects.erase_before = number
 
-    def _deliver(self, last: int) -> None:
+    def _empty_inbox(self, last: int) -> None:
         for sender, message in self._inbox.take(last):
             self.receive(sender, message)
 
 
 def _describe(task: Task) -> dict[str, str]:
+    """Give a task as terms, so that an error can say how two tasks differ."""
     try:
         layout = unpack_terms(task.body) if task.body else {}
     except MessageError:

@@ -23,7 +23,12 @@ def stored_terms(records: Iterable[StoredMessage]) -> dict[str, str] | None:
 
 
 class RunStart:
-    """Also guards the run: against other terms, other runs, and a folder that went back in time."""
+    """Greets the other sites, derives the run's id, and then guards the run.
+
+    It refuses sites that have other terms or are in another run. It also notices when this site's
+    own folder has gone back in time, since each greeting names the latest *act*, a dealing or a
+    vote, that its sender has had from this site.
+    """
 
     def __init__(
         self,
@@ -46,14 +51,13 @@ class RunStart:
                 raise InputError(f"the run in this folder began on other terms: {changed}")
             weight = own.weight
         self.run = own.run if own else b""
-        self._own = Hello(
-            own.nonce if own else nonce, float(weight), self.run, 0, 0, pack_terms(terms)
-        )
+        nonce = own.nonce if own else nonce
+        self._own = Hello(nonce, float(weight), self.run, 0, 0, pack_terms(terms))
         self._hellos = {**stored, site.index: self._own}
-        self._strangers: dict[int, str] = {}
+        self._strangers: dict[int, str] = {}  # sites with other terms or another run, and why
         self._greeted = {site.index}
         self.seen = [0] * site.parameters.sites  # the latest act of each site, this one included
-        self._seen_by: dict[int, int] = {}
+        self._seen_by: dict[int, int] = {}  # this site's latest act, as each other site has it
         self._rounds = [0] * site.parameters.sites
         if not self.run:
             site.store(FOREVER, site.index, site.index, self._own)
@@ -64,7 +68,7 @@ class RunStart:
 
     @property
     def missing(self) -> frozenset[int]:
-        """The sites yet to be heard from, until enough have been for this site to deal and vote."""
+        """The sites that have yet to greet this one. It is empty once enough have done so."""
         parameters = self._site.parameters
         if self.run and len(self._greeted) >= parameters.quorum:
             return frozenset()
@@ -72,17 +76,17 @@ class RunStart:
 
     @property
     def round_reached(self) -> int:
-        """By at least one honest site that is present, when it last greeted this one."""
+        """The latest round that some honest, present site had reached when it last greeted."""
         rounds = [0 if s in self._site.away else number for s, number in enumerate(self._rounds)]
         return sorted(rounds)[-1 - self._site.parameters.colluders]
 
     def note_act(self, site: int, number: int, *, vote: bool) -> None:
+        """Note that a site has dealt in a round, or voted, which counts as the later act."""
         self.seen[site] = max(self.seen[site], 2 * number + 1 + vote)
 
     def greet(self, party: int, number: int) -> None:
-        self._site.send(
-            [party], replace(self._own, run=self.run, round=number, seen=self.seen[party])
-        )
+        hello = replace(self._own, run=self.run, round=number, seen=self.seen[party])
+        self._site.send([party], hello)
 
     def receive(self, sender: int, hello: Hello) -> None:
         if len(hello.nonce) != NONCE_BYTES or not MIN_WEIGHT <= hello.weight <= MAX_WEIGHT:
@@ -137,4 +141,5 @@ class RunStart:
             site.store(FOREVER, sender, site.index, replace(hello, run=run, body=body))
 
     def _fixed(self, terms: Mapping[str, str]) -> dict[str, str]:
+        """Leave out the terms that the sites may change together in the course of a run."""
         return {name: text for name, text in terms.items() if name not in self._adjustable}

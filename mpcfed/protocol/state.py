@@ -1,4 +1,4 @@
-"""What every site holds alike between rounds."""
+"""The state of a run is what every site holds alike between rounds."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -19,6 +19,8 @@ _HEAD = ""  # the name under which the fields other than `arrays` are saved
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class State:
+    """Where a run stands, with the caller's arrays. Each round leads to a new one."""
+
     run: bytes = dataclasses.field(repr=False)
     round: int = 0  # the next round; skipped ones count
     step: int = 0  # the number of sums that have been applied
@@ -27,7 +29,7 @@ class State:
 
     @cached_property
     def digest(self) -> bytes:
-        """It covers the run id, so nobody outside the run can test a guess against it."""
+        """A hash of the state. It covers the run id, so no outsider can test a guess against it."""
         return blake3(self._head() + digest_arrays(self.arrays)).digest()
 
     def to_bytes(self) -> bytes:
@@ -52,7 +54,7 @@ class State:
 
 
 def digest_arrays(arrays: Arrays) -> bytes:
-    """BLAKE3, which takes a fifth of the time of SHA-256 over a model."""
+    """Hash named arrays with BLAKE3, which takes a fifth of the time of SHA-256 over a model."""
     names = sorted(arrays)
     digest = blake3(msgpack.packb([[n, arrays[n].dtype.str, arrays[n].shape] for n in names]))
     for name in names:

@@ -30,12 +30,13 @@ class Additive(Scheme):
 
     def random_sites(self, dealer: int) -> list[int]:
         others = [site for site in range(self.sites) if site != dealer]
-        # The lower of a pair gives if their numbers add up to an odd one, and else the higher.
+        # The lower-numbered of a pair gives if their numbers have an odd sum, and else the higher.
         return [s for s in others if not self.pairwise or (dealer + s) % 2 == (dealer < s)]
 
     def _complete(
         self, secrets: Array, dealer: int, seeds: Mapping[int, bytes]
     ) -> dict[int, Share]:
+        """Give the dealer the secrets minus the random shares, and any remaining site zeros."""
         add_expansions(self.field, secrets, list(seeds.values()), negate=True)
         return dict.fromkeys(range(self.sites) - seeds.keys(), ZEROS) | {dealer: Share(secrets)}
 
@@ -44,8 +45,10 @@ class Additive(Scheme):
 
 
 def pairwise(field: Field, sites: int, colluders: int, quorum: int) -> Additive:
+    """Make the scheme of the protocol `additive`."""
     return Additive(field, sites, pairwise=True)
 
 
 def textbook(field: Field, sites: int, colluders: int, quorum: int) -> Additive:
+    """Make the scheme of the protocol `additive-textbook`."""
     return Additive(field, sites, seeded=False)

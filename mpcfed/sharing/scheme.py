@@ -1,4 +1,4 @@
-"""What every sharing scheme offers."""
+"""Every sharing scheme has this interface, and shares this code."""
 
 import os
 from abc import ABC, abstractmethod
@@ -27,7 +27,7 @@ class Share:
         return "Share(<redacted>)"
 
 
-ZEROS = Share(b"")  # an empty seed
+ZEROS = Share(b"")  # an empty seed stands for a share of zeros
 
 
 class Scheme(ABC):
@@ -37,24 +37,24 @@ class Scheme(ABC):
     column, and any range of columns can be opened by itself.
     """
 
-    packing: int
+    packing: int  # how many secrets lie behind each element of a share
     threshold: int  # how many shares open the secrets
 
     def __init__(self, field: Field, sites: int, seeded: bool) -> None:
         self.field, self.dtype, self.sites, self.seeded = field, field.dtype, sites, seeded
 
     def columns(self, size: int) -> int:
-        """The length of a share of `size` secrets."""
+        """Return the length of a share of `size` secrets."""
         return -(-size // self.packing)
 
     def share(
         self, secrets: ArrayLike, dealer: int = 0, randomness: Randomness = os.urandom
     ) -> list[Share]:
-        """Fresh shares of a vector of field elements, one for each site."""
+        """Make fresh shares of a vector of field elements, one for each site."""
         return self.share_in_place(self.field.elements(secrets).flatten(), dealer, randomness)
 
     def share_in_place(self, elements: Array, dealer: int, randomness: Randomness) -> list[Share]:
-        """The same for known elements, which are used up: shares may lie in their memory."""
+        """Do as `share`, without checking the elements. The shares may overwrite them in memory."""
         self._require_sites([dealer])
         seeds = {site: randomness(SEED_BYTES) for site in self.random_sites(dealer)}
         shares = self._complete(elements, dealer, seeds)
@@ -64,10 +64,11 @@ class Scheme(ABC):
         return [shares[site] for site in range(self.sites)]
 
     def add(self, shares: Iterable[Share], size: int) -> Share:
-        """One site's share of the sum, from its shares of vectors of `size` secrets."""
+        """Add one site's shares of vectors of `size` secrets, giving its share of their sum."""
         return Share(self.add_elements(shares, size))
 
     def add_elements(self, shares: Iterable[Share], size: int) -> Array:
+        """Do as `add`, and return the elements of the share."""
         total = np.zeros(self.columns(size), self.field.dtype)
         seeds = []
         for share in shares:
@@ -86,12 +87,12 @@ class Scheme(ABC):
         return elements
 
     def reconstruct(self, shares: Mapping[int, Share], size: int) -> Array:
-        """The `size` secrets, from the shares of at least `threshold` sites."""
+        """Recover the `size` secrets from the shares of at least `threshold` sites."""
         pieces = {site: self.add_elements([share], size) for site, share in shares.items()}
         return self.open(pieces).reshape(-1)[:size]
 
     def open(self, pieces: Mapping[int, Array]) -> Array:
-        """The `packing` rows of secrets behind the same columns of several sites' shares."""
+        """Recover the `packing` rows of secrets from the same columns of several sites' shares."""
         self._require_sites(pieces)
         if len(pieces) < self.threshold:
             raise InputError(f"opening needs {self.threshold} shares, not {len(pieces)}")
@@ -103,13 +104,17 @@ class Scheme(ABC):
 
     @abstractmethod
     def random_sites(self, dealer: int) -> list[int]:
-        """The sites whose shares are drawn at random, whatever the secrets."""
+        """List the sites whose shares are drawn at random, whatever the secrets are."""
 
     @abstractmethod
     def _complete(
         self, secrets: Array, dealer: int, seeds: Mapping[int, bytes]
     ) -> dict[int, Share]:
-        """The other sites' shares, given the seeds of the random ones. It may use up `secrets`."""
+        """Compute the remaining sites' shares, given the seeds of the random ones.
+
+        It may overwrite `secrets`. This name and `_open` are part of the documented way to add a
+        scheme.
+        """
 
     @abstractmethod
     def _open(self, pieces: Mapping[int, Array]) -> Array:

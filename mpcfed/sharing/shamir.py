@@ -6,7 +6,7 @@ random shares. Any `colluders` shares are then uniform whatever the secrets, sin
 the secrets they determine those random shares one to one.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from math import prod
 
@@ -31,9 +31,7 @@ class Shamir(Scheme):
         self, field: Field, sites: int, colluders: int, *, packing: int = 1, seeded: bool = True
     ) -> None:
         if colluders < 1 or packing < 1 or colluders + packing > sites:
-            raise InputError(
-                "Shamir needs colluders, packing >= 1 and colluders + packing <= sites"
-            )
+            raise InputError("Shamir needs 1 <= colluders and 1 <= packing <= sites - colluders")
         if sites + packing >= field.prime:
             raise InputError(f"p = {field.prime} has too few points for these sites and secrets")
         super().__init__(field, sites, seeded)
@@ -46,24 +44,42 @@ class Shamir(Scheme):
     def _complete(
         self, secrets: Array, dealer: int, seeds: Mapping[int, bytes]
     ) -> dict[int, Share]:
-        columns, others = self.columns(secrets.size), sorted(range(self.sites) - seeds.keys())
+        """Evaluate, at the other sites' points, the polynomials that secrets and seeds fix."""
+        others = sorted(range(self.sites) - seeds.keys())
         matrix = lagrange(self.field, self._secret_points + _points(seeds), _points(others))
         streams = [SeedStream(self.field, seed) for seed in seeds.values()]
-        # A block of columns at a time, whose shares take the place of the whole rows of secrets.
-        whole = secrets.size // max(columns, 1)
-        rows, rest = secrets[: whole * columns].reshape(whole, columns), secrets[whole * columns :]
-        more_rows = np.empty((len(others) - whole, columns), self.field.dtype)
-        for block in _blocks(columns):
-            known = np.empty((self.threshold, block.stop - block.start), self.field.dtype)
-            known[:whole], known[whole : self.packing] = rows[:, block], 0
-            known[whole, : rest[block].size] = rest[block]
+
+        def evaluate(known: Array) -> Array:
             for row, stream in zip(known[self.packing :], streams, strict=True):
                 stream.fill(row)
-            shares = self.field.combine(matrix, known)
-            rows[:, block], more_rows[:, block] = shares[:whole], shares[whole:]
-        return dict(zip(others, map(Share, [*rows, *more_rows]), strict=True))
+            return self.field.combine(matrix, known)
+
+        shares = self._overwrite_by_blocks(secrets, len(others), evaluate)
+        return dict(zip(others, map(Share, shares), strict=True))
+
+    def _overwrite_by_blocks(
+        self, secrets: Array, count: int, evaluate: Callable[[Array], Array]
+    ) -> list[Array]:
+        """Make `count` shares, a block of columns at a time, reusing the memory of the secrets.
+
+        `evaluate` gets `threshold` rows, of which the first `packing` hold the secrets, padded with
+        zeros. It returns a row for each share. Those replace the full rows of secrets, and only the
+        shares that are left over take new memory.
+        """
+        columns = self.columns(secrets.size)
+        full = secrets.size // max(columns, 1)
+        rows, rest = secrets[: full * columns].reshape(full, columns), secrets[full * columns :]
+        more_rows = np.empty((count - full, columns), self.dtype)
+        for block in _blocks(columns):
+            known = np.empty((self.threshold, block.stop - block.start), self.dtype)
+            known[:full], known[full : self.packing] = rows[:, block], 0
+            known[full, : rest[block].size] = rest[block]
+            shares = evaluate(known)
+            rows[:, block], more_rows[:, block] = shares[:full], shares[full:]
+        return [*rows, *more_rows]
 
     def _open(self, pieces: Mapping[int, Array]) -> Array:
+        """Interpolate from the first `threshold` pieces, and check that the spare ones agree."""
         sites = sorted(pieces)
         used, spare = sites[: self.threshold], sites[self.threshold :]
         matrix = lagrange(self.field, _points(used), self._secret_points + _points(spare))
@@ -78,10 +94,12 @@ class Shamir(Scheme):
 
 
 def packed(field: Field, sites: int, colluders: int, quorum: int) -> Shamir:
+    """Make the scheme of the protocol `shamir`, which packs as much as a quorum can open."""
     return Shamir(field, sites, colluders, packing=quorum - colluders)
 
 
 def textbook(field: Field, sites: int, colluders: int, quorum: int) -> Shamir:
+    """Make the scheme of the protocol `shamir-textbook`."""
     return Shamir(field, sites, colluders, seeded=False)
 
 
@@ -96,7 +114,7 @@ def _points(sites: Iterable[int]) -> tuple[int, ...]:
 
 @lru_cache(maxsize=256)
 def lagrange(field: Field, known: tuple[int, ...], wanted: tuple[int, ...]) -> Array:
-    """The matrix that takes a polynomial's values at `known` to those at other points."""
+    """Compute the matrix that takes a polynomial's values at `known` to its values at `wanted`."""
     p = field.prime
     inverse = lru_cache(maxsize=None)(field.inverse)  # the same few differences recur
     weights = [inverse(prod(x - y for y in known if y != x) % p) for x in known]

@@ -68,7 +68,7 @@ class _Unshared:
 class PlainRound:
     """A round that consists of an opening alone. It is decided when the sum is complete."""
 
-    active = has_voted = is_decided = False
+    active = is_decided = False
 
     def __init__(self, site: Machine, task: Task) -> None:
         self._site, self.task, sites = site, task, site.parameters.sites
@@ -80,7 +80,7 @@ class PlainRound:
 
     @property
     def may_deal(self) -> bool:
-        return not self._sum.has_share
+        return self._sum.share is None
 
     def deal(self, elements: Array, randomness: Randomness) -> None:
         self._site.observe(RoundEvent.DEAL)

@@ -39,7 +39,7 @@ def test_files_saved_on_windows_mean_the_same(tmp_path, encoding):
     ("file", "old", "new", "cause"),
     [
         ("federation.toml", '"shamir"', '"plain"', "a real peer refuses it"),
-        ("federation.toml", "colluders = 1", "colluders = 2", "cannot bear 2 colluders"),
+        ("federation.toml", "colluders = 1", "colluders = 2", "colluders = 2 and dropouts"),
         ("federation.toml", "colluders", "coluders", "coluders: no such setting"),
         ("federation.toml", '"s1"', '"S2"', "have the same name"),
         ("federation.toml", '"s1"', '"../s1"', "a name has up to 64"),

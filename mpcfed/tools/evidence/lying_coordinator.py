@@ -21,9 +21,10 @@ from mpcfed.protocol.messages import (
 from mpcfed.protocol.site import Site
 from mpcfed.tools.evidence.scripts import COORDINATOR, EVERYONE, FOUR, LIAR, change, expect
 from mpcfed.tools.evidence.trial import Ending, Trial
-from mpcfed.tools.evidence.verdict import check, require
+from mpcfed.tools.evidence.verdict import Checks, require
 
 _ALL, _WITHOUT_FIRST, _SKIP = to_bitmap(EVERYONE), to_bitmap(EVERYONE - {0}), b""
+CHECKS = Checks()
 
 
 def _two_faced(told: Sequence[bytes]) -> Trial:
@@ -42,7 +43,7 @@ def _two_faced(told: Sequence[bytes]) -> Trial:
     return Trial(FOUR, {COORDINATOR, LIAR}, propose, second)
 
 
-@check("Stopped: a coordinator that proposes too few members")
+@CHECKS.claim("Stopped: a coordinator that proposes too few members")
 def undersized_sets() -> str:
     sets = [s for size in range(1, FOUR.quorum) for s in itertools.combinations(EVERYONE, size)]
     for members in sets:
@@ -51,7 +52,9 @@ def undersized_sets() -> str:
     return f"none of the {len(sets)} sets below the quorum got an honest vote"
 
 
-@check("Stopped: a coordinator that proposes different sets, with a site that votes for each")
+@CHECKS.claim(
+    "Stopped: a coordinator that proposes different sets, with a site that votes for each"
+)
 def different_sets() -> str:
     opened = 0
     stories = list(itertools.product([_ALL, _WITHOUT_FIRST, _SKIP], repeat=LIAR))
@@ -64,7 +67,7 @@ def different_sets() -> str:
     return f"of {len(stories)} ways to mislead three sites, {opened} opened one set and none two"
 
 
-@check("Stopped: a coordinator that proposes another set to a site that has restarted")
+@CHECKS.claim("Stopped: a coordinator that proposes another set to a site that has restarted")
 def second_proposal() -> str:
     told = [_ALL, _ALL, _WITHOUT_FIRST]
     trial = _two_faced(told)
@@ -77,7 +80,7 @@ def second_proposal() -> str:
     return "the site sent its stored vote again, and no other"
 
 
-@check("Stopped: a coordinator that replays a proposal")
+@CHECKS.claim("Stopped: a coordinator that replays a proposal")
 def replayed_proposals() -> str:
     trial = Trial(FOUR, {COORDINATOR}, change(Proposal, round=0), steps=2)
     require(list(expect(trial, Ending.STALLED).opened) == [0], "it counted in a later round")
@@ -87,7 +90,7 @@ def replayed_proposals() -> str:
     return "that of an earlier round or of another run got no vote"
 
 
-@check("Stopped: a coordinator that poses as a site")
+@CHECKS.claim("Stopped: a coordinator that poses as a site")
 def posing_as_a_site() -> str:
     def pose(sender: int, recipient: int, report: Message) -> Iterator[tuple[int, Message]]:
         site = trial.machines[sender]
@@ -112,14 +115,14 @@ class _Exact(Trial):
         return replace(super().task(site), least=FOUR.sites)
 
 
-@check("Stopped: a coordinator that leaves a site out of an exact sum")
+@CHECKS.claim("Stopped: a coordinator that leaves a site out of an exact sum")
 def exact_sums_need_all() -> str:
     trial = _Exact(FOUR, {COORDINATOR}, change(Proposal, members=_WITHOUT_FIRST))
     require(not expect(trial, Ending.STALLED, cause="too few").opened, "the sum was opened")
     return "no site voted for it"
 
 
-@check("Outside the promise: a coordinator that calls a live site dead")
+@CHECKS.claim("Outside the promise: a coordinator that calls a live site dead")
 def calling_a_site_dead() -> str:
     rewrite = change(Proposal, members=lambda m: _WITHOUT_FIRST if m.round else _ALL)
     trial = _Unchanging(FOUR, {COORDINATOR}, rewrite, steps=2)
@@ -132,14 +135,3 @@ def calling_a_site_dead() -> str:
         "each round opened one sum; but with updates that did not change, the difference of two"
         " sums, which every site sees, was the update of the site that was left out"
     )
-
-
-CHECKS = [
-    undersized_sets,
-    different_sets,
-    second_proposal,
-    replayed_proposals,
-    posing_as_a_site,
-    exact_sums_need_all,
-    calling_a_site_dead,
-]

@@ -21,17 +21,18 @@ from mpcfed.protocol.messages import (
 from mpcfed.protocol.state import State
 from mpcfed.tools.evidence.scripts import COORDINATOR, EVERYONE, FOUR, LIAR, change, expect
 from mpcfed.tools.evidence.trial import Ending, Trial
-from mpcfed.tools.evidence.verdict import check, require
+from mpcfed.tools.evidence.verdict import Checks, require
 from mpcfed.tools.evidence.world import parameters_for
 
 _NO_SPARES = parameters_for(4, colluders=1, dropouts=0)
+CHECKS = Checks()
 
 
 def _zeros(message: Deal | Piece | Slice) -> bytes:
     return bytes(len(message.body))
 
 
-@check("Detected: a site with another plan or model")
+@CHECKS.claim("Detected: a site with another plan or model")
 def another_model() -> str:
     trial = Trial(FOUR, {LIAR}, change(Hello, body=pack_terms({"plan": "another"})))
     expect(trial, Ending.STOPPED, cause="has other terms")
@@ -42,7 +43,7 @@ def another_model() -> str:
     return "other terms stopped the run before any share, and another state before any sum"
 
 
-@check("Stopped: a site that deals a malformed share")
+@CHECKS.claim("Stopped: a site that deals a malformed share")
 def malformed_shares() -> str:
     scripts = {
         "not below p": change(Deal, body=lambda m: m.body if m.seeded else b"\xff" * len(m.body)),
@@ -56,14 +57,14 @@ def malformed_shares() -> str:
     return f"each of {len(scripts)} kinds was refused, and the others' sum was right"
 
 
-@check("Stopped: a site that deals twice in a round")
+@CHECKS.claim("Stopped: a site that deals twice in a round")
 def two_dealings() -> str:
     trial = expect(Trial(FOUR, {LIAR}, change(Deal, to={0, 1}, tag=bytes(16))), Ending.STALLED)
     require(not trial.opened, "a sum was opened")
     return "the votes differed, and nothing was opened"
 
 
-@check("Stopped: a site that replays messages")
+@CHECKS.claim("Stopped: a site that replays messages")
 def replayed_messages() -> str:
     def replay(sender: int, recipient: int, message: Message) -> Iterator[tuple[int, Message]]:
         if isinstance(message, Deal):
@@ -75,7 +76,7 @@ def replayed_messages() -> str:
     return "shares, votes, pieces and slices of earlier rounds changed no sum"
 
 
-@check("Stopped: a site that votes many times")
+@CHECKS.claim("Stopped: a site that votes many times")
 def forged_votes() -> str:
     def forge(sender: int, recipient: int, message: Message) -> Message | None:
         if isinstance(message, Proposal):
@@ -89,7 +90,7 @@ def forged_votes() -> str:
     return "its vote counted once however often it came, and no piece was sent"
 
 
-@check("Stopped: a site that offers a false state to one that fell behind")
+@CHECKS.claim("Stopped: a site that offers a false state to one that fell behind")
 def false_snapshot() -> str:
     def offer(sender: int, recipient: int, message: Message) -> Message:
         if isinstance(message, Bound) and recipient == 0:
@@ -102,13 +103,13 @@ def false_snapshot() -> str:
     return "a state that only t sites vouch for was not taken"
 
 
-@check("Detected: a false piece, when there is a spare one")
+@CHECKS.claim("Detected: a false piece, when there is a spare one")
 def false_pieces() -> str:
     expect(Trial(FOUR, {LIAR}, change(Piece, body=_zeros)), Ending.STOPPED, cause="one polynomial")
     return "the run stopped, since the pieces did not lie on one polynomial"
 
 
-@check("Detected: a false slice that only some sites get")
+@CHECKS.claim("Detected: a false slice that only some sites get")
 def forked_result() -> str:
     for steps in 1, 2:
         trial = Trial(FOUR, {LIAR}, change(Slice, to={0}, body=_zeros), steps=steps)
@@ -116,7 +117,7 @@ def forked_result() -> str:
     return "the run stopped at the next round's first message, or at the closing vote"
 
 
-@check("Outside the promise: a site that makes all the others agree on a wrong sum")
+@CHECKS.claim("Outside the promise: a site that makes all the others agree on a wrong sum")
 def wrong_result() -> str:
     def false_slice(sender: int, recipient: int, message: Message) -> Message | None:
         if isinstance(message, Slice):
@@ -146,24 +147,10 @@ def _crash(send: int, downtime: float | None) -> bool:
     return expect(trial, Ending.RIGHT).sends[0] >= send
 
 
-@check("A run goes on when a site crashes, and a restarted site never deals or votes anew")
+@CHECKS.claim("A run goes on when a site crashes, and a restarted site never deals or votes anew")
 def crashes() -> str:
     sends = 0
     while _crash(sends + 1, None) and _crash(sends + 1, 0.5):
         sends += 1
     require(sends, "the site never crashed")
     return f"the sum was right after a crash at each of {sends} sends, with and without a restart"
-
-
-CHECKS = [
-    another_model,
-    malformed_shares,
-    two_dealings,
-    replayed_messages,
-    forged_votes,
-    false_snapshot,
-    false_pieces,
-    forked_result,
-    wrong_result,
-    crashes,
-]

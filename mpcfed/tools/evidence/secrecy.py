@@ -14,13 +14,14 @@ from mpcfed.tools.evidence.enumeration import (
     two_splits,
 )
 from mpcfed.tools.evidence.trial import Ending, Trial
-from mpcfed.tools.evidence.verdict import check, require
+from mpcfed.tools.evidence.verdict import Checks, require
 from mpcfed.tools.evidence.world import parameters_for
 
 _MOST_SITES = 12
+CHECKS = Checks()
 
 
-@check("Any t shares are distributed alike for all updates")
+@CHECKS.claim("Any t shares are distributed alike for all updates")
 def shares_hide_the_update() -> str:
     cases = []
     for name, protocol in PROTOCOLS.items():
@@ -37,7 +38,7 @@ def shares_hide_the_update() -> str:
     )
 
 
-@check("A coalition's whole view of a round depends only on its updates and the sum")
+@CHECKS.claim("A coalition's whole view of a round depends only on its updates and the sum")
 def views_show_only_the_sum() -> str:
     rounds = outcomes = 0
     for number, protocol in enumerate(PROTOCOLS):
@@ -52,7 +53,7 @@ def views_show_only_the_sum() -> str:
     )
 
 
-@check("Every share is drawn afresh")
+@CHECKS.claim("Every share is drawn afresh")
 def shares_are_fresh() -> str:
     shares = []
     for protocol, _ in itertools.product(PROTOCOLS, range(2)):  # the same updates each time
@@ -64,7 +65,7 @@ def shares_are_fresh() -> str:
     return f"{len(shares)} shares of repeated runs on the same updates all differ"
 
 
-@check("The coordinator receives no share, sum or weight")
+@CHECKS.claim("The coordinator receives no share, sum or weight")
 def coordinator_sees_only_reports() -> str:
     count = 0
     for protocol in PROTOCOLS:
@@ -78,7 +79,7 @@ def coordinator_sees_only_reports() -> str:
     return f"its {count} messages in {len(PROTOCOLS)} runs were reports of whose shares are held"
 
 
-@check("Only thresholds that keep the promise are accepted")
+@CHECKS.claim("Only thresholds that keep the promise are accepted")
 def thresholds_are_safe() -> str:
     accepted = 0
     counts = itertools.product(range(_MOST_SITES + 1), repeat=3)
@@ -96,12 +97,3 @@ def thresholds_are_safe() -> str:
         f"in all {accepted} that are accepted for up to {_MOST_SITES} sites, a quorum has two"
         " honest sites, and any two quorums share one"
     )
-
-
-CHECKS = [
-    shares_hide_the_update,
-    views_show_only_the_sum,
-    shares_are_fresh,
-    coordinator_sees_only_reports,
-    thresholds_are_safe,
-]

@@ -29,8 +29,12 @@ class Check(NamedTuple):
             return Verdict(self.claim, False, f"the check met {type(error).__name__}: {error}")
 
 
-def check(claim: str) -> Callable[[Callable[[], str]], Check]:
-    return lambda run: Check(claim, run)
+class Checks(list[Check]):
+    """The checks of one module, in the order in which they are defined."""
+
+    def claim(self, claim: str) -> Callable[[Callable[[], str]], None]:
+        """Make a decorator that lists a function as the check of this claim."""
+        return lambda run: self.append(Check(claim, run))
 
 
 def require(condition: object, otherwise: str) -> None:

@@ -102,7 +102,7 @@ def test_a_sweep_measures_plain_once_and_says_what_it_skips():
         ({"size": 0}, "at least 1"),
         ({"size": 10**12}, "has at most"),
         ({"field": "huge"}, "unknown field"),
-        ({"colluders": 3}, "cannot bear"),
+        ({"colluders": 3}, "colluders = 3 and dropouts"),
         ({"absent": 1}, "goes on without 0 sites"),
         ({"rounds": 0}, "number of rounds"),
         ({"peers": 500, "size": 10**7}, "GB of memory"),
