@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -28,7 +29,10 @@ SchemaFile = Annotated[
 ]
 Read = Annotated[
     list[str] | None,
-    Option(metavar="KEY=VALUE", help="Settles a doubt about the file, as in decimal=, or sheet=2."),
+    Option(
+        metavar="KEY=VALUE",
+        help="Settles a doubt about the file, as in decimal=, or missing=-999 or 'marks.<10=5'.",
+    ),
 ]
 
 Sites = Annotated[int | None, Option(metavar="K", help="Divide the rows among this many sites.")]
@@ -47,12 +51,26 @@ def listed(text: str) -> list[str]:
 
 
 def read_options(pairs: list[str] | None) -> dict[str, Any]:
-    if any("=" not in pair for pair in pairs or []):
-        raise InputError("--read takes KEY=VALUE, as in --read decimal=,")
-    given = dict(pair.split("=", 1) for pair in pairs or [])
-    renames = [key for key in given if key.startswith("columns.")]
-    columns = {key.removeprefix("columns."): given.pop(key) for key in renames}
-    return ({"columns": columns} if columns else {}) | given
+    """The pairs of --read, nested as the same options are under [table] in site.toml."""
+    options: dict[str, Any] = {}
+    for pair in pairs or []:
+        if "=" not in pair:
+            raise InputError("--read takes KEY=VALUE, as in --read decimal=,")
+        # A mark such as `<=10` can hold the sign itself, and a number cannot.
+        key, value = pair.rsplit("=", 1) if pair.startswith("marks") else pair.split("=", 1)
+        *tables, last = key.split(".", 1)
+        if tables == ["marks_in"] and (parts := re.fullmatch(r"(.+?)\.([\W\d].*|[^.]+)", last)):
+            tables, last = [*tables, parts[1]], parts[2]
+        place = options
+        for name in tables:
+            place = place.setdefault(name, {})
+            if not isinstance(place, dict):
+                raise InputError(f"--read gives {name} both a value and keys of its own")
+        if key in ("missing", "genuine") or tables == ["missing_in"]:
+            place[last] = [*place.get(last, []), *listed(value)]
+        else:
+            place[last] = value
+    return options
 
 
 def table_from(path: Path, read: list[str] | None) -> "Table":

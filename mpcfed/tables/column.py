@@ -10,7 +10,7 @@ from typing import Literal, get_args
 import numpy as np
 import polars as pl
 
-from mpcfed.tables import spellings
+from mpcfed.tables import spellings, times
 from mpcfed.tables.names import EXACT_INTEGERS
 
 Doubt = Literal["decimal", "date_order"]
@@ -59,6 +59,24 @@ class Column:
         return to_text(self._dictionary[0]).extend_constant(None, 1)
 
     @cached_property
+    def written(self) -> pl.Series:
+        """Each of `values` as its owner sees it."""
+        return self.values.str.strip_suffix(spellings.STORED_NUMBER)
+
+    @cached_property
+    def _hours(self) -> pl.Series | None:
+        """Each of `values` in hours, if more of them are times than are numbers."""
+        if self.holds_numbers or not self.values.str.contains(r"\d ?[:dhmsDHMS]").any():
+            return None
+        hours = times.hours(self.values)
+        numbers = self.values.str.contains(r"^[+-]?[\d.,]+(e\+00)?$").sum()
+        return hours if hours.count() > numbers else None
+
+    @property
+    def holds_times(self) -> bool:
+        return self._hours is not None
+
+    @cached_property
     def numbers(self) -> pl.Series:
         """Each of `values` as a number; null if it is none, or ambiguous."""
         if self.holds_numbers:
@@ -94,6 +112,8 @@ class Column:
         return spellings.plain_dates(self.cells)
 
     def readings(self, doubt: Doubt) -> dict[str, pl.Series]:
+        if doubt == "decimal" and self._hours is not None:
+            return {".": self._hours, ",": self._hours}
         if doubt not in self._readings:
             read = spellings.number_readings if doubt == "decimal" else spellings.date_readings
             self._readings[doubt] = read(self.values)

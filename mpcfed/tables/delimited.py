@@ -4,44 +4,64 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from mpcfed.federation.files import as_text
-from mpcfed.tables.header import HEAD_ROWS, find_header
-from mpcfed.tables.limits import check_shape, file_error
-from mpcfed.tables.names import MISSING
+from mpcfed.tables.header import HEAD_ROWS, column_names, find_header
+from mpcfed.tables.limits import check_limits, check_shape, file_error
+from mpcfed.tables.names import MISSING, printable
 from mpcfed.tables.options import ReadOptions
 from mpcfed.tables.table import POLARS_FAILURES, Grid
 
+SEPARATORS = "\t;|,"
 _HEAD_BYTES = 2**20
+_PLAIN_QUOTES = 'if `"` is a character like any other in this file, set quotes = false'
 _INTEGER = re.compile(r"-?(0|[1-9]\d{0,17})", re.ASCII)
 _DECIMAL = re.compile(r"-?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][+-]\d+)?", re.ASCII)
 _PERHAPS_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _WITH_COMMA = re.compile(r"[-+\d. ]*,\d[\d.,]*")
 
 
+class _Dialect(NamedTuple):
+    separator: str
+    quoted: bool
+
+    def reader(self, lines: Iterable[str], *, strict: bool = False) -> Any:
+        quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        return csv.reader(
+            lines, delimiter=self.separator, skipinitialspace=True, quoting=quoting, strict=strict
+        )
+
+
 def read_delimited(path: Path, file: BinaryIO, options: ReadOptions) -> Grid:
     lines, all_ascii = _survey(file, "\n")
+    check_limits(path, rows=lines - HEAD_ROWS)
     if options.encoding or not all_ascii:
         file = io.BytesIO(_utf8(path, _rewound(file).read(), options.encoding))
     first = _rewound(file).read(_HEAD_BYTES)
     if re.search(rb"\r[^\n]", first):
         file = io.BytesIO(_rewound(file).read().replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
         lines, _ = _survey(file, "\n")
+    file.seek(max(0, file.seek(0, io.SEEK_END) - 1))
+    lines += file.read(1) not in b"\n"  # the last line may have no end
     start = first.decode(errors="ignore")
-    marks: str = options.separator or "\t;|,"
-    separator = max(marks, key=lambda mark: _regularity(start, mark))
-    head, line_ends = _head(start, separator, len(first) == _HEAD_BYTES)
+    dialects = [
+        _Dialect(mark, options.quotes is not False) for mark in options.separator or SEPARATORS
+    ]
+    dialect = max(dialects, key=lambda dialect: _regularity(start, dialect))
+    separator = dialect.separator
+    head, line_ends = _head(start, dialect, len(first) == _HEAD_BYTES)
     if not head and start:
         raise file_error(path, "it does not start as a table does")
     header = find_header(path, head, options.header_row)
-    names, sample, skip = head[header], head[header + 1 :], line_ends[header]
+    names, sample, skip = column_names(head, header), head[header + 1 :], line_ends[header]
     check_shape(path, lines - skip, len(names))
 
     # Where commas separate the cells and no number holds one, `1.234` is not a thousand.
@@ -50,16 +70,39 @@ def read_delimited(path: Path, file: BinaryIO, options: ReadOptions) -> Grid:
         and separator == ","
         and not any(_WITH_COMMA.fullmatch(cell) for row in sample for cell in row if "," in cell)
     )
-    parser = _Parser(separator, len(names), sample, point)
-    cells = None
+    parser = _Parser(dialect, len(names), sample, point)
+    cells = ragged = None
     if f'{separator} "' not in start:  # polars would keep such quotes as text
         with suppress(*POLARS_FAILURES):
             cells = parser.read(file, skip)
     # polars pads a short row in silence, and does not say which row it could not read.
     if cells is None or (cells[:, -1].has_nulls() and parser.has_short_rows(file, skip, cells)):
-        file, skip = _regular(path, file, separator, header, names), 0
+        (file, ragged), skip = _regular(path, file, dialect, header, names), 0
         cells = parser.read(file, skip)
-    return Grid(names, cells, header + 2, parser.scan(file, skip), "." if point else None)
+    if options.quotes is None and cells.height < lines - line_ends[header]:
+        _refuse_swallowed_rows(path, cells, separator, header + 2)
+    text = parser.scan(file, skip)
+    return Grid(names, cells, header + 2, text, "." if point else None, ragged=ragged)
+
+
+def count_of(block: bytes, sign: str) -> int:
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(sign)))
+
+
+def _refuse_swallowed_rows(path: Path, cells: pl.DataFrame, separator: str, first_row: int) -> None:
+    """Refuses a quoted cell whose lines would each be a whole row if the quotes were plain text."""
+    for place, column in enumerate(cells):
+        if column.dtype.is_numeric() or cells.width < 2:
+            continue
+        for row in column.str.contains("\n", literal=True).arg_true():
+            first, *middle, last = (line.count(separator) for line in column[row].split("\n"))
+            whole = cells.width - 1
+            if (first, last) == (whole - place, place) and set(middle) <= {0, whole}:
+                raise file_error(
+                    path,
+                    f"a quote in row {first_row + row} makes one cell of {len(middle) + 2} lines"
+                    f" that look like rows; {_PLAIN_QUOTES}, and otherwise quotes = true",
+                )
 
 
 def _rewound(file: BinaryIO) -> BinaryIO:
@@ -72,7 +115,7 @@ def _survey(file: BinaryIO, sign: str) -> tuple[int, bool]:
     count, all_ascii = 0, True
     file.seek(0)
     while block := file.read(2**18):
-        count += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(sign)))
+        count += count_of(block, sign)
         all_ascii &= block.isascii()
     return count, all_ascii
 
@@ -85,9 +128,9 @@ def _utf8(path: Path, content: bytes, encoding: str | None) -> bytes:
     return text.encode()
 
 
-def _head(start: str, separator: str, cut: bool = False) -> tuple[list[list[str]], list[int]]:
+def _head(start: str, dialect: _Dialect, cut: bool = False) -> tuple[list[list[str]], list[int]]:
     """The first rows, and the line on which each ends."""
-    reader = csv.reader(io.StringIO(start, newline=""), delimiter=separator, skipinitialspace=True)
+    reader = dialect.reader(io.StringIO(start, newline=""))
     rows, line_ends = [], []
     with suppress(csv.Error):  # a later pass names the row
         for row in islice(reader, HEAD_ROWS):
@@ -96,9 +139,9 @@ def _head(start: str, separator: str, cut: bool = False) -> tuple[list[list[str]
     return rows[: -1 if cut and len(rows) > 1 else None], line_ends
 
 
-def _regularity(start: str, separator: str) -> int:
+def _regularity(start: str, dialect: _Dialect) -> int:
     """How many of the first rows this separator splits into the same number of cells."""
-    rows = _head(start, separator)[0]
+    rows = _head(start, dialect)[0]
     widths = Counter(len(row) for row in rows if len(row) > 1 and not row[0].startswith("# "))
     return max(widths.values(), default=0)
 
@@ -106,8 +149,8 @@ def _regularity(start: str, separator: str) -> int:
 class _Parser:
     """Has polars parse plain numbers as it reads, in a third of the time that text takes."""
 
-    def __init__(self, separator: str, width: int, sample: list[list[str]], point: bool) -> None:
-        self._separator = separator
+    def __init__(self, dialect: _Dialect, width: int, sample: list[list[str]], point: bool) -> None:
+        self._separator, self._quoted = dialect
         self._text: dict[str, type[pl.DataType]] = {str(i): pl.String for i in range(width)}
         self._typed = dict(self._text)
         self._nulls: dict[str, str] = {}
@@ -129,6 +172,7 @@ class _Parser:
             _rewound(file),
             has_header=False,
             separator=self._separator,
+            quote_char='"' if self._quoted else None,
             skip_lines=skip,
             schema=self._typed if typed else self._text,
             null_values=self._nulls if typed and self._nulls else None,
@@ -167,22 +211,37 @@ def _number_type(values: set[str], point: bool) -> type[pl.DataType] | None:
     return None
 
 
-def _regular(path: Path, file: BinaryIO, separator: str, header: int, names: list[str]) -> BinaryIO:
-    """The rows below the header as strict CSV, or an error that names the row at fault."""
+def _regular(
+    path: Path, file: BinaryIO, dialect: _Dialect, header: int, names: list[str]
+) -> tuple[BinaryIO, tuple[int, str] | None]:
+    """The rows below the header as strict CSV, and the first that had too few or too many cells.
+
+    Such a row is an error unless it proves to be a note below the table.
+    """
     source = io.TextIOWrapper(io.BytesIO(_rewound(file).read()), encoding="utf-8", newline="")
     regular = io.StringIO()
-    writer = csv.writer(regular, delimiter=separator)
-    number, width = header + 1, len(names)
+    quote = '"' if dialect.quoted else None
+    writer = csv.writer(regular, delimiter=dialect.separator, quotechar=quote)
+    number, width, ragged = header + 1, len(names), None
     named = max(place for place, name in enumerate(names, 1) if name.strip())
     try:
-        for _ in islice(csv.reader(source, delimiter=separator, skipinitialspace=True), number):
+        for _ in islice(dialect.reader(source), number):
             pass
-        for row in csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True):
+        for row in dialect.reader(source, strict=True):
             number += 1
-            if "".join(row[width:] if len(row) >= named else row).strip():
-                cause = f"row {number} has {len(row)} cell(s), but the header has {named}"
-                raise file_error(path, f"{cause}; look for a stray or missing {separator!r}")
-            writer.writerow(row[:width])
+            if not ragged and "".join(row[width:] if len(row) >= named else row).strip():
+                cause = (
+                    f"row {number} has {len(row)} cell(s), but the header has {named}; look for a"
+                    f" stray or missing {dialect.separator!r}. If it is a note below the table,"
+                    " set footer_rows"
+                )
+                if any("\n" in cell for cell in row):
+                    cause += f"; {_PLAIN_QUOTES}"
+                ragged = number - header - 2, cause
+            writer.writerow(row[:width] if any(row) else [])
     except csv.Error as error:
-        raise file_error(path, f"row {number + 1} has a quote out of place: {error}") from None
-    return io.BytesIO(regular.getvalue().encode())
+        cause = (
+            f"row {number + 1} has a quote out of place ({printable(str(error))}); {_PLAIN_QUOTES}"
+        )
+        raise file_error(path, ragged[1] if ragged else cause) from None
+    return io.BytesIO(regular.getvalue().encode()), ragged

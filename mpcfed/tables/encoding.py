@@ -1,6 +1,8 @@
 """From a table to arrays, by a schema. A cell that does not fit is an error, never a gap."""
 
-from collections.abc import Callable, Mapping, Sequence
+import logging
+import re
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -9,11 +11,15 @@ import polars as pl
 from mpcfed.errors import InputError
 from mpcfed.tables.column import Column, Doubt
 from mpcfed.tables.identity import text_codes
-from mpcfed.tables.names import MISSING_QUANTITY, listed, value_key
+from mpcfed.tables.limits import file_error
+from mpcfed.tables.names import MISSING_QUANTITY, code_key, listed, quoted, value_key
+from mpcfed.tables.placeholders import date_placeholders, number_placeholders
 from mpcfed.tables.rows import Rows
-from mpcfed.tables.schema import Label, Schema
-from mpcfed.tables.spellings import SHORT_YEAR, is_missing
+from mpcfed.tables.schema import Schema
+from mpcfed.tables.spellings import BOUND, SHORT_YEAR, is_missing
 from mpcfed.tables.table import MOST_PROBLEMS, Table, raise_problems
+
+log = logging.getLogger("mpcfed")
 
 _Cells = TypeVar("_Cells")
 _UNKNOWN = -2
@@ -23,8 +29,47 @@ _AMBIGUOUS = {
 }
 
 
+def labelled_rows(table: Table, schema: Schema) -> Table:
+    """The table without the rows that lack a label. The user is told how many those are."""
+    table = table.as_written(schema.code_columns)
+    if not schema.label:
+        return table
+    name = schema.label.name
+    try:
+        if schema.classes:
+            missing = _category_indices(table, name, schema) == -1
+        else:
+            missing = np.isnan(quantities(table, name, "decimal").to_numpy())
+    except InputError:
+        return table  # `encode` reports this among the problems of the other columns
+    if not missing.any():
+        return table
+    if missing.all():
+        raise file_error(table.path, f"no row has a value for the label {quoted(name)}")
+    log.warning(
+        "Skipped %s of %s rows, which have no value for the label %s. The first is row %d.",
+        f"{missing.sum():,}",
+        f"{len(table):,}",
+        quoted(name),
+        table.row_numbers[missing.argmax()],
+    )
+    return table.take(np.flatnonzero(~missing))
+
+
+def unlisted_categories(table: Table, schema: Schema) -> dict[str, np.ndarray]:
+    """For each column that holds a value which the schema does not list, the rows that hold one."""
+    table = table.as_written(name for name in schema.code_columns if name in schema.categories)
+    found = {
+        name: _category_indices(table, name, schema) == _UNKNOWN
+        for name in schema.categories
+        if table.has(name)
+    }
+    return {name: rows for name, rows in found.items() if rows.any()}
+
+
 def encode(table: Table, schema: Schema, *, labelled: bool = True) -> Rows:
     """The table's rows in the schema's order. Without labels, no person column is needed either."""
+    table = table.as_written(schema.code_columns)
     problems: list[InputError] = []
 
     def attempt(read: Callable[..., _Cells], *arguments: object) -> _Cells | None:
@@ -34,14 +79,11 @@ def encode(table: Table, schema: Schema, *, labelled: bool = True) -> Rows:
             problems.append(problem)
             return None
 
-    labels = attempt(_labels, schema.label, schema.bounds) if labelled and schema.label else None
+    labels = attempt(_labels, schema.label.name, schema) if labelled and schema.label else None
     persons = attempt(_persons, schema.person) if labelled and schema.person else None
-    numbers = [attempt(quantities, n, "decimal", schema.bounds.get(n)) for n in schema.numbers]
-    numbers += [attempt(quantities, name, "date_order") for name in schema.dates]
-    categories = [
-        attempt(_categories, name, {value: index for index, value in enumerate(values)})
-        for name, values in schema.categories.items()
-    ]
+    numbers = [attempt(measurements, n, "decimal", schema.bounds.get(n)) for n in schema.numbers]
+    numbers += [attempt(measurements, name, "date_order") for name in schema.dates]
+    categories = [attempt(_categories, name, schema) for name in schema.categories]
     raise_problems(problems)
     return Rows(
         _matrix(numbers, len(table), np.float64),
@@ -58,28 +100,51 @@ def _matrix(columns: Sequence[object], rows: int, dtype: type[np.number]) -> np.
     return matrix
 
 
-def quantities(
+def quantities(table: Table, name: str, doubt: Doubt) -> pl.Series:
+    """A column of numbers, or of dates in Unix seconds: Float64, missing as null or NaN."""
+    return table.own(_whole_column(table, name, doubt)[0])
+
+
+def measurements(
     table: Table, name: str, doubt: Doubt, bounds: tuple[float, float] | None = None
 ) -> pl.Series:
-    """A column of numbers, or of dates in Unix seconds: Float64, missing as null or NaN."""
-    column = table.column(name)
-    if (plain := column.plain(doubt)) is not None:
-        values = table.own(plain).cast(pl.Float64)
-    else:
-        parsed = column.numbers if doubt == "decimal" else column.dates
-        codes = table.own(column.codes)
-        bad = (parsed.is_null() & ~is_missing(column.values, MISSING_QUANTITY)).to_numpy()[codes]
-        if bad.any():
-            raise table.error(name, bad, _why_unreadable(column, int(codes[bad.argmax()]), doubt))
-        values = parsed.gather(codes)
-    if not np.isfinite(float(values.sum())) and values.is_infinite().any():  # the sum is quicker
-        raise table.error(name, np.isinf(values.to_numpy()), "is not a finite number")
+    """As `quantities`, but a placeholder or a value outside the bounds is an error."""
+    whole, least, greatest = _whole_column(table, name, doubt)
+    values = table.own(whole)
+    find = number_placeholders if doubt == "decimal" else date_placeholders
+    # Judged on the whole file, since a few of its rows cannot show what is usual.
+    placeholders = [] if table.is_genuine(name) else find(whole, least, greatest)
+    if placeholders and (bad := np.isin(values.to_numpy(), placeholders)).any():
+        cause = (
+            "looks like a placeholder, far from the column's other values. If it means that the"
+            " value is unknown, set {missing}; if it is real, set {genuine}"
+        )
+        raise table.error(name, bad, cause, advice=True)
     if bounds:
         array = values.to_numpy()
         if (outside := (array < bounds[0]) | (array > bounds[1])).any():
             cause = f"is outside the schema's bounds, {bounds[0]:.15g} to {bounds[1]:.15g}"
             raise table.error(name, outside, cause)
     return values
+
+
+def _whole_column(table: Table, name: str, doubt: Doubt) -> tuple[pl.Series, float, float]:
+    """The quantities of all the file's rows, with the least and the greatest of them."""
+    column = table.column(name)
+    if (plain := column.plain(doubt)) is not None:
+        values = plain.cast(pl.Float64)
+    else:
+        parsed = column.numbers if doubt == "decimal" else column.dates
+        codes = table.own(column.codes)
+        bad = (parsed.is_null() & ~is_missing(column.values, MISSING_QUANTITY)).to_numpy()[codes]
+        if bad.any():
+            cause = _why_unreadable(column, int(codes[bad.argmax()]), doubt)
+            raise table.error(name, bad, cause, advice=True)
+        values = parsed.gather(column.codes)
+    least, greatest = np.array([values.min(), values.max()], np.float64).tolist()
+    if np.isinf([least, greatest]).any() and (bad := np.isinf(table.own(values).to_numpy())).any():
+        raise table.error(name, bad, "is not a finite number")
+    return values, least, greatest
 
 
 def group_codes(table: Table, name: str) -> np.ndarray:
@@ -101,33 +166,46 @@ def _persons(table: Table, name: str) -> np.ndarray:
     return np.asarray(text_codes(names)[codes])
 
 
-def _labels(table: Table, label: Label, bounds: Mapping[str, tuple[float, float]]) -> np.ndarray:
-    name = label.name
-    if label.classes:
-        labels = _categories(table, name, label.indices).astype(np.int64)
+def _labels(table: Table, name: str, schema: Schema) -> np.ndarray:
+    if schema.classes:
+        labels = _categories(table, name, schema).astype(np.int64)
         _require_all(table, name, labels < 0)
     else:
-        labels = quantities(table, name, "decimal", bounds.get(name)).to_numpy() + 0.0
+        labels = measurements(table, name, "decimal", schema.bounds.get(name)).to_numpy() + 0.0
         _require_all(table, name, np.isnan(labels))
     return labels
 
 
-def _categories(table: Table, name: str, indices: Mapping[str, int]) -> np.ndarray:
-    column = table.column(name)
-    by_key = {value_key(value): index for value, index in indices.items()}
+def _categories(table: Table, name: str, schema: Schema) -> np.ndarray:
+    found = _category_indices(table, name, schema)
+    if (unknown := found == _UNKNOWN).any():
+        cause = f"is not among the schema's values: {listed(schema.indices(name))}"
+        if schema.holds_codes(name):
+            cause += "; codes are compared as they are written, zeros included"
+        raise table.error(name, unknown, cause)
+    return found
+
+
+def _category_indices(table: Table, name: str, schema: Schema) -> np.ndarray:
+    """Each row's index by the schema: -1 for a missing value, `_UNKNOWN` for an unlisted one."""
+    column, indices = table.column(name), schema.indices(name)
+    key, usual = value_key, column.canonical
+    if schema.holds_codes(name):
+        # pandas writes whole numbers as `2155.0` where their column has a gap.
+        dotted = any("." in value for value in indices)
+        key, usual = code_key, column.written if dotted else column.written.str.strip_suffix(".0")
+    by_key = {key(value): index for value, index in indices.items()}
 
     def index(text: str | None, canonical: str | None, missing: bool) -> int:
         if text is None or canonical is None:
             return -1
         # A value that the schema lists is a category, even if it is `NA`.
-        otherwise = by_key.get(value_key(text), -1 if missing else _UNKNOWN)
-        return by_key.get(value_key(canonical), otherwise)
+        otherwise = by_key.get(key(text), -1 if missing else _UNKNOWN)
+        return by_key.get(key(canonical), otherwise)
 
-    spelled = zip(column.values, column.canonical, is_missing(column.values), strict=True)
-    found = np.array([index(*value) for value in spelled], np.int32).take(table.own(column.codes))
-    if (unknown := found == _UNKNOWN).any():
-        raise table.error(name, unknown, f"is not among the schema's values: {listed(indices)}")
-    return np.asarray(found)
+    spelled = zip(column.values, usual, is_missing(column.values), strict=True)
+    found = np.array([index(*value) for value in spelled], np.int32)
+    return np.asarray(found.take(table.own(column.codes)))
 
 
 def _require_all(table: Table, name: str, missing: np.ndarray) -> None:
@@ -138,8 +216,17 @@ def _require_all(table: Table, name: str, missing: np.ndarray) -> None:
 def _why_unreadable(column: Column, code: int, doubt: Doubt) -> str:
     if column.readable(doubt)[code]:
         return _AMBIGUOUS[doubt]
-    if doubt == "decimal":
-        return "is not a number"
-    if pl.Series([column.values[code].lower()]).str.contains(SHORT_YEAR).item():
+    cell = column.values[code]
+    if doubt == "decimal" and column.holds_times:
+        return "is not a time in the form that the rest of its column has"
+    if doubt == "decimal" and re.fullmatch(BOUND, cell):
+        return (
+            "is not a number. Say which number it stands for, as in {marks}, or that the value is"
+            " unknown, with {missing}"
+        )
+    if pl.Series([cell.lower()]).str.contains(SHORT_YEAR).item() and doubt != "decimal":
         return "has a year that could be in either century; save it with four digits"
-    return "is not a date, such as 2024-01-31"
+    if doubt != "decimal" and re.search("[1-8]", cell):
+        return "is not a date, such as 2024-01-31"
+    kind = "a number" if doubt == "decimal" else "a date"
+    return f"is not {kind}. If it means that the value is unknown, set {{missing}}"

@@ -5,16 +5,16 @@ from collections import Counter
 from pathlib import Path
 
 from mpcfed.tables.limits import check_limits, file_error
+from mpcfed.tables.names import MISSING_QUANTITY
 
 HEAD_ROWS = 200  # how far into a file its layout is looked for
 _NUMBER = re.compile(r"[+-]?[\d.,]+")
+_YEAR = re.compile(r"(19|20)\d\d")
+_NO_HEADER = "no row of column names was found; add one, or set header_row"
 
 
 def find_header(path: Path, head: list[list[str]], header_row: int | None) -> int:
-    """The index in `head` of the first row that names the columns which most rows fill.
-
-    A wrong guess cannot pass unseen, for the schema's columns would not be found.
-    """
+    """The index in `head` of the first row that names the columns which most rows fill."""
     filled = {i: {j for j, cell in enumerate(row) if cell.strip()} for i, row in enumerate(head)}
     filled = {index: columns for index, columns in filled.items() if columns}
     if not filled:
@@ -35,11 +35,77 @@ def find_header(path: Path, head: list[list[str]], header_row: int | None) -> in
         comment = head[index][0].lstrip().startswith("#")
         if comment and following is not None and not _numbers_in(head[following]):
             continue
-        if _numbers_in(head[index]) == len(filled[index]):
+        above = max((row for row in filled if row < index), default=None)
+        if above is not None and following and _is_data(head[index], head[following]):
+            # Statistics offices leave the columns that name the rows without a name.
+            rest = {column for column in usual if column >= min(filled[above])}
+            if min(filled[above]) > 0 and rest and filled[above] >= rest:
+                return above
+            if above in wide:
+                raise file_error(
+                    path,
+                    f"row {above + 1} leaves a column without a name, and row {index + 1} looks"
+                    " like data; name every column, or set header_row",
+                )
+        years = 0 not in filled[index] and not _holds_figures(head[index])
+        if len(_numbers_in(head[index])) == len(filled[index]) and not years:
             break
+        if following and _is_data(head[index], head[following]) and _repeats_a_number(head[index]):
+            break
+        _refuse_second_header(path, head, index)
         return index
-    raise file_error(path, "no row of column names was found; add one, or set header_row")
+    raise file_error(path, _NO_HEADER)
 
 
-def _numbers_in(row: list[str]) -> int:
-    return sum(bool(_NUMBER.fullmatch(cell.strip())) for cell in row)
+def column_names(head: list[list[str]], header: int) -> list[str]:
+    """The header's cells. In a header of two rows, the first names often stand in the upper one."""
+    names = list(head[header])
+    above = head[header - 1] if header else []
+    if sum(bool(cell.strip()) for cell in above) > 1:
+        for place, (upper, own) in enumerate(zip(above, head[header], strict=False)):
+            if own.strip():
+                break
+            names[place] = upper
+    return names
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def _numbers_in(row: list[str]) -> set[int]:
+    return {place for place, cell in enumerate(row) if is_number(cell)}
+
+
+def _holds_figures(row: list[str]) -> bool:
+    """Whether it has a number other than a year, which could be a column's name."""
+    return any(is_number(cell) and not _YEAR.fullmatch(cell.strip()) for cell in row)
+
+
+def _is_data(row: list[str], following: list[str]) -> bool:
+    numbers = _numbers_in(row)
+    return _holds_figures(row) and 2 * len(numbers) >= len(numbers | _numbers_in(following))
+
+
+def _repeats_a_number(row: list[str]) -> bool:
+    numbers = [cell for cell in row if is_number(cell)]
+    return len(set(numbers)) < len(numbers)
+
+
+def _refuse_second_header(path: Path, head: list[list[str]], header: int) -> None:
+    """Refuses a row of words, such as units, between the header and columns of numbers."""
+    second, *body = head[header + 1 : header + 12] or [[]]
+    body = [row for row in body if "".join(row).strip()]
+    if len(body) < 3 or _numbers_in(second):
+        return
+    numeric = set.intersection(*map(_numbers_in, body))
+    words = {cell.strip().lower() for place, cell in enumerate(second) if place in numeric}
+    if (
+        sum(word not in MISSING_QUANTITY and bool(re.search(r"[^\W\d]", word)) for word in words)
+        > 1
+    ):
+        raise file_error(
+            path,
+            f"row {header + 2} looks like a second row of the header; remove it, or set"
+            f" header_row = {header + 2} if it holds the names",
+        )

@@ -34,6 +34,11 @@ def value_key(value: str) -> tuple[float, str]:
     return float("inf"), text
 
 
+def code_key(value: str) -> tuple[float, str]:
+    """As `value_key`, but `0389` is not `389`."""
+    return value_key(value)[0], tidy_name(value).casefold()
+
+
 def printable(text: str) -> str:
     """The text with its control characters escaped, so that it cannot steer a terminal."""
     if text.isprintable():

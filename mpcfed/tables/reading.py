@@ -4,13 +4,16 @@ import gzip
 import io
 import zipfile
 import zlib
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
+from xml.etree.ElementTree import ParseError
 
 import fastexcel
 from pydantic import ValidationError
 
-from mpcfed.tables.delimited import read_delimited
+from mpcfed.tables.delimited import SEPARATORS, count_of, read_delimited
+from mpcfed.tables.header import HEAD_ROWS
 from mpcfed.tables.limits import check_limits, file_error
 from mpcfed.tables.options import ReadOptions
 from mpcfed.tables.parquet import read_parquet
@@ -25,6 +28,7 @@ _DAMAGE = (
     zlib.error,
     RuntimeError,  # zipfile, on a password or an unknown method
     ValidationError,
+    ParseError,
     zipfile.BadZipFile,
     fastexcel.FastExcelError,
     *POLARS_FAILURES,
@@ -59,8 +63,15 @@ def _unpacked(path: Path, file: BinaryIO) -> BinaryIO:
     if not _starts_with(file, b"\x1f\x8b"):
         return file
     with gzip.open(file) as packed:
-        while packed.read(2**20):  # measured before any of it is kept
-            check_limits(path, unpacked_bytes=packed.tell())
+        block = packed.read(2**20)
+        line_end = "\n" if b"\n" in block else "\r"
+        separator = max(SEPARATORS, key=partial(count_of, block))
+        rows = cells = 0
+        while block:  # measured before any of it is kept
+            rows += count_of(block, line_end)
+            cells += count_of(block, separator)
+            check_limits(path, unpacked_bytes=packed.tell(), rows=rows - HEAD_ROWS, cells=cells)
+            block = packed.read(2**20)
         packed.seek(0)
         return io.BytesIO(packed.read())
 

@@ -1,6 +1,7 @@
 """The columns that a federation agrees on. Everything here is public among its sites."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from operator import not_
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -14,10 +15,11 @@ from pydantic import (
 )
 
 from mpcfed.tables.limits import LIMITS
-from mpcfed.tables.names import MISSING, name_key, quoted, value_key
+from mpcfed.tables.names import MISSING, code_key, name_key, quoted, value_key
 
 Text = Annotated[str, StringConstraints(pattern=r"\S")]
 Values = Annotated[tuple[Text, ...], Field(max_length=LIMITS["categories"])]
+_SHORTEST_CODE = 3
 # Categories are often codes, and `[1, 2, 3]` is how people type them.
 _CONFIG = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
@@ -51,7 +53,8 @@ class Label(BaseModel):
             raise ValueError(f"a {self.kind} label has {expected}")
         if self.negative is not None and self.kind != "binary":
             raise ValueError("only a binary label has `negative` values")
-        _check_values([*(self.negative or self.classes[:1]), *self.classes[1:]], "the label")
+        values = [*(self.negative or self.classes[:1]), *self.classes[1:]]
+        _require_distinct(values, code_key, "the label")
         return self
 
 
@@ -65,6 +68,29 @@ class Schema(BaseModel):
     categories: dict[Text, Values] = {}
     bounds: dict[Text, tuple[FiniteFloat, FiniteFloat]] = {}
     """The least and greatest value of a number or of a regression label."""
+    # Left out while empty, since the terms of a run stored without this key must stay the same.
+    codes: tuple[Text, ...] = Field((), exclude_if=not_)
+    """Columns of categories, or the label, whose values are compared as they are written."""
+
+    def indices(self, name: str) -> dict[str, int]:
+        """The index of each value of a column of categories, or of the label."""
+        if self.label and name == self.label.name:
+            return self.label.indices
+        return {value: index for index, value in enumerate(self.categories[name])}
+
+    def holds_codes(self, name: str) -> bool:
+        """Whether the column is under `codes`, or lists a pair such as `0389` and `389`."""
+        values = self.indices(name)
+        twins = len(set(map(value_key, values))) < len(values)
+        return name in self.codes or (twins and min(map(len, values)) >= _SHORTEST_CODE)
+
+    @property
+    def code_columns(self) -> list[str]:
+        return [name for name in self._listed_columns if self.holds_codes(name)]
+
+    @property
+    def _listed_columns(self) -> list[str]:
+        return [*self.categories, *([self.label.name] if self.label and self.classes else [])]
 
     @property
     def numeric_names(self) -> list[str]:
@@ -95,10 +121,14 @@ class Schema(BaseModel):
         if len(names) > LIMITS["columns"]:
             raise ValueError(f"a schema has at most {LIMITS['columns']:,} columns")
         _require_distinct([*names, *filter(None, [self.person])], name_key, "the schema")
+        for name in set(self.codes) - set(self._listed_columns):
+            raise ValueError(f"{quoted(name)} is listed under `codes` but has no categories")
         for name, values in self.categories.items():
             if not values:
                 raise ValueError(f"column {quoted(name)} lists no categories")
-            _check_values(values, f"the categories of {quoted(name)}")
+            _check_values(values, f"the categories of {quoted(name)}", self.holds_codes(name))
+        if self.label and self.classes:
+            _check_values(list(self.label.indices), "the label", self.holds_codes(self.label.name))
         numbers = {*self.numbers, *([self.label.name] if self.label and not self.classes else [])}
         for name, (low, high) in self.bounds.items():
             if name not in numbers:
@@ -108,8 +138,10 @@ class Schema(BaseModel):
         return self
 
 
-def _check_values(values: Sequence[str], where: str) -> None:
-    _require_distinct(values, value_key, where)
+def _check_values(values: Sequence[str], where: str, codes: bool) -> None:
+    _require_distinct(values, code_key, where)
+    if not codes:
+        _require_distinct(values, value_key, f"{where}, unless the column is listed under `codes`")
     words = [value_key(value)[1] for value in values]
     # A column of numbers reaches the encoder with its gaps, not with how they were spelled.
     if "" in words and (marks := [word for word in words if word and word in MISSING]):

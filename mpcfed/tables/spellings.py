@@ -28,6 +28,9 @@ _DAYS = [
     r"(?:19|20)\d{6}",
 ]
 SHORT_YEAR = rf"^\d\d?(?:[-/]\d\d?[-/]|\.\d\d\.|[- ][a-z]{{3}}[- ])\d\d{_TIME}$"
+# Marks in place of a number. Only the site can say what they stand for.
+BOUND = r"(?i:([<>≤≥]=?|under|over|below|above|less than|more than) ?-?[\d.,]+|[\d.,]+ ?\+)"
+SUPPRESSED = r"\*+|\.\.+|…|:|#|[xX]|\[[a-z]\]"
 
 
 def tidy(cells: pl.Series) -> pl.Series:
@@ -43,6 +46,11 @@ def is_missing(text: pl.Series, spellings: list[str] = MISSING) -> pl.Series:
 def number_text(numbers: pl.Series) -> pl.Series:
     """The shortest text that gives the number back: `1`, not `1.0`."""
     return numbers.cast(pl.String).str.strip_suffix(".0")
+
+
+def stored_number_text(numbers: pl.Series) -> pl.Series:
+    """Numbers as text that has one reading, whichever decimal mark the text around them has."""
+    return number_text(numbers).str.replace(r"^(-?\d+\.\d+)$", "${1}" + STORED_NUMBER)
 
 
 def plain_numbers(cells: pl.Series, decimal: str | None) -> pl.Series | None:

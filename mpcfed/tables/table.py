@@ -2,9 +2,12 @@
 
 import copy
 import difflib
+import json
+import logging
+import shlex
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -16,13 +19,18 @@ import polars as pl
 from mpcfed.errors import InputError
 from mpcfed.tables import spellings
 from mpcfed.tables.column import DOUBTS, Column, Doubt
+from mpcfed.tables.declared import meanings_in, with_meanings
+from mpcfed.tables.footer import rows_above_notes
 from mpcfed.tables.limits import check_shape, file_error
 from mpcfed.tables.names import MISSING_QUANTITY, listed, name_key, printable, quoted, tidy_name
 from mpcfed.tables.options import ReadOptions
 
+log = logging.getLogger("mpcfed")
+
 _Array = TypeVar("_Array", np.ndarray, pl.Series)
 POLARS_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 MOST_PROBLEMS = 12
+_CHANGED = "it was changed while it was being read"
 _TOTALS = r"(?i)^\s*((grand |sub)?totals?|totalt|sum|i alt|summe|gesamt):?\s*$"
 
 
@@ -40,6 +48,12 @@ class Grid:
     """The decimal mark, where the format implies one."""
     settled: Mapping[str, ReadOptions] = field(default_factory=dict)
     """By column, the conventions of the table that these rows were taken from."""
+    checked: bool = False
+    """Whether these rows were taken from a table in which no placeholder was found."""
+    faults: Mapping[int, str] = field(default_factory=dict)
+    """By a column's place, why it cannot be used."""
+    ragged: tuple[int, str] | None = None
+    """The place of the first row with too few or too many cells, and the message for it."""
 
 
 class Table:
@@ -49,7 +63,11 @@ class Table:
         check_shape(path, *grid.cells.shape)
         self.path = path
         self.unnamed_columns = 0
-        self._grid = grid
+        self.faults: dict[str, str] = {}
+        """By name, why a column cannot be used. That is an error only if something uses it."""
+        self.doubled: set[str] = set()
+        self._options = options
+        self._grid = grid = _without_notes(path, grid, options)
         self._columns: dict[str, Column] = {}
         columns = self._columns
         # Weak, or the columns would keep one another in memory until a full collection.
@@ -59,20 +77,30 @@ class Table:
         def convention(doubt: Doubt) -> str | None:
             return getattr(options, doubt) or _shown_by(peers, grid, doubt)
 
+        self._convention = convention
         renamed = {name_key(own): tidy_name(name) for name, own in options.columns.items()}
-        for own, cells in zip(map(tidy_name, grid.names), grid.cells, strict=True):
+        named = zip(map(tidy_name, grid.names), grid.cells, strict=True)
+        for place, (own, read) in enumerate(named):
             name = renamed.get(name_key(own), own)
+            cells = with_meanings(read, meanings_in(name, options))
             if not name_key(name):
                 self.unnamed_columns += cells.null_count() < len(cells)
             elif name_key(name) in columns:
-                raise file_error(path, f"two columns are named {quoted(name)}; rename one")
+                first = columns[name_key(name)]
+                if not first.cells.equals(cells):
+                    self.doubled.add(first.name)
+                    self.faults[first.name] = f"two columns are named {quoted(name)}; rename one"
             else:
                 columns[name_key(name)] = column = Column(name, cells, convention)
                 peers.add(column)
+                if place in grid.faults:
+                    self.faults[name] = grid.faults[place]
                 if own in grid.settled:
                     column.settled = {doubt: getattr(grid.settled[own], doubt) for doubt in DOUBTS}
         if not columns:
             raise file_error(path, "no column has a name")
+        for name in (*options.missing_in, *options.marks_in, *options.genuine):
+            self.own_name(name)  # a misspelt name must not pass unseen
         self._rows = _filled_rows(grid.cells) if grid.cells.height else None
         if not len(self):
             raise file_error(path, "it has no rows below the header")
@@ -108,9 +136,18 @@ class Table:
         part._rows = self._positions[indices]
         return part
 
+    def has(self, name: str) -> bool:
+        return name_key(name) in self._columns
+
     def column(self, name: str) -> Column:
-        if name_key(name) in self._columns:
-            return self._columns[name_key(name)]
+        if fault := self.faults.get(self.own_name(name)):
+            raise file_error(self.path, fault)
+        return self._columns[name_key(name)]
+
+    def own_name(self, name: str) -> str:
+        """The column's name as the file spells it."""
+        if self.has(name):
+            return self._columns[name_key(name)].name
         near = difflib.get_close_matches(name_key(name), self._columns)
         if near:
             hint = f"did you mean {listed(self._columns[key].name for key in near)}?"
@@ -118,35 +155,69 @@ class Table:
             hint = f"its header has {listed(column.name for column in self._columns.values())}"
         raise file_error(self.path, f"no column is named {quoted(name)}; {hint}")
 
+    def is_genuine(self, name: str) -> bool:
+        """Whether it is known that the column holds no placeholders."""
+        return self._grid.checked or name_key(name) in map(name_key, self._options.genuine)
+
     def text(self, column_name: str) -> list[str | None]:
         """The cells as written, without padding; None where the value is missing."""
-        cells = self.column(column_name).cells
-        if cells.dtype.is_numeric() and self._grid.text is not None:
-            cells = self._as_written(cells, self._grid.text)
-        elif cells.dtype.is_numeric():
+        cells = self.as_written([column_name]).column(column_name).cells
+        if cells.dtype.is_numeric():
             cells = spellings.number_text(cells)
         text = spellings.tidy(self.own(cells))
         text = text.set(spellings.is_missing(text), None)
         return text.str.strip_suffix(spellings.STORED_NUMBER).to_list()
 
-    def error(self, name: str, bad: np.ndarray, cause: str) -> InputError:
-        """Names the first of the rows marked `bad`. The cell's text is for this site alone."""
+    def as_written(self, names: Iterable[str]) -> "Table":
+        """The table with these columns as text, since as numbers they lose the zeros of `007`."""
+        parsed = self._parsed(names)
+        if not parsed:
+            return self
+        table = copy.copy(self)
+        table._columns = dict(self._columns)
+        for column, text in zip(parsed, self._read_again(parsed, pl.all()), strict=True):
+            cells = with_meanings(text, meanings_in(column.name, self._options))
+            again = cells.str.strip_chars().cast(column.cells.dtype, strict=False)
+            if not again.fill_nan(None).equals(column.cells.fill_nan(None)):
+                raise file_error(self.path, _CHANGED)
+            written = Column(column.name, cells, self._convention)
+            written.settled["decimal"] = "."  # as it was when the cells were parsed
+            table._columns[name_key(column.name)] = written
+        return table
+
+    def with_leading_zeros(self, names: Iterable[str]) -> set[str]:
+        """Those of the columns that were parsed as numbers although a cell is written as `007`."""
+        if not (parsed := self._parsed(names)):
+            return set()
+        padded = self._read_again(parsed, pl.all().str.contains(r"^\s*0\d").any()).row(0)
+        return {column.name for column, found in zip(parsed, padded, strict=True) if found}
+
+    def error(self, name: str, bad: np.ndarray, cause: str, *, advice: bool = False) -> InputError:
+        """Names the first of the rows marked `bad`. The cell's text is for this site alone.
+
+        With `advice`, `{missing}`, `{marks}` and `{genuine}` in the cause become those options.
+        """
         first, others = int(bad.argmax()), int(bad.sum()) - 1
         column = self.column(name)
-        cell = column.values[int(self.own(column.codes)[first])]
-        shown = quoted(cell.removesuffix(spellings.STORED_NUMBER)) if cell else "the empty cell"
+        cell = column.written[int(self.own(column.codes)[first])]
+        if advice:
+            cause = cause.format_map(_options_for(column.name, cell))
+        shown = quoted(cell) if cell else "the empty cell"
         place = f"row {self.row_numbers[first]}, column {quoted(column.name)}"
         more = f" (and {others:,} more in this column)" if others else ""
         return file_error(self.path, f"{place}: {shown} {cause}{more}")
 
-    def _as_written(self, numbers: pl.Series, text: pl.LazyFrame) -> pl.Series:
-        """Reads a column again, since as numbers it has lost the zeros of `007`."""
-        with suppress(*POLARS_FAILURES, OSError):
-            cells = text.select(numbers.name).collect().to_series()
-            again = cells.str.strip_chars().cast(numbers.dtype, strict=False)
-            if again.fill_nan(None).equals(numbers.fill_nan(None)):
-                return cells
-        raise file_error(self.path, "it was changed while it was being read")
+    def _parsed(self, names: Iterable[str]) -> list[Column]:
+        """Those of the columns that hold numbers here, and text in the file."""
+        columns = (self._columns[name_key(name)] for name in names if self.has(name))
+        return [c for c in columns if c.holds_numbers and self._grid.text is not None]
+
+    def _read_again(self, columns: list[Column], query: pl.Expr) -> pl.DataFrame:
+        if self._grid.text is not None:
+            with suppress(*POLARS_FAILURES, OSError):
+                text = self._grid.text.select(column.cells.name for column in columns)
+                return text.select(query).collect(engine="streaming")
+        raise file_error(self.path, _CHANGED)
 
     def _refuse_totals(self) -> None:
         last = int(self._positions[-1])
@@ -156,13 +227,47 @@ class Table:
         repeats = self._grid.cells.select(pl.col(pl.String).eq(first_cell).sum())
         if sum(repeats.row(0)) == 1:
             row = last + self._grid.first_row
-            raise file_error(self.path, f"row {row} looks like a row of totals; remove it")
+            cause = f"row {row} looks like a row of totals; remove it, or set footer_rows"
+            raise file_error(self.path, cause)
 
 
 def raise_problems(problems: list[InputError]) -> None:
     if problems:
         lines = [str(problem) for problem in problems[:MOST_PROBLEMS]]
         raise InputError("\n".join(lines + ["and more"] * (len(problems) > MOST_PROBLEMS)))
+
+
+def _options_for(name: str, cell: str) -> dict[str, str]:
+    """The options that would settle a cell, as a command line and as site.toml take them."""
+    cell = cell.removesuffix(" 00:00:00")[:60]
+    column, value = (json.dumps(text, ensure_ascii=False) for text in (name, cell))
+    forms = {
+        "missing": (f"missing_in.{name}={cell}", f"missing_in.{column} = [{value}]"),
+        "marks": (f"marks_in.{name}.{cell}=NUMBER", f"marks_in.{column}.{value} = NUMBER"),
+        "genuine": (f"genuine={name}", f"genuine = [{column}]"),
+    }
+    return {
+        option: printable(f"--read {shlex.quote(pair)} (in site.toml, under [table]: {line})")
+        for option, (pair, line) in forms.items()
+    }
+
+
+def _without_notes(path: Path, grid: Grid, options: ReadOptions) -> Grid:
+    """The grid without the notes below it, which may have any number of cells."""
+    rows = grid.cells.height
+    if grid.first_row > 1:  # a format with a header row, which people edit
+        rows = rows_above_notes(grid.cells, options.footer_rows)
+    if grid.ragged and grid.ragged[0] < rows:
+        raise file_error(path, grid.ragged[1])
+    if rows == grid.cells.height:
+        return grid
+    if options.footer_rows is None:
+        first = rows + grid.first_row
+        log.info(
+            "Took row %d and any below it as notes. If they are data, set footer_rows = 0.", first
+        )
+    text = None if grid.text is None else grid.text.head(rows)
+    return replace(grid, cells=grid.cells.head(rows), text=text)
 
 
 def _filled_rows(cells: pl.DataFrame) -> np.ndarray | None:

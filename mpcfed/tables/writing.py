@@ -30,12 +30,13 @@ def write_table(table: Table, path: Path) -> None:
 
 def as_parquet(table: Table) -> bytes:
     """The rows as Parquet that encodes exactly as they do."""
+    names = [name for name in table.names if name not in table.faults]
     settled = {
         column.name: ReadOptions.model_validate({doubt: column.choice(doubt) for doubt in DOUBTS})
-        for column in map(table.column, table.names)
+        for column in map(table.column, names)
         if not column.holds_numbers
     }
-    whole = pl.DataFrame({name: table.column(name).cells for name in table.names})
+    whole = pl.DataFrame({name: table.column(name).cells for name in names})
     cells = whole[table.own(np.arange(whole.height))]  # far quicker than column by column
     with io.BytesIO() as file:
         cells.write_parquet(

@@ -17,7 +17,7 @@ from mpcfed.learning.new_plan import COMMENTS, plan_settings, with_bounds
 from mpcfed.learning.plan import CUSTOM, Plan
 from mpcfed.protocol.parameters import MAX_SITES, Parameters
 from mpcfed.tables.drafting import draft_schema
-from mpcfed.tables.encoding import encode
+from mpcfed.tables.encoding import encode, labelled_rows
 from mpcfed.tables.identity import draw_lots, identities
 from mpcfed.tables.options import ReadOptions
 from mpcfed.tables.partitions import (
@@ -59,6 +59,11 @@ class Source:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def read(self, also_ignore: Sequence[str] = ()) -> tuple[Table, Schema]:
+        """The rows that can be trained on, which are those with a label, and the schema."""
+        table, schema = self.read_all(also_ignore)
+        return labelled_rows(table, schema), schema
+
+    def read_all(self, also_ignore: Sequence[str] = ()) -> tuple[Table, Schema]:
         table = read_table(self.path, validate(ReadOptions, self.options, "--read"))
         if self.schema:
             if self.label or self.positive or self.ignore or self.person:

@@ -34,7 +34,7 @@ def stats_of_federation(folder: Folder, smallest: int) -> dict[str, Any]:
 
 
 def stats_of_table(source: Source, division: Division, smallest: int) -> dict[str, Any]:
-    table, labelled = source.read([division.column] if division.column else [])
+    table, labelled = source.read_all([division.column] if division.column else [])
     schema = labelled.unlabelled()
     rows = encode(table, schema)
     parts = division.divide(table, rows, seed=0)

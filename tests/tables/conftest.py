@@ -2,6 +2,7 @@ import csv
 import io
 from types import SimpleNamespace
 
+import polars as pl
 import pytest
 import xlsxwriter
 
@@ -24,7 +25,7 @@ def table_of(tmp_path):
 @pytest.fixture
 def save():
     """Turns a list of rows into a file's content: `save.csv(rows)`, `save.xlsx(sheet=rows)`."""
-    return SimpleNamespace(csv=_csv, xlsx=_xlsx)
+    return SimpleNamespace(csv=_csv, xlsx=_xlsx, parquet=_parquet)
 
 
 def _csv(rows, **dialect):
@@ -45,3 +46,21 @@ def _xlsx(corner=(0, 0), **sheets):
                     else:
                         sheet.write(number, place, cell)
     return content.getvalue()
+
+
+def _parquet(rows):
+    content = io.BytesIO()
+    pl.DataFrame(rows[1:], rows[0], orient="row", infer_schema_length=None).write_parquet(content)
+    return content.getvalue()
+
+
+@pytest.fixture
+def column_of(table_of):
+    """A table with the given cells in one column, beside a label `y`."""
+
+    def read(cells, name="x", form="csv", **options):
+        rows = [[name, "y"], *([cell, place % 2] for place, cell in enumerate(cells))]
+        writers = {"csv": _csv, "xlsx": lambda rows: _xlsx(data=rows), "parquet": _parquet}
+        return table_of(writers[form](rows), **options)
+
+    return read

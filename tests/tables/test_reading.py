@@ -72,7 +72,6 @@ def test_odd_but_clear_files(table_of, content, name, cells):
         ("", "it is empty"),
         ("a,b\n", "no rows below the header"),
         ("1,2\n3,4\n", "no row of column names"),
-        ("a,A \n1,2\n", "two columns are named 'A'"),
         ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "row 3 has 2 cell"),
         ("a,b,c\n1,2,3\n1,2,3\n4,5,5,6\n", "row 4 has 4 cell"),
         ('a,b\n1,2\n3,"open\n5,6\n', "row 3 has a quote out of place"),

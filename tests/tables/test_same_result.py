@@ -6,7 +6,6 @@ import gzip
 import io
 import random
 
-import polars as pl
 import pytest
 
 from mpcfed.tables.drafting import draft_schema
@@ -52,12 +51,6 @@ def marks(thousands, decimal):
 
 def dated(layout):
     return lambda rows, save: save.csv(spelled(rows, date=lambda day: day.strftime(layout)))
-
-
-def parquet(rows):
-    content = io.BytesIO()
-    pl.DataFrame(rows[1:], rows[0], orient="row", infer_schema_length=None).write_parquet(content)
-    return content.getvalue()
 
 
 def danish(rows):
@@ -108,8 +101,8 @@ WAYS = {
     "xlsx with ? among numbers": lambda rows, save: save.xlsx(
         data=[["?" if cell is None else cell for cell in row] for row in rows]
     ),
-    "parquet": lambda rows, save: parquet(rows),
-    "gzipped parquet": lambda rows, save: gzip.compress(parquet(rows)),
+    "parquet": lambda rows, save: save.parquet(rows),
+    "gzipped parquet": lambda rows, save: gzip.compress(save.parquet(rows)),
 }
 
 

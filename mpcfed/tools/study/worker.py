@@ -13,7 +13,7 @@ from mpcfed.learning.model_file import Description, HeldOut, save_model
 from mpcfed.learning.record import Record
 from mpcfed.learning.weights import model_digest
 from mpcfed.learning.workload import Workload
-from mpcfed.tables.encoding import encode
+from mpcfed.tables.encoding import encode, labelled_rows
 from mpcfed.tables.partitions import hold_out
 from mpcfed.tables.reading import read_table
 from mpcfed.tables.rows import Rows
@@ -74,8 +74,9 @@ def _sites(task: StudyTask) -> Sites:
 
 @lru_cache(maxsize=2)  # a private plan's schema has bounds, and that of its baselines has none
 def _read(table_file: str, schema: str) -> tuple[Table, Rows]:
-    table = _read_table(table_file)
-    return table, encode(table, Schema.model_validate_json(schema))
+    columns = Schema.model_validate_json(schema)
+    table = labelled_rows(_read_table(table_file), columns)
+    return table, encode(table, columns)
 
 
 @lru_cache(maxsize=1)

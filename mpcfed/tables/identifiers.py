@@ -1,0 +1,95 @@
+"""Tells which columns identify people or rows, by their values as well as their names."""
+
+import numpy as np
+
+from mpcfed.tables.codes import are_long_whole_numbers
+from mpcfed.tables.profile import FEW_VALUES, Profile
+
+_SHAPES = "|".join(
+    [
+        r"(?i:.*[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\}?)",  # UUID
+        r"[^@\s]+@[^@\s]+\.\w+",
+        r"\d{6}(\d\d)?[- ]\d{4}|\d{3}-\d\d-\d{4}",  # national numbers
+        r"\+\d\d? ?\d{8,10}|\+\d\d?([- ]\(?\d{2,4}\)?){2,5}",  # phone numbers
+        r"\(?\d{3}\)?[- ]\d{3}[- ]\d{4}|\d\d( \d\d){3}",
+    ]
+)
+_DIGEST = r"[A-Za-z0-9+/=]{12,}"  # a hash or a bank account, if it mixes letters and digits
+_SERIAL = r"[^\W\d]+[-_ /#]?\d[\d-]*"
+_FULL_NAME = r"\p{Lu}[\p{L}'-]+,?( \p{Lu}[\p{L}'.-]*){1,3}"
+_FEW_ROWS = 10  # of one person
+_FEW_ANSWERS = 5
+_YEARS_END = 2200
+
+
+def why_it_identifies(profile: Profile) -> str | None:
+    """The reason to take the column for an identifier, if there is one."""
+    if _is_named_so(profile):
+        return "by its name, it identifies a person or a row"
+    # Text that does not recur is left out in any case.
+    if profile.repeats and (
+        profile.mostly(profile.matches(_SHAPES)) or _is_text_identifier(profile)
+    ):
+        return "its values look like identifiers"
+    if profile.all(profile.matches(r"\d+(\.0)?")) and _is_numbering(profile):
+        return "it looks like an identifier"
+    return None
+
+
+def _is_named_so(profile: Profile) -> bool:
+    named, numeric = profile.named, profile.all(profile.numeric)
+    if numeric and profile.mostly(profile.matches(r"-?\d+[.,]\d*[1-9]\d*")):
+        return False
+    if named.of_an_identifier_or_a_fact:
+        answers = profile.all(profile.matches(r"\d(\.0)?|\p{L}+"))
+        return not (answers and profile.distinct <= _FEW_ANSWERS and _rows_each(profile) >= 5)
+    if named.of_a_person and numeric:
+        return profile.distinct > FEW_VALUES or profile.all(profile.matches(r"\d{3,}"))
+    if named.of_a_person:
+        return profile.distinct > FEW_VALUES or (
+            profile.distinct > 2 and profile.mostly(profile.matches(rf".*\d.*|{_FULL_NAME}"))
+        )
+    return named.of_an_identifier
+
+
+def _rows_each(profile: Profile) -> float:
+    return profile.filled / profile.distinct
+
+
+def _is_text_identifier(profile: Profile) -> bool:
+    if profile.named.of_a_code_system or profile.mostly(profile.numeric):
+        return False
+    if profile.mostly(profile.matches(_DIGEST) & profile.matches(r"(.*\d\D+\d){2}.*")):
+        return True
+    many = profile.distinct > FEW_VALUES and _rows_each(profile) < _FEW_ROWS
+    serial = profile.matches(_SERIAL)
+    if profile.all(serial) and profile.values(serial).str.extract(r"^(\D+)").n_unique() == 1:
+        long = profile.all(profile.matches(r"\D+[\d-]{5,}")) and profile.distinct > _FEW_ANSWERS
+        padded = profile.mostly(profile.matches(r"\D+0\d\d+")) and profile.distinct > FEW_VALUES
+        return many or long or padded
+    return many and profile.all(profile.matches(_FULL_NAME))
+
+
+def _is_numbering(profile: Profile) -> bool:
+    named = profile.named
+    if named.of_a_quantity or named.of_a_code_system:
+        return False
+    if (named.of_a_numbering or named.of_a_code) and not profile.repeats:
+        return True
+    if profile.distinct <= FEW_VALUES:
+        return False
+    numbers = profile.column.numbers.to_numpy()[profile.counts > 0]
+    least, span = np.nanmin(numbers), np.nanmax(numbers) - np.nanmin(numbers)
+    running = span < 1.1 * profile.distinct
+    if profile.distinct == len(profile.table) and (running or named.ends_in_id):
+        return True
+    if are_long_whole_numbers(profile):
+        widths = profile.values(profile.numeric).str.len_chars()
+        # One less, since a spreadsheet drops a leading zero.
+        return bool(np.ptp(widths.to_numpy()) <= 1 and (least + span) >= 10**7)
+    few_rows = _rows_each(profile) < _FEW_ROWS
+    many = profile.distinct > 10 * FEW_VALUES
+    keyed = named.of_a_numbering or named.of_a_code or named.ends_in_id
+    return bool(
+        (keyed and (many or (few_rows and least >= 1000))) or (running and least > _YEARS_END)
+    )

@@ -1,0 +1,110 @@
+"""How often each distinct value of a column occurs, and what kind of values they are."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+
+from mpcfed.tables.column_names import ColumnName
+from mpcfed.tables.encoding import quantities
+from mpcfed.tables.names import MISSING, MISSING_QUANTITY, code_key, value_key
+from mpcfed.tables.spellings import BOUND, SHORT_YEAR, SUPPRESSED, is_missing
+from mpcfed.tables.table import Table
+
+FEW_VALUES = 20  # whole numbers with no more values than this can be classes or codes
+FEW_STRAYS = 3  # no more cells of text than this among numbers are always mistakes
+
+
+class Profile:
+    """Methods that take `chosen` take a truth value for each of the column's distinct values."""
+
+    def __init__(self, table: Table, name: str) -> None:
+        self.table, self.name, self.column = table, name, table.column(name)
+        self.named = ColumnName(name)
+        values = self.column.values
+        codes = table.own(self.column.codes)
+        # Beside `+` and no numbers, `-` is a test result, not a gap.
+        signs = (values == "+").any() and not values.str.contains(r"\d").any()
+        missing = is_missing(values, [mark for mark in MISSING if not (signs and mark == "-")])
+        self.counts = np.bincount(codes, minlength=len(values)) * ~missing.to_numpy()
+        self.filled = int(self.counts.sum())
+        self.distinct = self.column.canonical.filter(self.counts > 0).str.to_lowercase().n_unique()
+        typed = self.column.holds_numbers
+        self.numeric = values.is_not_null() if typed else self.column.readable("decimal")
+        self._quantity = ~is_missing(values, MISSING_QUANTITY)
+
+    def matches(self, pattern: str) -> pl.Series:
+        return self.column.written.str.contains(f"^(?:{pattern})$").fill_null(False)
+
+    def cells(self, chosen: pl.Series) -> int:
+        return int(self.counts[(chosen & self._quantity).fill_null(False).to_numpy()].sum())
+
+    def values(self, chosen: pl.Series) -> pl.Series:
+        """The chosen values that some row holds, as they are written."""
+        return self.column.written.filter(chosen & self._quantity & pl.Series(self.counts > 0))
+
+    def all(self, chosen: pl.Series) -> bool:
+        return self.cells(chosen) > 0 and self.cells(~chosen) == 0
+
+    def mostly(self, chosen: pl.Series) -> bool:
+        return self.cells(chosen) > self.cells(~chosen)
+
+    @property
+    def repeats(self) -> bool:
+        """Whether values recur as categories do."""
+        return 2 * self.distinct <= self.filled or self.distinct <= min(5, max(2, self.filled - 1))
+
+    def categories(self) -> dict[str, int]:
+        """The sorted values, each in its most common spelling, with their counts."""
+        return self._counted(self.column.canonical, value_key)
+
+    def codes(self) -> dict[str, int]:
+        """As `categories`, but `0389` is not `389`, and `250.10` is not `250.1`."""
+        written = self.column.written
+        # pandas writes whole numbers as `2155.0` where their column has a gap.
+        fractions = self.matches(r".*\..*") & ~self.matches(r"\d+\.0")
+        if not self.cells(fractions) and (
+            not self.named.of_a_diagnosis or self.all(self.matches(r"\d+\.0"))
+        ):
+            written = written.str.strip_suffix(".0")
+        return self._counted(written, code_key)
+
+    def _counted(self, texts: pl.Series, key: Callable[[str], tuple[float, str]]) -> dict[str, int]:
+        spellings: defaultdict[tuple[float, str], Counter[str]] = defaultdict(Counter)
+        for text, count in zip(texts, self.counts.tolist(), strict=True):
+            if count:
+                spellings[key(text)][text] += count
+        return {
+            max(sorted(counts), key=counts.__getitem__): counts.total()
+            for _, counts in sorted(spellings.items())
+        }
+
+    def numbers(self) -> np.ndarray | None:
+        """The filled cells, if the column is meant as numbers. A stray cell raises."""
+        if not self._is_meant_as_numbers():
+            return None
+        return quantities(self.table, self.name, "decimal").drop_nulls().drop_nans().to_numpy()
+
+    def _is_meant_as_numbers(self) -> bool:
+        strays, numbers = self.cells(~self.numeric), self.values(self.numeric)
+        if not strays or numbers.is_empty():
+            return not numbers.is_empty()
+        bounds, suppressed = self.matches(BOUND), self.matches(SUPPRESSED)
+        if self.cells(bounds | suppressed) > self.cells(~(self.numeric | bounds | suppressed)):
+            steps = numbers.str.contains(r"^(\d|10)(\.0)?$")
+            scale = steps.all() and not self.cells(suppressed)  # 0, 1, 2, 3+
+            if not scale and len(numbers) > 1:
+                return True
+        if not self.mostly(self.numeric):  # numbers still, if the rest says `not measured`
+            return len(numbers) > FEW_VALUES and len(self.values(~self.numeric)) <= FEW_STRAYS
+        scale = self.distinct <= FEW_VALUES and 100 * strays > self.filled
+        return strays <= FEW_STRAYS or not scale
+
+    def holds_dates(self) -> bool:
+        """Whether the column is meant as dates. A stray cell raises."""
+        short = self.column.values.str.to_lowercase().str.contains(SHORT_YEAR)
+        if not self.mostly(self.column.readable("date_order") | short):
+            return False
+        quantities(self.table, self.name, "date_order")
+        return True
