@@ -86,10 +86,12 @@ class Table:
             if not name_key(name):
                 self.unnamed_columns += cells.null_count() < len(cells)
             elif name_key(name) in columns:
-                first = columns[name_key(name)]
+                first, cause = columns[name_key(name)], f"two columns are named {quoted(name)}"
+                if name_key(name) in map(name_key, options.columns):
+                    raise file_error(path, f"{cause}, once the option `columns` is applied")
                 if not first.cells.equals(cells):
                     self.doubled.add(first.name)
-                    self.faults[first.name] = f"two columns are named {quoted(name)}; rename one"
+                    self.faults[first.name] = f"{cause}; rename one"
             else:
                 columns[name_key(name)] = column = Column(name, cells, convention)
                 peers.add(column)
