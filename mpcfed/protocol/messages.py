@@ -25,32 +25,26 @@ Body = bytes | memoryview
 Binding = tuple[bytes, int, bytes]  # a run's id, a round, and the digest of that round's state
 
 
-class Message:
-    """The base of every message. Its repr never shows the contents, which may be a share."""
+_KINDS: dict[str, type["Message"]] = {}
+_HEADS: dict[type["Message"], dict[str, Any]] = {}  # the types of the fields other than the body
 
-    __slots__ = ()
+
+@dataclass_transform(frozen_default=True)
+class Message:
+    """The base of every message. A subclass's name and its fields, in order, go on the wire.
+
+    Each subclass is made a dataclass. It is frozen for the type checker only, since freezing it at
+    run time would triple the cost of making a message.
+    """
+
+    def __init_subclass__(cls, *, is_sent: bool = True) -> None:
+        kind = dataclass(repr=False, unsafe_hash=True)(cls)
+        if is_sent:
+            _KINDS[kind.__name__] = kind
+            _HEADS[kind] = {f.name: f.type for f in fields(kind) if f.name != "body"}  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}>"
-
-
-_KINDS: dict[str, type[Message]] = {}
-_HEADS: dict[type[Message], dict[str, type]] = {}  # the fields other than the body
-
-
-@dataclass_transform(frozen_default=True)
-def _fields(kind: type[Any]) -> Any:
-    """Make a dataclass that only the type checker takes as frozen: that is thrice as fast."""
-    return dataclass(repr=False, slots=True, unsafe_hash=True)(kind)
-
-
-@dataclass_transform(frozen_default=True)
-def _message(kind: type[Any]) -> Any:
-    """Register a kind of message. Its class name and its fields, in order, go on the wire."""
-    kind = _fields(kind)
-    _KINDS[kind.__name__] = kind
-    _HEADS[kind] = {f.name: f.type for f in fields(kind) if f.name != "body"}  # type: ignore[misc]
-    return kind
+        return f"<{type(self).__name__}>"  # the contents may be a share, so they never show
 
 
 class Advice(IntEnum):
@@ -70,7 +64,6 @@ class Reason(IntEnum):
     FAILED = 3
 
 
-@_message
 class Hello(Message):
     """The greeting on every new link between two sites. The body holds the sender's terms."""
 
@@ -82,14 +75,12 @@ class Hello(Message):
     body: Body
 
 
-@_message
 class Leave(Message):
     """The sender is about to close its links, for the given `Reason`."""
 
     reason: int
 
 
-@_message
 class Report(Message):
     """A holder tells the coordinator whose shares it has, and how many members the sum needs."""
 
@@ -100,7 +91,6 @@ class Report(Message):
     advice: int
 
 
-@_message
 class Proposal(Message):
     """The coordinator proposes the members of the sum, or with no members to skip the round."""
 
@@ -111,8 +101,7 @@ class Proposal(Message):
     wide: bool  # skip the round, and go on in the wide field
 
 
-@_fields
-class Bound(Message):
+class Bound(Message, is_sent=False):
     """The base of messages between sites, which name their run, round and state's digest."""
 
     run: bytes
@@ -124,7 +113,6 @@ class Bound(Message):
         return self.run, self.round, self.state
 
 
-@_message
 class Task(Bound):
     """What a round adds up. It is announced, before any share, if its body holds a layout."""
 
@@ -137,7 +125,6 @@ class Task(Bound):
     body: Body
 
 
-@_message
 class Deal(Bound):
     """A dealer gives a holder its share: a seed if `seeded`, and otherwise the elements."""
 
@@ -147,14 +134,12 @@ class Deal(Bound):
     body: Body
 
 
-@_message
 class SitOut(Bound):
     """A dealer says that it will deal nothing in this round."""
 
     wide: bool  # the update would fit in the wide field
 
 
-@_message
 class Vote(Bound):
     """A holder votes for a proposal. Only votes that are equal in every field count together."""
 
@@ -164,7 +149,6 @@ class Vote(Bound):
     dealings: bytes  # a digest of the task and the members' tags
 
 
-@_message
 class Piece(Bound):
     """A holder sends its share of the sum, over the columns of one opener's slice."""
 
@@ -172,35 +156,30 @@ class Piece(Bound):
     body: Body
 
 
-@_message
 class Slice(Bound):
     """An opener sends the sum itself, over the columns of its slice."""
 
     body: Body
 
 
-@_message
 class Want(Bound):
     """A site asks for the pieces of these openers' slices, to open them in their place."""
 
     openers: bytes
 
 
-@_message
 class Fetch(Bound):
     """A site that is behind asks for the recipient's state."""
 
     pass
 
 
-@_message
 class Snapshot(Bound):
     """A site answers a `Fetch` with its state."""
 
     body: Body
 
 
-@_message
 class Done(Bound):
     """A site casts the closing vote: it has finished the run, and holds this state."""
 

@@ -219,24 +219,17 @@ class Site(Machine):
                         suspects={sender},
                     )
             self._catch_up.note(sender, message)
-            if isinstance(message, (Deal, Vote)):
-                self._start.note_act(sender, message.round, vote=isinstance(message, Vote))
-            elif isinstance(message, (Fetch, Snapshot, Done)):
-                self._receive_outside_rounds(sender, message)
-                return
-        if its_round:
-            its_round.receive(sender, message)
-        elif message.round >= self.state.round:
-            self._inbox.put(sender, message)
-
-    def _receive_outside_rounds(self, sender: int, message: Fetch | Snapshot | Done) -> None:
+        if isinstance(message, (Deal, Vote)):
+            self._start.note_act(sender, message.round, vote=isinstance(message, Vote))
         if isinstance(message, Fetch):
             self._catch_up.serve(sender, self.state, message)
         elif isinstance(message, Snapshot):
             self._catch_up.receive(sender, message)
-        elif message.round == self.state.round:
+        elif isinstance(message, Done) and message.round == self.state.round:
             self._done.add(sender)
-        elif message.round > self.state.round:
+        elif its_round:
+            its_round.receive(sender, message)
+        elif message.round >= self.state.round:
             self._inbox.put(sender, message)
 
     def _advance(self) -> None:

@@ -131,8 +131,7 @@ class RunStart:
         site = self._site
         parts = [[hello.nonce, hello.weight] for _, hello in sorted(self._hellos.items())]
         run = hashlib.sha256(msgpack.packb([pack_terms(self._fixed(self._terms)), parts])).digest()
-        elsewhere = [s for s, hello in self._hellos.items() if hello.run not in (b"", run)]
-        if elsewhere:
+        if elsewhere := [s for s, hello in self._hellos.items() if hello.run not in (b"", run)]:
             names = site.parameters.name(*elsewhere)
             raise RunError(f"a run that this folder is no part of is stored at {names}", elsewhere)
         self.run = run
