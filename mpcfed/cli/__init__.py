@@ -8,7 +8,11 @@ import typer
 
 from mpcfed.cli import audit, bench, demo, operate, prepare, results, simulate, stats, study
 from mpcfed.cli.output import fail, start_logging
+from mpcfed.cli.strict import StrictCommand
 from mpcfed.errors import Error
+from mpcfed.federation.resources import in_words, require_open_files, shortage
+
+_FILES_FOR_LIBRARIES = 16  # with fewer, they fail in ways that look like damaged input
 
 app = typer.Typer(
     help="Train one model across sites that open only the sum of their updates.",
@@ -19,7 +23,7 @@ app = typer.Typer(
 )
 for module in demo, simulate, prepare, operate, stats, results, study, audit, bench:
     for command in module.COMMANDS:
-        app.command()(command)
+        app.command(cls=StrictCommand)(command)
 
 
 def _show_version(asked: bool) -> None:
@@ -45,10 +49,13 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     start_logging()
     try:
+        require_open_files(_FILES_FOR_LIBRARIES)
         app(prog_name="mpcfed")
     except Error as error:
         fail(str(error))
-    except OSError as error:
-        fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    except MemoryError:
-        fail("this machine has too little memory for the job")
+    except Exception as error:
+        if cause := shortage(error):
+            fail(cause)
+        if isinstance(error, OSError):
+            fail(f"{error.filename}: {in_words(error)}" if error.filename else in_words(error))
+        raise

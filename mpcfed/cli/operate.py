@@ -2,19 +2,32 @@
 
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from mpcfed.cli import options as o
-from mpcfed.cli.output import describe_round, print_json, print_summary, start_logging
-from mpcfed.errors import InputError
+from mpcfed.cli.output import describe_round, fail, print_json, print_summary, start_logging
+from mpcfed.errors import InputError, LocalError
+from mpcfed.federation.resources import may_pass
 
 log = logging.getLogger("mpcfed")
 
+RetryStatus = Annotated[
+    int,
+    Option(
+        metavar="N",
+        min=1,
+        max=125,
+        help="The exit status after an error that may pass, such as a busy port or a full disk.",
+    ),
+]
 
-def peer(folder: o.FolderPath, json: o.Json = False) -> None:
+
+def peer(folder: o.FolderPath, json: o.Json = False, retry_status: RetryStatus = 1) -> None:
     """Take part in the run as a site. After any stop, the same command resumes it."""
     from mpcfed.federation.folder import Folder
     from mpcfed.federation.stored_run import read_stored_run
@@ -29,18 +42,33 @@ def peer(folder: o.FolderPath, json: o.Json = False) -> None:
         else:
             log.info("%s", describe_round(event))
 
-    SiteRun(own, read_stored_run(own)).run(print_json if json else show)
+    with _exit_if_passing(retry_status):
+        SiteRun(own, read_stored_run(own)).run(print_json if json else show)
 
 
-def coordinator(folder: o.FolderPath, json: o.Json = False) -> None:
+def coordinator(folder: o.FolderPath, json: o.Json = False, retry_status: RetryStatus = 1) -> None:
     """Pace the rounds, and relay for sites that cannot reach each other."""
     from mpcfed.federation.folder import Folder
     from mpcfed.federation.party import CoordinatorParty
 
     start_logging(timed=True)
-    with CoordinatorParty(Folder.load(folder)) as party:
+    with _exit_if_passing(retry_status), CoordinatorParty(Folder.load(folder)) as party:
         party.serve(lambda n: print_json({"sum": n}) if json else log.info("proposed sum %d", n))
     print_json({"finished": True}) if json else print("The run has finished.")
+
+
+@contextmanager
+def _exit_if_passing(status: int) -> Iterator[None]:
+    """Lets a service manager tell an error that is worth another try from one that will last."""
+    try:
+        yield
+    except LocalError as error:
+        if may_pass(error):
+            try:
+                fail(str(error))
+            finally:  # the log may be on the disk that is full
+                sys.exit(status)
+        raise
 
 
 def status(folder: o.FolderPath, json: o.Json = False) -> None:
@@ -94,10 +122,12 @@ def predict(
     """Score new rows with a saved model."""
     if out and out.suffix.lower() in (".xlsx", ".xls"):
         raise InputError(f"the scores are CSV, which Excel opens only from {out.stem}.csv")
-    from mpcfed.federation.files import write_files
+    from mpcfed.federation.files import require_new, write_files
     from mpcfed.learning.prediction import predict_table
     from mpcfed.tables.writing import as_csv, write_csv
 
+    if out:
+        require_new(out)
     columns = predict_table(model, o.table_from(table, read), o.listed(keep))
     if out:
         write_files({out: as_csv(columns, "utf-8-sig")})  # the mark is for Excel

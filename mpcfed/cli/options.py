@@ -68,8 +68,8 @@ def read_options(pairs: list[str] | None) -> dict[str, Any]:
                 raise InputError(f"--read gives {name} both a value and keys of its own")
         if key in ("missing", "genuine") or tables == ["missing_in"]:
             place[last] = [*place.get(last, []), *listed(value)]
-        else:
-            place[last] = value
+        elif place.setdefault(last, value) != value:
+            raise InputError(f"--read gives two values for {key}, which takes only one")
     return options
 
 

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 
 from mpcfed.errors import LocalError
 from mpcfed.federation.files import sync_folder
+from mpcfed.federation.resources import in_words
 
 HEAD_BYTES = 32
 FIRST_HEAD = bytes(HEAD_BYTES)
@@ -102,7 +103,7 @@ class Chain:
             yield
         except OSError as error:
             self._failure = LocalError(
-                f"cannot write {self._path}: {error.strerror}. If the disk is full, make room and"
-                " run the same command again: nothing was sent that is not in the journal"
+                f"cannot write {self._path}: {in_words(error)}. Nothing was sent that is not in the"
+                " journal"
             )
             raise self._failure from None

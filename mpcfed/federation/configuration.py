@@ -70,7 +70,7 @@ class CoordinatorCard(Card):
 
 
 class DeadlineSettings(Settings):
-    silence: PositiveFloat = Deadlines.silence
+    silence: float = Field(default=Deadlines.silence, ge=0.1)  # with less, all would be away
     slow: PositiveFloat = Deadlines.slow
     linger: PositiveFloat = Deadlines.linger
     give_up: PositiveFloat = Deadlines.give_up

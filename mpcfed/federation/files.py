@@ -14,8 +14,11 @@ import charset_normalizer
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from mpcfed.errors import InputError, LocalError
+from mpcfed.federation.resources import in_words
+from mpcfed.federation.toml_limits import limit_passed
 
 MAX_TOML_BYTES = 1 << 24
+_MOST_PROBLEMS, _LONGEST_TEXT = 50, 500  # of a message about one file
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -49,16 +52,18 @@ def read_toml(path: Path) -> dict[str, Any]:
     text = as_text(raw)
     if text is None:
         raise InputError(f"{path} is not text: save it as UTF-8")
+    if excess := limit_passed(text):
+        raise InputError(f"{path} holds {excess}")
     try:
         return tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except tomllib.TOMLDecodeError as error:
         hint = (
             "It holds non-breaking spaces, as e-mail adds them: send the file as an attachment"
             if "\xa0" in text
             else "Text needs straight quotes, and a Windows path single ones, as in"
             " 'C:\\data\\rows.csv'"
         )
-        raise InputError(f"{path} is not valid TOML: {error}. {hint}") from None
+        raise InputError(f"{path} is not valid TOML: {_shortened(str(error))}. {hint}") from None
 
 
 def validate(model: type[Model], data: Mapping[str, Any], where: str) -> Model:
@@ -67,12 +72,19 @@ def validate(model: type[Model], data: Mapping[str, Any], where: str) -> Model:
         return model.model_validate(data)
     except ValidationError as error:
         lines = []
-        for problem in error.errors(include_input=False):
+        for problem in error.errors(include_input=False, include_url=False)[:_MOST_PROBLEMS]:
             place = ".".join(str(p + 1 if isinstance(p, int) else p) for p in problem["loc"])
             unknown = problem["type"] == "extra_forbidden"
             cause = "no such setting" if unknown else problem["msg"].removeprefix("Value error, ")
-            lines.append(": ".join(filter(None, (where, place, cause))))
+            lines.append(": ".join(filter(None, (where, _shortened(place), _shortened(cause)))))
+        if (more := error.error_count() - len(lines)) > 0:
+            lines.append(f"and {more:,} more problems")
         raise InputError("\n".join(lines)) from None
+
+
+def _shortened(text: str) -> str:
+    half = _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}...{text[-half:]}"
 
 
 def replace_file(path: Path, data: bytes, *, durable: bool = True) -> None:
@@ -111,7 +123,7 @@ def write_files(
                     undo.callback(_remove, path)
             undo.pop_all()
     except OSError as error:
-        raise LocalError(f"cannot write {path}: {error.strerror}") from None
+        raise LocalError(f"cannot write {path}: {in_words(error)}") from None
     for folder in {path.parent for path in files} if durable else ():
         sync_folder(folder)
 

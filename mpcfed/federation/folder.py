@@ -6,6 +6,7 @@ from pathlib import Path
 from mpcfed.errors import InputError, Problems
 from mpcfed.federation.configuration import COORDINATOR, Agreement, SiteSettings
 from mpcfed.federation.files import read_toml, validate
+from mpcfed.federation.resources import files_for_links, require_open_files
 from mpcfed.network.keys import SecretKey
 from mpcfed.network.links import Links
 from mpcfed.network.roster import Address
@@ -70,7 +71,12 @@ class Folder:
                 " training under a plan with differential privacy"
             )
 
+    def require_files_for_links(self) -> None:
+        sites = len(self.agreement.sites)
+        require_open_files(files_for_links(sites, coordinator=self.is_coordinator))
+
     def open_links(self) -> Links:
+        self.require_files_for_links()
         roster = [card.member for card in self.agreement.cards]
         advertised = roster[self.index].address
         listen = Address("*", advertised.port) if advertised else None

@@ -109,9 +109,10 @@ class Peer(Party[Site]):
         self._sat_out |= outcome.sat_out
         parameters = self.machine.parameters
         if len(self._sat_out) > (parameters.dropouts if step.optional else 0):
+            cause = step.misfit_cause or "the message there names them"
             raise RunError(
                 f"the {step.purpose} needs more sites, and {parameters.name(*self._sat_out)} sat"
-                " out with values that are not finite or too large (the message there names them)",
+                f" out with values that are not finite or too large ({cause})",
                 suspects=self._sat_out,
             )
 

@@ -66,9 +66,13 @@ class Status:
 def read_status(folder: Path) -> dict[str, Any]:
     try:
         status: dict[str, Any] = json.loads((folder / STATUS_FILE).read_bytes())
-    except (OSError, ValueError):
+        if status["condition"] == "running" and time.time() > status["time"] + _STALE:
+            status |= {"condition": "not running: it was killed", "waiting_for": None}
+    except (FileNotFoundError, NotADirectoryError):
         require_folder(folder)
         raise InputError(f"nothing has run in {folder} yet") from None
-    if status["condition"] == "running" and time.time() > status["time"] + _STALE:
-        status |= {"condition": "not running: it was killed", "waiting_for": None}
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise InputError(
+            f"{folder / STATUS_FILE} is damaged. The party writes it anew when it next runs"
+        ) from None
     return status

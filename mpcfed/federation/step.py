@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from mpcfed.arithmetic.field import Array, Field
 from mpcfed.errors import NotFiniteError, RangeError
@@ -31,6 +32,9 @@ class Offer:
 
 @dataclass(frozen=True)
 class Step:
+    # What it means if a site's values do not fit the sum. With None, the array is named instead.
+    misfit_cause: ClassVar[str | None] = None
+
     purpose: str
     aggregation: Aggregation
     contribute: Callable[[], Arrays]
@@ -51,6 +55,8 @@ class Step:
             return Offer(self.aggregation.encode(arrays, site))
         except RangeError as problem:
             finite = not isinstance(problem, NotFiniteError)
+            if self.misfit_cause:
+                problem = RangeError(self.misfit_cause)
             return Offer(problem=problem, try_wide=finite and self.aggregation.field != Field.WIDE)
 
     def settle(self, outcome: Outcome) -> Arrays | None:

@@ -2,28 +2,48 @@
 
 import json
 import sqlite3
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from mpcfed.errors import LocalError, MessageError
+from mpcfed.federation.database_errors import (
+    is_damage,
+    machine_error,
+    write_ahead_log,
+)
+from mpcfed.federation.folder import JOURNAL_FILE
+from mpcfed.federation.resources import in_words
 from mpcfed.protocol.machine import FOREVER, Effects, StoredMessage
 from mpcfed.protocol.messages import decode, encode
 from mpcfed.protocol.state import State
 
-FORMAT = 1
+FORMAT = 2
+_SMALLEST_PAGE = 512
 _TABLES = f"""
 BEGIN;
 CREATE TABLE records (
     run TEXT, round INTEGER, sender INTEGER, recipient INTEGER, kind TEXT, head BLOB, body BLOB,
+    checksum INTEGER,
     PRIMARY KEY (run, round, sender, recipient, kind)
 );
-CREATE TABLE states (run TEXT PRIMARY KEY, state BLOB);
+CREATE TABLE states (run TEXT PRIMARY KEY, state BLOB, checksum INTEGER);
 CREATE TABLE ended (run TEXT PRIMARY KEY, cause TEXT);
 CREATE TABLE rosters (names TEXT PRIMARY KEY);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+# SQLite notices damage to its own structure, but not to what is stored in it.
+_ADD_CHECKSUMS = f"""
+BEGIN;
+ALTER TABLE records ADD COLUMN checksum INTEGER;
+ALTER TABLE states ADD COLUMN checksum INTEGER;
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+Contents = tuple[list[StoredMessage], State | None]
 
 
 class Store:
@@ -32,27 +52,30 @@ class Store:
     def __init__(self, path: Path, run: str | None) -> None:
         self._path, self._run = path, run
         self._has_committed = False
+        is_new = not path.exists()
         with self._errors():
             # Closing a file that this process has locked would drop the lock, so only if it is new.
-            if not path.exists():
+            if is_new:
                 path.touch(0o600)
+            else:
+                _require_header(path)
             self._db = sqlite3.connect(path, timeout=1, check_same_thread=False)
         try:
             with self._errors():
                 self._prepare()
         except LocalError:
             self._db.close()
+            if is_new and not path.stat().st_size:  # it would be taken for one that was emptied
+                path.unlink()
             raise
 
-    def load(self) -> tuple[list[StoredMessage], State | None]:
+    def load(self) -> Contents:
+        """Before any record or state is stored."""
         with self._errors():
-            query = "SELECT round, sender, recipient, head, body FROM records WHERE run = ?"
-            rows = self._db.execute(query, [self._run])
-            records = [StoredMessage(*row[:3], decode(*row[3:])) for row in rows]  # type: ignore[call-arg]
-            state = self._db.execute(
-                "SELECT state FROM states WHERE run = ?", [self._run]
-            ).fetchone()
-            return records, state and State.from_bytes(state[0])
+            found = _read(self._db, self._path, self._run)
+            if self._run is not None and _format(self._db, self._path) == 1:
+                self._db.executescript(_ADD_CHECKSUMS)
+            return found
 
     def apply(self, effects: Effects) -> None:
         """Durable on return if anything is to be sent; until then, records may wait for company."""
@@ -61,11 +84,14 @@ class Store:
         run, db = self._run, self._db
         with self._errors():
             for number, sender, recipient, message in effects.records:
-                row = run, number, sender, recipient, type(message).__name__, *encode(message)
-                db.execute("REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+                head, body = encode(message)
+                key = run, number, sender, recipient, type(message).__name__
+                row = *key, head, body, zlib.crc32(body, zlib.crc32(head))
+                db.execute("REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
             erased = 0
             if effects.state:
-                db.execute("REPLACE INTO states VALUES (?, ?)", (run, effects.state.to_bytes()))
+                state = effects.state.to_bytes()
+                db.execute("REPLACE INTO states VALUES (?, ?, ?)", (run, state, zlib.crc32(state)))
                 erased += self._end_other_runs()
             if effects.erase_before is not None:
                 query = "DELETE FROM records WHERE run = ? AND round > ? AND round < ?"
@@ -118,11 +144,8 @@ class Store:
             "secure_delete=ON",
         ):
             self._db.execute(f"PRAGMA {pragma}")
-        (found,) = self._db.execute("PRAGMA user_version").fetchone()
-        if found == 0:
+        if _format(self._db, self._path) == 0:
             self._db.executescript(_TABLES)
-        elif found != FORMAT:
-            raise LocalError(f"{self._path} has format {found}, which needs a newer mpcfed")
         self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # in case a crash came just before one
 
     def _end_other_runs(self) -> int:
@@ -137,17 +160,88 @@ class Store:
         )
         return self._db.execute("DELETE FROM records WHERE run != ?", [self._run]).rowcount
 
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError, MessageError) as error:
-            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
-                raise LocalError(
-                    f"{self._path} is in use by another mpcfed process; `mpcfed status` shows how"
-                    " a running party is doing"
-                ) from None
-            raise LocalError(
-                f"cannot use {self._path}: {error}. If the disk is full, make room and run the same"
-                " command again: nothing was sent that is not stored"
-            ) from None
+    def _errors(self) -> AbstractContextManager[None]:
+        return _errors(self._path)
+
+
+def inspect_store(path: Path, run: str) -> Contents:
+    """What `Store.load` would return or raise, but nothing is written to the store."""
+    if not path.exists():
+        return [], None
+    # With no log, a reader that takes locks would make one, and could keep a party from starting.
+    is_closed = not write_ahead_log(path).exists()
+    address = f"{path.absolute().as_uri()}?mode=ro&immutable={is_closed:d}"
+    try:
+        with _errors(path):
+            _require_header(path)
+            with closing(sqlite3.connect(address, timeout=0, uri=True)) as db:
+                return _read(db, path, run) if _format(db, path) else ([], None)
+    except LocalError:
+        if not (is_closed and write_ahead_log(path).exists()):
+            raise
+    return inspect_store(path, run)  # a party has started meanwhile, and written to it
+
+
+def _require_header(path: Path) -> None:
+    """SQLite takes an emptied file for a new one. A journal is only ever begun beside a store."""
+    journal = path.with_name(JOURNAL_FILE)
+    if path.stat().st_size < _SMALLEST_PAGE and journal.exists() and journal.stat().st_size:
+        raise _damaged(path)
+
+
+def _format(db: sqlite3.Connection, path: Path) -> int:
+    (found,) = db.execute("PRAGMA user_version").fetchone()
+    if found > FORMAT:
+        raise LocalError(f"{path} has format {found}, which needs a newer mpcfed")
+    return int(found)
+
+
+def _read(db: sqlite3.Connection, path: Path, run: str | None) -> Contents:
+    (page_size,) = db.execute("PRAGMA page_size").fetchone()
+    is_cut = path.stat().st_size % page_size and not _has_log_entries(path)
+    if is_cut or db.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:
+        raise _damaged(path)
+    record_rows = db.execute("SELECT * FROM records WHERE run = ?", [run]).fetchall()
+    state_rows = db.execute("SELECT * FROM states WHERE run = ?", [run]).fetchall()
+    records, state = [], None
+    try:
+        for _, number, sender, recipient, _, head, body, *checksum in record_rows:
+            _require_checksum(checksum, zlib.crc32(body, zlib.crc32(head)))
+            records.append(StoredMessage(number, sender, recipient, decode(head, body)))
+        for _, content, *checksum in state_rows:
+            _require_checksum(checksum, zlib.crc32(content))
+            state = State.from_bytes(content)
+    except (MessageError, ValueError, TypeError):
+        raise _damaged(path) from None
+    return records, state
+
+
+def _has_log_entries(path: Path) -> bool:
+    """They may hold a page that a full disk kept from being copied to the file whole."""
+    log = write_ahead_log(path)
+    return log.exists() and log.stat().st_size > 0
+
+
+def _require_checksum(stored: list[int | None], found: int) -> None:
+    """What format 1 has written has none."""
+    if stored not in ([], [None], [found]):
+        raise ValueError("the checksum differs")
+
+
+def _damaged(path: Path) -> LocalError:
+    return LocalError(
+        f"{path} is damaged: it has been cut short or overwritten, so its run cannot go on in this"
+        " folder. Delete the file, and start a new run"
+    )
+
+
+@contextmanager
+def _errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise (_damaged(path) if is_damage(error) else machine_error(error, path)) from None
+    except UnicodeDecodeError:  # SQLite's message quotes the damaged bytes
+        raise _damaged(path) from None
+    except OSError as error:
+        raise LocalError(f"cannot use {path}: {in_words(error)}") from None

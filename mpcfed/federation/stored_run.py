@@ -4,7 +4,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from mpcfed.federation.folder import STATE_FILE, Folder
-from mpcfed.federation.store import Store
+from mpcfed.federation.store import Store, inspect_store
 from mpcfed.protocol.start import stored_terms
 from mpcfed.protocol.state import State
 
@@ -14,11 +14,13 @@ class StoredRun(NamedTuple):
     state: State | None  # None until its first round has ended
 
 
-def read_stored_run(folder: Folder) -> StoredRun | None:
+def read_stored_run(folder: Folder, *, read_only: bool = False) -> StoredRun | None:
     """Returns None if the run has not begun here."""
-    if not (folder.path / STATE_FILE).exists():
-        return None
-    with closing(Store(folder.path / STATE_FILE, folder.agreement.run)) as store:
-        records, state = store.load()
+    path, run = folder.path / STATE_FILE, folder.agreement.run
+    if read_only or not path.exists():
+        records, state = inspect_store(path, run)
+    else:
+        with closing(Store(path, run)) as store:
+            records, state = store.load()
     terms = stored_terms(records)
     return None if terms is None else StoredRun(terms, state)

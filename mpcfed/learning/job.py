@@ -41,6 +41,8 @@ _DIVERGED = 10
 class TrainingStep(Step):
     """Its `apply` is also told the members."""
 
+    misfit_cause = "the weights have grown huge, as when training diverges: try a lower `lr`"
+
     def settle(self, outcome: Outcome) -> Arrays | None:
         apply = partial(self.apply, members=outcome.members)  # type: ignore[call-arg]
         return Step.settle(replace(self, apply=apply), outcome)

@@ -7,14 +7,14 @@ import torch
 from torch import nn
 
 from mpcfed.errors import InputError
+from mpcfed.learning.model_size import layer_sizes
 from mpcfed.learning.plan import Plan
-from mpcfed.learning.preprocessing import feature_count
 from mpcfed.tables.schema import Schema
 
 
 def build_model(plan: Plan, schema: Schema) -> nn.Sequential:
     """Linear, ReLU and Dropout for each hidden layer, then Linear with an output for each class."""
-    sizes = [feature_count(schema), *plan.hidden_sizes, len(schema.classes) or 1]
+    sizes = layer_sizes(plan, schema)
     if not sizes[0]:
         raise InputError("the schema has no column to learn from")
     # Unlike torch's, these draws have the same bits on every machine. They are no secret.

@@ -6,6 +6,7 @@ from typing import Any
 
 from mpcfed.errors import InputError
 from mpcfed.federation.files import validate
+from mpcfed.learning.model_size import layer_sizes
 from mpcfed.learning.plan import Plan
 from mpcfed.learning.privacy.defaults import complete_plan, draft_bounds, require_bounds
 from mpcfed.tables.rows import Rows
@@ -45,8 +46,10 @@ def plan_settings(
         columns = len(schema.numeric_names) + len(schema.categories) + 1
         usual = plan.get("lr", Plan.model_fields["lr"].default)
         plan["lr"] = min(usual, float(f"{0.5 / columns:.2g}"))
-    settings = {"plan": validate(Plan, plan, "").model_dump(exclude_none=True)}
+    checked = validate(Plan, plan, "")
+    settings = {"plan": checked.model_dump(exclude_none=True)}
     if schema:
+        layer_sizes(checked, schema)  # which refuses a model that no site could train
         settings["schema"] = schema.model_dump(mode="json", exclude_defaults=True)
     return settings
 

@@ -16,16 +16,29 @@ from mpcfed.learning.strategies import parse_strategy
 from mpcfed.tables.schema import Schema
 
 CUSTOM = "custom"
+MAX_ROUNDS, MAX_EPOCHS = 10**9, 100_000
+MIN_LR, MAX_LR = 1e-30, 1e12  # steps are in float32, and no secure sum holds a larger change
 
 
 def _normal(text: str) -> str:
     return text.replace(" ", "").lower()
 
 
+def _check_lr(lr: float) -> float:
+    if not MIN_LR <= lr <= MAX_LR:
+        raise ValueError(
+            f"a learning rate is from {MIN_LR:g} to {MAX_LR:g}, and seldom outside 0.0001 to 1"
+        )
+    return lr
+
+
 def _check_model(model: str) -> str:
     model = _normal(model)
     if not re.fullmatch(rf"logistic|{CUSTOM}|mlp:[1-9]\d{{0,3}}(,[1-9]\d{{0,3}}){{0,15}}", model):
-        raise ValueError("write logistic, or mlp: and the hidden layers' sizes, as in mlp:128,128")
+        raise ValueError(
+            "write logistic, or mlp: and the hidden layers' sizes, as in mlp:128,128."
+            " The limit is 16 layers of 9,999 units each"
+        )
     return model
 
 
@@ -34,10 +47,16 @@ class Plan(Settings):
         "logistic", description=f"logistic, mlp:64, mlp:128,128 and so on, or {CUSTOM}"
     )
     dropout: float = Field(0, ge=0, lt=1, description="after each hidden layer")
-    rounds: int = Field(30, ge=1, description="raise it at every site to continue a finished run")
-    epochs: int = Field(1, ge=1, description="passes over a site's rows in each round")
-    batch_size: int = Field(32, ge=1)
-    lr: float = Field(0.1, gt=0, description="the learning rate at the sites")
+    rounds: int = Field(
+        30, ge=1, le=MAX_ROUNDS, description="raise it at every site to continue a finished run"
+    )
+    epochs: int = Field(
+        1, ge=1, le=MAX_EPOCHS, description="passes over a site's rows in each round"
+    )
+    batch_size: int = Field(32, ge=1, lt=2**63)
+    lr: Annotated[float, AfterValidator(_check_lr)] = Field(
+        0.1, description="the learning rate at the sites"
+    )
     optimizer: Literal["sgd", "rmsprop", "adam"] = Field("sgd", description="sgd, rmsprop or adam")
     strategy: Annotated[str, AfterValidator(_normal)] = Field(
         "fedavg", description="fedavg, fedprox:mu=0.1, scaffold, fedadam and so on"
@@ -53,7 +72,9 @@ class Plan(Settings):
     patience: int = Field(
         0, ge=0, description="stop after this many scorings with no lower loss; 0 for never"
     )
-    fine_tune: int = Field(0, ge=0, description="epochs at the end for a second model at each site")
+    fine_tune: int = Field(
+        0, ge=0, le=MAX_EPOCHS, description="epochs at the end for a second model at each site"
+    )
     class_weights: bool = Field(False, description="let rare classes count as much as common ones")
     seed: int = Field(0, ge=0, lt=2**63, description="for splits and training, never for shares")
     start_from: str | None = Field(None, pattern="^[0-9a-f]{64}$", description="a model's digest")

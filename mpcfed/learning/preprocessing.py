@@ -24,6 +24,7 @@ class Preprocessing(BaseModel):
 
     @classmethod
     def from_sums(cls, sums: Arrays, schema: Schema) -> Self:
+        statistics.require_spread(sums, schema)
         mean, deviation = statistics.mean_and_deviation(sums)
         varies = deviation > abs(mean) * 1e-14
         # The standard deviation for a normal column. Unlike it, this does not shrink when a column

@@ -14,6 +14,7 @@ from mpcfed.learning import metrics
 from mpcfed.learning.backpropagation import Backpropagation
 from mpcfed.learning.class_weights import calibrated, class_weights
 from mpcfed.learning.model_file import ModelFile
+from mpcfed.learning.model_size import require_memory
 from mpcfed.learning.models import build_model
 from mpcfed.learning.plan import Plan
 from mpcfed.learning.preprocessing import Preprocessing
@@ -126,6 +127,7 @@ class TableWorkload(Workload):
         self._plan, self._device = plan, device
         self.training, self._held_out = training, held_out
         self.schema, self.rows, self.classes = schema, len(training), len(schema.classes)
+        require_memory(plan, schema)
         self.model = build_model(plan, schema).to(device)
         self.loss = functional.cross_entropy if self.classes else functional.mse_loss
 

@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from mpcfed.errors import InputError
 
 KEY_PATTERN = "[0-9a-fA-F]{64}"
+_MOST_BYTES = 4096
 
 
 class SecretKey:
@@ -21,11 +22,14 @@ class SecretKey:
     @classmethod
     def load(cls, path: Path) -> "SecretKey":
         try:
-            found = re.fullmatch(rf"\s*({KEY_PATTERN})\s*".encode(), path.read_bytes())
+            with path.open("rb") as file:
+                found = re.fullmatch(rf"\s*({KEY_PATTERN})\s*".encode(), file.read(_MOST_BYTES))
         except FileNotFoundError:
             raise InputError(
                 f"{path} is missing: `mpcfed keygen` makes a folder with one"
             ) from None
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
         if not found:
             raise InputError(
                 f"{path} is damaged: it should hold 64 hexadecimal digits, saved as ASCII"

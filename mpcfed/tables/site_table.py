@@ -11,6 +11,7 @@ from mpcfed.tables.options import ReadOptions
 from mpcfed.tables.reading import read_table
 from mpcfed.tables.rows import Rows
 from mpcfed.tables.schema import Schema
+from mpcfed.tables.statistics import require_summable
 
 
 def read_site_rows(folder: Path, settings: SiteSettings, schema: Schema) -> Rows:
@@ -18,4 +19,6 @@ def read_site_rows(folder: Path, settings: SiteSettings, schema: Schema) -> Rows
     if not (path := settings.data_path(folder)):
         raise InputError(f"{where} names no table: add a line such as data = 'rows.csv'")
     options = validate(ReadOptions, settings.table, f"{where}: table")
-    return encode(labelled_rows(read_table(path, options), schema), schema)
+    rows = encode(labelled_rows(read_table(path, options), schema), schema)
+    require_summable(rows, schema)
+    return rows

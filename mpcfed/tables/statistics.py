@@ -6,10 +6,16 @@ of a column of large and similar numbers, such as timestamps.
 
 import numpy as np
 
-from mpcfed.errors import RunError
+from mpcfed.arithmetic.limbs import FLOAT_EXPONENT
+from mpcfed.errors import InputError, RunError
 from mpcfed.protocol.state import Arrays
+from mpcfed.tables.names import listed
 from mpcfed.tables.rows import Rows
 from mpcfed.tables.schema import Schema
+
+_LARGEST_SUM = 2.0**FLOAT_EXPONENT
+_SMALLEST_SQUARES = 1000 / _LARGEST_SUM  # below it, a sum keeps fewer than three digits
+_ALWAYS_FITS = 1e18  # in a table with the most rows that are read
 
 OTHER_COLUMNS = (
     "the sites hold different columns, as if each had its own part of the same people's records."
@@ -37,6 +43,7 @@ def quantities(rows: Rows, schema: Schema) -> np.ndarray:
 
 
 def first_sums(rows: Rows, schema: Schema) -> dict[str, np.ndarray]:
+    require_summable(rows, schema)
     numbers, classes = quantities(rows, schema), len(schema.classes)
     present = ~np.isnan(numbers)
     labels = rows.labels if classes and rows.labels is not None else np.zeros(0, np.int64)
@@ -51,11 +58,42 @@ def first_sums(rows: Rows, schema: Schema) -> dict[str, np.ndarray]:
 
 def second_sums(rows: Rows, schema: Schema, first: Arrays) -> dict[str, np.ndarray]:
     centred = centre(quantities(rows, schema), rough_mean(first))
+    squares = np.einsum("ij,ij->j", centred, centred)
+    _refuse(squares >= _LARGEST_SUM, schema, "large")
     return {
         "residual": centred.sum(axis=0),
-        "squares": np.einsum("ij,ij->j", centred, centred),
+        "squares": squares,
         "distances": np.abs(centred, out=centred).sum(axis=0),
     }
+
+
+def require_summable(rows: Rows, schema: Schema) -> None:
+    """Refuse columns whose values or squares no secure sum can hold, whatever other sites have."""
+    numbers = quantities(rows, schema)
+    ends = (end.reduce(numbers, axis=None, initial=0) for end in (np.fmin, np.fmax))
+    if max(map(abs, ends)) <= _ALWAYS_FITS:
+        return
+    with np.errstate(all="ignore"):
+        total = np.nansum(numbers, axis=0)
+        mean = total / np.maximum((~np.isnan(numbers)).sum(axis=0), 1)
+        squares = np.square(centre(numbers, mean)).sum(axis=0)
+        _refuse(~(np.maximum(abs(total), squares) < _LARGEST_SUM), schema, "large")
+
+
+def require_spread(sums: Arrays, schema: Schema) -> None:
+    """Refuse columns that vary, but so little that their pooled squares have vanished."""
+    varies = sums["distances"] > abs(sums["total"]) * 1e-12
+    _refuse(varies & (sums["squares"] < _SMALLEST_SQUARES), schema, "small")
+
+
+def _refuse(is_faulty: np.ndarray, schema: Schema, size: str) -> None:
+    if is_faulty.any():
+        names = [*schema.numeric_names, *([schema.label.name] if schema.label else [])]
+        raise InputError(
+            f"the values in column {listed([names[i] for i in np.flatnonzero(is_faulty)])} are too"
+            f" {size} to be added up securely. Sizes from 1e-18 to 1e18 always work: mend any that"
+            " are wrong, give the column another unit at every site, or leave it out"
+        )
 
 
 def centre(numbers: np.ndarray, mean: np.ndarray) -> np.ndarray:

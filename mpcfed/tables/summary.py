@@ -12,6 +12,7 @@ from mpcfed.tables.survey import bin_edges
 
 def summarise(sums: Arrays, schema: Schema, smallest: int) -> dict[str, Any]:
     rows, counts = int(sums["rows"]), sums["count"]
+    statistics.require_spread(sums, schema)
     means, deviations = statistics.mean_and_deviation(sums)
     levels = np.array(quantiles.LEVELS)
     values, edges = quantiles.interpolate(sums["keys"], counts), bin_edges(sums)

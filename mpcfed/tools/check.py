@@ -10,18 +10,25 @@ from mpcfed.federation.configuration import COORDINATOR, Agreement, fingerprint
 from mpcfed.federation.errands import try_links
 from mpcfed.federation.folder import (
     FEDERATION_FILE,
+    JOURNAL_FILE,
     KEY_FILE,
+    STATE_FILE,
     Folder,
     read_agreement,
     read_settings,
     require_folder,
 )
+from mpcfed.federation.resources import may_pass, require_writable
+from mpcfed.federation.store import inspect_store
 from mpcfed.federation.stored_run import read_stored_run
 from mpcfed.learning.plan import CUSTOM, Design, Plan
+from mpcfed.learning.privacy.ledger import COPY_FILE, LEDGER_FILE
 from mpcfed.learning.ranking import LEAST_CELL_ROWS
 from mpcfed.network.links import LINKED, UNLINKED
 from mpcfed.tables.names import listed
 from mpcfed.tables.site_table import read_site_rows
+
+MAX_WAIT = 604_800
 
 
 @dataclass
@@ -35,6 +42,8 @@ class Findings:
 
 
 def check_folder(path: Path, seconds: float) -> Findings:
+    if not 0 <= seconds <= MAX_WAIT:
+        raise InputError(f"--wait is from 0 to {MAX_WAIT:,} seconds")
     findings, problems = Findings(), Problems()
     folder = None
     with problems:
@@ -50,6 +59,7 @@ def check_folder(path: Path, seconds: float) -> Findings:
         if os.name == "posix" and (path / KEY_FILE).stat().st_mode & 0o077:
             problems.found.append(f"others may read {path / KEY_FILE}: run chmod 600 on it")
         with problems:
+            _check_machine(folder)
             if seconds > 0:
                 _check_links(folder, seconds, findings)
     # A file that cannot be read fails several checks, but is one problem.
@@ -67,7 +77,7 @@ def _check_data(path: Path, folder: Folder | None, design: Design, findings: Fin
 
         stored = None
         with suppress(LocalError):  # the party may be running
-            stored = read_stored_run(folder)
+            stored = read_stored_run(folder, read_only=True)
         run = SiteRun(folder, stored)
         findings.rows, budget = run.table_rows, getattr(run.job, "budget", None)
         if budget:
@@ -82,6 +92,23 @@ def _check_data(path: Path, folder: Folder | None, design: Design, findings: Fin
                 raise InputError(f"the plan would pass this site's cap of {cap:g}")
     elif design.schema:
         findings.rows = len(read_site_rows(path, settings, design.schema))
+
+
+def _check_machine(folder: Folder) -> None:
+    """Whether the party could store its run and open its links."""
+    problems = Problems()
+    with problems:
+        for name in "", STATE_FILE, JOURNAL_FILE, LEDGER_FILE, COPY_FILE, "models", "history":
+            require_writable(folder.path / name)
+    with problems:
+        try:
+            inspect_store(folder.path / STATE_FILE, folder.agreement.run)
+        except LocalError as error:
+            if not may_pass(error):  # a running party has checked its store itself
+                raise
+    with problems:
+        folder.require_files_for_links()
+    problems.raise_all()
 
 
 def _check_links(folder: Folder, seconds: float, findings: Findings) -> None:

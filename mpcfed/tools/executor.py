@@ -9,11 +9,8 @@ through an unnamed pipe, which it hands over on a socket in a folder that only t
 Nothing that a worker sends back is unpickled.
 """
 
-import errno
-import math
 import multiprocessing
 import os
-import re
 import signal
 import sys
 import threading
@@ -30,6 +27,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel
 
 from mpcfed.errors import Error, LocalError, RunError, SitesGoneError
+from mpcfed.federation.resources import allow_many_files, shortage
 from mpcfed.tools.scratch import scratch_folder
 
 START_METHOD = "forkserver" if sys.platform == "linux" else "spawn"
@@ -133,7 +131,7 @@ class Executor:
                 "the process that starts the workers has ended, perhaps for lack of memory"
             ) from None
         except OSError as error:
-            raise LocalError(f"cannot start a worker: {_shortage(error) or error}") from None
+            raise LocalError(f"cannot start a worker: {shortage(error) or error}") from None
         self._workers[pipe] = process
         return pipe  # type: ignore[no-any-return]
 
@@ -171,19 +169,6 @@ def open_executor(*modules: str) -> Iterator[Executor]:
 def cores() -> int:
     """Count the processor cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def allow_many_files() -> float:
-    """Raise the limit on open files, often 1,024, which 100 sites would pass, and return it."""
-    if sys.platform == "win32":
-        return math.inf
-    import resource
-
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):  # macOS allows less than it tells
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return math.inf if soft == resource.RLIM_INFINITY else soft
 
 
 @contextmanager
@@ -259,21 +244,9 @@ def _serve(pipe: Connection) -> None:
         except Exception as error:
             # An unforeseen error is most likely in the user's own model, so they need its place.
             text = str(error) if isinstance(error, Error) else traceback.format_exc()
-            cause = _shortage(error) or text.encode(errors="backslashreplace").decode()
+            cause = shortage(error) or text.encode(errors="backslashreplace").decode()
             emit(Failure(cause=cause, is_consequence=isinstance(error, SitesGoneError)))
         emit(_Done())
-
-
-def _shortage(error: Exception) -> str | None:
-    """Say what the machine has too little of, if that is what the error means."""
-    number = getattr(error, "errno", None)  # ZeroMQ's errors have one, but are no OSError
-    if number in (errno.EMFILE, errno.ENFILE):
-        return "too many files are open: raise the limit (ulimit -n)"
-    # torch, Python's threads and the loader of libraries tell a lack of memory only in words.
-    says_so = re.search("allocate memory|start new thread|failed to map segment", str(error))
-    if isinstance(error, MemoryError) or says_so:
-        return "this machine has too little memory for the job"
-    return None
 
 
 def _death(status: int) -> Failure:

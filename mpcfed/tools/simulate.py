@@ -10,6 +10,7 @@ from typing import Any, Literal
 from mpcfed.errors import InputError, RunError
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.federation.files import write_files
+from mpcfed.federation.resources import files_for_links, require_open_files
 from mpcfed.learning.record import Record, Scores, merge, record_path
 from mpcfed.tools.executor import Order, Payload, open_executor
 
@@ -92,6 +93,7 @@ def simulate(
     modules += ["mpcfed.learning.baselines"] * compare_alone
     with open_executor(*modules) as executor:
         folders = prepare(executor.scratch)
+        require_open_files(files_for_links(len(folders)))  # what the neediest process takes
         orders: dict[str, Order] = {COORDINATOR: CoordinatorOrder(folder=folders.pop(COORDINATOR))}
         all_sites = list(folders.values()) if compare_alone else []
         for name, folder in folders.items():

@@ -13,6 +13,7 @@ import numpy as np
 from mpcfed.errors import InputError
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.federation.files import read_toml, validate
+from mpcfed.learning.model_size import require_memory
 from mpcfed.learning.new_plan import COMMENTS, plan_settings, with_bounds
 from mpcfed.learning.plan import CUSTOM, Plan
 from mpcfed.protocol.parameters import MAX_SITES, Parameters
@@ -161,6 +162,8 @@ def prepare(
         counts = {name: declared_rows or math.ceil(len(t) * trained) for name, t in tables.items()}
         own = {"data": DATA_FILE}
         settings = plan_settings(plan, private or schema, None, counts)
+        if simulated:
+            require_memory(basics, schema, len(tables))
     else:
         raise InputError("give a table, and name the column to predict with --label")
     sites = {name: own | {"device": device} for name in counts}

@@ -69,7 +69,7 @@ def test_on_a_full_disk_nothing_is_sent_and_a_restart_raises_no_alarm(tmp_path):
     size, limits = path.stat().st_size, resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size + 50, limits[1]))
     try:
-        with pytest.raises(LocalError, match="If the disk is full"):
+        with pytest.raises(LocalError, match="limit on a file's size"):
             parties.journals[0].write(send)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

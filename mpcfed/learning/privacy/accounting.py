@@ -47,7 +47,10 @@ def calibrate(cost: Callable[[float], float], target: float) -> float:
 
     low, high = -200, 1200
     if cost(multiplier(high)) > target:
-        raise InputError(f"no noise meets epsilon = {target:g}: the statistics alone cost more")
+        raise InputError(
+            f"no noise meets epsilon = {target:g}: either the statistics alone cost more, or delta"
+            " is too small, or the rounds are too many"
+        )
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (low, middle) if cost(multiplier(middle)) <= target else (middle, high)

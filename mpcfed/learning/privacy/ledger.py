@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from mpcfed.errors import LocalError
+from mpcfed.federation.database_errors import is_damage, machine_error
 from mpcfed.federation.folder import HISTORY_FOLDER
 from mpcfed.learning.privacy.settings import Charge
 
@@ -156,6 +157,8 @@ def _connect(path: Path) -> Iterator[tuple[sqlite3.Connection, bool]]:
                 raise LocalError(f"{path} has format {found}, which needs a newer mpcfed")
             yield db, found == 0
     except sqlite3.Error as error:
+        if not is_damage(error):
+            raise LocalError(f"nothing is released: {machine_error(error, path)}") from None
         raise LocalError(
             f"cannot use {path}, so nothing is released: {error}. {LEDGER_FILE} and {COPY_FILE}"
             " hold the same, so a damaged one can be replaced by the other"

@@ -25,8 +25,11 @@ def parse_strategy(text: str) -> Strategy:
     if name not in known:
         raise InputError(f"no strategy is named {name[:40]!r}; use {', '.join(known)}")
     kind: type[Strategy] = getattr(importlib.import_module(f"{__name__}.{name}"), known[name])
-    settings = dict(pair.partition("=")[::2] for pair in listed.split(",") if pair)
+    pairs = [pair.partition("=")[::2] for pair in listed.split(",") if pair]
+    settings = dict(pairs)
     if unknown := settings.keys() - kind.model_fields.keys():
         allowed = ", ".join(kind.model_fields) or "none"
         raise InputError(f"{name} has no setting {min(unknown)[:40]!r}; it has {allowed}")
+    if repeated := [key for key, value in pairs if settings[key] != value]:
+        raise InputError(f"{name} is given two values for {repeated[0]}, which takes only one")
     return validate(kind, settings, name)

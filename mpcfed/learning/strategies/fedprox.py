@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 class FedProx(Strategy):
     privacy_modes = ("local", "site")
 
-    mu: float = Field(0.1, ge=0)
+    mu: float = Field(0.1, ge=0, le=10**12)
 
     def update(self, site: "LocalWork") -> Arrays:
         return site.train(pull=self.mu)

@@ -34,13 +34,6 @@ def in_words(described: dict[str, Any]) -> str:
     return f"{hardware}, {described['system']}\n{versions}"
 
 
-def free_memory() -> int:
-    """Give the bytes that are free, or a container's limit if that is lower."""
-    free = _figure("/proc/meminfo", "MemAvailable") * 1024
-    limit = _read("/sys/fs/cgroup/memory.max")
-    return min(free, int(limit)) if limit.strip().isdigit() else free
-
-
 def peak_memory() -> int:
     return _figure("/proc/self/status", "VmHWM") * 1024
 

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 from mpcfed.arithmetic.seeds import SEED_BYTES
 from mpcfed.errors import InputError
+from mpcfed.federation.resources import allow_many_files, free_memory
 from mpcfed.protocol.parameters import PROTOCOLS
-from mpcfed.tools.bench import machine
 from mpcfed.tools.bench.case import BenchCase
-from mpcfed.tools.executor import allow_many_files
 from mpcfed.tools.loopback import PLAIN
 
 # Rounded up from measurements. Forked sites share their libraries, which are left out.
@@ -53,13 +52,13 @@ def count_work(case: BenchCase) -> Work:
 
 def require_room(cases: Iterable[BenchCase], *, all_sites: bool = True) -> None:
     """Check that there are memory and open files for all of each case's sites, or for just one."""
-    memory, files = machine.free_memory(), allow_many_files()
+    memory, files = free_memory(), allow_many_files()
     for case in cases:
         vectors = _VECTOR_COPIES * case.size * case.element_bytes
         traffic = (_TRAFFIC_COPIES + case.relay + case.storage) * count_work(case).payload
         at_a_site = _PROCESS_BYTES + _LINK_BYTES * case.peers + vectors + traffic
         needed = at_a_site * (case.peers if all_sites else 1)
-        if 0 < memory < needed:
+        if memory < needed:
             raise InputError(
                 f"{case} needs about {needed / 1e9:,.1f} GB of memory, and {memory / 1e9:,.1f} GB"
                 " are free. Leave it out: `mpcfed estimate` predicts it"

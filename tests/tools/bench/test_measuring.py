@@ -8,7 +8,6 @@ import pytest
 
 from mpcfed.errors import InputError, RunError
 from mpcfed.federation.values import LONE
-from mpcfed.tools.bench import machine
 from mpcfed.tools.bench.case import BenchCase, sweep
 from mpcfed.tools.bench.inputs import update_of, weight_of
 from mpcfed.tools.bench.local import measure
@@ -109,7 +108,7 @@ def test_a_sweep_measures_plain_once_and_says_what_it_skips():
     ],
 )
 def test_what_cannot_run_is_refused(monkeypatch, settings, cause):
-    monkeypatch.setattr(machine, "free_memory", lambda: 8 << 30)
+    monkeypatch.setattr("mpcfed.tools.bench.work.free_memory", lambda: 8 << 30)
     settings = {"protocol": "shamir", "peers": 3, "size": 10, "rounds": 9} | settings
     rounds = settings.pop("rounds")
     with pytest.raises(InputError, match=cause):
