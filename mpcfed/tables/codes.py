@@ -1,13 +1,14 @@
 """Tells a column of codes, such as diagnoses or postcodes, from one of measurements."""
 
 from mpcfed.tables.profile import FEW_STRAYS, FEW_VALUES, Profile
+from mpcfed.tables.spellings import COMPACT_DATE
 
 _DIGITS = r"\d+(\.\d+)?"
 _WHOLE = r"\d+(\.0)?"
 _LETTERED = r"[A-Za-z]+\d[\w.]*|\d+[A-Z]\d*"
 _ICD_9 = r"\d{3}(\.\d\d?)?"
-# Dates and Unix times are long whole numbers too.
-_MOMENT = r"((19|20)\d\d[01]\d[0-3]\d(\d{4}|\d{6})?|99991231|1\d{9}(\d{3})?)(\.0)?"
+_SHORT = r"(0|[1-9]\d?)(\.0)?"
+_UNIX_TIME = r"1\d{9}(\d{3})?(\.0)?"
 
 
 def holds_codes(profile: Profile) -> bool:
@@ -24,30 +25,48 @@ def holds_codes(profile: Profile) -> bool:
         return True
     if named.of_a_quantity:
         return False
-    whole, icd_9 = profile.all(profile.matches(_WHOLE) | lettered), profile.matches(_ICD_9)
-    if named.of_a_code and (whole or profile.all(profile.matches(r"\d{1,5}(\.\d\d?)?") | lettered)):
-        short = r"(0|[1-9]\d?)(\.0)?" if named.of_a_code_system else r"\d\d?(\.0)?"
-        if profile.all(profile.matches(short)):
-            return False  # short numbers are categories in which `1.0` is `1`
-        if whole or profile.repeats or named.of_a_diagnosis:
-            return True
+    whole = profile.all(profile.matches(_WHOLE) | lettered)
+    return _named_as_codes(profile, whole) or _shaped_as_codes(profile, whole)
+
+
+def _named_as_codes(profile: Profile, whole: bool) -> bool:
+    named = profile.named
+    # Short numbers are ordinary categories, in which `1.0` is `1`.
+    if profile.all(profile.matches(_SHORT if named.of_a_code_system else r"\d\d?(\.0)?")):
+        return False
+    if whole:
+        return named.of_a_code or (named.of_a_place and profile.repeats)
+    dotted = profile.all(profile.matches(rf"\d{{1,5}}(\.\d\d?)?|{_LETTERED}"))
+    return dotted and (named.of_a_diagnosis or (named.of_a_code and profile.repeats))
+
+
+def _shaped_as_codes(profile: Profile, whole: bool) -> bool:
+    if profile.all(profile.matches(COMPACT_DATE)):
+        return False
     if profile.cells(profile.matches(r"0\d.*")) and not profile.cells(
         profile.matches(r"\d(\..*)?")
     ):
-        # Padded measurements fill their range, and the same diagnoses recur.
-        return whole or (profile.all(icd_9 | lettered) and profile.repeats)
-    if profile.all(icd_9 | profile.matches(r"[EV]\d{2,3}(\.\d\d?)?")) and profile.repeats:
-        twins = len(profile.codes()) > profile.distinct and profile.distinct <= FEW_VALUES
-        return bool(profile.cells(lettered)) or (twins and not whole)
-    return are_long_whole_numbers(profile) and profile.repeats
+        # Measurements are padded too, but they are short and seldom recur.
+        if whole:
+            return profile.repeats or profile.mostly(profile.matches(r"\d{4,}"))
+        return profile.repeats and profile.all(profile.matches(f"{_ICD_9}|{_LETTERED}"))
+    if profile.repeats and profile.all(profile.matches(rf"{_ICD_9}|[EV]\d{{2,3}}(\.\d\d?)?")):
+        twins = not whole and FEW_VALUES >= len(profile.codes()) > profile.distinct
+        return twins or not profile.all(profile.numeric)
+    return profile.repeats and are_long_whole_numbers(profile)
 
 
 def are_long_whole_numbers(profile: Profile) -> bool:
     """Whether all values are longer than counts are, and neither round sums nor moments."""
+    # Times recur only if they are rounded.
+    times = profile.all(profile.matches(_UNIX_TIME)) and (
+        not profile.repeats or profile.all(profile.matches(r"\d+0(\.0)?"))
+    )
     return (
         not profile.named.of_a_quantity
         and profile.all(profile.matches(r"\d{6,}(\.0)?"))
         and profile.mostly(profile.matches(r"\d{8,}(\.0)?"))
         and not profile.mostly(profile.matches(r"\d+000(\.0)?"))
-        and not profile.all(profile.matches(_MOMENT))
+        and not profile.all(profile.matches(rf"(?:{COMPACT_DATE})(\d{{4}}|\d{{6}})?"))
+        and not times
     )

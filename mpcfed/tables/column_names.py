@@ -7,7 +7,7 @@ from mpcfed.tables.names import name_key
 _ID = r"(id|nbr|nr|no|num|number|nummer|key)"
 _PERSON = (
     r"(patient|pat|pt|person|citizen|borger|subject|participant|client|customer|user|record"
-    r"|member|resident|respondent)"
+    r"|member|resident|respondent|doctor|physician|surgeon|nurse|læge)"
 )
 _QUANTITY = re.compile(
     r"\b(age|alder|years?|år|months?|weeks?|days?|dage|hours?|minutes?|seconds?|time|timestamp"
@@ -16,6 +16,7 @@ _QUANTITY = re.compile(
     r"|charges?|paid|income|indkomst|salary|budget|revenue|population|people|inhabitants"
     r"|indbyggere|size|area|distance|volume|density|pressure|temperature|temp|glucose|pulse|load"
     r"|cop(y|ies)|cells?|platelets?|steps|kg|mg|cm|mm|ml|km|mmhg|dkk|usd|eur)\b|^(n|num|number) "
+    r"|^(19|20)\d\d([a-z]\d+)?$"  # a figure for each year or quarter
 )
 _DIAGNOSIS = re.compile(r"\b(icd\w*|diag(nos[ie]s?)?\d*|dx\d*)\b")
 _CODE_SYSTEM = re.compile(
@@ -35,7 +36,8 @@ class ColumnName:
     @property
     def suggests_more_than_a_number(self) -> bool:
         personal = self.of_an_identifier or self.of_an_identifier_or_a_fact or self.of_a_person
-        return personal or self.of_a_code or self.of_a_numbering or self.ends_in_id
+        keyed = self.of_a_code or self.of_a_numbering or self.ends_in_id
+        return personal or keyed or self.of_a_place
 
     @property
     def of_a_quantity(self) -> bool:
@@ -54,6 +56,13 @@ class ColumnName:
     @property
     def of_a_code(self) -> bool:
         return self.of_a_code_system or self._is(r"(.* )?id")
+
+    @property
+    def of_a_place(self) -> bool:
+        return self._is(
+            r"region|district|parish|sogn|town|city|state|hospital|sygehus|shak|clinic|site|centre"
+            r"|center|department|afdeling|ward|school|facility"
+        )
 
     @property
     def of_an_identifier(self) -> bool:
@@ -75,7 +84,7 @@ class ColumnName:
     @property
     def of_a_numbering(self) -> bool:
         """As `visit_nr` and `index` are."""
-        return self._is(rf"(.* )?{_ID}|index") and not self.of_a_quantity
+        return self._is(rf"(.* )?{_ID}|index|account|encounter|npi") and not self.of_a_quantity
 
     @property
     def ends_in_id(self) -> bool:

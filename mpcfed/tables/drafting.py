@@ -14,6 +14,7 @@ from mpcfed.tables.label_drafting import draft_label
 from mpcfed.tables.names import listed, quoted
 from mpcfed.tables.profile import FEW_VALUES, Profile
 from mpcfed.tables.schema import Schema
+from mpcfed.tables.spellings import COMPACT_DATE
 from mpcfed.tables.table import Table, raise_problems
 
 MOST_CATEGORIES = 200  # a longer list is published only if someone writes it into the schema
@@ -129,6 +130,8 @@ def _feature_kind(profile: Profile, persons: np.ndarray | None) -> str:
     if reason := why_it_identifies(profile):
         raise _LeftOutError(reason)
     codes = holds_codes(profile)
+    if not codes and profile.all(profile.matches(COMPACT_DATE)) and profile.holds_dates():
+        return "dates"
     if not codes and (numbers := profile.numbers()) is not None:
         coded = profile.named.of_a_code and profile.repeats and not np.any(numbers % 1)
         if not coded:

@@ -138,7 +138,13 @@ def _whole_column(table: Table, name: str, doubt: Doubt) -> tuple[pl.Series, flo
         codes = table.own(column.codes)
         bad = (parsed.is_null() & ~is_missing(column.values, MISSING_QUANTITY)).to_numpy()[codes]
         if bad.any():
-            cause = _why_unreadable(column, int(codes[bad.argmax()]), doubt)
+            first = int(codes[bad.argmax()])
+            cause = _why_unreadable(column, first, doubt)
+            lone = bad.sum() == 1 and len(table) > 2 and not column.readable(doubt)[first]
+            if lone and bad[0]:
+                cause += ". If the row holds units or is part of the header, remove it"
+            elif lone and bad[-1]:
+                cause += ". If the row is a note below the table, set footer_rows"
             raise table.error(name, bad, cause, advice=True)
         values = parsed.gather(column.codes)
     least, greatest = np.array([values.min(), values.max()], np.float64).tolist()

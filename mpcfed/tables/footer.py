@@ -10,7 +10,7 @@ _NOTE_WORD = (
     r"(data )?sources?|(foot)?notes?|nb|n\.b\.|kilder?|anm\.?|anmærkning|noter|källa|quelle"
     r"|(last |latest )?updated?|exported|generated|printed|extracted|copyright|legend"
 )
-_LABELLED = re.compile(rf"({_NOTE_WORD})( [\w ]{{1,20}})?:", re.IGNORECASE)
+_LABELLED = re.compile(rf"({_NOTE_WORD})( [\w ]{{1,20}})?:|[^:]+:$", re.IGNORECASE)
 _MARKED = re.compile(
     rf"({_NOTE_WORD})\b.* |([*†‡#©¹²³]+|\.\.+|\(?\w\)|\[\w\])\W*[^\W\d]{{2}}|\(?\d+ rows?\b",
     re.IGNORECASE,
@@ -61,4 +61,5 @@ def _opens_a_note(cells: pl.DataFrame, place: int, filled: dict[int, str]) -> bo
     set_apart = not _filled(cells, place - 1)
     if len(filled) > 1:  # an unquoted note is split at its commas
         return marked and set_apart and not any(map(is_number, filled.values()))
-    return marked or sentence or (set_apart and (" " in text or text.endswith(":")))
+    wordy = " " in text or len(text) > 2 * max(map(len, usual), default=0)
+    return marked or sentence or (set_apart and wordy)

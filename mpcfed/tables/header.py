@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import zip_longest
 from pathlib import Path
 
 from mpcfed.tables.limits import check_limits, file_error
@@ -50,7 +51,7 @@ def find_header(path: Path, head: list[list[str]], header_row: int | None) -> in
         years = 0 not in filled[index] and not _holds_figures(head[index])
         if len(_numbers_in(head[index])) == len(filled[index]) and not years:
             break
-        if following and _is_data(head[index], head[following]) and _repeats_a_number(head[index]):
+        if following and _is_data(head[index], head[following]) and _recurs(head[index:]):
             break
         _refuse_second_header(path, head, index)
         return index
@@ -66,6 +67,12 @@ def column_names(head: list[list[str]], header: int) -> list[str]:
             if own.strip():
                 break
             names[place] = upper
+        # A name that stands under several headings, as `men` may, takes its heading with it.
+        uses, heading = Counter(names), ""
+        for place, (upper, own) in enumerate(zip_longest(above, head[header], fillvalue="")):
+            heading = upper.strip() or heading
+            if own.strip() and uses[own] > 1 and len(above) > len(names) / 2:
+                names[place] = f"{heading} {own}"
     return names
 
 
@@ -87,9 +94,12 @@ def _is_data(row: list[str], following: list[str]) -> bool:
     return _holds_figures(row) and 2 * len(numbers) >= len(numbers | _numbers_in(following))
 
 
-def _repeats_a_number(row: list[str]) -> bool:
-    numbers = [cell for cell in row if is_number(cell)]
-    return len(set(numbers)) < len(numbers)
+def _recurs(rows: list[list[str]]) -> bool:
+    """Whether the first row holds a number twice, or a word that its column holds again."""
+    first, *below = rows
+    numbers = [cell for cell in first if is_number(cell)]
+    words = {(place, cell) for place, cell in enumerate(first) if cell and not is_number(cell)}
+    return len(set(numbers)) < len(numbers) or any(words & set(enumerate(row)) for row in below)
 
 
 def _refuse_second_header(path: Path, head: list[list[str]], header: int) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 
 from mpcfed.tables.codes import are_long_whole_numbers
 from mpcfed.tables.profile import FEW_VALUES, Profile
+from mpcfed.tables.spellings import COMPACT_DATE, SHORT_YEAR
 
 _SHAPES = "|".join(
     [
@@ -16,9 +17,13 @@ _SHAPES = "|".join(
 )
 _DIGEST = r"[A-Za-z0-9+/=]{12,}"  # a hash or a bank account, if it mixes letters and digits
 _SERIAL = r"[^\W\d]+[-_ /#]?\d[\d-]*"
+_OPAQUE = r"[\w.#/-]{7,}"
+# ICD-10, ATC, LOINC and NDC codes, and months or quarters.
+_NOT_OPAQUE = r"[A-Z]{1,2}\d\d\.?\w{0,4}|\d+-\d|\d{4,5}-\d{3,4}-\d\d?|\d{4}-?[A-Z]?\d\d?"
 _FULL_NAME = r"\p{Lu}[\p{L}'-]+,?( \p{Lu}[\p{L}'.-]*){1,3}"
 _FEW_ROWS = 10  # of one person
 _FEW_ANSWERS = 5
+_LONGEST_SCALE = 10
 _YEARS_END = 2200
 
 
@@ -44,7 +49,7 @@ def _is_named_so(profile: Profile) -> bool:
         answers = profile.all(profile.matches(r"\d(\.0)?|\p{L}+"))
         return not (answers and profile.distinct <= _FEW_ANSWERS and _rows_each(profile) >= 5)
     if named.of_a_person and numeric:
-        return profile.distinct > FEW_VALUES or profile.all(profile.matches(r"\d{3,}"))
+        return profile.distinct > _LONGEST_SCALE or profile.all(profile.matches(r"\d{3,}"))
     if named.of_a_person:
         return profile.distinct > FEW_VALUES or (
             profile.distinct > 2 and profile.mostly(profile.matches(rf".*\d.*|{_FULL_NAME}"))
@@ -57,7 +62,11 @@ def _rows_each(profile: Profile) -> float:
 
 
 def _is_text_identifier(profile: Profile) -> bool:
-    if profile.named.of_a_code_system or profile.mostly(profile.numeric):
+    if (
+        profile.named.of_a_code_system
+        or profile.named.of_a_place
+        or profile.mostly(profile.numeric)
+    ):
         return False
     if profile.mostly(profile.matches(_DIGEST) & profile.matches(r"(.*\d\D+\d){2}.*")):
         return True
@@ -67,15 +76,21 @@ def _is_text_identifier(profile: Profile) -> bool:
         long = profile.all(profile.matches(r"\D+[\d-]{5,}")) and profile.distinct > _FEW_ANSWERS
         padded = profile.mostly(profile.matches(r"\D+0\d\d+")) and profile.distinct > FEW_VALUES
         return many or long or padded
-    return many and profile.all(profile.matches(_FULL_NAME))
+    opaque = profile.matches(_OPAQUE) & profile.matches(r".*\d.*") & ~profile.matches(_NOT_OPAQUE)
+    dates = profile.column.readable("date_order") | profile.matches(SHORT_YEAR)
+    return many and (profile.mostly(opaque & ~dates) or profile.all(profile.matches(_FULL_NAME)))
 
 
 def _is_numbering(profile: Profile) -> bool:
     named = profile.named
-    if named.of_a_quantity or named.of_a_code_system:
+    if named.of_a_quantity or named.of_a_code_system or profile.all(profile.matches(COMPACT_DATE)):
         return False
     if (named.of_a_numbering or named.of_a_code) and not profile.repeats:
         return True
+    if profile.distinct > _FEW_ANSWERS and are_long_whole_numbers(profile):
+        widths = profile.values(profile.numeric).str.strip_suffix(".0").str.len_chars().to_numpy()
+        # Codes differ in length. Identifiers do so only where a leading zero was dropped.
+        return bool(np.ptp(widths) <= (profile.distinct > FEW_VALUES))
     if profile.distinct <= FEW_VALUES:
         return False
     numbers = profile.column.numbers.to_numpy()[profile.counts > 0]
@@ -83,13 +98,10 @@ def _is_numbering(profile: Profile) -> bool:
     running = span < 1.1 * profile.distinct
     if profile.distinct == len(profile.table) and (running or named.ends_in_id):
         return True
-    if are_long_whole_numbers(profile):
-        widths = profile.values(profile.numeric).str.len_chars()
-        # One less, since a spreadsheet drops a leading zero.
-        return bool(np.ptp(widths.to_numpy()) <= 1 and (least + span) >= 10**7)
     few_rows = _rows_each(profile) < _FEW_ROWS
     many = profile.distinct > 10 * FEW_VALUES
     keyed = named.of_a_numbering or named.of_a_code or named.ends_in_id
     return bool(
-        (keyed and (many or (few_rows and least >= 1000))) or (running and least > _YEARS_END)
+        (keyed and (many or (few_rows and least >= 1000)))
+        or (running and least > _YEARS_END and not named.of_a_place)
     )

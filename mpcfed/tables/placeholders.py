@@ -60,13 +60,13 @@ def _lies_apart(value: float, count: int, rest: np.ndarray, rest_counts: np.ndar
     if not len(rest):
         return value < 0 or value in _NINES
     if value < 0 <= rest[0]:
-        return bool(value != -1 or rest[0] >= 5)
+        return bool(value != -1 or rest[0] >= 5 or (count >= 3 and len(rest) >= 2 * _ENOUGH))
     if (rest[0] <= value <= rest[-1]) or (value > 0) != (value > rest[-1]) or -10 < value < 0:
         return False
     if np.mean(np.floor(rest) % 10 == 9) > 0.5:  # prices, such as 199, 499 and 999
         return False
     reach = np.abs(rest).max()
-    if count >= 3:
+    if count >= 3 or (not ordinary and len(rest) >= _ENOUGH):
         return bool(abs(value) > 1.5 * reach)
     # A column that is nearly always the same, as a pixel at the edge is, says little of its range.
     sparse = rest_counts.max() > 0.9 * rest_counts.sum()

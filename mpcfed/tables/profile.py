@@ -90,14 +90,15 @@ class Profile:
         strays, numbers = self.cells(~self.numeric), self.values(self.numeric)
         if not strays or numbers.is_empty():
             return not numbers.is_empty()
-        bounds, suppressed = self.matches(BOUND), self.matches(SUPPRESSED)
-        if self.cells(bounds | suppressed) > self.cells(~(self.numeric | bounds | suppressed)):
-            steps = numbers.str.contains(r"^(\d|10)(\.0)?$")
-            scale = steps.all() and not self.cells(suppressed)  # 0, 1, 2, 3+
-            if not scale and len(numbers) > 1:
+        marks = self.matches(f"{BOUND}|{SUPPRESSED}")
+        small = numbers.str.contains(r"^(\d|10)(\.0)?$").all()
+        if self.cells(marks) > self.cells(~(self.numeric | marks)):
+            open_ended = small and not self.cells(marks & ~self.matches(r"[>≥].*|.*\+"))  # 0, 1, 2+
+            bands = len(numbers) == 1 and len(self.values(marks)) > 1  # <30, 30, >30
+            if not (open_ended or bands):
                 return True
         if not self.mostly(self.numeric):  # numbers still, if the rest says `not measured`
-            return len(numbers) > FEW_VALUES and len(self.values(~self.numeric)) <= FEW_STRAYS
+            return len(numbers) >= 8 and not small and len(self.values(~self.numeric)) <= FEW_STRAYS
         scale = self.distinct <= FEW_VALUES and 100 * strays > self.filled
         return strays <= FEW_STRAYS or not scale
 

@@ -25,11 +25,15 @@ _DAYS = [
     r"\d\d?[-/.]\d\d?[-/.]\d{4}",
     r"\d\d?\.?[- ]?[a-z]{3,9}\.?[- ]?\d{4}",
     r"[a-z]{3,9}\.? \d\d?,? \d{4}",
-    r"(?:19|20)\d{6}",
+    r"(?:19|20)\d{6}|99991231",
 ]
+COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d|99991231|00000000"
 SHORT_YEAR = rf"^\d\d?(?:[-/]\d\d?[-/]|\.\d\d\.|[- ][a-z]{{3}}[- ])\d\d{_TIME}$"
 # Marks in place of a number. Only the site can say what they stand for.
-BOUND = r"(?i:([<>≤≥]=?|under|over|below|above|less than|more than) ?-?[\d.,]+|[\d.,]+ ?\+)"
+BOUND = (
+    r"(?i:([<>≤≥]=?|under|over|below|above|less than|more than) ?-?[\d.,]+|[\d.,]+ ?\+"
+    r"|[<>] ?[a-z]{2,4})"  # a laboratory's limit, as in <LOD
+)
 SUPPRESSED = r"\*+|\.\.+|…|:|#|[xX]|\[[a-z]\]"
 
 

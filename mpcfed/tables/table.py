@@ -31,7 +31,9 @@ _Array = TypeVar("_Array", np.ndarray, pl.Series)
 POLARS_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 MOST_PROBLEMS = 12
 _CHANGED = "it was changed while it was being read"
-_TOTALS = r"(?i)^\s*((grand |sub)?totals?|totalt|sum|i alt|summe|gesamt):?\s*$"
+_TOTALS = (
+    r"(?i)^\s*((grand |sub)?totals?|totalt|sum|i alt|summe|gesamt|all [a-z]+s|hele landet):?\s*$"
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -106,7 +108,7 @@ class Table:
         self._rows = _filled_rows(grid.cells) if grid.cells.height else None
         if not len(self):
             raise file_error(path, "it has no rows below the header")
-        if grid.first_row > 1:  # a format with a header row, which people edit
+        if grid.first_row > 1 and options.footer_rows != 0:
             self._refuse_totals()
 
     def __len__(self) -> int:

@@ -25,6 +25,8 @@ def hours(text: pl.Series) -> pl.Series:
     text = text.str.to_lowercase().str.replace(r"(h ?\d+)m\b", "${1}min")
     possible = text.str.contains(r"^-?(?:[0-9]|pt?[0-9])[0-9a-z:.,+ ]*$").fill_null(False)
     ratios = text.str.contains(r"^1:(\d|[6-9]\d|\d{3,})$").any()
+    ratios |= text.str.contains(r"^1:(10|20|40|16|32)$").sum() == possible.sum() > 1
+    possible &= ~text.str.contains(r"^\d+[ds]$").fill_null(False)  # stage 1d; people in their 20s
     if ratios or not possible.any():
         return pl.Series([None] * len(text), dtype=pl.Float64)
     if text.str.contains(r"^\d+:\d\d:\d\d").any():

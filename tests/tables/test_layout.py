@@ -27,6 +27,8 @@ TABLE = "region,people,wards\n" + BODY
         "Source: register, 2024, table 7, revised\n",
         "\n* provisional\n1) without guests\n",
         "\nKilde:,Danmarks Statistik,\nwww.example.org\n",
+        "\nConfidential,,\n",
+        "\nLatest update:,20240101,\nContact:,the office,\n",
         "Counts below five are hidden\n",
         "\n(30 rows affected)\n",
     ],
@@ -53,9 +55,10 @@ def test_a_last_row_with_gaps_is_a_row_and_the_site_has_the_last_word(table_of, 
         ("Town,Code,Population,\n,,men,women\n", ["Code", "men", "Town", "women"]),
         ("People by town\n\n,,2020,2021\n", ["2020", "2021"]),
         (",,men,women\n", ["men", "women"]),
+        ("2020,,2021,\nmen,all,men,all\n", ["2020 all", "2020 men", "2021 all", "2021 men"]),
     ],
 )
-def test_a_header_that_starts_with_empty_cells(table_of, header, names):
+def test_a_header_with_empty_cells_or_two_rows(table_of, header, names):
     table = table_of(header + "".join(f"{i:02},{i:02},{900 + i},{i}\n" for i in range(1, 31)))
     assert (table.names, len(table)) == (names, 30)
 
@@ -65,7 +68,8 @@ def test_a_header_that_starts_with_empty_cells(table_of, header, names):
     [
         ("region,weight,height\n,kg,cm\n", "row 2 looks like a second row of the header"),
         ("region,,wards\n", "row 1 leaves a column without a name"),
-        ("N,1,1\n", "no row of column names"),
+        ("W,1,1\n", "no row of column names"),
+        ("", "no row of column names"),
     ],
 )
 def test_a_doubtful_header_is_named(table_of, header, cause):
@@ -82,6 +86,13 @@ def test_stray_quotes_never_swallow_rows(table_of, notes):
     with pytest.raises(InputError, match=f"row {min(notes) + 2} .* set quotes = false"):
         table_of(content)
     assert table_of(content, quotes=False).text("note") == cells
+
+
+def test_a_first_or_last_row_that_is_no_data_is_named_as_such(column_of):
+    with pytest.raises(InputError, match=r"row 2, .*'kg' .* holds units"):
+        quantities(column_of(["kg", 70, 80]), "x", "decimal")
+    with pytest.raises(InputError, match=r"row 4, .* set footer_rows"):
+        quantities(column_of([70, 80, "see above"]), "x", "decimal")
 
 
 def test_a_quoted_cell_may_have_several_lines(table_of):

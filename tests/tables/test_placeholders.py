@@ -32,6 +32,8 @@ def first_column(table):
         ([1, 2, 3, 4, 5] * 9, 99, "csv"),
         ([i / 3 - 10 for i in range(60)], -9999, "parquet"),
         (AGES, -999, "xlsx"),
+        ([75 * age for age in AGES], 9999, "csv"),
+        *[([f"{day:%Y%m%d}" for day in DAYS], day, "csv") for day in (99991231, 19000101)],
         *[(DAYS, day, "csv") for day in ("9999-12-31", "1900-01-01", "0001-01-01", "1970-01-01")],
         (DAYS, datetime.date.max, "xlsx"),
         (DAYS, datetime.date.max, "parquet"),
@@ -75,7 +77,7 @@ def test_a_genuine_value_stays_also_at_a_simulated_site(column_of, tmp_path):
         assert encode(part, NUMBER).numbers[-1, 0] == 999
 
 
-@pytest.mark.parametrize("mark", ["<10", ">89", "90+", "≤ 5", "*", "..", "not measured"])
+@pytest.mark.parametrize("mark", ["<10", ">89", "90+", "≤ 5", "*", "..", "<LOD", "not measured"])
 @pytest.mark.parametrize("count", [1, 100])
 def test_a_mark_is_refused_until_the_site_says_what_it_means(column_of, mark, count):
     cells = [*AGES, *[mark] * count]
@@ -83,6 +85,11 @@ def test_a_mark_is_refused_until_the_site_says_what_it_means(column_of, mark, co
         first_column(column_of(cells))
     assert first_column(column_of(cells, marks={mark: 4.125})).tolist() == AGES + [4.125] * count
     assert np.isnan(first_column(column_of(cells, missing_in={"X": mark}))).sum() == count
+
+
+def test_small_counts_below_a_mark_are_no_scale(column_of):
+    with pytest.raises(InputError, match="'<5' is not a number"):
+        first_column(column_of(["<5"] * 30 + [5, 6, 7] * 2))
 
 
 def test_a_declaration_holds_for_every_spelling_but_only_in_its_column(table_of):
