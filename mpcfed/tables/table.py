@@ -180,10 +180,11 @@ class Table:
         table = copy.copy(self)
         table._columns = dict(self._columns)
         for column, text in zip(parsed, self._read_again(parsed, pl.all()), strict=True):
-            cells = with_meanings(text, meanings_in(column.name, self._options))
-            again = cells.str.strip_chars().cast(column.cells.dtype, strict=False)
-            if not again.fill_nan(None).equals(column.cells.fill_nan(None)):
+            first = self._grid.cells[text.name]
+            again = text.str.strip_chars().cast(first.dtype, strict=False)
+            if not again.fill_nan(None).equals(first.fill_nan(None)):
                 raise file_error(self.path, _CHANGED)
+            cells = with_meanings(text, meanings_in(column.name, self._options))
             written = Column(column.name, cells, self._convention)
             written.settled["decimal"] = "."  # as it was when the cells were parsed
             table._columns[name_key(column.name)] = written

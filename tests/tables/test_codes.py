@@ -57,6 +57,11 @@ def test_a_zero_far_down_the_file_survives_a_simulated_site(column_of, tmp_path)
     assert [schema.categories["x"][index] for index in indices[-7:-4]] == ["389", "42", "0389"]
 
 
+def test_a_missing_code_does_not_take_a_padded_one_with_it(column_of):
+    table = column_of(["999", "420"] * 150 + ["0999"] * 5, missing=[999])
+    assert draft_schema(table, "y").schema.categories == {"x": ("420", "0999")}
+
+
 def test_a_label_of_codes_keeps_its_classes_apart(column_of):
     schema = draft_schema(column_of(["0389", "389", "042"] * 6), "x", positive="0389").schema
     assert schema.label.indices == {"042": 0, "389": 0, "0389": 1}
