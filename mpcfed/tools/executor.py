@@ -36,6 +36,8 @@ START_METHOD = "forkserver" if sys.platform == "linux" else "spawn"
 _ENVIRONMENT = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS", "PYTHONSAFEPATH"), "1"
 )
+# Libraries import these on first use, which every worker would otherwise do for itself.
+_LATE_IMPORTS = "multiprocessing.popen_forkserver", "cryptography.hazmat.backends.openssl"
 _SECONDS_TO_END = 5
 _LONGEST_SOCKET_FOLDER = 80  # bytes, since the whole path of a socket has at most 107
 
@@ -74,29 +76,29 @@ class Executor:
 
     def run(self, orders: Mapping[str, Order], at_once: int) -> Iterator[tuple[str, Payload]]:
         """Yield each event with its order's name. A worker that dies fails only its own order."""
-        waiting, idle = list(orders)[::-1], list[Connection]()
-        busy: dict[Connection, str] = {}
+        waiting, busy = list(orders)[::-1], dict[Connection, str]()
+
+        def give_order(pipe: Connection) -> None:
+            busy[pipe] = waiting.pop()
+            with suppress(OSError):  # the death of a worker is noticed below
+                _send(pipe, orders[busy[pipe]])
+
         while waiting or busy:
             while waiting and len(busy) < at_once:
-                pipe = idle.pop() if idle else self._start_worker()
-                busy[pipe] = waiting.pop()
-                with suppress(OSError):  # the death of a worker is noticed below
-                    _send(pipe, orders[busy[pipe]])
-            while idle:
-                self._end_worker(idle.pop())
+                give_order(self._start_worker())
             # A pipe alone would miss a death if the worker's own children still held it open.
             ready = set(wait([*busy, *(self._workers[pipe].sentinel for pipe in busy)]))
             for pipe in [pipe for pipe in busy if {pipe, self._workers[pipe].sentinel} & ready]:
                 match pipe.poll() and _receive(pipe):
+                    case _Done() if waiting:
+                        give_order(pipe)
                     case _Done():
                         del busy[pipe]
-                        idle.append(pipe)
+                        self._end_worker(pipe)
                     case Payload() as event:
                         yield busy[pipe], event
                     case _:
                         yield busy.pop(pipe), _death(self._end_worker(pipe))
-        while idle:
-            self._end_worker(idle.pop())
 
     def run_together(self, orders: Mapping[str, Order]) -> Iterator[tuple[str, Payload]]:
         """Run orders that need each other, all at once, and raise the first failure."""
@@ -182,7 +184,7 @@ def _fork_server(modules: tuple[str, ...], sockets: Path) -> Iterator[None]:
 
     server: Any = forkserver._forkserver
     settings = multiprocessing.current_process()._config  # type: ignore[attr-defined]
-    forkserver.set_forkserver_preload(["mpcfed.tools.preload", __name__, *modules])
+    forkserver.set_forkserver_preload(["mpcfed.tools.preload", __name__, *modules, *_LATE_IMPORTS])
     with _overridden(settings, {"tempdir": str(sockets)}):
         try:
             with _overridden(os.environ, _ENVIRONMENT):

@@ -29,7 +29,8 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
             yield Path(folder)
         finally:
             shutil.rmtree(folder, ignore_errors=True)  # while a kill is still covered
-            guard.kill()
+            if not Path(folder).exists():  # it stays if this process can open no more files
+                guard.kill()
 
 
 def _guard(folder: str) -> None:

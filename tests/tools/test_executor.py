@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from mpcfed.errors import RunError
+from mpcfed.errors import LocalError, RunError
 from mpcfed.tools import executor
 from mpcfed.tools.executor import open_executor
 from tests.helpers import MPCFED, ROOT, wait_until
@@ -74,6 +74,31 @@ def test_workers_that_need_each_other_stop_with_the_first_cause_and_not_its_cons
     with pytest.raises(RunError, match=r"^c: cannot read"), open_executor() as running:
         list(running.run_together(orders))
     assert not running.scratch.exists()
+
+
+def test_a_fork_server_without_memory_gives_the_cause_and_no_traceback(
+    monkeypatch, tmp_path, capfd
+):
+    (tmp_path / "huge.py").write_text("raise MemoryError")
+    monkeypatch.setenv("PYTHONPATH", f"{ROOT}{os.pathsep}{tmp_path}")
+    with pytest.raises(LocalError, match="lack of memory"), open_executor("huge") as running:
+        list(running.run_together({"a": Act()}))
+    assert capfd.readouterr().err == "MemoryError: \n"
+
+
+@slow
+def test_too_few_open_files_give_the_cause_and_leave_nothing(tmp_path, patients):
+    (scratch := tmp_path / "scratch").mkdir()
+    command = [*MPCFED, "simulate", patients, "--label", "ill", "--sites", "9", "--out", tmp_path]
+    done = subprocess.run(
+        ["sh", "-c", 'ulimit -n 24 && exec "$@"', "sh", *command],
+        env=os.environ | {"TMPDIR": str(scratch)},
+        capture_output=True,
+        text=True,
+    )
+    (line,) = done.stderr.splitlines()
+    assert "ulimit -n" in line
+    assert not list(scratch.iterdir())
 
 
 def marked_processes(mark):

@@ -43,7 +43,7 @@ def measure(case: BenchCase, rounds: int = 9) -> Figures:
 
 
 def measure_all(cases: Sequence[BenchCase], rounds: int) -> Iterator[Figures]:
-    """Check all the cases, then yield the figures of each as soon as it is measured.
+    """Check all the cases at once. The iterator then measures one case at each step.
 
     A case with storage that follows the same case without it also gets the difference.
     """
@@ -51,6 +51,10 @@ def measure_all(cases: Sequence[BenchCase], rounds: int) -> Iterator[Figures]:
         parties.Schedule(case, rounds)
         case.require_supported()
     require_room(cases)
+    return _measure_each(cases, rounds)
+
+
+def _measure_each(cases: Sequence[BenchCase], rounds: int) -> Iterator[Figures]:
     done: dict[BenchCase, Figures] = {}
     with open_executor(__name__) as executor:
         for case in cases:
