@@ -108,10 +108,18 @@ def _print_importance(found: "Importance") -> None:
     print_table(["", _unit(found.probability)], lines[:_MOST_PRINTED])
     if len(lines) > _MOST_PRINTED:
         print(f"  and {len(lines) - _MOST_PRINTED:,} more")
+    if found.method:
+        print(found.method)
 
 
 def _print_case(case: "Case") -> None:
-    from mpcfed.learning.explain.results import effect_cells, headline, shown_effects, value_text
+    from mpcfed.learning.explain.results import (
+        ESTIMATED,
+        effect_cells,
+        headline,
+        shown_effects,
+        value_text,
+    )
     from mpcfed.tables.names import printable
 
     probability = case.explains is not None
@@ -119,7 +127,7 @@ def _print_case(case: "Case") -> None:
     print(printable(headline(case)))
     lines = [list(map(printable, effect_cells(e, probability))) for e in shown_effects(case)]
     print_table(["", "this case", "typical", _unit(probability)], lines)
-    print()
+    print("" if case.exact else f"{ESTIMATED}\n")
 
 
 def _unit(probability: bool) -> str:

@@ -3,12 +3,15 @@
 All sites compare their rows with the model's own average, so their figures can be added.
 """
 
+import numpy as np
+
 from mpcfed.errors import InputError
 from mpcfed.federation.files import replace_file
 from mpcfed.federation.folder import Folder
 from mpcfed.federation.in_process import secure_sum
 from mpcfed.federation.peer import Peer
 from mpcfed.federation.step import sum_step
+from mpcfed.learning.explain.effects import sample_indices
 from mpcfed.learning.explain.explainer import Explainer
 from mpcfed.learning.explain.results import Importance, importance_path
 from mpcfed.learning.plan import Design
@@ -18,7 +21,7 @@ from mpcfed.tools.splitting import Division
 
 
 def importance_of_federation(folder: Folder) -> Importance:
-    """For the model of the folder's run. It is saved beside that, for the run's report."""
+    """Pools it for the model of the folder's run, and saves it there for the run's report."""
     folder.require_role(coordinator=False)
     folder.allow_exact_release()
     design, run = Design.of(folder.agreement), folder.agreement.run
@@ -30,7 +33,7 @@ def importance_of_federation(folder: Folder) -> Importance:
     if file.description.plan.privacy:  # federation.toml may have been edited since
         raise InputError(f"{model} has differential privacy, which an exact sum would void")
     own = explainer.tally(read_site_rows(folder.path, folder.settings, explainer.predictor.schema))
-    terms = design.terms | {"use": "explain", "model": file.digest}
+    terms = design.terms | {"use": "explain", "effects": "Shapley values", "model": file.digest}
     rosters = [file.description.sites]
     with Peer(folder, terms, 1, known_rosters=rosters, durable=False, always_journal=True) as peer:
         state = peer.start()
@@ -44,8 +47,11 @@ def importance_of_federation(folder: Folder) -> Importance:
 
 
 def importance_of_table(explainer: Explainer, table: Table, division: Division) -> Importance:
-    """For all the sites of one divided table, in this process."""
+    """Pools it over the sites of one divided table, all in this process."""
     rows = explainer.predictor.read(table)[0]
     parts = division.divide(table, rows, seed=0).values()
-    total = secure_sum(explainer.tally(rows.take(part)) for part in parts)
-    return explainer.summarise(total, len(parts))
+    # One machine does every site's work, so the sites share one sample of a large table.
+    drawn = sample_indices(len(rows), explainer.effects.importance_rows)
+    total = secure_sum(explainer.tally(rows.take(np.intersect1d(part, drawn))) for part in parts)
+    whole = {"sizes": total["sizes"] * len(rows) / len(drawn), "rows": np.array(len(rows))}
+    return explainer.summarise(whole, len(parts))

@@ -1,10 +1,20 @@
+from functools import cache
+from itertools import permutations
+
 import numpy as np
 import pytest
+import torch
 
 from mpcfed.errors import InputError, LocalError
-from mpcfed.learning.explain import results, shapley
+from mpcfed.learning.baselines import Baseline
+from mpcfed.learning.explain import effects as column_effects
+from mpcfed.learning.explain import games, results
 from mpcfed.learning.explain.explainer import Explainer
+from mpcfed.learning.model_file import Description, save_model
+from mpcfed.learning.plan import Plan
 from mpcfed.learning.prediction import predict_table
+from mpcfed.tables.drafting import draft_schema
+from mpcfed.tables.encoding import encode
 from mpcfed.tables.writing import write_csv
 from tests.learning.saved_models import read, save_random_model
 
@@ -44,6 +54,88 @@ def test_shap_values_add_up_to_the_models_output(
     assert np.ptp([case.output for case in cases]) > 0.01
 
 
+def brute_force(explainer, row, references, class_):
+    """The mean of what each column adds, over every order of the columns."""
+    predictor, schema = explainer.predictor, explainer.predictor.schema
+    widths = [1] * len(schema.numeric_names) + [len(v) for v in schema.categories.values()]
+    owner, inputs = np.repeat(np.arange(len(widths)), widths), predictor.features(row)
+
+    @cache
+    def payoff(members):
+        mixed = torch.where(torch.tensor(np.isin(owner, list(members))), inputs, references)
+        outputs = predictor.model(mixed).detach()
+        if not schema.classes:
+            return predictor.preprocessing.label_values(outputs.numpy()).mean()
+        return float(predictor.chances(outputs)[:, class_].mean())
+
+    orders, values = list(permutations(range(len(widths)))), np.zeros(len(widths))
+    for order in orders:
+        for n, column in enumerate(order):
+            values[column] += payoff(frozenset(order[: n + 1])) - payoff(frozenset(order[:n]))
+    return dict(zip([*schema.numeric_names, *schema.categories], values / len(orders), strict=True))
+
+
+@pytest.mark.parametrize("method", ["exact", "estimated", "estimated by changes"])
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize("label", ["ill", "cost", "kind"])
+def test_effects_are_the_shapley_values(
+    tmp_path, patients, pictures, monkeypatch, label, background, method
+):
+    if method != "exact":
+        monkeypatch.setattr(column_effects, "MOST_EXACT_COLUMNS", 0)
+    if method == "estimated by changes":
+        monkeypatch.setattr(games, "_MOST_DENSE_COLUMNS", 0)
+    source = pictures if label == "kind" else patients
+    path = save_random_model(tmp_path / "m", source, label, model="mlp:16,16", class_weights=True)
+    table, others = read(source), read(source).take(np.arange(20, 45))
+    explainer = Explainer(path, others if background else None)
+    predictor = explainer.predictor
+    references = predictor.features(predictor.read(others)[0]) * background
+    rows = predictor.read(table)[0]
+    for case in explainer.cases(table, [3, 4, 5]):
+        class_ = predictor.schema.classes.index(case.explains) if case.explains else 0
+        true = brute_force(explainer, rows.take(np.array([case.row - 2])), references, class_)
+        found = {effect.column: effect.effect for effect in case.effects}
+        scale = 1 if case.explains else sum(map(abs, true.values()))
+        assert case.exact == (method == "exact")
+        assert found == pytest.approx(true, abs=scale * (1e-5 if case.exact else 0.02))
+        assert case.base + sum(found.values()) == pytest.approx(case.output, rel=1e-5, abs=1e-5)
+
+
+def test_a_trained_network_is_not_said_to_rely_on_columns_of_noise(tmp_path):
+    numbers = np.random.default_rng(0).normal(100, 30, (3, 600)).round(1)
+    numbers[:, 0] = 120, 80, -1  # a row whose irrelevant values are far from the average
+    labels = {"y": np.where(numbers[0] > 100, "yes", "no")}
+    source = save(tmp_path / "t.csv", {f"x{n}": each for n, each in enumerate(numbers)} | labels)
+    table, plan = read(source), Plan(model="mlp:16,16", dropout=0.2)
+    schema = draft_schema(table, "y").schema
+    rows = encode(table, schema)
+    fitted = Baseline(plan, schema, rows).workload
+    about = Description(
+        sites=[], rounds=0, plan=plan, schema=schema, preprocessing=fitted.preprocessing
+    )
+    save_model(tmp_path / "m", fitted.model, about)
+    explainer = Explainer(tmp_path / "m")
+    found = {each.column: each.effect for each in explainer.cases(table, [2])[0].effects}
+    true = brute_force(explainer, rows.take(np.array([0])), torch.zeros(1, 3), 1)
+    assert found == pytest.approx(true, abs=1e-5)
+    assert found["x0"] > 2 * (abs(found["x1"]) + abs(found["x2"]))
+
+
+def test_importance_from_estimates_on_a_sample_is_near_the_exact_one(
+    tmp_path, pictures, monkeypatch
+):
+    path = save_random_model(tmp_path / "m", pictures, "kind", model="mlp:8")
+    table = read(pictures).take(np.arange(70).repeat(20))
+    exact = Explainer(path).importance(table)
+    monkeypatch.setattr(column_effects, "MOST_EXACT_COLUMNS", 0)
+    monkeypatch.setattr(column_effects, "_MOST_IMPORTANCE_ROWS", 700)
+    rough = Explainer(path).importance(table)
+    assert (exact.rows, exact.exact, exact.method) == (1400, True, "")
+    assert (rough.rows, rough.exact, rough.sample) == (1400, False, 700)
+    assert rough.importance == pytest.approx(exact.importance, rel=0.1)
+
+
 def test_a_linear_model_has_its_exact_shapley_values_in_the_labels_units(tmp_path, patients):
     path = save_random_model(tmp_path / "m", patients, "cost")
     explainer = Explainer(path)
@@ -64,7 +156,8 @@ def test_a_linear_model_has_its_exact_shapley_values_in_the_labels_units(tmp_pat
 def test_rows_in_blocks_get_the_values_that_they_get_alone(
     tmp_path, pictures, monkeypatch, background
 ):
-    monkeypatch.setattr(shapley, "_BLOCK_VALUES", 2000 if background else 40)
+    monkeypatch.setattr(games, "_BLOCK_VALUES", 2000 if background else 200)
+    monkeypatch.setattr(column_effects, "_BLOCK_PAYOFFS", 20_000 if background else 1000)
     table = read(pictures)
     path = save_random_model(tmp_path / "m", pictures, "kind", model="mlp:8")
     explainer = Explainer(path, table if background else None)

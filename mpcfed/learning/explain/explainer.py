@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from mpcfed.errors import InputError
+from mpcfed.learning.explain.effects import ColumnEffects
 from mpcfed.learning.explain.results import Case, Effect, Importance, Reference
-from mpcfed.learning.explain.shapley import Attributor, sample
 from mpcfed.learning.prediction import Predictor
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.names import listed, name_key, quoted, value_key
@@ -18,11 +18,12 @@ from mpcfed.tables.rows import Rows
 from mpcfed.tables.table import Table
 
 MOST_CASES = 100
-MOST_ROWS_AGAINST_BACKGROUND = 2000  # each takes a pass for every row of the background
 _IMAGE_CLASSES = 10
 
 
 class Explainer:
+    """Turns the effects of a model's columns into explanations of rows, tables and pictures."""
+
     def __init__(
         self, model: Path, background: Table | None = None, class_: str | None = None
     ) -> None:
@@ -31,7 +32,7 @@ class Explainer:
         self._label = self._schema.label.name if self._schema.label else ""
         self._class = None if class_ is None else self._class_index(class_)
         rows = None if background is None else predictor.read(background)[0]
-        self.attributor = Attributor(predictor, rows)
+        self.effects = ColumnEffects(predictor, rows)
         privacy = predictor.file.description.plan.privacy
         self._private = privacy is not None
         self.reference: Reference = "average"
@@ -42,11 +43,17 @@ class Explainer:
 
     @property
     def cautions(self) -> list[str]:
+        """What a reader must be told along with any explanation of this model."""
         found = []
         if self._private:
             found.append(
-                "The model is private, but this explanation is exact: epsilon does not cover what"
-                " it shows of the rows that it was computed from."
+                "The model is private, but this explanation has no noise: epsilon does not cover"
+                " what it shows of the rows that it was computed from."
+            )
+        if self._schema.classes and self.predictor.file.description.plan.class_weights:
+            found.append(
+                "The model was trained with class weights, so it may predict a rare class whose"
+                " chance is not the highest. The chances are calibrated."
             )
         if self.reference == "bounds":
             found.append(
@@ -56,23 +63,23 @@ class Explainer:
         return found
 
     def cases(self, table: Table, numbers: Sequence[int]) -> list[Case]:
-        """For the rows with these numbers in the file."""
+        """Explains the rows that have these numbers in the file."""
         rows, outputs = self.predictor.read(pick(table, numbers))
-        usual, classes, cases = self.attributor.usual_classes(rows), self._schema.classes, []
+        explained, classes = self.effects.classes(rows, self._class), self._schema.classes
+        all_effects, cases = self.effects.of_rows(rows, explained[:, None])[:, 0], []
         typical = self._typical()
         for place, number in enumerate(numbers):
             row = rows.take(np.array([place]))
-            class_ = int(usual[place]) if self._class is None else self._class
-            base, (effects,) = self.attributor.attribute(row, class_)
+            class_, effects = int(explained[place]), all_effects[place]
             prediction: str | float
             if classes:
-                output = float(outputs[place].softmax(dim=0)[class_])
+                output = float(self.predictor.chances(outputs[place])[class_])
                 prediction = classes[int(outputs[place].argmax())]
             else:
                 values = self.predictor.preprocessing.label_values(outputs[place].numpy())
                 prediction = output = float(values[0])
             cells = self._cells(row.numbers[0], row.categories[0])
-            columns = zip(self.attributor.columns, cells, typical, effects, strict=True)
+            columns = zip(self.effects.columns, cells, typical, effects, strict=True)
             found = [Effect(column=c, value=v, typical=t, effect=e) for c, v, t, e in columns]
             cases.append(
                 Case(
@@ -81,7 +88,8 @@ class Explainer:
                     prediction=prediction,
                     explains=classes[class_] if classes else None,
                     reference=self.reference,
-                    base=base,
+                    exact=self.effects.row_orders is None,
+                    base=self.effects.base[class_],
                     output=output,
                     effects=sorted(found, key=lambda effect: -abs(effect.effect)),
                 )
@@ -89,20 +97,19 @@ class Explainer:
         return cases
 
     def importance(self, table: Table) -> Importance:
-        rows = self.predictor.read(table)[0]
-        if self.reference == "background":
-            rows = sample(rows, MOST_ROWS_AGAINST_BACKGROUND)
-        return self.summarise(self.tally(rows), 1)
+        """Finds the mean size of each column's effect over the table's rows."""
+        return self.summarise(self.tally(self.predictor.read(table)[0]), 1)
 
     def tally(self, rows: Rows) -> dict[str, np.ndarray]:
-        """What sites add up, for `summarise`."""
-        sizes = self.attributor.total_sizes(rows, self._class)
+        """Returns one site's part of the sums that `summarise` takes."""
+        sizes = self.effects.total_sizes(rows, self._class)
         return {"sizes": sizes, "rows": np.array(len(rows))}
 
     def summarise(self, tally: Arrays, sites: int) -> Importance:
-        rows = int(tally["rows"])
+        """Turns the sum of that many sites' tallies into the columns' importance."""
+        rows, most = int(tally["rows"]), self.effects.importance_rows
         means = tally["sizes"] / rows
-        classes, columns = self._schema.classes, self.attributor.columns
+        classes, columns = self._schema.classes, self.effects.columns
         class_ = 1 if self._class is None and len(classes) == 2 else self._class
         return Importance(
             label=self._label,
@@ -111,6 +118,8 @@ class Explainer:
             reference=self.reference,
             rows=rows,
             sites=sites,
+            exact=self.effects.importance_orders is None,
+            sample=most if rows > most else None,
             model_digest=self.predictor.file.digest,
             importance={columns[i]: means[i] for i in np.argsort(-means, stable=True)},
         )
@@ -118,7 +127,7 @@ class Explainer:
     def images(
         self, table: Table, numbers: Sequence[int], shape: tuple[int, int]
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The rows as pictures, and each pixel's effect on each of the likeliest classes."""
+        """Returns the rows as pictures, and each pixel's effect on the likeliest classes."""
         rows, outputs = self.predictor.read(pick(table, numbers))
         places = self._pixel_places(table, math.prod(shape))
 
@@ -128,17 +137,17 @@ class Explainer:
             return pixels.reshape(-1, *shape)
 
         names = self._schema.classes or [self._label]
-        likeliest = outputs.softmax(dim=1).amax(dim=0).argsort(descending=True)[:_IMAGE_CLASSES]
-        return as_pictures(rows.numbers), {
-            names[class_]: as_pictures(self.attributor.attribute(rows, class_)[1])
-            for class_ in sorted(likeliest.tolist())
-        }
+        likeliest = self.predictor.chances(outputs).amax(dim=0).argsort(descending=True)
+        shown = sorted(likeliest[:_IMAGE_CLASSES].tolist())
+        effects = self.effects.of_rows(rows, np.tile(shown, (len(rows), 1)))
+        by_class = {names[class_]: as_pictures(effects[:, n]) for n, class_ in enumerate(shown)}
+        return as_pictures(rows.numbers), by_class
 
     def _pixel_places(self, table: Table, pixels: int) -> list[int]:
-        """A schema may leave out blank pixels, so they are counted among the table's columns."""
+        """Places the pixels by the table's columns, since a schema may leave out blank ones."""
         own = [name_key(name) for name in self._schema.numbers]
         patterns = {re.sub(r"\d+", "#", name) for name in own}
-        if len(patterns) != 1 or len(own) != len(self.attributor.columns):
+        if len(patterns) != 1 or len(own) != len(self.effects.columns):
             raise InputError("--image needs a model of numbered pixels alone, as in p0, p1, p2")
         names = [key for key in map(name_key, table.names) if re.sub(r"\d+", "#", key) in patterns]
         if len(names) != pixels:
@@ -157,9 +166,9 @@ class Explainer:
         raise InputError(f"the model has no class {quoted(name)}, only {listed(classes)}")
 
     def _typical(self) -> list[float | str | None]:
-        preprocessing, rows = self.predictor.preprocessing, self.attributor.background
+        preprocessing, rows = self.predictor.preprocessing, self.effects.background
         if self.reference == "bounds":
-            return [None] * len(self.attributor.columns)
+            return [None] * len(self.effects.columns)
         if rows is not None:
             means = np.ma.masked_invalid(rows.numbers).mean(axis=0).filled(np.nan)
             counts = [np.bincount(codes[codes >= 0], minlength=1) for codes in rows.categories.T]
@@ -171,7 +180,7 @@ class Explainer:
         return self._cells(means, np.array([c.argmax() if c.any() else -1 for c in counts]))
 
     def _cells(self, numbers: np.ndarray, codes: np.ndarray) -> list[float | str | None]:
-        """One row's values, as its table has them."""
+        """Returns one row's values as its table has them."""
         cells: list[float | str | None] = [
             None if math.isnan(x) else x if place < len(self._schema.numbers) else _date(x)
             for place, x in enumerate(numbers.tolist())
@@ -181,7 +190,7 @@ class Explainer:
 
 
 def pick(table: Table, numbers: Sequence[int]) -> Table:
-    """The rows with these numbers, as a spreadsheet and `predict` count them."""
+    """Returns the rows with these numbers, as a spreadsheet and `predict` count them."""
     if len(numbers) > MOST_CASES:
         raise InputError(f"at most {MOST_CASES} rows can be explained at a time")
     known = table.row_numbers

@@ -1,4 +1,4 @@
-"""Explanations as people read them: in a table's own columns and units. It needs no torch."""
+"""Explanations as people read them, in a table's own columns and units. This needs no torch."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,10 +14,13 @@ REFERENCES: dict[Reference, str] = {
     "bounds": "a case at zero or mid-range",
     "background": "the background rows",
 }
+ESTIMATED = "The effects are estimates, so small differences between them mean little."
 MOST_SHOWN = 12  # columns; the rest are shown as one
 
 
 class Effect(BaseModel):
+    """What one column's value adds to one prediction."""
+
     column: str
     value: float | str | None  # None is missing
     typical: float | str | None  # the mean or the commonest category, where that is known
@@ -25,13 +28,14 @@ class Effect(BaseModel):
 
 
 class Case(BaseModel):
-    """One prediction. `base` and the effects add up to `output`."""
+    """The explanation of one prediction. `base` and the effects add up to `output`."""
 
     row: int
     label: str
     prediction: str | float
     explains: str | None  # the class whose probability is the output; None for a regression
     reference: Reference
+    exact: bool = True  # whether the effects are the Shapley values, or estimates of them
     base: float
     output: float
     effects: list[Effect]  # the largest first
@@ -47,6 +51,8 @@ class Importance(BaseModel):
     reference: Reference
     rows: int
     sites: int
+    exact: bool = False  # whether each row's effects are the Shapley values, or estimates of them
+    sample: int | None = None  # the most rows that were explained at a site, if there were more
     model_digest: str
     importance: dict[str, FiniteFloat]  # the largest first
 
@@ -58,6 +64,17 @@ class Importance(BaseModel):
             return "the chance of the predicted class"
         return f"the chance that {self.label} is {self.explains}"
 
+    @property
+    def method(self) -> str:
+        """Sentences that say in which ways the figures are estimates, if in any."""
+        where = " at each site" * (self.sites > 1)
+        drawn = (
+            [f"At most {self.sample:,} rows{where} were explained, drawn at random."]
+            if self.sample
+            else []
+        )
+        return " ".join([*[ESTIMATED] * (not self.exact), *drawn])
+
 
 def require_shap() -> None:
     if not find_spec("shap"):
@@ -68,12 +85,12 @@ def require_shap() -> None:
 
 
 def importance_path(model: Path) -> Path:
-    """Where a model's pooled importance is kept, for its report."""
+    """Returns where a model's pooled importance is kept, for its report."""
     return model.with_suffix(".importance.json")
 
 
 def shown_effects(case: Case) -> list[Effect]:
-    """The largest effects, and the rest as one, so that they still add up."""
+    """Returns the largest effects, and the rest as one, so that they still add up."""
     if len(case.effects) <= MOST_SHOWN + 1:
         return case.effects
     rest = case.effects[MOST_SHOWN:]
@@ -96,7 +113,7 @@ def output_text(output: float, probability: bool) -> str:
 
 
 def effect_text(effect: float, probability: bool, sign: str = "+") -> str:
-    """In percentage points, or in the label's units."""
+    """Writes an effect in percentage points, or in the label's units."""
     if probability:
         return f"{100 * effect:{sign}z.1f}"
     return ("-" if effect < 0 else sign) + value_text(abs(effect), 3)

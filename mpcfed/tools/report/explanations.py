@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from mpcfed.learning.explain.results import (
+    ESTIMATED,
     MOST_SHOWN,
     REFERENCES,
     Case,
@@ -70,7 +71,8 @@ def case_blocks(case: Case) -> list[Block]:
     table = Grid(
         ["Column", "This case", "Typical", "Effect"],
         [effect_cells(effect, probability) for effect in effects],
-        f"Effects are in {unit}, and add up to the difference between the two figures above.",
+        f"Effects are in {unit}, and add up to the difference between the two figures above."
+        + f" {ESTIMATED}" * (not case.exact),
         marks,
         legend=[("raises it", RED), ("lowers it", BLUE)],
     )
@@ -87,8 +89,8 @@ def importance_blocks(importance: Importance, most: int = MOST_SHOWN) -> list[Bl
         [(name, effect_text(size, importance.probability, "")) for name, size in shown],
         f"From {counted(importance.rows, 'row')}{pooled}, compared with"
         f" {REFERENCES[importance.reference]}."
-        + f" Not shown: {counted(hidden, 'lesser column')}."
-        * bool(hidden),
+        + f" Not shown: {counted(hidden, 'lesser column')}." * bool(hidden)
+        + f" {importance.method}".rstrip(),
         [[Mark(0, size / largest, BLUE)] for _, size in shown],
     )
     return [f"How far each column moves {importance.subject}, up or down, on average.", table]
