@@ -1,6 +1,7 @@
 """A first run, which needs no data."""
 
 import shlex
+import textwrap
 from pathlib import Path
 
 from mpcfed.cli import options as o
@@ -22,9 +23,10 @@ def demo(out: o.Out = Path("mpcfed-demo"), json: o.Json = False) -> None:
         print_json(result.summary | {"report": str(done.report)})
         return
     print_summary(result.summary)
-    print("\nWhat each would have reached alone, on the same held-out rows:")
+    print("\nWhat each would have reached alone, on the same held-out rows from all clinics:")
     scores = {"together": result.summary["metrics"]} | result.alone
     print_table(["", "accuracy", "AUC"], [(n, m["accuracy"], m["auc"]) for n, m in scores.items()])
+    print(textwrap.fill(f"{done.gain.question} {done.gain.answer}.", 96))
     seen = result.coordinator
     print(f"\nWhat the coordinator saw, {seen['bytes']:,} bytes in all:")
     meanings = {"Report": "which sites have dealt", "Leave": "a site has finished"}

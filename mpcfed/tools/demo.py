@@ -4,11 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mpcfed.federation.files import write_files
 from mpcfed.tables.writing import as_csv
 from mpcfed.tools.simulate import Figures, Simulation, simulate
 from mpcfed.tools.splitting import Division, Source, prepare
+
+if TYPE_CHECKING:
+    from mpcfed.tools.report.page import Finding
 
 _PROTOCOL, _TABLE = "shamir", "breast-cancer.csv"
 
@@ -18,14 +22,18 @@ class Demo:
     run: Simulation
     table: Path  # a copy, for trying other commands on
     report: Path
+    gain: "Finding"  # the report's answer to whether a clinic gains by joining
 
 
 def run_demo(out: Path, on_round: Callable[[Figures], None]) -> Demo:
     table = out / _TABLE
     run = simulate(partial(_prepare, copy=table), _PROTOCOL, out, on_round, compare_alone=True)
-    from mpcfed.tools.report.sources import write_report  # slow, so not before the sites start
+    # These are slow to import, so they wait until the sites have run.
+    from mpcfed.tools.report.findings import ALONE
+    from mpcfed.tools.report.sources import write_report
 
-    return Demo(run, table, write_report(Path(run.summary["record"]))[1])
+    page, path = write_report(Path(run.summary["record"]))
+    return Demo(run, table, path, next(each for each in page.findings if each.question == ALONE))
 
 
 def _prepare(root: Path, copy: Path) -> dict[str, Path]:

@@ -3,11 +3,11 @@
 import math
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from mpcfed.learning.explain.results import value_text
-from mpcfed.learning.record import Metrics, Record
+from mpcfed.learning.record import Metrics, Record, Scores
 
 TOLERANCE = 0.01  # a smaller gap counts as none: in a rate, or as a part of an error
 RATES = {
@@ -58,12 +58,19 @@ class Judge:
             return cls("loss")
         metrics, confusion = record.scores.metrics, record.scores.confusion
         if len(confusion) == 2 and metrics.get("auc") is not None:
-            return cls("auc", sum(confusion[1]) / sum(map(sum, confusion)))
+            return cls("auc").on_rows_of(record.scores)
         return cls(next((name for name in ("accuracy", "rmse") if name in metrics), "loss"))
 
     @property
     def name(self) -> str:
         return NAMES[self.metric]
+
+    def on_rows_of(self, scores: Scores) -> Self:
+        """Returns the judge for those held-out rows, whose mix of classes bears on chance."""
+        if self.metric != "auc":
+            return self
+        confusion = scores.confusion
+        return replace(self, positive_share=sum(confusion[1]) / sum(map(sum, confusion)))
 
     def gap(self, name: str, pairs: Iterable[tuple[Metrics, Metrics]]) -> Gap | None:
         """From both models' metrics in each repeat. None if no repeat has the score for both."""
@@ -75,7 +82,7 @@ class Judge:
         if len(known) == 1:
             chance = 1.96 * self._standard_error((ours + theirs) / 2, rows)
         else:
-            chance = _half_interval([a - b for a, b, _ in known])
+            chance = half_interval([a - b for a, b, _ in known])
         return Gap(name, self.metric, ours, theirs, chance)
 
     def _standard_error(self, score: float, rows: float) -> float:
@@ -92,7 +99,8 @@ class Judge:
         return abs(score) / math.sqrt(rows * (2 if self.metric == "rmse" else 1))
 
 
-def _half_interval(differences: Sequence[float]) -> float:
+def half_interval(differences: Sequence[float]) -> float:
+    """Returns how far chance could move the mean of these, at 95%."""
     from scipy.special import stdtrit  # Student's quantile; slow to import
 
     count = len(differences)

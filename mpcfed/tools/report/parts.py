@@ -6,7 +6,8 @@ import numpy as np
 
 from mpcfed.learning.record import Record, Scores
 from mpcfed.tools.report.figures import Line, line_plot
-from mpcfed.tools.report.measures import score_text
+from mpcfed.tools.report.measures import NAMES, score_text
+from mpcfed.tools.report.own_rows import OwnRows
 from mpcfed.tools.report.page import (
     BLUE,
     COLOURS,
@@ -21,6 +22,7 @@ from mpcfed.tools.report.page import (
 METHOD_COLOURS = {"federated": BLUE, "central": INK, "alone": GREY}
 MOST_CONFUSED, MOST_CURVES = 20, 30  # classes in a matrix, and lines in a plot
 MOST_UNFOLDED = 15  # rows of a table of lesser interest
+_GAINS = {"ahead": "gains", "level": "no gain", "unclear": "too close to call", "behind": "loses"}
 Dot = tuple[float, float, str]  # a value, its spread and a colour
 
 
@@ -83,6 +85,24 @@ def partition(record: Record, title: str) -> list[Block]:
         folded=title * (len(sites) > MOST_UNFOLDED),
     )
     return [grid]
+
+
+def own_rows(own: OwnRows, case: str = "", *, tuned: bool) -> Grid:
+    """Sets the federated model against each site's own, on that site's held-out rows."""
+    gaps = [(gap.name, gap) for gap in own.sites] + [("Mean", own.mean)]
+    gaps += [("Mean loss", own.loss)] if own.loss else []
+    lines = [
+        (name, *map(score_text, (gap.ours, gap.theirs, gap.chance)), _GAINS[gap.standing])
+        for name, gap in gaps
+    ]
+    title = f"{NAMES[own.mean.metric]} on their own rows{case and f', in {case}'}"
+    return Grid(
+        ["Site", "Fine-tuned" if tuned else "Federated", "Alone", "Chance", "By joining"],
+        lines,
+        "“Chance” is how large a gap chance could make. A site that has no such score is left out.",
+        title=title,
+        folded=title * (len(lines) > MOST_UNFOLDED),
+    )
 
 
 def errors(record: Record, central: Scores | None, alone: Iterable[Scores]) -> list[Block]:

@@ -18,6 +18,7 @@ from mpcfed.tools.report.measures import (
     score_text,
     seconds_text,
 )
+from mpcfed.tools.report.own_rows import compare_on_own_rows, site_pairs
 from mpcfed.tools.report.page import BLUE, INK, Block, Finding, Grid, Page, Section, counted
 from mpcfed.tools.report.parts import METHOD_COLOURS, MOST_UNFOLDED
 
@@ -77,7 +78,8 @@ def _alone(record: Record, judge: Judge) -> Finding:
     ours = record.scores.metrics if record.scores else {}
     gaps = [judge.gap(name, [(ours, own.metrics)]) for name, own in record.alone.items()]
     if any(gaps):
-        return findings.against_alone([gap for gap in gaps if gap], by_site=True)
+        own = compare_on_own_rows("", judge, [site_pairs(record)])
+        return findings.against_alone([*filter(None, gaps)], [own] if own else [], by_site=True)
     return findings.not_measured(findings.ALONE, f"{_BASELINES} each site alone too.")
 
 
@@ -107,6 +109,9 @@ def _scores(record: Record, judge: Judge) -> list[Block]:
     if not models:
         return []
     names = [name for name in NAMES if name in models[0][2] and name != judge.metric]
+    if "rmse" in models[0][2] and len(models) > 1:
+        # Each model scales the label in its own way, so their losses do not compare.
+        names = [name for name in names if name != "loss"]
     dots = [[(each[judge.metric] or 0, 0.0, METHOD_COLOURS[method])] for method, _, each in models]
     lines = [
         (f"{site} {method}".strip(), *(score_text(each.get(n)) for n in (*names, judge.metric)))
@@ -146,6 +151,8 @@ def _learning(record: Record, judge: Judge) -> list[Block]:
 
 def _at_home(record: Record, judge: Judge) -> list[Block]:
     tuned = any(site.fine_tuned for site in record.sites)
+    if own := compare_on_own_rows("", judge, [site_pairs(record)]):
+        return [parts.own_rows(own, tuned=tuned)]
     lines = [
         (
             site.name,
@@ -205,6 +212,7 @@ def _lines(record: Record) -> Iterator[dict[str, Any]]:
         for method, own in (
             ("federated", site_record.scores),
             ("fine-tuned", site_record.fine_tuned),
+            ("alone", site_record.alone),
         ):
             if own:
                 yield line(method, site_record.name, "own rows", None) | own.metrics

@@ -1,6 +1,6 @@
 """The report of a study."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, islice
 from operator import attrgetter
@@ -20,6 +20,7 @@ from mpcfed.tools.report.measures import (
     score_text,
     seconds_text,
 )
+from mpcfed.tools.report.own_rows import OwnRows, compare_on_own_rows, site_pairs
 from mpcfed.tools.report.page import BLUE, Block, Finding, Grid, Mark, Page, Section, counted
 from mpcfed.tools.report.parts import METHOD_COLOURS, MOST_UNFOLDED
 from mpcfed.tools.report.run_page import EXACT
@@ -43,10 +44,11 @@ def study_page(
     experiments = [list(group) for _, group in groupby(subjects, lambda s: s.experiment.name)]
     curves = (plot for each in experiments for plot in plots.learning_curves(each, judge.metric))
     agreement = compare() if compare else None
+    own = {case: _on_own_rows(case, judge) for case in cases}
     sections = [
         Section("Scores", _scores(experiments, judge)),
         Section("Learning curves", _limited(curves, plots.SPREAD)),
-        Section("The sites", _partitions(cases)),
+        Section("The sites", _own_tables(own) + _partitions(cases)),
         Section("Errors", _errors(cases)),
         Section("Privacy", _limited(_privacy(experiments, judge), plots.SPREAD)),
         Section("Explanations", agreement[1] if agreement else []),
@@ -60,7 +62,7 @@ def study_page(
         sections,
         f"From {counted(runs, 'run')} of {counted(len(cases), 'case')}, judged by"
         f" {in_words(judge.metric)} on held-out rows from all sites.{_range(cases, judge)}",
-        [*_findings(subjects, judge), *(agreement[:1] if agreement else [])],
+        [*_findings(subjects, judge, own), *(agreement[:1] if agreement else [])],
         _notices(study, cases),
         flat_summary(study),
     )
@@ -75,7 +77,9 @@ def _range(cases: Sequence[Subject], judge: Judge) -> str:
     return f" It goes from {' to '.join(ends)}."
 
 
-def _findings(subjects: Sequence[Subject], judge: Judge) -> Iterator[Finding]:
+def _findings(
+    subjects: Sequence[Subject], judge: Judge, own: Mapping[Subject, OwnRows | None]
+) -> Iterator[Finding]:
     cases = distinct(subjects)
     # Noise has a question of its own, so it comes into the first two only if every case has it.
     exact = [case for case in cases if case.epsilon is None]
@@ -90,7 +94,9 @@ def _findings(subjects: Sequence[Subject], judge: Judge) -> Iterator[Finding]:
     else:
         yield findings.not_measured(findings.CENTRAL, advice.format("central"))
     if alone := gaps("alone"):
-        finding, most = findings.against_alone(alone, by_site=False), max(alone, key=_lead)
+        compared = [each for case in exact or cases if (each := own[case])]
+        finding = findings.against_alone(alone, compared, by_site=False)
+        most = max(alone, key=_lead)
         case = next(case for case in cases if case.full_name == most.name)
         yield replace(finding, detail=finding.detail + _best_site(case, judge))
     else:
@@ -101,6 +107,24 @@ def _findings(subjects: Sequence[Subject], judge: Judge) -> Iterator[Finding]:
         yield findings.not_measured(findings.PRIVACY, "Add the same cases with dp = “none”.")
     else:
         yield findings.no_noise(all(case.settings.get("protocol") == PLAIN for case in cases))
+
+
+def _on_own_rows(case: Subject, judge: Judge) -> OwnRows | None:
+    repeats = [
+        site_pairs(federated, alone)
+        for seed in case.keys("alone")
+        if (federated := case.record("federated", seed)) and (alone := case.record("alone", seed))
+    ]
+    return compare_on_own_rows(case.full_name, judge, repeats)
+
+
+def _own_tables(own: Mapping[Subject, OwnRows | None]) -> list[Block]:
+    tables = (
+        parts.own_rows(each, case.full_name, tuned=bool(case.records[0].plan.fine_tune))
+        for case, each in own.items()
+        if each
+    )
+    return list(islice(tables, MOST_PARTITIONS))
 
 
 def _best_site(case: Subject, judge: Judge) -> str:

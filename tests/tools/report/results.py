@@ -64,7 +64,8 @@ def write_study(folder, cases, name="experiment", synthetic=False, classes=("no"
                     runs.save(key, Result(error="it diverged"))
                 elif auc is not ...:
                     alone = {"north": scores(auc - 0.04), "west": scores(auc + 0.04)}
-                    run = record(auc, spent, seed, classes=list(classes), alone=alone)
+                    sites = [SiteRecord(name=n, rows=80, scores=scores(auc)) for n in SITES]
+                    run = record(auc, spent, seed, classes=list(classes), alone=alone, sites=sites)
                     run.save(runs.record_path(key))
                     costs = {"rounds": 3, "cpu_s": 1, "sent_bytes_per_site": 6000, "epsilon": spent}
                     runs.save(key, Result(seed=seed, metrics=scores(auc).metrics, **costs))

@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import safetensors.numpy
 
+from mpcfed.learning.record import Record
 from mpcfed.tools.study.worker import carry_out
 from tests.helpers import edit, last_json, mpcfed
 
@@ -31,6 +34,8 @@ def test_a_study_gives_the_model_and_the_baselines_of_real_peers(plan, patients,
     assert central.result.metrics == real["central"]
     each = alone.record.alone
     assert {name: scores.metrics for name, scores in each.items()} == real["alone"]
+    simulated = Record.read(Path(real["record"])).sites
+    assert [site.alone for site in simulated] == [site.scores for site in alone.record.sites]
 
 
 def test_skewed_sites_alone_do_well_at_home_and_badly_on_the_pooled_rows(plan):
