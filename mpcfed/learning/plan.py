@@ -17,7 +17,7 @@ from mpcfed.tables.schema import Schema
 
 CUSTOM = "custom"
 MAX_ROUNDS, MAX_EPOCHS = 10**9, 100_000
-MIN_LR, MAX_LR = 1e-30, 1e12  # steps are in float32, and no secure sum holds a larger change
+MIN_LR, MAX_LR = 1e-30, 1e38  # steps are taken in float32
 
 
 def _normal(text: str) -> str:
