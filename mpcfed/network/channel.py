@@ -212,12 +212,15 @@ class Channel:
             if lane:
                 lanes[name] = lane
         self._window_bytes += burst_bytes
-        # Unasked, the other end acknowledges only every half window of chunks.
-        if has_divided or 0 < room <= burst_bytes:
+        has_filled = 0 < room <= burst_bytes
+        is_timed = (has_divided or has_filled) and self._pacing.is_timing_due
+        if is_timed:
+            self._pacing.time_burst(self.acked + len(window) - 1, burst_bytes)
+        # Unasked, the other end acknowledges only every eighth chunk, which a small window may
+        # never reach.
+        if is_timed or has_filled or (has_divided and lanes):
             flags, head, size, data = window[-1]
             window[-1] = flags | ANSWER, head, size, data
-            if not self._pacing.burst:
-                self._pacing.time_burst(self.acked + len(window) - 1, burst_bytes)
 
     def _assemble(self, data: Body) -> Delivery | None:
         message, self._partial = self._partial, None

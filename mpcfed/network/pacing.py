@@ -5,6 +5,7 @@ behind all the chunks that were sent before it. On a slow line, large chunks wou
 that is sending all it can look silent. On a fast line, small chunks would waste processor time.
 """
 
+import math
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -36,10 +37,20 @@ class Pacing:
         self.chunk_bytes = SMALLEST_CHUNK_BYTES
         self.window_bytes: float = _SMALLEST_WINDOW_BYTES  # no chunk is cut beyond this
         self.burst: _TimedBurst | None = None
+        self._last_timing = -math.inf
+
+    @property
+    def is_timing_due(self) -> bool:
+        """Each timing costs a frame, so a link at full speed is timed only now and then."""
+        if self.burst:
+            return False
+        is_recent = self._clock() < self._last_timing + self._window_seconds / 8
+        return self.chunk_bytes < CHUNK_BYTES or not is_recent
 
     def time_burst(self, last_chunk: int, size: int) -> None:
         """Start the clock for `size` bytes that are sent now, and end with this chunk."""
-        self.burst = _TimedBurst(last_chunk, size, self._clock())
+        self._last_timing = self._clock()
+        self.burst = _TimedBurst(last_chunk, size, self._last_timing)
 
     def note_acknowledged(self, chunks: int) -> None:
         burst = self.burst

@@ -121,6 +121,19 @@ def test_chunks_follow_the_speed_of_the_line_up_and_down():
     assert sum(map(len, a.wire)) / 1500 <= 1.2 * window_seconds
 
 
+def test_at_full_speed_long_messages_cost_no_extra_acknowledgements():
+    a, b = End("a", "b", Pacing(8, lambda: 0)), End("b", "a")
+    a.channel.greet(0, a.transmit, None)
+    pump(a, b)
+    answers = []
+    for size in 16 * CHUNK_BYTES, *[2 * CHUNK_BYTES] * 20:
+        a.channel.queue(b"", bytes(size))
+        a.channel.flush(0, a.transmit)
+        pump(a, b)
+        b.transmit = lambda frame: (answers.append(frame), b.wire.append(frame))
+    assert len(answers) <= 40 // (WINDOW // 2)
+
+
 def test_a_tunnel_full_of_bytes_holds_up_neither_other_tunnels_nor_own_messages(ends):
     a, b = ends
     stream, own = random.Random(0).randbytes(CHUNK_BYTES), bytes(3 * SMALLEST_CHUNK_BYTES)

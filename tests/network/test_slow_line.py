@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import mpcfed
+from mpcfed.protocol.parameters import Parameters
+from mpcfed.protocol.site import Site
 from mpcfed.tools.audit.journals import audit_journals
 from tests.helpers import in_threads
 from tests.network.slow_line import SlowLine
@@ -84,7 +86,7 @@ def test_a_line_that_becomes_slow_in_mid_run(tmp_path, relayed):
 
 
 @pytest.mark.slow
-def test_a_site_that_is_still_receiving_the_last_sum_is_waited_for(tmp_path):
+def test_a_line_that_is_slow_only_towards_the_site(tmp_path):
     with SlowLine(None, RATE) as line:
         average_everywhere(folders := line.federation(tmp_path, 4, DEADLINES), 100_000)
     assert count_received(folders, "Snapshot") == 0
@@ -113,3 +115,18 @@ def test_a_site_that_missed_the_end_fetches_the_result_once(tmp_path, relayed):
         np.testing.assert_allclose(site.result(), update(2, size), atol=1e-5)
     assert line.down.carried < 2 * 4 * size
     assert count_received(folders, "Snapshot") == 1
+
+
+def test_a_finished_site_starts_to_linger_only_when_its_transfers_have_ended():
+    site = Site(Parameters.choose(["a", "b", "c"]), 0, {}, 1)
+    linger = site.parameters.deadlines.linger
+    site.close()
+    for now, transferring, is_finished in [
+        (0, {1}, False),
+        (10 * linger, {1}, False),
+        (11 * linger - 1, set(), False),
+        (11 * linger, set(), True),
+    ]:
+        site.transferring = frozenset(transferring)
+        site.advance(now)
+        assert site.finished == is_finished
