@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 
 from mpcfed.federation.folder import JOURNAL_FILE, Folder
-from mpcfed.federation.journal import Journal, NoJournal
 from mpcfed.protocol.machine import Effects
 from mpcfed.protocol.messages import Slice
+from mpcfed.runtime.journal import Journal, NoJournal
 from mpcfed.tools.audit.journals import audit_journals
 from tests.helpers import library_folders
 from tests.tools.audit.journalled import JournalledWorld

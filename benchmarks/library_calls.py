@@ -10,10 +10,10 @@ import numpy as np
 from page import progress
 
 import mpcfed
+from mpcfed.bench.inputs import update_of
 from mpcfed.federation.folder import Folder
-from mpcfed.federation.party import CoordinatorParty
-from mpcfed.tools.bench.inputs import update_of
-from mpcfed.tools.loopback import numbered_names, write_folders
+from mpcfed.runtime.node import CoordinatorParty
+from mpcfed.simulation.loopback import numbered_names, write_folders
 
 SITES, REPEATS = 5, 3
 # Tensors, and the values in each.

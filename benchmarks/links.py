@@ -14,14 +14,14 @@ from pathlib import Path
 
 from page import ROOT, make_parser, progress, publish, shape
 
+from mpcfed.bench.case import BenchCase
+from mpcfed.bench.local import measure_all
+from mpcfed.bench.model import CALIBRATION, CostModel, Network
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.federation.folder import FEDERATION_FILE
 from mpcfed.federation.setup import federation_text, make_folder, write_new
-from mpcfed.tools.bench.case import BenchCase
-from mpcfed.tools.bench.local import measure_all
-from mpcfed.tools.bench.model import CALIBRATION, CostModel, Network
-from mpcfed.tools.executor import cores
-from mpcfed.tools.loopback import numbered_names
+from mpcfed.simulation.executor import cores
+from mpcfed.simulation.loopback import numbered_names
 
 sys.path.append(str(ROOT))
 from tests.system import namespaces

@@ -16,11 +16,11 @@ from threadpoolctl import threadpool_limits
 from torch.utils.data import DataLoader, TensorDataset
 
 from mpcfed.cli.output import print_table
-from mpcfed.learning.local_work import LocalWork
-from mpcfed.learning.plan import Plan
-from mpcfed.learning.privacy.scaling import PrivateScaling
-from mpcfed.learning.privacy.sgd import PrivateSGD
-from mpcfed.learning.workload import TableWorkload
+from mpcfed.learning.local.local_work import LocalWork
+from mpcfed.learning.local.workload import TableWorkload
+from mpcfed.learning.plans.plan import Plan
+from mpcfed.learning.private.scaling import PrivateScaling
+from mpcfed.learning.private.sgd import PrivateSGD
 from mpcfed.tables.rows import Rows
 from mpcfed.tables.schema import Schema
 

@@ -16,11 +16,11 @@ from statistics import median
 import numpy as np
 from page import make_parser, progress, publish, publish_text, shape
 
-from mpcfed.tools.bench import machine
-from mpcfed.tools.bench.case import BenchCase
-from mpcfed.tools.bench.inputs import largest_error, update_of, weight_of
-from mpcfed.tools.bench.local import measure
-from mpcfed.tools.loopback import free_ports
+from mpcfed.bench import machine
+from mpcfed.bench.case import BenchCase
+from mpcfed.bench.inputs import largest_error, update_of, weight_of
+from mpcfed.bench.local import measure
+from mpcfed.simulation.loopback import free_ports
 
 HERE = Path(__file__).parent
 REQUIREMENTS = {"flower": ["flwr==1.42.0"], "mpyc": ["mpyc==0.11", "numpy", "gmpy2"]}

@@ -5,10 +5,10 @@ from functools import cache
 
 from page import PAGE, progress, publish, run_parts, shape
 
-from mpcfed.tools.bench.case import BenchCase
-from mpcfed.tools.bench.local import measure
-from mpcfed.tools.bench.model import CALIBRATION, CostModel, Network
-from mpcfed.tools.bench.plots import draw_plots
+from mpcfed.bench.case import BenchCase
+from mpcfed.bench.local import measure
+from mpcfed.bench.model import CALIBRATION, CostModel, Network
+from mpcfed.bench.plots import draw_plots
 
 MILLION = 1_000_000
 PROTOCOLS = "plain", "additive", "shamir"

@@ -8,9 +8,9 @@ from mpcfed.errors import Error, InputError, LocalError, OutOfStepError, RangeEr
 if TYPE_CHECKING:
     from mpcfed.arithmetic.field import Field
     from mpcfed.arithmetic.fixed_point import FixedPoint
-    from mpcfed.federation.in_process import secure_average, secure_sum
-    from mpcfed.federation.library import Federation, connect
-    from mpcfed.learning.custom import Context, Custom
+    from mpcfed.jobs.in_process import secure_average, secure_sum
+    from mpcfed.jobs.library import Federation, connect
+    from mpcfed.learning.local.custom import Context, Custom
     from mpcfed.sharing.additive import Additive
     from mpcfed.sharing.shamir import Shamir
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from mpcfed.federation.folder import Folder
-from mpcfed.federation.party import CoordinatorParty
-from mpcfed.tools.loopback import free_ports, write_folders
+from mpcfed.runtime.node import CoordinatorParty
+from mpcfed.simulation.loopback import free_ports, write_folders
 
 ROOT = Path(__file__).parent.parent
 MPCFED = [sys.executable, "-m", "mpcfed"]

@@ -14,7 +14,7 @@ from mpcfed.errors import InputError
 from mpcfed.protocol.parameters import PROTOCOLS
 
 if TYPE_CHECKING:
-    from mpcfed.tools.bench.case import BenchCase
+    from mpcfed.bench.case import BenchCase
 
 log = logging.getLogger("mpcfed")
 
@@ -51,11 +51,11 @@ def bench(
 ) -> None:
     """Measure the time, traffic and memory of one secure average among real processes."""
     given = _choices(locals()) | {"relay": [False, True] if relay else [False]}
+    from mpcfed.bench import machine
+    from mpcfed.bench.across_hosts import measure_across_hosts
+    from mpcfed.bench.local import measure_all
+    from mpcfed.bench.saving import Results
     from mpcfed.federation.folder import Folder
-    from mpcfed.tools.bench import machine
-    from mpcfed.tools.bench.across_hosts import measure_across_hosts
-    from mpcfed.tools.bench.local import measure_all
-    from mpcfed.tools.bench.saving import Results
 
     if folder is None:
         cases, skipped = _sweep(_DEFAULTS, given | {"storage": sorted({False, storage})})
@@ -106,9 +106,9 @@ def estimate(
 ) -> None:
     """Predict the time and traffic of a round, for given links and up to 1,000 sites."""
     given = _choices(locals())
-    from mpcfed.tools.bench.local import measure_all
-    from mpcfed.tools.bench.model import CALIBRATION, CostModel, Network
-    from mpcfed.tools.bench.saving import read_measurements
+    from mpcfed.bench.local import measure_all
+    from mpcfed.bench.model import CALIBRATION, CostModel, Network
+    from mpcfed.bench.saving import read_measurements
 
     network = Network(bandwidth, delay)
     cases, _ = _sweep(_DEFAULTS, given)
@@ -148,7 +148,7 @@ def _choices(arguments: dict[str, Any]) -> dict[str, list[Any]]:
 def _sweep(
     defaults: dict[str, Any], given: dict[str, Any]
 ) -> tuple[list["BenchCase"], dict["BenchCase", str]]:
-    from mpcfed.tools.bench.case import sweep
+    from mpcfed.bench.case import sweep
 
     # In this order, so that the cases to compare are measured soon after one another.
     cases, skipped = sweep({"peers": [], "size": [], "protocol": []} | defaults | given)
@@ -167,7 +167,7 @@ def _with_progress(cases: Sequence["BenchCase"], measured: Iterator[Figures]) ->
 
 
 def _print_measurements(rows: Sequence[Event], by_phase: bool) -> None:
-    from mpcfed.tools.bench.stopwatch import PHASES
+    from mpcfed.bench.stopwatch import PHASES
 
     shape = itemgetter("peers", "size", "relay", "storage")
     timed = [row for row in rows if "cpu_s" in row]  # a coordinator knows only its own costs

@@ -10,7 +10,7 @@ from mpcfed.cli.output import print_json, print_summary, print_table, round_prog
 
 def demo(out: o.Out = Path("mpcfed-demo"), json: o.Json = False) -> None:
     """Train a model across five clinics on this machine, with real data."""
-    from mpcfed.tools.demo import run_demo
+    from mpcfed.report.demo import run_demo
 
     if not json:
         print("Five clinics, each a process with its own patients, learn to tell malignant")

@@ -42,7 +42,7 @@ def explain(
 ) -> None:
     """Show what is behind a prediction, or which columns a model relies on."""
     from mpcfed.learning.explain.results import require_shap
-    from mpcfed.tools.report.page import require_free
+    from mpcfed.report.page import require_free
 
     numbers, shape = _row_numbers(row), _image_shape(image)
     divided = sites is not None or site_column is not None
@@ -63,8 +63,8 @@ def explain(
 
     from mpcfed.federation.folder import Folder
     from mpcfed.learning.explain.explainer import Explainer
-    from mpcfed.tools.importance import importance_of_federation, importance_of_table
-    from mpcfed.tools.splitting import Division
+    from mpcfed.learning.explain.pooled import importance_of_federation, importance_of_table
+    from mpcfed.simulation.preparing import Division
 
     cases, pictures, cautions = [], None, []
     if table is None:
@@ -83,8 +83,8 @@ def explain(
     for caution in cautions:
         logging.getLogger("mpcfed").info("%s", caution)
     if out:
-        from mpcfed.tools.report import explanations as pages  # matplotlib is slow to import
-        from mpcfed.tools.report.sources import labelled
+        from mpcfed.report import explanations as pages  # matplotlib is slow to import
+        from mpcfed.report.sources import labelled
 
         drawn = [pages.images(numbers, *pictures)] if pictures else []
         page = pages.cases_page(cases, drawn) if cases else pages.importance_page(found)

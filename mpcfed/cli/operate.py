@@ -49,7 +49,7 @@ def peer(folder: o.FolderPath, json: o.Json = False, retry_status: RetryStatus =
 def coordinator(folder: o.FolderPath, json: o.Json = False, retry_status: RetryStatus = 1) -> None:
     """Pace the rounds, and relay for sites that cannot reach each other."""
     from mpcfed.federation.folder import Folder
-    from mpcfed.federation.party import CoordinatorParty
+    from mpcfed.runtime.node import CoordinatorParty
 
     start_logging(timed=True)
     with _exit_if_passing(retry_status), CoordinatorParty(Folder.load(folder)) as party:
@@ -74,12 +74,12 @@ def _exit_if_passing(status: int) -> Iterator[None]:
 def status(folder: o.FolderPath, json: o.Json = False) -> None:
     """Show the round, who is present, and whom this party waits for."""
     from mpcfed.federation.folder import read_settings
-    from mpcfed.federation.status import read_status
-    from mpcfed.learning.privacy.ledger import Ledger
+    from mpcfed.privacy.ledger import Ledger
+    from mpcfed.runtime.status import read_status
 
     found = read_status(folder)
     if charges := Ledger(folder).charges():
-        from mpcfed.learning.privacy.accounting import epsilon_of  # it imports torch
+        from mpcfed.privacy.accounting import epsilon_of  # it imports torch
 
         found["spent"] = epsilon_of(charges, read_settings(folder).delta)
     if json:
@@ -100,8 +100,8 @@ def status(folder: o.FolderPath, json: o.Json = False) -> None:
 
 def withdraw(folder: o.FolderPath) -> None:
     """Leave the run for good: erase the shares held here, and tell the others."""
-    from mpcfed.federation.errands import withdraw_site
     from mpcfed.federation.folder import Folder
+    from mpcfed.runtime.errands import withdraw_site
 
     untold = withdraw_site(Folder.load(folder))
     print("This site has withdrawn. The rounds that it took part in remain in the model.")
@@ -123,7 +123,7 @@ def predict(
     if out and out.suffix.lower() in (".xlsx", ".xls"):
         raise InputError(f"the scores are CSV, which Excel opens only from {out.stem}.csv")
     from mpcfed.federation.files import require_new, write_files
-    from mpcfed.learning.prediction import predict_table
+    from mpcfed.learning.models.prediction import predict_table
     from mpcfed.tables.writing import as_csv, write_csv
 
     if out:

@@ -63,9 +63,9 @@ def init(
     from mpcfed.federation.configuration import COORDINATOR
     from mpcfed.federation.folder import read_agreement
     from mpcfed.federation.setup import federation_text, read_card, write_new
-    from mpcfed.learning.new_plan import COMMENTS, plan_settings
+    from mpcfed.learning.plans.new_plan import COMMENTS, plan_settings
+    from mpcfed.simulation.preparing import read_schema
     from mpcfed.tables.encoding import encode
-    from mpcfed.tools.splitting import read_schema
 
     drafting = label or positive or ignore or person or read
     if (start_from and (table or schema_file)) or (drafting and not table):
@@ -82,8 +82,8 @@ def init(
     thresholds = {"protocol": protocol, "colluders": colluders, "dropouts": dropouts}
     thresholds = {name: value for name, value in thresholds.items() if value is not None}
     if start_from:
-        from mpcfed.learning import continuation
-        from mpcfed.learning.model_file import ModelFile
+        from mpcfed.learning.models import continuation
+        from mpcfed.learning.models.model_file import ModelFile
 
         file = ModelFile.read(start_from)
         if private:
@@ -116,7 +116,7 @@ def check(
     json: o.Json = False,
 ) -> None:
     """Test a folder's settings, key, data and links, and say what it agrees to."""
-    from mpcfed.tools.check import check_folder
+    from mpcfed.learning.check import check_folder
 
     findings = check_folder(folder, wait)
     if json:

@@ -14,7 +14,7 @@ from mpcfed.cli.output import print_json
 from mpcfed.errors import InputError
 
 if TYPE_CHECKING:
-    from mpcfed.tools.report.page import Page
+    from mpcfed.report.page import Page
 
 
 def report(
@@ -33,7 +33,7 @@ def report(
     """Write a run's or a study's results as one HTML page, and as CSV."""
     if read and not table:
         raise InputError("--read goes with --table")
-    from mpcfed.tools.report.sources import csv_path, write_report
+    from mpcfed.report.sources import csv_path, write_report
 
     page, path = write_report(source, out, partial(o.table_from, table, read) if table else None)
     if json:

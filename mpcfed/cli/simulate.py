@@ -47,8 +47,8 @@ def simulate(
 ) -> None:
     """Divide a table among sites, and train with a real peer process for each."""
     arguments = dict(locals())
-    from mpcfed.tools import simulate as tool
-    from mpcfed.tools import splitting
+    from mpcfed.simulation import preparing as splitting
+    from mpcfed.simulation import simulate as tool
 
     private = "privacy" in given.plan
     if baselines and (factory or prepare or private):

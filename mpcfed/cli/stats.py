@@ -26,7 +26,7 @@ def stats(
     """Describe the pooled data: counts, means, quantiles, histograms and correlations."""
     arguments = dict(locals())
     from mpcfed.federation.folder import Folder
-    from mpcfed.tools.splitting import Division
+    from mpcfed.simulation.preparing import Division
     from mpcfed.tools.stats import stats_of_federation, stats_of_table
 
     if not source.is_dir():

@@ -14,7 +14,7 @@ from mpcfed.errors import InputError, RunError
 from mpcfed.tables.names import printable
 
 if TYPE_CHECKING:
-    from mpcfed.tools.study.results import Case, Experiment, Method, Spread, Study
+    from mpcfed.study.results import Case, Experiment, Method, Spread, Study
 
 _SHOWN = "accuracy", "auc", "f1", "mae", "rmse", "own_accuracy", "epsilon", "cpu_s"
 
@@ -41,9 +41,9 @@ def study(
 
     Run it again to go on after a stop, or after adding to the file: finished runs are kept.
     """
-    from mpcfed.tools.study.planning import plan_study
-    from mpcfed.tools.study.running import run_study
-    from mpcfed.tools.study.sheets import summary_lines
+    from mpcfed.study.planning import plan_study
+    from mpcfed.study.running import run_study
+    from mpcfed.study.sheets import summary_lines
 
     if jobs and scheduler:
         raise InputError("--jobs is for this machine: on Dask, each worker takes one run at a time")

@@ -4,9 +4,9 @@ from contextlib import closing
 from typing import NamedTuple
 
 from mpcfed.federation.folder import STATE_FILE, Folder
-from mpcfed.federation.store import Store, inspect_store
 from mpcfed.protocol.start import stored_terms
 from mpcfed.protocol.state import State
+from mpcfed.runtime.store import Store, inspect_store
 
 
 class StoredRun(NamedTuple):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from mpcfed.learning.training import Gradients
+from mpcfed.learning.local.gradients import Gradients
 
 
 class Backpropagation:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from mpcfed.errors import InputError
 from mpcfed.federation.files import replace_file
-from mpcfed.learning.plan import Plan
+from mpcfed.learning.plans.plan import Plan
 
 MAX_RECORD_BYTES = 1 << 30
 

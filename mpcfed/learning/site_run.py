@@ -11,21 +11,25 @@ from threadpoolctl import threadpool_limits
 
 from mpcfed.errors import InputError, LocalError, RunError
 from mpcfed.federation.folder import HISTORY_FOLDER, SITE_FILE, Folder
-from mpcfed.federation.peer import Peer
 from mpcfed.federation.stored_run import StoredRun
-from mpcfed.learning.continuation import require_accounted_for, require_in_ledger, unseen_rows
-from mpcfed.learning.custom import Context, CustomWorkload
-from mpcfed.learning.first_weights import portable_draws
-from mpcfed.learning.job import Job, model_round, trained_rounds
-from mpcfed.learning.model_file import Description, HeldOut, ModelFile, Origin, save_model
-from mpcfed.learning.own_memory import OwnMemory
-from mpcfed.learning.plan import CUSTOM, Design
-from mpcfed.learning.privacy.ledger import Ledger, run_tag
+from mpcfed.jobs.peer import Peer
+from mpcfed.learning.federated.recorder import Recorder
+from mpcfed.learning.federated.table_binding import TableBinding
+from mpcfed.learning.federated.training import Job, model_round, trained_rounds
+from mpcfed.learning.local.custom import Context, CustomWorkload
+from mpcfed.learning.local.own_memory import OwnMemory
+from mpcfed.learning.local.workload import TableWorkload, Workload
+from mpcfed.learning.models.continuation import (
+    require_accounted_for,
+    require_in_ledger,
+    unseen_rows,
+)
+from mpcfed.learning.models.first_weights import portable_draws
+from mpcfed.learning.models.model_file import Description, HeldOut, ModelFile, Origin, save_model
+from mpcfed.learning.models.weights import model_digest
+from mpcfed.learning.plans.plan import CUSTOM, Design
 from mpcfed.learning.record import Record, Scores, record_path
-from mpcfed.learning.recorder import Recorder
-from mpcfed.learning.table_binding import TableBinding
-from mpcfed.learning.weights import model_digest
-from mpcfed.learning.workload import TableWorkload, Workload
+from mpcfed.privacy.ledger import Ledger, run_tag
 from mpcfed.protocol.state import State
 from mpcfed.tables.identity import table_digest
 from mpcfed.tables.partitions import hold_out
@@ -193,8 +197,8 @@ class SiteRun:
             folder.allow_exact_release()
             return Job(plan, workload, *place), folder.settings.weight or workload.rows
         # Opacus takes seconds to import.
-        from mpcfed.learning.privacy.budget import Budget
-        from mpcfed.learning.privacy.job import PrivateJob
+        from mpcfed.learning.private.budget import Budget
+        from mpcfed.learning.private.training import PrivateJob
 
         budget = Budget(plan, plan.privacy, self._ledger, folder.settings, folder.agreement.run)
         job = PrivateJob(plan, plan.privacy, budget, workload, *place)

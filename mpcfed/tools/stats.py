@@ -2,16 +2,16 @@
 
 from typing import Any
 
+from mpcfed.analysis.description import Survey
+from mpcfed.analysis.summary import summarise
 from mpcfed.federation.folder import Folder
-from mpcfed.federation.in_process import InProcess
-from mpcfed.federation.peer import Peer
-from mpcfed.learning.plan import Design
+from mpcfed.jobs.in_process import InProcess
+from mpcfed.jobs.peer import Peer
+from mpcfed.learning.plans.plan import Design
 from mpcfed.protocol.parameters import Parameters
+from mpcfed.simulation.preparing import Division, Source
 from mpcfed.tables.encoding import encode
 from mpcfed.tables.site_table import read_site_rows
-from mpcfed.tables.summary import summarise
-from mpcfed.tables.survey import Survey
-from mpcfed.tools.splitting import Division, Source
 
 
 def stats_of_federation(folder: Folder, smallest: int) -> dict[str, Any]:

@@ -11,8 +11,8 @@ HEAVY = {"torch", "numba", "numpy", "polars", "pydantic", "rich", "zmq"}
     [
         ("mpcfed.cli", set()),
         ("mpcfed.cli.audit_text", {"numpy", "pydantic", "zmq"}),
-        ("mpcfed.federation.party", {"numpy", "pydantic", "zmq"}),
-        ("mpcfed.tools.bench.local", HEAVY - {"torch", "polars", "rich"}),
+        ("mpcfed.runtime.node", {"numpy", "pydantic", "zmq"}),
+        ("mpcfed.bench.local", HEAVY - {"torch", "polars", "rich"}),
     ],
 )
 def test_help_the_coordinator_and_bench_import_only_what_they_need(module, allowed):

@@ -8,7 +8,7 @@ from mpcfed.federation.configuration import fingerprint
 from mpcfed.federation.files import replace_file
 from mpcfed.federation.folder import Folder, read_agreement, read_settings
 from mpcfed.federation.setup import make_folder, read_card
-from mpcfed.learning.plan import Design
+from mpcfed.learning.plans.plan import Design
 from mpcfed.network.keys import SecretKey
 from tests.helpers import ROOT, edit, library_folders
 

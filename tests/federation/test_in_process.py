@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mpcfed import Field, InputError, RangeError, secure_average, secure_sum
-from mpcfed.federation.aggregations import Average
-from mpcfed.federation.values import flatten
+from mpcfed.jobs.aggregations import Average
+from mpcfed.jobs.values import flatten
 from mpcfed.protocol.parameters import PROTOCOLS
 
 every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)

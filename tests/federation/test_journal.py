@@ -8,14 +8,14 @@ import pytest
 
 from mpcfed import LocalError
 from mpcfed.errors import MessageError
-from mpcfed.federation import chain
-from mpcfed.federation.chain import Chain
 from mpcfed.federation.folder import JOURNAL_FILE, Folder
-from mpcfed.federation.journal import Journal
-from mpcfed.federation.party import CoordinatorParty
 from mpcfed.protocol.machine import Effects
 from mpcfed.protocol.messages import Reason, Slice, Vote
 from mpcfed.protocol.state import State
+from mpcfed.runtime import chain
+from mpcfed.runtime.chain import Chain
+from mpcfed.runtime.journal import Journal
+from mpcfed.runtime.node import CoordinatorParty
 from tests.helpers import library_folders
 from tests.tools.audit.journalled import Script, findings, read_lines
 

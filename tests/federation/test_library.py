@@ -10,12 +10,12 @@ import pytest
 import torch
 
 import mpcfed
-from mpcfed.federation.journal import unstamped
-from mpcfed.federation.status import read_status
-from mpcfed.federation.step import Step
+from mpcfed.jobs.step import Step
 from mpcfed.network.links import Links
 from mpcfed.protocol.coordinator import Coordinator
 from mpcfed.protocol.messages import Deal, Proposal, SitOut, decode, encode
+from mpcfed.runtime.journal import unstamped
+from mpcfed.runtime.status import read_status
 from tests.helpers import edit, in_threads, library_folders
 
 unrecorded_send = Links.send
@@ -219,7 +219,7 @@ def test_a_coordinator_cannot_have_rounds_skipped_without_end(tmp_path, monkeypa
         return Proposal(report.run, report.round, b"", b"", wide)
 
     monkeypatch.setattr(Coordinator, "_choose", skip)
-    monkeypatch.setattr("mpcfed.federation.peer.MAX_SKIPS", 5)
+    monkeypatch.setattr("mpcfed.jobs.peer.MAX_SKIPS", 5)
 
     def work(index, folder):
         with mpcfed.connect(folder) as federation:

@@ -14,10 +14,10 @@ import pytest
 from mpcfed.errors import LocalError
 from mpcfed.federation.folder import JOURNAL_FILE, STATE_FILE
 from mpcfed.federation.resources import may_pass
-from mpcfed.federation.store import Store, inspect_store
+from mpcfed.learning.check import check_folder
 from mpcfed.protocol.machine import Effects
 from mpcfed.protocol.state import State
-from mpcfed.tools.check import check_folder
+from mpcfed.runtime.store import Store, inspect_store
 from tests.helpers import ROOT, library_folders
 from tests.limits import limited
 

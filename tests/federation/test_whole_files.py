@@ -9,7 +9,7 @@ import pytest
 from mpcfed.errors import InputError, LocalError
 from mpcfed.federation.files import replace_file, write_files
 from mpcfed.federation.folder import Folder
-from mpcfed.tools.splitting import Division, Source, prepare
+from mpcfed.simulation.preparing import Division, Source, prepare
 from tests.limits import limited
 
 

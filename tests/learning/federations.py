@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from mpcfed.federation.aggregations import Average
-from mpcfed.federation.in_process import InProcess
-from mpcfed.federation.step import Offer
-from mpcfed.learning.job import Job, trained_rounds
-from mpcfed.learning.workload import TableWorkload
+from mpcfed.jobs.aggregations import Average
+from mpcfed.jobs.in_process import InProcess
+from mpcfed.jobs.step import Offer
+from mpcfed.learning.federated.training import Job, trained_rounds
+from mpcfed.learning.local.workload import TableWorkload
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.round import Outcome
+from mpcfed.simulation.plain import PlainAverage
 from mpcfed.tables.rows import Rows
 from mpcfed.tables.schema import Schema
-from mpcfed.tools.plain import PlainAverage
 
 SIZES = 12, 20, 31, 45, 60
 SCHEMA = Schema(

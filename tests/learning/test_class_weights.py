@@ -3,12 +3,12 @@ import pytest
 import torch
 from sklearn.metrics import log_loss, roc_auc_score
 
-from mpcfed.learning import metrics
-from mpcfed.learning.job import Job
-from mpcfed.learning.model_file import Description, save_model
-from mpcfed.learning.plan import Plan
-from mpcfed.learning.prediction import predict_table
-from mpcfed.learning.workload import TableWorkload
+from mpcfed.analysis import metrics
+from mpcfed.learning.federated.training import Job
+from mpcfed.learning.local.workload import TableWorkload
+from mpcfed.learning.models.model_file import Description, save_model
+from mpcfed.learning.models.prediction import predict_table
+from mpcfed.learning.plans.plan import Plan
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode

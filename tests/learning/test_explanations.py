@@ -6,13 +6,13 @@ import pytest
 import torch
 
 from mpcfed.errors import InputError, LocalError
-from mpcfed.learning.baselines import Baseline
 from mpcfed.learning.explain import effects as column_effects
 from mpcfed.learning.explain import games, results
 from mpcfed.learning.explain.explainer import Explainer
-from mpcfed.learning.model_file import Description, save_model
-from mpcfed.learning.plan import Plan
-from mpcfed.learning.prediction import predict_table
+from mpcfed.learning.local.baselines import Baseline
+from mpcfed.learning.models.model_file import Description, save_model
+from mpcfed.learning.models.prediction import predict_table
+from mpcfed.learning.plans.plan import Plan
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode
 from mpcfed.tables.writing import write_csv

@@ -5,13 +5,13 @@ import sys
 import pytest
 import torch
 
-from mpcfed.learning.first_weights import portable_draws
+from mpcfed.learning.models.first_weights import portable_draws
 
 PROGRAM = """
 import contextlib, torch
 from torch import nn
-from mpcfed.learning.first_weights import portable_draws
-from mpcfed.learning.weights import model_digest
+from mpcfed.learning.models.first_weights import portable_draws
+from mpcfed.learning.models.weights import model_digest
 for context in contextlib.nullcontext(), portable_draws():
     torch.manual_seed(0)
     with context:

@@ -9,12 +9,12 @@ import safetensors.torch
 import torch
 
 from mpcfed import Field
-from mpcfed.federation.in_process import InProcess
-from mpcfed.learning.custom import Context, CustomWorkload
-from mpcfed.learning.job import Job, pooled_metrics, sample_sites
-from mpcfed.learning.model_file import Description, save_model
-from mpcfed.learning.plan import Plan
-from mpcfed.learning.workload import TableWorkload
+from mpcfed.jobs.in_process import InProcess
+from mpcfed.learning.federated.training import Job, pooled_metrics, sample_sites
+from mpcfed.learning.local.custom import Context, CustomWorkload
+from mpcfed.learning.local.workload import TableWorkload
+from mpcfed.learning.models.model_file import Description, save_model
+from mpcfed.learning.plans.plan import Plan
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.state import State
 from mpcfed.tables.rows import Rows

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional
 
 from mpcfed.learning.backpropagation import Backpropagation
-from mpcfed.learning.optimizers import OPTIMIZERS
+from mpcfed.learning.local.optimizers import OPTIMIZERS
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from scipy.special import softmax
 from sklearn import metrics as oracle
 
 from mpcfed import secure_sum
-from mpcfed.learning import metrics
+from mpcfed.analysis import metrics
 
 SWAPPED = [0, 1, 1, 0], [1, 0, 0, 1]
 

@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from mpcfed.errors import InputError
-from mpcfed.learning import continuation
-from mpcfed.learning.model_file import Description, HeldOut, ModelFile, Origin, save_model
-from mpcfed.learning.plan import Plan
-from mpcfed.learning.privacy.ledger import Ledger, run_tag
-from mpcfed.learning.privacy.settings import Charge
+from mpcfed.learning.models import continuation
+from mpcfed.learning.models.model_file import Description, HeldOut, ModelFile, Origin, save_model
+from mpcfed.learning.plans.plan import Plan
+from mpcfed.learning.plans.privacy import Charge
+from mpcfed.privacy.ledger import Ledger, run_tag
 from tests.learning.privacy.plans import NAMES, SCHEMA, private_plan
 from tests.learning.saved_models import save_random_model
 

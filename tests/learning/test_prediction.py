@@ -1,7 +1,7 @@
 import pytest
 
 from mpcfed.errors import InputError
-from mpcfed.learning.prediction import predict_table
+from mpcfed.learning.models.prediction import predict_table
 from tests.learning.saved_models import read, save_random_model
 
 HEADER = "ward,dose,ill\n"

@@ -5,12 +5,12 @@ import pytest
 import torch
 from sklearn import metrics as oracle
 
-from mpcfed.federation.in_process import InProcess
-from mpcfed.learning.job import pooled_scores, trained_rounds
+from mpcfed.jobs.in_process import InProcess
+from mpcfed.learning.federated.recorder import Recorder
+from mpcfed.learning.federated.training import pooled_scores, trained_rounds
 from mpcfed.learning.parts import part_of
-from mpcfed.learning.plan import Plan
+from mpcfed.learning.plans.plan import Plan
 from mpcfed.learning.record import Record
-from mpcfed.learning.recorder import Recorder
 from tests.learning.federations import SIZES, Late, last_state, make_jobs, states
 
 OVERFITS = {"model": "mlp:32", "optimizer": "adam", "lr": 0.02, "epochs": 3}

@@ -10,11 +10,11 @@ from torch.nn.functional import cross_entropy, linear
 
 from mpcfed.errors import InputError, LocalError
 from mpcfed.learning import strategies
-from mpcfed.learning.job import trained_rounds
-from mpcfed.learning.local_work import LocalWork
-from mpcfed.learning.own_memory import OwnMemory
+from mpcfed.learning.federated.training import trained_rounds
+from mpcfed.learning.local.local_work import LocalWork
+from mpcfed.learning.local.own_memory import OwnMemory
 from mpcfed.learning.parts import part_of
-from mpcfed.learning.plan import Plan
+from mpcfed.learning.plans.plan import Plan
 from mpcfed.learning.strategies import STRATEGIES, parse_strategy
 from mpcfed.learning.strategies.fedavg import FedAvg
 from mpcfed.learning.strategies.fedma import match

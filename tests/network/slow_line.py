@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 
 from mpcfed.federation.folder import FEDERATION_FILE, Folder
 from mpcfed.network.roster import Address
-from mpcfed.tools.loopback import write_folders
+from mpcfed.simulation.loopback import write_folders
 from tests.helpers import edit
 
 

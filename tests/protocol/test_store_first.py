@@ -5,12 +5,12 @@ from unittest.mock import Mock
 import pytest
 
 from mpcfed.errors import LocalError
-from mpcfed.federation.driver import Driver
 from mpcfed.federation.folder import Folder
-from mpcfed.federation.journal import NoJournal
 from mpcfed.network.links import Links
 from mpcfed.protocol.messages import Hello, Leave, Reason, decode
 from mpcfed.protocol.site import Site
+from mpcfed.runtime.driver import Driver
+from mpcfed.runtime.journal import NoJournal
 from tests.helpers import library_folders
 
 

@@ -12,9 +12,9 @@ import numpy as np
 from mpcfed import Error, Field
 from mpcfed.arithmetic.seeds import expand
 from mpcfed.errors import RunError
-from mpcfed.federation.aggregations import Average, Sum
-from mpcfed.federation.peer import ADJUSTABLE_TERMS
-from mpcfed.federation.values import flatten
+from mpcfed.jobs.aggregations import Average, Sum
+from mpcfed.jobs.peer import ADJUSTABLE_TERMS
+from mpcfed.jobs.values import flatten
 from mpcfed.network.channel import TRAILER_BYTES, Channel
 from mpcfed.protocol.coordinator import Coordinator
 from mpcfed.protocol.messages import FIELDS, Task, decode, encode, is_wide, pack_terms, to_bitmap

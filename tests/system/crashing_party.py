@@ -14,9 +14,9 @@ import numpy as np
 
 import mpcfed
 from mpcfed.cli import main
-from mpcfed.federation.journal import unstamped
 from mpcfed.network.links import Links
 from mpcfed.protocol.messages import Deal, Vote, decode
+from mpcfed.runtime.journal import unstamped
 
 folder, calls, last_message = Path(sys.argv[1]), int(sys.argv[2]), int([*sys.argv, 0][3])
 send, count = Links.send, 0

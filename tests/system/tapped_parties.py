@@ -14,11 +14,11 @@ import numpy as np
 import zmq
 
 from mpcfed.federation.folder import Folder
-from mpcfed.federation.journal import unstamped
-from mpcfed.federation.library import connect
-from mpcfed.federation.party import CoordinatorParty
+from mpcfed.jobs.library import connect
 from mpcfed.network.links import Links
 from mpcfed.protocol.messages import Deal, Piece, Report, Slice, decode
+from mpcfed.runtime.journal import unstamped
+from mpcfed.runtime.node import CoordinatorParty
 
 mode, folders = sys.argv[1], list(map(Path, sys.argv[2:]))
 receive, send = zmq.Socket.recv, Links.send

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 from mpcfed.federation.folder import read_agreement
-from mpcfed.federation.status import read_status
+from mpcfed.runtime.status import read_status
 from tests.helpers import MPCFED, edit, last_json, mpcfed, own_ports, wait_until, write_patients
 
 NAMES = "aalborg", "køge", "odense"

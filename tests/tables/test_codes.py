@@ -6,7 +6,7 @@ import random
 import pytest
 
 from mpcfed.errors import InputError
-from mpcfed.learning.plan import Design, Plan
+from mpcfed.learning.plans.plan import Design, Plan
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode, labelled_rows
 from mpcfed.tables.reading import read_table

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from mpcfed.errors import LocalError, RunError
-from mpcfed.tools import executor
-from mpcfed.tools.executor import open_executor
+from mpcfed.simulation import executor
+from mpcfed.simulation.executor import open_executor
 from tests.helpers import MPCFED, ROOT, wait_until
 from tests.tools.worker_functions import Act, Greeting
 

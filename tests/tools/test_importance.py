@@ -6,10 +6,10 @@ import pytest
 from mpcfed.errors import InputError
 from mpcfed.federation.folder import Folder
 from mpcfed.learning.explain.explainer import Explainer
+from mpcfed.learning.explain.pooled import importance_of_federation, importance_of_table
 from mpcfed.learning.explain.results import Importance, importance_path
+from mpcfed.simulation.preparing import Division, Source, prepare
 from mpcfed.tools.audit.journals import audit_journals
-from mpcfed.tools.importance import importance_of_federation, importance_of_table
-from mpcfed.tools.splitting import Division, Source, prepare
 from tests.helpers import in_threads, mpcfed
 from tests.learning.saved_models import read, save_random_model
 

@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
+from mpcfed.simulation.preparing import Division, Source
 from mpcfed.tables.writing import write_csv
-from mpcfed.tools.splitting import Division, Source
 from mpcfed.tools.stats import stats_of_table
 from tests.helpers import mpcfed
 

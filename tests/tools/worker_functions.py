@@ -8,7 +8,7 @@ import time
 import zmq
 
 from mpcfed.errors import InputError, SitesGoneError
-from mpcfed.tools.executor import Order, Payload
+from mpcfed.simulation.executor import Order, Payload
 
 IMPORTED_BY = os.getpid()
 

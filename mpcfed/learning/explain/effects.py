@@ -11,7 +11,7 @@ from mpcfed.errors import InputError
 from mpcfed.learning.explain.games import GameModel, Games
 from mpcfed.learning.explain.results import require_shap
 from mpcfed.learning.explain.shapley import estimated_values, exact_values
-from mpcfed.learning.prediction import Predictor
+from mpcfed.learning.models.prediction import Predictor
 from mpcfed.tables.rows import Rows
 
 LEAST_BACKGROUND, MOST_BACKGROUND = 20, 100

@@ -11,7 +11,7 @@ import numpy as np
 from mpcfed.errors import InputError
 from mpcfed.learning.explain.effects import ColumnEffects
 from mpcfed.learning.explain.results import Case, Effect, Importance, Reference
-from mpcfed.learning.prediction import Predictor
+from mpcfed.learning.models.prediction import Predictor
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.names import listed, name_key, quoted, value_key
 from mpcfed.tables.rows import Rows

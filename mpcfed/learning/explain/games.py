@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mpcfed.learning.prediction import Predictor
+from mpcfed.learning.models.prediction import Predictor
 
 _BLOCK_VALUES = 1 << 17  # in the widest layer at a time, so that they stay in the cache
 _MOST_DENSE_COLUMNS = 64  # with more, it is quicker to add only what each coalition changes

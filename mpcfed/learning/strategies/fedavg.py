@@ -6,7 +6,7 @@ from mpcfed.learning.strategies.interface import Strategy
 from mpcfed.protocol.state import Arrays
 
 if TYPE_CHECKING:
-    from mpcfed.learning.local_work import LocalWork
+    from mpcfed.learning.local.local_work import LocalWork
 
 
 class FedAvg(Strategy):

@@ -13,8 +13,8 @@ from mpcfed.learning.strategies.interface import Strategy
 from mpcfed.protocol.state import Arrays
 
 if TYPE_CHECKING:
-    from mpcfed.learning.local_work import LocalWork
-    from mpcfed.learning.plan import Plan
+    from mpcfed.learning.local.local_work import LocalWork
+    from mpcfed.learning.plans.plan import Plan
 
 
 class FedMA(Strategy):

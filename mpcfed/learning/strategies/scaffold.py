@@ -15,8 +15,8 @@ from mpcfed.learning.strategies.interface import Opened, Strategy
 from mpcfed.protocol.state import Arrays
 
 if TYPE_CHECKING:
-    from mpcfed.learning.local_work import LocalWork
-    from mpcfed.learning.plan import Plan
+    from mpcfed.learning.local.local_work import LocalWork
+    from mpcfed.learning.plans.plan import Plan
 
 STEPS = "(steps)"
 _PARTS = 1 << 24  # of a step, since an average of counts is rounded to a whole number

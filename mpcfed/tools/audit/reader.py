@@ -8,7 +8,7 @@ from typing import BinaryIO
 from pydantic import ValidationError
 
 from mpcfed.errors import InputError
-from mpcfed.federation.chain import FIRST_HEAD, MAX_LINE_BYTES, is_torn, next_head, split_line
+from mpcfed.runtime.chain import FIRST_HEAD, MAX_LINE_BYTES, is_torn, next_head, split_line
 from mpcfed.tools.audit.findings import Rule
 from mpcfed.tools.audit.lines import LINE, Committed, Line, Start, Stop
 

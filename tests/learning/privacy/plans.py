@@ -2,11 +2,11 @@ import numpy as np
 import torch
 
 from mpcfed.federation.configuration import SiteSettings
-from mpcfed.learning.plan import Plan
-from mpcfed.learning.privacy.budget import Budget
-from mpcfed.learning.privacy.job import PrivateJob
-from mpcfed.learning.privacy.ledger import Ledger
-from mpcfed.learning.workload import TableWorkload
+from mpcfed.learning.local.workload import TableWorkload
+from mpcfed.learning.plans.plan import Plan
+from mpcfed.learning.private.budget import Budget
+from mpcfed.learning.private.training import PrivateJob
+from mpcfed.privacy.ledger import Ledger
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.tables.rows import Rows
 from mpcfed.tables.schema import Schema

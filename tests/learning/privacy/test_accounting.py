@@ -2,7 +2,7 @@ import dp_accounting as oracle
 import pytest
 
 from mpcfed import InputError, RunError
-from mpcfed.federation.in_process import InProcess
+from mpcfed.jobs.in_process import InProcess
 from mpcfed.protocol.state import State
 from tests.learning.privacy.plans import PARAMETERS, budget_of, job_of, private_plan, some_rows
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from mpcfed.errors import LocalError
-from mpcfed.learning.privacy.ledger import COPY_FILE, LEDGER_FILE, Ledger
-from mpcfed.learning.privacy.settings import Charge
+from mpcfed.learning.plans.privacy import Charge
+from mpcfed.privacy.ledger import COPY_FILE, LEDGER_FILE, Ledger
 from mpcfed.protocol.state import State
 from tests.learning.privacy.plans import budget_of, private_plan
 

@@ -13,14 +13,14 @@ from scipy import stats
 from torch import nn
 
 from mpcfed import Field, InputError
-from mpcfed.federation.values import LONE
-from mpcfed.learning.models import build_model
-from mpcfed.learning.plan import Plan
-from mpcfed.learning.privacy import noise as noise_module
-from mpcfed.learning.privacy.clipping import LayerClipper, OpacusClipper, require_no_leaks
-from mpcfed.learning.privacy.noise import SecureRandom
-from mpcfed.learning.privacy.scaling import PrivateScaling
-from mpcfed.learning.privacy.shared_noise import NoisedSum
+from mpcfed.jobs.noised_sum import NoisedSum
+from mpcfed.jobs.values import LONE
+from mpcfed.learning.models.builtin import build_model
+from mpcfed.learning.plans.plan import Plan
+from mpcfed.learning.private.clipping import LayerClipper, OpacusClipper, require_no_leaks
+from mpcfed.learning.private.scaling import PrivateScaling
+from mpcfed.privacy import noise as noise_module
+from mpcfed.privacy.noise import SecureRandom
 from mpcfed.protocol.state import State
 from mpcfed.tables.rows import Rows
 from tests.learning.privacy.plans import SCHEMA, job_of, private_plan, some_rows

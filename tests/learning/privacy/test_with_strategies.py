@@ -1,9 +1,9 @@
 import pytest
 
-from mpcfed.federation.in_process import InProcess
+from mpcfed.jobs.in_process import InProcess
+from mpcfed.jobs.noised_sum import NoisedSum
 from mpcfed.learning.parts import part_of
-from mpcfed.learning.privacy.sgd import PrivateSGD
-from mpcfed.learning.privacy.shared_noise import NoisedSum
+from mpcfed.learning.private.sgd import PrivateSGD
 from mpcfed.learning.strategies import STRATEGIES, parse_strategy
 from tests.learning.privacy.plans import PARAMETERS, job_of, private_plan, some_rows
 

@@ -1,6 +1,6 @@
 import pytest
 
-from mpcfed.federation import chain
+from mpcfed.runtime import chain
 from tests.tools.audit.journalled import JournalledWorld
 
 

@@ -4,11 +4,11 @@ import json
 from collections import defaultdict
 from functools import partial
 
-from mpcfed.federation.chain import FIRST_HEAD, next_head
 from mpcfed.federation.folder import JOURNAL_FILE, Folder
-from mpcfed.federation.journal import Journal, unstamped
 from mpcfed.protocol.machine import Effects
 from mpcfed.protocol.messages import Reason
+from mpcfed.runtime.chain import FIRST_HEAD, next_head
+from mpcfed.runtime.journal import Journal, unstamped
 from mpcfed.tools.audit.journals import audit_journals
 from mpcfed.tools.evidence.simulator import to_wire
 from tests.helpers import library_folders

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import mpcfed
-from mpcfed.federation.errands import try_links
 from mpcfed.federation.folder import Folder
+from mpcfed.runtime.errands import try_links
 from mpcfed.tools.audit.journals import audit_journals
 from tests.helpers import QUICK, edit, in_threads, library_folders
 from tests.tools.audit.journalled import JournalledWorld, findings, read_lines

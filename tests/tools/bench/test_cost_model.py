@@ -2,11 +2,11 @@ import json
 
 import pytest
 
+from mpcfed.bench.case import BenchCase
+from mpcfed.bench.model import CALIBRATION, CostModel, Network
+from mpcfed.bench.saving import read_measurements
+from mpcfed.bench.work import count_work
 from mpcfed.errors import InputError
-from mpcfed.tools.bench.case import BenchCase
-from mpcfed.tools.bench.model import CALIBRATION, CostModel, Network
-from mpcfed.tools.bench.saving import read_measurements
-from mpcfed.tools.bench.work import count_work
 from tests.helpers import mpcfed
 
 

@@ -6,15 +6,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from mpcfed.bench.case import BenchCase, sweep
+from mpcfed.bench.inputs import update_of, weight_of
+from mpcfed.bench.local import measure
+from mpcfed.bench.parties import check_result
+from mpcfed.bench.saving import Results
+from mpcfed.bench.stopwatch import PHASES
+from mpcfed.bench.work import count_work
 from mpcfed.errors import InputError, RunError
-from mpcfed.federation.values import LONE
-from mpcfed.tools.bench.case import BenchCase, sweep
-from mpcfed.tools.bench.inputs import update_of, weight_of
-from mpcfed.tools.bench.local import measure
-from mpcfed.tools.bench.parties import check_result
-from mpcfed.tools.bench.saving import Results
-from mpcfed.tools.bench.stopwatch import PHASES
-from mpcfed.tools.bench.work import count_work
+from mpcfed.jobs.values import LONE
 from tests.helpers import MPCFED, ROOT, library_folders, mpcfed
 
 # Python runs this in every process, as if the schemes stood in the table of protocols.
@@ -108,7 +108,7 @@ def test_a_sweep_measures_plain_once_and_says_what_it_skips():
     ],
 )
 def test_what_cannot_run_is_refused(monkeypatch, settings, cause):
-    monkeypatch.setattr("mpcfed.tools.bench.work.free_memory", lambda: 8 << 30)
+    monkeypatch.setattr("mpcfed.bench.work.free_memory", lambda: 8 << 30)
     settings = {"protocol": "shamir", "peers": 3, "size": 10, "rounds": 9} | settings
     rounds = settings.pop("rounds")
     with pytest.raises(InputError, match=cause):

@@ -5,9 +5,9 @@ import hashlib
 import html
 import re
 
-from mpcfed.learning.plan import Plan
+from mpcfed.learning.plans.plan import Plan
 from mpcfed.learning.record import Curve, Record, RoundRecord, Scores, SiteRecord
-from mpcfed.tools.study.results import INDEX_FILE, Case, Experiment, Index, Result, Runs, TableFacts
+from mpcfed.study.results import INDEX_FILE, Case, Experiment, Index, Result, Runs, TableFacts
 
 ODD = "=1+$\\frac{$<script>alert(1)</script>\x1b"  # a formula, bad mathtext, HTML and an escape
 SITES = "north", "south", "west"

@@ -6,10 +6,10 @@ from scipy.stats import ttest_rel
 from sklearn.metrics import roc_auc_score
 
 from mpcfed.learning.record import Scores, SiteRecord
-from mpcfed.tools.report.measures import Judge, epsilon_text
-from mpcfed.tools.report.run_page import run_page
-from mpcfed.tools.report.study_page import study_page
-from mpcfed.tools.study.results import Study
+from mpcfed.report.measures import Judge, epsilon_text
+from mpcfed.report.run_page import run_page
+from mpcfed.report.study_page import study_page
+from mpcfed.study.results import Study
 from tests.helpers import mpcfed
 from tests.tools.report.results import record, scores, words, write_study
 

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from mpcfed.tools.report.sources import write_report
+from mpcfed.report.sources import write_report
 from tests.helpers import wait_until
 from tests.tools.report.results import ODD, write_study
 

@@ -9,12 +9,12 @@ import pytest
 from mpcfed.errors import InputError
 from mpcfed.learning.explain.explainer import Explainer
 from mpcfed.learning.explain.results import Case, Effect, Importance, importance_path
-from mpcfed.learning.model_file import ModelFile
+from mpcfed.learning.models.model_file import ModelFile
 from mpcfed.learning.record import SiteRecord
-from mpcfed.tools.report.explanations import cases_page
-from mpcfed.tools.report.sources import write_report
-from mpcfed.tools.splitting import Division, Source, prepare
-from mpcfed.tools.study.results import Study
+from mpcfed.report.explanations import cases_page
+from mpcfed.report.sources import write_report
+from mpcfed.simulation.preparing import Division, Source, prepare
+from mpcfed.study.results import Study
 from tests.helpers import mpcfed
 from tests.learning.saved_models import read, save_random_model
 from tests.tools.report.results import ODD, plots, record, scores, words, write_study

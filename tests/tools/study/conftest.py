@@ -1,6 +1,6 @@
 import pytest
 
-from mpcfed.tools.study.planning import plan_study
+from mpcfed.study.planning import plan_study
 
 HEAD = 'table = { path = "patients.csv", label = "ill", ignore = ["cost"] }\n'
 

@@ -5,7 +5,7 @@ import pytest
 import safetensors.numpy
 
 from mpcfed.learning.record import Record
-from mpcfed.tools.study.worker import carry_out
+from mpcfed.study.worker import carry_out
 from tests.helpers import edit, last_json, mpcfed
 
 FEDERATED = 'repeats = 1\nmethods = ["federated"]\n'

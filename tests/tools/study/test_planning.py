@@ -3,9 +3,9 @@ import re
 import pytest
 
 from mpcfed.errors import InputError
+from mpcfed.study import rehabilitation
+from mpcfed.study.planning import plan_study
 from mpcfed.tables.reading import read_table
-from mpcfed.tools.study import rehabilitation
-from mpcfed.tools.study.planning import plan_study
 from tests.helpers import ROOT, edit
 
 EXAMPLES = sorted((ROOT / "examples" / "studies").glob("*.toml"))

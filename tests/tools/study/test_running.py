@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from mpcfed.errors import InputError, LocalError
-from mpcfed.learning.model_file import ModelFile
-from mpcfed.tools.study.results import Study
-from mpcfed.tools.study.running import run_study
+from mpcfed.learning.models.model_file import ModelFile
+from mpcfed.study.results import Study
+from mpcfed.study.running import run_study
 from tests.helpers import MPCFED, Process, edit, last_json, mpcfed, own_ports, wait_until
 
 SMALL = "repeats = 2\nsettings = { sites = 3, rounds = 2 }\ngrid.lr = [0.1, 0.5]\n"

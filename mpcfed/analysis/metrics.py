@@ -1,0 +1,213 @@
+"""Metrics that can be pooled: each site tallies its held-out rows, and two sums open part of that.
+
+A tally's `by class` never leaves its site. `summarise` and `scores_of` read a site's own tally, or
+what the sums have opened.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from mpcfed.analysis import ranking
+from mpcfed.learning.record import Metrics, Scores
+from mpcfed.protocol.state import Arrays
+
+MAX_CLASSES_FOR_CURVES = 100  # and for the confusion matrix
+MAX_RANKED_ROWS = 10_000  # with more, a site's own AUC loses nothing to the bins
+_FINEST, _FARTHEST = 0.01, 100  # log-odds are binned evenly near zero, logarithmically beyond
+_BINS = 4096
+_ROUGH_BINS = 1024  # for each of many classes, whose errors average out
+_LEAST_POOLED = 2  # rows in a class and outside it: a sum of one rank would point to its row
+
+
+def empty_tally(classes: int | None) -> dict[str, np.ndarray]:
+    """For a number of classes, for regression (0), or for the loss alone (None)."""
+    tally = {"rows": np.zeros((), np.int64), "loss": np.zeros(())}
+    if classes == 0:
+        tally |= {name: np.zeros(()) for name in ("absolute_error", "squared_error")}
+    elif classes:
+        shown = classes if classes <= MAX_CLASSES_FOR_CURVES else 0
+        curves = 1 if classes == 2 else shown
+        tally["classes"] = np.zeros((3, classes), np.int32)  # true, predicted, and both
+        tally["confusion"] = np.zeros((shown, shown), np.int32)
+        tally["by class"] = np.zeros((curves, 2, _BINS), np.int32)  # others' rows, then its own
+    return tally
+
+
+def add_batch(
+    tally: dict[str, np.ndarray],
+    outputs: np.ndarray,
+    targets: np.ndarray,
+    decisive: np.ndarray | None = None,
+) -> None:
+    """Tallies all but the rows and the loss. The outputs are logits, or predicted values.
+
+    A row's predicted class is that of its largest `decisive` logit, by default its largest output.
+    """
+    if "squared_error" in tally:
+        errors = outputs.reshape(-1) - targets.reshape(-1)
+        tally["absolute_error"] += abs(errors).sum()
+        tally["squared_error"] += (errors**2).sum()
+    elif "classes" in tally:
+        true = targets.astype(np.int64)
+        predicted = (outputs if decisive is None else decisive).argmax(axis=1)
+        kinds = true, predicted, true[true == predicted]
+        for counts, found in zip(tally["classes"], kinds, strict=True):
+            _count(counts, found)
+        if tally["confusion"].size:
+            _count(tally["confusion"], true, predicted)
+            curves, _, bins = tally["by class"].shape
+            labels = np.arange(outputs.shape[1])[-curves:]
+            places = _bin(_log_odds(outputs)[:, -curves:], bins)
+            _count(tally["by class"], np.arange(curves), true[:, None] == labels, places)
+
+
+def with_exact_bins(tally: Arrays, batches: Sequence[tuple[np.ndarray, np.ndarray]]) -> Arrays:
+    """Adds a bin for each distinct score, which makes a site's own AUC exact. It cannot be summed.
+
+    The batches are all the outputs and targets that were tallied.
+    """
+    outputs, targets = map(np.concatenate, zip(*batches, strict=True))
+    curves, classes = len(tally["by class"]), outputs.shape[1]
+    ranks = np.zeros((curves, 2, len(targets)), np.int32)
+    for label, scores in enumerate(_log_odds(outputs).T[-curves:], classes - curves):
+        _count(ranks[label - classes], targets == label, np.searchsorted(np.sort(scores), scores))
+    return {**tally, "exactly by class": ranks}
+
+
+def first_sum(tally: Arrays, *, rough: bool = False) -> dict[str, np.ndarray]:
+    """A site's part of it. Its `scores` count the rows of all classes together."""
+    part = {name: each for name, each in tally.items() if not name.endswith("by class")}
+    if "by class" in tally:
+        bins = _ROUGH_BINS if rough and len(tally["by class"]) > 4 else _BINS
+        part["scores"] = _in_bins(tally["by class"].sum(axis=1, dtype=np.int32), bins)
+    return part
+
+
+def needs_second_sum(opened: Arrays) -> bool:
+    return "scores" in opened and bool(_has_both_sides(opened, _LEAST_POOLED).any())
+
+
+def second_sum(tally: Arrays, opened: Arrays, *, curves: bool) -> dict[str, np.ndarray]:
+    """A site's part of it, given the first."""
+    by_class = _in_bins(tally["by class"], opened["scores"].shape[1])
+    return _ranked(by_class, opened, _LEAST_POOLED, curves=curves)
+
+
+def summarise(tally: Arrays) -> Metrics:
+    """Of two classes the second is the positive one. With more, a mean over the classes."""
+    rows = int(tally["rows"])
+
+    def mean(total: np.ndarray) -> float | None:
+        return float(total) / rows if rows and np.isfinite(total) else None
+
+    metrics: Metrics = {}
+    if "classes" in tally:
+        areas = np.array(list(_areas(_as_opened(tally, curves=False)).values()))
+        metrics = {"accuracy": mean(tally["classes"][2].sum()), "auc": _mean(areas)}
+        metrics |= _rates(tally["classes"].astype(np.int64), rows)
+    if "squared_error" in tally:
+        squared = mean(tally["squared_error"])
+        metrics = {"mae": mean(tally["absolute_error"]), "rmse": squared and math.sqrt(squared)}
+    return metrics | {"loss": mean(tally["loss"]), "rows": rows}
+
+
+def scores_of(tally: Arrays) -> Scores:
+    if "classes" not in tally:
+        return Scores(metrics=summarise(tally))
+    opened = _as_opened(tally, curves=True)
+    cells = dict(zip(_labels(opened), opened.get("cells", ()), strict=False))
+    curves = [
+        ranking.curve(label, area, cells[label])
+        for label, area in _areas(opened).items()
+        if label in cells and cells[label][:, 1].any()  # one cell makes no curve
+    ]
+    return Scores(metrics=summarise(opened), curves=curves, confusion=opened["confusion"].tolist())
+
+
+def _as_opened(tally: Arrays, *, curves: bool) -> Arrays:
+    """A site's own tally as if it were both sums, though in its finest bins."""
+    if "by class" not in tally:
+        return tally
+    by_class = tally.get("exactly by class", tally["by class"])
+    opened = first_sum(tally) | {"scores": by_class.sum(axis=1)}
+    return opened | _ranked(by_class, opened, 1, curves=curves)
+
+
+def _ranked(
+    by_class: np.ndarray, opened: Arrays, least: int, *, curves: bool
+) -> dict[str, np.ndarray]:
+    """Zeros for a class with too few rows."""
+    by_class = by_class * _has_both_sides(opened, least)[:, None, None]
+    ranked = {"ranks": ranking.rank_sums(by_class[:, 1], opened["scores"])}
+    return ranked | ({"cells": ranking.in_cells(by_class, opened["scores"])} if curves else {})
+
+
+def _labels(opened: Arrays) -> range:
+    """The classes that are ranked against the rest."""
+    classes = len(opened["confusion"])
+    return range(classes == 2, classes)
+
+
+def _has_both_sides(opened: Arrays, least: int) -> np.ndarray:
+    inside = opened["classes"][0][list(_labels(opened))]
+    return np.asarray(np.minimum(inside, opened["rows"] - inside) >= least)
+
+
+def _areas(opened: Arrays) -> dict[int, float]:
+    """The AUC of each class that has one."""
+    rows, inside = int(opened["rows"]), opened["classes"][0].tolist()
+    return {
+        label: ranking.auc(int(ranks), inside[label], rows - inside[label])
+        for label, ranks in zip(_labels(opened), opened.get("ranks", ()), strict=False)
+        if ranks and 0 < inside[label] < rows
+    }
+
+
+def _in_bins(counts: np.ndarray, bins: int) -> np.ndarray:
+    step = counts.shape[-1] // bins
+    return np.asarray(sum(counts[..., start::step] for start in range(step)))
+
+
+def _rates(counts: np.ndarray, rows: int) -> Metrics:
+    """As in scikit-learn, over the classes that occur or are predicted, and 0 / 0 is 0."""
+    binary = counts.shape[1] == 2
+    true, predicted, both = counts[:, 1:] if binary else counts[:, counts.any(axis=0)]
+    fractions = {
+        "precision": (both, predicted),
+        "recall": (both, true),
+        "specificity": (rows - true - predicted + both, rows - true),
+        "f1": (2 * both, true + predicted),
+    }
+    return {
+        name: _mean(part / np.maximum(whole, 1)) if rows else None
+        for name, (part, whole) in fractions.items()
+    }
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(values.mean()) if len(values) else None
+
+
+def _count(counts: np.ndarray, *indices: np.ndarray) -> None:
+    np.add.at(counts.reshape(-1), np.ravel_multi_index(indices, counts.shape).ravel(), np.int32(1))
+
+
+def _log_odds(logits: np.ndarray) -> np.ndarray:
+    """Of each class against the mean of the rest, so that chance is 0, where bins are finest."""
+    top = np.arange(len(logits)), logits.argmax(axis=1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        shifted = logits - logits[top][:, None]
+        odds = np.exp(shifted)
+        odds[top] = 0  # its 1 would swallow the rest
+        below = odds.sum(axis=1)
+        rest = 1 + below[:, None] - odds
+        rest[top] = below
+        return np.asarray(shifted - np.log(rest / (logits.shape[1] - 1)))
+
+
+def _bin(log_odds: np.ndarray, bins: int) -> np.ndarray:
+    inside = np.nan_to_num(np.clip(log_odds, -_FARTHEST, _FARTHEST))
+    place = np.arcsinh(inside / _FINEST) / np.arcsinh(_FARTHEST / _FINEST)
+    return np.asarray(np.clip((place + 1) * (bins / 2), 0, bins - 1).astype(int))

@@ -1,0 +1,191 @@
+"""`mpcfed check`: finds every problem in a folder, and says what its party is agreeing to."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mpcfed.analysis.ranking import LEAST_CELL_ROWS
+from mpcfed.errors import InputError, LocalError, Problems
+from mpcfed.federation.configuration import COORDINATOR, Agreement, fingerprint
+from mpcfed.federation.folder import (
+    FEDERATION_FILE,
+    JOURNAL_FILE,
+    KEY_FILE,
+    STATE_FILE,
+    Folder,
+    read_agreement,
+    read_settings,
+    require_folder,
+)
+from mpcfed.federation.resources import may_pass, require_writable
+from mpcfed.federation.stored_run import read_stored_run
+from mpcfed.learning.plans.plan import CUSTOM, Design, Plan
+from mpcfed.network.links import LINKED, UNLINKED
+from mpcfed.privacy.ledger import COPY_FILE, LEDGER_FILE
+from mpcfed.runtime.errands import try_links
+from mpcfed.runtime.store import inspect_store
+from mpcfed.tables.names import listed
+from mpcfed.tables.site_table import read_site_rows
+
+MAX_WAIT = 604_800
+
+
+@dataclass
+class Findings:
+    statement: list[str] = field(default_factory=list)
+    fingerprint: str | None = None
+    rows: int | None = None
+    epsilon: float | None = None
+    links: dict[str, str] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+
+def check_folder(path: Path, seconds: float) -> Findings:
+    if not 0 <= seconds <= MAX_WAIT:
+        raise InputError(f"--wait is from 0 to {MAX_WAIT:,} seconds")
+    findings, problems = Findings(), Problems()
+    folder = None
+    with problems:
+        folder = Folder.load(path)
+    with problems:
+        require_folder(path)
+        agreement = read_agreement(path / FEDERATION_FILE)
+        design = Design.of(agreement)
+        findings.statement = _statement(agreement, design)
+        findings.fingerprint = fingerprint(agreement.terms | design.terms)
+        _check_data(path, folder, design, findings)
+    if folder:
+        if os.name == "posix" and (path / KEY_FILE).stat().st_mode & 0o077:
+            problems.found.append(f"others may read {path / KEY_FILE}: run chmod 600 on it")
+        with problems:
+            _check_machine(folder)
+            if seconds > 0:
+                _check_links(folder, seconds, findings)
+    # A file that cannot be read fails several checks, but is one problem.
+    lines = (line for problem in problems.found for line in problem.splitlines())
+    findings.problems = list(dict.fromkeys(lines))
+    return findings
+
+
+def _check_data(path: Path, folder: Folder | None, design: Design, findings: Findings) -> None:
+    settings = read_settings(path)
+    if settings.name == COORDINATOR or _is_for_library(design):
+        return
+    if folder and not (design.schema and design.schema.label is None):
+        from mpcfed.learning.site_run import SiteRun  # it imports torch
+
+        stored = None
+        with suppress(LocalError):  # the party may be running
+            stored = read_stored_run(folder, read_only=True)
+        run = SiteRun(folder, stored)
+        findings.rows, budget = run.table_rows, getattr(run.job, "budget", None)
+        if budget:
+            findings.epsilon = budget.plan_cost
+            total = budget.spent_at_the_end(stored and stored.state and stored.state.run)
+            cap = settings.epsilon_cap
+            findings.statement.append(
+                f"The plan costs this site epsilon = {budget.plan_cost:.3g}. It has"
+                f" spent {budget.spent():.3g} so far, and after this run that will be {total:.3g}."
+            )
+            if cap is not None and total > cap:
+                raise InputError(f"the plan would pass this site's cap of {cap:g}")
+    elif design.schema:
+        findings.rows = len(read_site_rows(path, settings, design.schema))
+
+
+def _check_machine(folder: Folder) -> None:
+    """Whether the party could store its run and open its links."""
+    problems = Problems()
+    with problems:
+        for name in "", STATE_FILE, JOURNAL_FILE, LEDGER_FILE, COPY_FILE, "models", "history":
+            require_writable(folder.path / name)
+    with problems:
+        try:
+            inspect_store(folder.path / STATE_FILE, folder.agreement.run)
+        except LocalError as error:
+            if not may_pass(error):  # a running party has checked its store itself
+                raise
+    with problems:
+        folder.require_files_for_links()
+    problems.raise_all()
+
+
+def _check_links(folder: Folder, seconds: float, findings: Findings) -> None:
+    faults = []
+    for party, link in try_links(folder, seconds).items():
+        card = folder.agreement.cards[party]
+        findings.links[card.name] = link
+        if link == UNLINKED:
+            where = f" at {card.address}" if card.address else ""
+            faults.append(
+                f"no link to {card.name}{where}: it is not running yet, or a port is closed"
+            )
+        elif link not in LINKED:
+            faults.append(f"{card.name} {link}")
+    if faults:
+        raise InputError("\n".join(faults))
+
+
+def _is_for_library(design: Design) -> bool:
+    return design.schema is None and design.plan.model != CUSTOM
+
+
+def _when_scored(plan: Plan) -> str:
+    every = {0: "at the end", 1: "after every round"}
+    return every.get(plan.score_every, f"every {plan.score_every} rounds")
+
+
+def _statement(agreement: Agreement, design: Design) -> list[str]:
+    parameters, plan, schema = agreement.parameters, design.plan, design.schema
+    lines = [f"Run {agreement.run} has {parameters.sites} sites: {', '.join(parameters.names)}."]
+    if schema:
+        columns = [*schema.numeric_names, *schema.categories]
+        label = listed([schema.label.name]) if schema.label else "nothing yet"
+        lines += [
+            f"They train a {plan.model} model for {plan.rounds} rounds, to predict"
+            f" {label} from {len(columns)} columns: {listed(columns, 40)}.",
+        ]
+        if not plan.privacy:
+            lines.append(
+                "Every site learns the totals over all sites of each column, category and class."
+            )
+    elif _is_for_library(design):
+        lines.append("There is no schema, so each site's own program decides what is added up.")
+    else:
+        lines.append(f"They train each site's own copy of a model for {plan.rounds} rounds.")
+    if not _is_for_library(design):
+        lines.append(f"The strategy is {plan.strategy}, with {plan.optimizer} at the sites.")
+    if privacy := plan.privacy:
+        unit = "one row (a person with several has less)" if privacy.unit == "row" else "a site"
+        lines += [
+            "Every site learns a noised sum in each round, and the model, but no metrics.",
+            f"Differential privacy ({privacy.mode} mode, delta = {privacy.delta:g}) protects"
+            f" {unit}. The schema and the plan's numbers of rows are public.",
+        ]
+        if plan.model == CUSTOM and privacy.unit == "row":
+            lines.append(
+                "That holds only if the factory makes each example from its own row alone."
+            )
+    else:
+        lines += [
+            "Every site learns each site's weight (by default its number of training rows), the"
+            " average of the updates in each round, the model, and its pooled metrics"
+            f" {_when_scored(plan)}.",
+            "The metrics show that some held-out row has a given score, so a site with a person's"
+            " inputs could tell that they are among the rows. Classes show only in totals: by"
+            " prediction, as sums of ranks, and at the end by ranges of scores that hold at least"
+            f" {LEAST_CELL_ROWS} rows.",
+            "Averages and models can reveal something of the rows behind them.",
+        ]
+    return [
+        *lines,
+        "No row, and no single site's update or metrics, leaves a site.",
+        "The coordinator learns who takes part and when, and the size of what it relays.",
+        f"Up to {parameters.colluders} of the sites, even with the coordinator's help, learn"
+        " nothing more. More of them together could learn another site's updates.",
+        "A dishonest site can spoil the model.",
+        f"A round goes on with up to {parameters.dropouts} of the sites away; with more, it waits."
+        if parameters.dropouts
+        else "A round waits for every site.",
+    ]

@@ -1,0 +1,103 @@
+"""A site's own PyTorch model and data, from the factory that its site.toml names."""
+
+import importlib
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, Dataset, default_collate
+
+from mpcfed.errors import InputError
+from mpcfed.learning.local.gradients import Batch, Loss
+from mpcfed.learning.local.workload import Workload
+from mpcfed.learning.plans.plan import Plan
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a factory is told. It is called with torch's generator seeded alike at every site."""
+
+    name: str
+    index: int
+    sites: int
+    folder: Path
+    data: Path | None  # `data` in site.toml
+
+
+@dataclass(frozen=True, repr=False)
+class Custom:
+    """What a factory returns. The datasets yield (input, target) pairs.
+
+    `loss` gives the mean over a batch. With `classes`, the outputs are logits and the targets class
+    indices, and accuracy and AUC are pooled too; `classes=0` pools the errors of a regression.
+    """
+
+    model: nn.Module
+    training: Dataset[Any]
+    held_out: Dataset[Any] | None = None
+    loss: Loss = nn.functional.cross_entropy
+    classes: int | None = None
+
+
+class CustomWorkload(Workload):
+    def __init__(self, factory: str, context: Context, plan: Plan, device: torch.device) -> None:
+        make = _import(factory, context.folder)
+        torch.manual_seed(plan.seed)
+        custom = make(context)
+        if not isinstance(custom, Custom):
+            raise InputError(f"{factory} must return an mpcfed.Custom")
+        if not hasattr(custom.training, "__len__") or not len(custom.training):
+            raise InputError(f"the training data of {factory} must have a length, and not be empty")
+        self._custom, self.batch_size, self._device = custom, plan.batch_size, device
+        self.model, self.classes, self.rows = (
+            custom.model.to(device),
+            custom.classes,
+            len(custom.training),
+        )
+        self.loss = custom.loss.to(device) if isinstance(custom.loss, nn.Module) else custom.loss
+
+    def epoch(self) -> Iterator[Batch]:
+        # BatchNorm cannot train on a last batch of one row. Each shuffle leaves out another.
+        lone_row = self.rows > self.batch_size > 1 and self.rows % self.batch_size == 1
+        return self._batches(self._custom.training, shuffle=True, drop_last=lone_row)
+
+    def examples(self, indices: torch.Tensor) -> Batch:
+        inputs, targets = default_collate([self._custom.training[i] for i in indices.tolist()])
+        return self._to_device(inputs), targets.to(self._device)
+
+    def held_out(self) -> Iterator[Batch]:
+        return iter(()) if self._custom.held_out is None else self._batches(self._custom.held_out)
+
+    def _batches(
+        self, data: Dataset[Any], *, shuffle: bool = False, drop_last: bool = False
+    ) -> Iterator[Batch]:
+        for inputs, targets in DataLoader(data, self.batch_size, shuffle, drop_last=drop_last):
+            yield self._to_device(inputs), targets.to(self._device)
+
+    def _to_device(self, inputs: Any) -> Any:
+        if isinstance(inputs, dict):
+            return {name: self._to_device(item) for name, item in inputs.items()}
+        if isinstance(inputs, list):
+            return [self._to_device(item) for item in inputs]
+        return inputs.to(self._device) if isinstance(inputs, torch.Tensor) else inputs
+
+
+def _import(factory: str, folder: Path) -> Any:
+    """`module:function`, installed or in the folder; or `path/to/file.py:function`."""
+    module, _, function = factory.rpartition(":")
+    if not module or not function:
+        raise InputError(f"{factory!r} is not a factory: write module:function")
+    if module.endswith(".py"):
+        folder, module = (folder / module).parent, Path(module).stem
+    sys.path.insert(0, str(folder.resolve()))
+    try:
+        make = getattr(importlib.import_module(module), function, None)
+    except ModuleNotFoundError as error:
+        raise InputError(f"cannot import {factory} from {folder}: {error}") from None
+    if not callable(make):
+        raise InputError(f"the module {module} has no function {function}")
+    return make

@@ -1,0 +1,113 @@
+"""What a run takes over from the model that it starts from, and when it may not start from it."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from mpcfed.errors import InputError
+from mpcfed.federation.folder import FEDERATION_FILE, read_agreement
+from mpcfed.learning.models.model_file import HeldOut, ModelFile
+from mpcfed.learning.record import Record, record_path
+from mpcfed.privacy.ledger import Ledger
+from mpcfed.protocol.parameters import Parameters
+
+log = logging.getLogger("mpcfed")
+
+
+def continued_plan(file: ModelFile, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings of a plan that starts from the model. Those given take precedence."""
+    earlier = file.description.plan
+    if "privacy" in given:  # a private plan chooses the rest afresh
+        return earlier.model_dump(include={"model", "dropout"}) | {
+            **given,
+            "start_from": file.digest,
+        }
+    if earlier.privacy:
+        raise InputError(f"{file.path} is from a private run: give --dp for this one too")
+    plan: dict[str, Any] = earlier.model_dump() | {**given, "start_from": file.digest}
+    if file.description.table_schema and plan["held_out"]:
+        plan["held_out"] = unseen_rows(file, plan["held_out"]).fraction
+        if not plan["held_out"] and "patience" not in given:
+            plan["patience"] = 0
+    return plan
+
+
+def unseen_rows(file: ModelFile, fraction: float) -> HeldOut:
+    """Returns as much of the fraction as the model has never been trained on, by its own seed."""
+    unseen = file.description.held_out or HeldOut(fraction=0, seed=0)
+    if unseen.fraction < fraction:
+        part = f"all but {unseen.fraction:g}" if unseen.fraction else "any"
+        log.warning(
+            f"%s may have been trained on {part} of the rows, so "
+            + ("no more are held out" if unseen.fraction else "this run scores none of them"),
+            file.path,
+        )
+    return HeldOut(fraction=min(fraction, unseen.fraction), seed=unseen.seed)
+
+
+def continued_thresholds(
+    file: ModelFile, names: Sequence[str], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Returns the protocol, colluders and dropouts: those given, or else the earlier run's."""
+    earlier = _earlier_parameters(file)
+    if earlier is None:
+        return dict(given)
+    protocol = given.get("protocol", earlier.protocol)
+    kept: dict[str, Any] = {"protocol": protocol}
+    if (len(names), protocol) == (earlier.sites, earlier.protocol):
+        kept["colluders"] = earlier.colluders
+        if "colluders" not in given:
+            kept["dropouts"] = earlier.dropouts
+    elif earlier.colluders > Parameters.choose(earlier.names, earlier.protocol).colluders:
+        # Defaults follow the number of sites, but a choice of more protection stands.
+        kept["colluders"] = max(earlier.colluders, Parameters.choose(names, protocol).colluders)
+    return kept | dict(given)
+
+
+def require_accounted_for(file: ModelFile, names: Sequence[str]) -> None:
+    """Refuses a private run among these sites from a model whose cost their ledgers cannot know."""
+    description = file.description
+    if not description.plan.privacy:
+        raise InputError(
+            f"{file.path} was trained without noise, so no epsilon would hold for a run from it"
+        )
+    if _is_simulated(file) or not set(description.sites) & set(names):
+        raise InputError(
+            f"{file.path} comes from a simulation or from other sites, so no ledger knows what it"
+            " cost, and no epsilon would hold for a run from it. Start without it"
+        )
+
+
+def require_in_ledger(file: ModelFile, name: str, ledger: Ledger) -> None:
+    """Refuses a private model that this site helped to train, if its ledger does not know that."""
+    origin = file.description.origin
+    if name in file.description.sites and not ledger.knows(origin.run if origin else None):
+        raise InputError(
+            f"{file.path} was trained on this site's rows, but {ledger.path} does not know what"
+            " that cost. Put back the ledger of that run"
+        )
+
+
+def _is_simulated(file: ModelFile) -> bool:
+    if file.description.format > 1:
+        return file.description.origin is None
+    with suppress(InputError):  # in format 1, only the record beside the model says
+        return Record.read(record_path(file.path)).simulated
+    return False
+
+
+def _earlier_parameters(file: ModelFile) -> Parameters | None:
+    description = file.description
+    if origin := description.origin:
+        return Parameters.choose(
+            description.sites, origin.protocol, origin.colluders, origin.dropouts
+        )
+    if _is_simulated(file):
+        return None
+    with suppress(InputError):  # in format 1, only the folder that the model lies in says
+        parameters = read_agreement(file.path.resolve().parent.parent / FEDERATION_FILE).parameters
+        if list(parameters.names) == description.sites:
+            return parameters
+    log.warning("%s does not record its run's colluders and dropouts: check them below", file.path)
+    return None

@@ -1,0 +1,66 @@
+"""The part of a model that the sites share."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import torch
+from torch import nn
+
+from mpcfed.errors import InputError
+from mpcfed.jobs.values import flatten
+from mpcfed.protocol.state import Arrays, digest_arrays
+
+
+class SharedWeights:
+    """A model's trainable parameters and its buffers, with tied ones counted once.
+
+    Between rounds, half-precision tensors are kept as float32, so that small steps add up.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        self._model = model
+        first_names: dict[int, str] = {}
+        for name, tensor in model.state_dict(keep_vars=True).items():
+            if not isinstance(tensor, torch.Tensor):
+                raise InputError(f"{name!r} in the model's state is not a tensor")
+            if tensor.requires_grad or not isinstance(tensor, nn.Parameter):
+                first_names.setdefault(id(tensor), name)
+        self._names = list(first_names.values())
+
+    def read(self, but_for: Collection[str] = ()) -> dict[str, np.ndarray]:
+        names = [name for name in self._names if name not in but_for]
+        tensors = self._tensors() if names else {}
+        return read_arrays({name: tensors[name] for name in names})
+
+    def write(self, arrays: Arrays) -> None:
+        with torch.no_grad():
+            for name, tensor in self._tensors().items():
+                tensor.copy_(torch.from_numpy(arrays[name]))
+
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        state = self._model.state_dict(keep_vars=True)  # afresh: a module may replace a buffer
+        return {name: state[name] for name in self._names}
+
+
+def read_arrays(tensors: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
+    """Copies, in the same order."""
+    arrays, _ = flatten(tensors)
+    return {
+        name: arrays[name].astype(np.float32 if each.dtype == torch.half else arrays[name].dtype)
+        for name, each in tensors.items()
+    }
+
+
+def change_since(before: Arrays, after: Arrays) -> dict[str, np.ndarray]:
+    """The change in each real array, and the new value of each integer one."""
+    # An attention mask of -inf that stays as it is has not changed by NaN.
+    return {
+        name: np.subtract(new, before[name], np.zeros_like(new), where=new != before[name])
+        if new.dtype.kind == "f"
+        else new
+        for name, new in after.items()
+    }
+
+
+def model_digest(state_dict: Mapping[str, torch.Tensor]) -> str:
+    return digest_arrays(flatten(state_dict)[0]).hex()

@@ -1,0 +1,163 @@
+"""The [plan] and [schema] of federation.toml: what is trained, and how. It needs no torch."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from mpcfed.errors import InputError, Problems
+from mpcfed.federation.configuration import Agreement
+from mpcfed.federation.files import Settings, validate
+from mpcfed.federation.folder import FEDERATION_FILE
+from mpcfed.learning.plans.privacy import Privacy
+from mpcfed.learning.strategies import parse_strategy
+from mpcfed.tables.schema import Schema
+
+CUSTOM = "custom"
+MAX_ROUNDS, MAX_EPOCHS = 10**9, 100_000
+MIN_LR, MAX_LR = 1e-30, 1e38  # steps are taken in float32
+
+
+def _normal(text: str) -> str:
+    return text.replace(" ", "").lower()
+
+
+def _check_lr(lr: float) -> float:
+    if not MIN_LR <= lr <= MAX_LR:
+        raise ValueError(
+            f"a learning rate is from {MIN_LR:g} to {MAX_LR:g}, and seldom outside 0.0001 to 1"
+        )
+    return lr
+
+
+def _check_model(model: str) -> str:
+    model = _normal(model)
+    if not re.fullmatch(rf"logistic|{CUSTOM}|mlp:[1-9]\d{{0,3}}(,[1-9]\d{{0,3}}){{0,15}}", model):
+        raise ValueError(
+            "write logistic, or mlp: and the hidden layers' sizes, as in mlp:128,128."
+            " The limit is 16 layers of 9,999 units each"
+        )
+    return model
+
+
+class Plan(Settings):
+    model: Annotated[str, AfterValidator(_check_model)] = Field(
+        "logistic", description=f"logistic, mlp:64, mlp:128,128 and so on, or {CUSTOM}"
+    )
+    dropout: float = Field(0, ge=0, lt=1, description="after each hidden layer")
+    rounds: int = Field(
+        30, ge=1, le=MAX_ROUNDS, description="raise it at every site to continue a finished run"
+    )
+    epochs: int = Field(
+        1, ge=1, le=MAX_EPOCHS, description="passes over a site's rows in each round"
+    )
+    batch_size: int = Field(32, ge=1, lt=2**63)
+    lr: Annotated[float, AfterValidator(_check_lr)] = Field(
+        0.1, description="the learning rate at the sites"
+    )
+    optimizer: Literal["sgd", "rmsprop", "adam"] = Field("sgd", description="sgd, rmsprop or adam")
+    strategy: Annotated[str, AfterValidator(_normal)] = Field(
+        "fedavg", description="fedavg, fedprox:mu=0.1, scaffold, fedadam and so on"
+    )
+    stragglers: float = Field(
+        0, ge=0, le=1, description="the chance that a site takes only some of a round's steps"
+    )
+    sampling: float = Field(
+        1, gt=0, le=1, description="the part of the sites that train in a round"
+    )
+    held_out: float = Field(0.2, ge=0, lt=1, description="the part of each site's rows for metrics")
+    score_every: int = Field(1, ge=0, description="rounds between metrics; 0 for the last alone")
+    patience: int = Field(
+        0, ge=0, description="stop after this many scorings with no lower loss; 0 for never"
+    )
+    fine_tune: int = Field(
+        0, ge=0, le=MAX_EPOCHS, description="epochs at the end for a second model at each site"
+    )
+    class_weights: bool = Field(False, description="let rare classes count as much as common ones")
+    seed: int = Field(0, ge=0, lt=2**63, description="for splits and training, never for shares")
+    start_from: str | None = Field(None, pattern="^[0-9a-f]{64}$", description="a model's digest")
+    privacy: Privacy | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        try:
+            parse_strategy(self.strategy).require_fit(self)
+        except InputError as error:
+            raise ValueError(str(error)) from None
+        if self.patience and not (self.score_every and (self.held_out or self.model == CUSTOM)):
+            raise ValueError(
+                "patience watches the held-out loss: it needs held_out and score_every"
+            )
+        if self.privacy:
+            self._require_private(self.privacy.mode)
+        return self
+
+    def _require_private(self, mode: str) -> None:
+        if mode not in (modes := parse_strategy(self.strategy).privacy_modes):
+            raise ValueError(
+                f"{self.strategy} does not keep to what the {mode} mode of privacy accounts for."
+                f" The modes that it works with: {', '.join(modes) or 'none'}"
+            )
+        if self.patience:
+            raise ValueError("patience needs the exact loss, which a private plan never opens")
+        if self.fine_tune:
+            raise ValueError(
+                "fine_tune trains without noise, so no epsilon would hold for its model"
+            )
+        if mode == "distributed" and (self.optimizer != "sgd" or self.stragglers):
+            raise ValueError(
+                "the distributed mode takes no local steps, so it has no optimizer or stragglers."
+                " For Adam on its noised sums, use the strategy fedadam"
+            )
+
+    def require_trainable(self, schema: Schema | None) -> None:
+        if self.model != CUSTOM and not (schema and schema.label):
+            raise InputError(f'a private plan needs a schema with a label, or model = "{CUSTOM}"')
+
+    @property
+    def hidden_sizes(self) -> list[int]:
+        return [int(size) for size in re.findall(r"\d+", self.model)]
+
+
+@dataclass(frozen=True)
+class Design:
+    plan: Plan
+    schema: Schema | None
+
+    @classmethod
+    def of(cls, agreement: Agreement) -> Self:
+        problems, schema = Problems(), None
+        with problems:
+            plan = validate(Plan, agreement.plan, f"{FEDERATION_FILE}: plan")
+        with problems:
+            if agreement.table_schema is not None:
+                schema = validate(Schema, agreement.table_schema, f"{FEDERATION_FILE}: schema")
+        problems.raise_all()
+        if plan.privacy:
+            plan.privacy.require_rows_of(agreement.parameters.names)
+            plan.require_trainable(schema)
+        return cls(plan, schema)
+
+    def require_schema(self) -> Schema:
+        if self.schema is None:
+            raise InputError(f"{FEDERATION_FILE} has no [schema]: `mpcfed init --table` drafts one")
+        return self.schema
+
+    @property
+    def terms(self) -> dict[str, str]:
+        schema = self.schema.model_dump(mode="json") if self.schema else {}
+        return _flatten("plan", self.plan.model_dump(mode="json")) | _flatten("schema", schema)
+
+
+def _flatten(name: str, value: Any) -> dict[str, str]:
+    """One term for each setting, so that a difference can be named."""
+    if isinstance(value, dict):
+        parts = (_flatten(f"{name}.{key}", item) for key, item in value.items())
+        return {term: text for part in parts for term, text in part.items()}
+    if isinstance(value, list):
+        return _flatten(name, dict(enumerate(value, 1)))
+    if isinstance(value, int | float) and not isinstance(value, bool) and value == int(value):
+        value = int(value)  # 1 and 1.0 are the same setting
+    return {name: value if isinstance(value, str) else json.dumps(value)}

@@ -1,0 +1,74 @@
+"""Preprocessing under privacy: from public bounds, and from noised sums if the plan has them."""
+
+import math
+
+import numpy as np
+
+from mpcfed.learning.models.preprocessing import Preprocessing, frequencies_of
+from mpcfed.learning.plans.private_defaults import bounded_names, require_bounds
+from mpcfed.protocol.state import Arrays
+from mpcfed.tables.rows import Rows
+from mpcfed.tables.schema import Schema
+from mpcfed.tables.statistics import category_counts, centre, quantities
+
+DATE_BOUNDS = -2_208_988_800, 4_102_444_800  # the years 1900 and 2100
+SPREAD = 1.5  # what the greatest magnitude becomes when nothing but the bounds is known
+
+
+class PrivateScaling:
+    def __init__(self, schema: Schema, rows: Rows) -> None:
+        require_bounds(schema)
+        self._schema, self._rows = schema, rows
+        bounds = [schema.bounds[name] for name in bounded_names(schema)]
+        bounds[len(schema.numbers) : len(schema.numbers)] = [DATE_BOUNDS] * len(schema.dates)
+        self._low, self._high = np.array(bounds, np.float64).reshape(-1, 2).T
+        self._width = self._high - self._low
+
+    def first_sums(self) -> tuple[np.ndarray, float]:
+        """Counts, totals on a scale of -1 to 1, and category counts; and a row's greatest norm."""
+        places = self._places()
+        counts, totals = (~np.isnan(places)).sum(axis=0), 2 * np.nansum(places - 0.5, axis=0)
+        sums = np.concatenate([counts, totals, category_counts(self._rows, self._schema)])
+        return sums, math.sqrt(2 * len(counts) + len(self._schema.categories))
+
+    def second_sums(self, first: np.ndarray) -> tuple[np.ndarray, float]:
+        """Each column's total distance from the noised mean."""
+        sums = abs(centre(self._places(), self._read(first)[1])).sum(axis=0)
+        return sums, math.sqrt(max(len(sums), 1))
+
+    def from_bounds(self) -> Preprocessing:
+        """Zero stays zero where the bounds hold it, which keeps sparse rows short."""
+        mean = np.where((self._low <= 0) & (self._high >= 0), 0, self._low + self._width / 2)
+        scale = np.maximum(self._high - mean, mean - self._low) / SPREAD
+        return self._preprocessing(
+            mean, scale, np.zeros(sum(map(len, self._schema.categories.values())))
+        )
+
+    def from_sums(self, sums: Arrays, noise: float) -> Preprocessing:
+        count, mean, categories = self._read(sums["first"])
+        # A distance that may be mere noise would blow the column up.
+        distance = np.maximum(sums["second"], 3 * noise * math.sqrt(len(count))) / count
+        # Three deviations of a normal column, or the numbers would take most of a clipped gradient.
+        scale = 3 * math.sqrt(math.pi / 2) * np.minimum(distance, 0.5)
+        return self._preprocessing(self._low + mean * self._width, scale * self._width, categories)
+
+    def _places(self) -> np.ndarray:
+        """From 0 to 1 between the bounds, whatever the rows hold. NaN is missing."""
+        places = (quantities(self._rows, self._schema) - self._low) / self._width
+        return np.asarray(places.clip(0, 1))
+
+    def _read(self, first: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The counts, the means from 0 to 1, and the category counts."""
+        count, total, categories = np.split(first, [len(self._low), 2 * len(self._low)])
+        count = np.maximum(count, 1)
+        return count, (0.5 + total / 2 / count).clip(0, 1), np.maximum(categories, 0)
+
+    def _preprocessing(
+        self, mean: np.ndarray, scale: np.ndarray, categories: np.ndarray
+    ) -> Preprocessing:
+        return Preprocessing(
+            mean=mean.tolist(),
+            scale=scale.tolist(),
+            frequencies=frequencies_of(categories, self._schema),
+            class_counts=[0] * len(self._schema.classes),
+        )

@@ -1,0 +1,136 @@
+"""Federated training in which all that leaves a site is noised, and charged before it leaves."""
+
+import secrets
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+
+from mpcfed.arithmetic.field import Field
+from mpcfed.errors import InputError
+from mpcfed.jobs.aggregations import Average
+from mpcfed.jobs.noised_sum import NoisedSum
+from mpcfed.jobs.step import Step
+from mpcfed.jobs.values import LONE
+from mpcfed.learning.federated.training import Job, TrainingStep
+from mpcfed.learning.local.gradients import Gradients
+from mpcfed.learning.local.workload import TableWorkload, Workload
+from mpcfed.learning.parts import part_of, with_part
+from mpcfed.learning.plans.plan import Plan
+from mpcfed.learning.plans.privacy import Charge, Privacy
+from mpcfed.learning.private.budget import Budget
+from mpcfed.learning.private.clipping import clip_factors, require_no_leaks
+from mpcfed.learning.private.scaling import PrivateScaling
+from mpcfed.learning.private.sgd import PrivateSGD
+from mpcfed.protocol.parameters import Parameters
+from mpcfed.protocol.state import Arrays, State
+
+
+class PrivateJob(Job):
+    def __init__(
+        self,
+        plan: Plan,
+        privacy: Privacy,
+        budget: Budget,
+        workload: Workload,
+        parameters: Parameters,
+        site: int,
+    ) -> None:
+        if plan.class_weights:
+            raise InputError("class weights need exact counts, which a private plan never opens")
+        require_no_leaks(workload.model, workload.loss)
+        super().__init__(plan, workload, parameters, site)
+        self._privacy, self.budget = privacy, budget
+        self.terms["noise"] = str(budget.noise)
+        self._sizes = [self._layout[name].size for name in self._trained]
+        if privacy.mode != "site":
+            self._sgd = PrivateSGD(workload, privacy.clip)
+        if isinstance(workload, TableWorkload) and workload.preprocessing is None:
+            self._scaling = PrivateScaling(workload.schema, workload.training)
+
+    def epsilon(self, state: State) -> float:
+        return self.budget.run_cost(state)
+
+    def _statistics_step(self, state: State) -> Step | None:
+        workload, noise = self.workload, self._privacy.statistics_noise
+        if not isinstance(workload, TableWorkload) or workload.preprocessing:
+            return None
+        known, scaling = part_of(state.arrays, "statistics"), self._scaling
+        if not noise or "second" in known:
+            workload.preprocessing = (
+                scaling.from_sums(known, noise) if noise else scaling.from_bounds()
+            )
+            return None
+        name = "second" if known else "first"
+        sums, sensitivity = scaling.second_sums(known["first"]) if known else scaling.first_sums()
+        sites, colluders = self.parameters.sites, self.parameters.colluders
+        return Step(
+            "noised statistics",
+            NoisedSum(len(sums), noise * sensitivity, range(sites), sites, colluders),
+            partial(self._charged, state, Charge(noise, 1, 1), lambda: {LONE: sums}),
+            lambda total: with_part(state.arrays, "statistics", known | {name: total[LONE]}),
+        )
+
+    def _training_step(self, state: State, weights: Sequence[float]) -> Step:
+        privacy, parameters = self._privacy, self.parameters
+        dealers, least = self._dealers(state)
+        optional = len(dealers) < parameters.sites
+        charged = partial(self._charged, state, self.budget.round_charge)
+        apply = partial(self._apply, state, weights, dealers)
+        if privacy.mode == "local":
+            average = Average(self._layout, weights, least, Field.WIDE, dealers)
+            update = partial(charged, partial(self._update, state))
+            return TrainingStep("training", average, update, apply, optional=optional)
+        deviation = self.budget.noise * privacy.clip
+        if privacy.mode == "site":
+            vector, factor = self._clipped_update, 1 / len(dealers)
+            deviation *= 2  # other data can turn a clipped update right round
+        else:
+            expected_rows = privacy.rate * sum(privacy.rows[parameters.names[d]] for d in dealers)
+            vector, factor = self._clipped_gradients, -self.plan.lr / expected_rows
+
+        def apply_sum(total: Arrays, members: Collection[int] | None = None) -> Arrays:
+            return apply(self._by_name(total[LONE] * factor), members)
+
+        return TrainingStep(
+            "training",
+            NoisedSum(sum(self._sizes), deviation, dealers, least, parameters.colluders),
+            partial(charged, lambda: {LONE: vector(state)}),
+            apply_sum,
+            optional=optional,
+        )
+
+    def _charged(self, state: State, charge: Charge, compute: Callable[[], Arrays]) -> Arrays:
+        self.budget.charge(state, charge)
+        torch.manual_seed(secrets.randbits(64))  # for the dropout of a site's own model
+        return compute()
+
+    def _seed(self, rounds: int) -> np.random.Generator:
+        if self._privacy.mode == "site":
+            return super()._seed(rounds)
+        return np.random.default_rng([self.plan.seed, self.site, rounds])  # torch's stays secret
+
+    def _planned_gradients(self) -> tuple[Iterator[Gradients], int]:
+        """In the local mode, whatever a strategy or an optimizer makes of these costs nothing."""
+        if self._privacy.mode == "site":
+            return super()._planned_gradients()
+        noise, rate, steps = self.budget.round_charge
+        expected_rows = rate * self._privacy.rows[self.parameters.names[self.site]]
+        return (self._sgd.noised_mean(rate, noise, expected_rows) for _ in range(steps)), steps
+
+    def _clipped_gradients(self, state: State) -> np.ndarray:
+        self.load(state)
+        return self._sgd.clipped_sum(self._privacy.rate).cpu().numpy().copy()
+
+    def _clipped_update(self, state: State) -> np.ndarray:
+        update = self._update(state)
+        vector = np.concatenate([update[name].ravel() for name in self._trained], dtype=np.float64)
+        factor = clip_factors(np.linalg.norm(vector), self._privacy.clip)
+        return vector * factor if factor else np.zeros_like(vector)
+
+    def _by_name(self, vector: np.ndarray) -> Arrays:
+        parts = zip(self._trained, np.split(vector, np.cumsum(self._sizes)[:-1]), strict=True)
+        return {
+            n: p.reshape(self._layout[n].shape).astype(self._layout[n].storage) for n, p in parts
+        }

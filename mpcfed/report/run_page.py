@@ -1,0 +1,221 @@
+"""The report of one run."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mpcfed.learning.explain.results import Importance
+from mpcfed.learning.record import Metrics, Record
+from mpcfed.report import findings, parts
+from mpcfed.report.explanations import CAUTION, importance_blocks
+from mpcfed.report.figures import Line, line_plot
+from mpcfed.report.measures import (
+    NAMES,
+    Judge,
+    bytes_text,
+    epsilon_text,
+    in_words,
+    score_text,
+    seconds_text,
+)
+from mpcfed.report.own_rows import compare_on_own_rows, site_pairs
+from mpcfed.report.page import BLUE, INK, Block, Finding, Grid, Page, Section, counted
+from mpcfed.report.parts import METHOD_COLOURS, MOST_UNFOLDED
+from mpcfed.simulation.loopback import PLAIN
+
+EXACT = (
+    "These scores are exact, which only a simulation can afford: a real private run would not"
+    " release them, and epsilon does not cover them."
+)
+_BASELINES = "On a table that you hold, “mpcfed simulate --baselines” or “mpcfed study” trains"
+
+
+def run_page(record: Record, importance: Importance | None = None) -> Page:
+    judge, plan = Judge.of(record), record.plan
+    kind = "Simulated" if record.simulated else "Trained"
+    explained = [*importance_blocks(importance), CAUTION] if importance else []
+    sections = [
+        Section("Scores", _scores(record, judge)),
+        Section("Learning curves", _learning(record, judge)),
+        Section(
+            "The sites", parts.partition(record, "What they trained on") + _at_home(record, judge)
+        ),
+        Section("Errors", parts.errors(record, record.central, record.alone.values())),
+        Section("Privacy", _privacy(record, judge)),
+        Section("Explanations", explained),
+        Section("Time and traffic", _costs(record)),
+        Section("The plan", [_settings(record)]),
+    ]
+    return Page(
+        f"A federated model of {record.label}" if record.label else "A federated model",
+        f"{kind} at {len(record.sites)} sites for {counted(record.model_round, 'round')}:"
+        f" {plan.model}, by {plan.strategy}, with the {record.protocol} protocol.",
+        sections,
+        _summary(record),
+        [_central(record, judge), _alone(record, judge), _cost(record)],
+        [EXACT] if plan.privacy and record.scores else [],
+        list(_lines(record)),
+    )
+
+
+def _summary(record: Record) -> str:
+    metrics = record.scores.metrics if record.scores else {}
+    if not metrics.get("rows"):
+        private, other = "A private run releases none", "A site was away, or no rows were held out"
+        return f"There are no pooled scores. {private if record.plan.privacy else other}."
+    names = [name for name in ("accuracy", "auc", "rmse", "mae") if metrics.get(name) is not None]
+    scores = " and ".join(f"{in_words(n)} {score_text(metrics[n])}" for n in names or ["loss"])
+    return f"On {metrics['rows']:,} held-out rows from all sites, the model has {scores}."
+
+
+def _central(record: Record, judge: Judge) -> Finding:
+    ours, theirs = (each.metrics if each else {} for each in (record.scores, record.central))
+    if gap := judge.gap("central", [(ours, theirs)]):
+        return findings.against_central([gap])
+    return findings.not_measured(findings.CENTRAL, f"{_BASELINES} a central model too.")
+
+
+def _alone(record: Record, judge: Judge) -> Finding:
+    ours = record.scores.metrics if record.scores else {}
+    gaps = [judge.gap(name, [(ours, own.metrics)]) for name, own in record.alone.items()]
+    if any(gaps):
+        own = compare_on_own_rows("", judge, [site_pairs(record)])
+        return findings.against_alone([*filter(None, gaps)], [own] if own else [], by_site=True)
+    return findings.not_measured(findings.ALONE, f"{_BASELINES} each site alone too.")
+
+
+def _cost(record: Record) -> Finding:
+    if not (privacy := record.plan.privacy):
+        return findings.no_noise(record.protocol == PLAIN)
+    unit = "each row" if privacy.unit == "row" else "each site's whole data"
+    return Finding(
+        findings.PRIVACY,
+        f"ε\xa0=\xa0{epsilon_text(record.epsilon)} was spent",
+        f"That holds for {unit}, with δ = {privacy.delta:g}. What the noise costs in quality is"
+        " not measured: “mpcfed study” compares with the same plan without it.",
+    )
+
+
+def _models(record: Record) -> Iterator[tuple[str, str, Metrics]]:
+    """Each model's method, its site if it has one, and its metrics on the pooled rows."""
+    for method, scores in ("federated", record.scores), ("central", record.central):
+        if scores:
+            yield method, "", scores.metrics
+    for site, scores in record.alone.items():
+        yield "alone", site, scores.metrics
+
+
+def _scores(record: Record, judge: Judge) -> list[Block]:
+    models = [model for model in _models(record) if model[2].get(judge.metric) is not None]
+    if not models:
+        return []
+    names = [name for name in NAMES if name in models[0][2] and name != judge.metric]
+    if "rmse" in models[0][2] and len(models) > 1:
+        # Each model scales the label in its own way, so their losses do not compare.
+        names = [name for name in names if name != "loss"]
+    dots = [[(each[judge.metric] or 0, 0.0, METHOD_COLOURS[method])] for method, _, each in models]
+    lines = [
+        (f"{site} {method}".strip(), *(score_text(each.get(n)) for n in (*names, judge.metric)))
+        for method, site, each in models
+    ]
+    marks, scale = parts.dot_tracks(dots) if len(models) > 1 else ([], ("", ""))
+    heading = ["Model", *(NAMES[name] for name in names), judge.name]
+    caption = "All on the same held-out rows, which come from every site."
+    return [Grid(heading, lines, caption, marks, scale, minor=range(2, len(names) + 1))]
+
+
+def _learning(record: Record, judge: Judge) -> list[Block]:
+    blocks: list[Block] = []
+    for metric in dict.fromkeys([judge.metric, "loss"]):
+        if not (pooled := parts.by_round(record, metric)):
+            continue
+        sites = [
+            [v for own in entry.site_metrics.values() if (v := own.get(metric)) is not None]
+            for entry in record.rounds
+            if entry.round in pooled
+        ]
+        spread = all(len(values) > 1 for values in sites)
+        band = (list(map(min, sites)), list(map(max, sites))) if spread else None
+        central = record.central.metrics.get(metric) if record.central else None
+        blocks.append(
+            line_plot(
+                f"{NAMES[metric]} by round",
+                [Line("federated", BLUE, list(pooled), list(pooled.values()), band)],
+                "round",
+                in_words(metric),
+                "The band reaches from the lowest site's score to the highest's." * spread,
+                levels=[] if central is None else [("central", INK, central)],
+            )
+        )
+    return blocks
+
+
+def _at_home(record: Record, judge: Judge) -> list[Block]:
+    tuned = any(site.fine_tuned for site in record.sites)
+    if own := compare_on_own_rows("", judge, [site_pairs(record)]):
+        return [parts.own_rows(own, tuned=tuned)]
+    lines = [
+        (
+            site.name,
+            f"{site.scores.metrics['rows']:,}",
+            *(score_text(s.metrics.get(judge.metric) if s else None) for s in scores),
+        )
+        for site in record.sites
+        if site.scores and (scores := [site.scores, *[site.fine_tuned] * tuned])
+    ]
+    heading = ["Site", "Held-out rows", judge.name, *["After fine-tuning"] * tuned]
+    title = "The model on their own rows"
+    grid = Grid(heading, lines, title=title, half=True, folded=title * (len(lines) > MOST_UNFOLDED))
+    return [grid] if lines else []
+
+
+def _privacy(record: Record, judge: Judge) -> list[Block]:
+    if not (spent := parts.by_round(record, "epsilon")):
+        return []
+    lines = parts.mean_line("", BLUE, [spent])
+    blocks: list[Block] = [line_plot("ε by round", lines, "round", "ε spent so far")]
+    scores = {n: s for n, s in parts.by_round(record, judge.metric).items() if n in spent}
+    if scores:
+        line = Line("", BLUE, [spent[n] for n in scores], list(scores.values()))
+        title, name = f"{judge.name} against ε", in_words(judge.metric)
+        blocks.append(line_plot(title, [line], "ε spent so far", name, "Round by round."))
+    return blocks
+
+
+def _costs(record: Record) -> list[Block]:
+    if not record.rounds:
+        return []
+    seconds = sorted(entry.seconds for entry in record.rounds)
+    lines = [("Time", seconds_text(seconds[len(seconds) // 2]), seconds_text(sum(seconds)))]
+    if sent := sorted(entry.sent_bytes for entry in record.rounds if entry.sent_bytes):
+        lines.append(("Sent by a site", bytes_text(sent[len(sent) // 2]), bytes_text(sum(sent))))
+    caption = "With the scoring after each round, and the start of the run."
+    caption += " All sites shared one machine." * record.simulated
+    return [Grid(["", "Median round", f"All {counted(len(seconds), 'round')}"], lines, caption)]
+
+
+def _settings(record: Record) -> Grid:
+    plan = record.plan.model_dump(exclude_none=True, exclude={"privacy": {"rows"}})
+    plan |= {f"privacy.{name}": value for name, value in plan.pop("privacy", {}).items()}
+    lines = [(name, str(value).lower()) for name, value in plan.items()]
+    return Grid(["Setting", "Value"], lines, folded="Every setting")
+
+
+def _lines(record: Record) -> Iterator[dict[str, Any]]:
+    """The final models, then each round."""
+
+    def line(method: str, site: str, rows: str, number: int | None) -> dict[str, Any]:
+        return {"model": method, "site": site, "scored_on": rows, "round": number}
+
+    for method, site, metrics in _models(record):
+        yield line(method, site, "all sites", None) | metrics
+    for site_record in record.sites:
+        for method, own in (
+            ("federated", site_record.scores),
+            ("fine-tuned", site_record.fine_tuned),
+            ("alone", site_record.alone),
+        ):
+            if own:
+                yield line(method, site_record.name, "own rows", None) | own.metrics
+    for entry in record.rounds:
+        costs = entry.model_dump(include={"epsilon", "seconds", "sent_bytes"})
+        yield line("federated", "", "all sites", entry.round) | (entry.metrics or {}) | costs

@@ -1,0 +1,217 @@
+"""What a party sent, received and decided, for `mpcfed audit`. See protocols/journal.md.
+
+Every message passes through here on its way to and from the links. It leaves with a stamp: the
+number and head of the line that records it, and the key of its digest. That key is stored nowhere,
+so both ends write the same digest, and no reader of a journal can test a guess against it.
+"""
+
+import math
+import os
+import struct
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from blake3 import blake3
+
+from mpcfed.errors import LocalError, MessageError
+from mpcfed.federation.folder import JOURNAL_FILE, Folder
+from mpcfed.protocol.machine import Effects, StoredMessage
+from mpcfed.protocol.messages import (
+    Body,
+    Deal,
+    Leave,
+    Message,
+    Proposal,
+    Reason,
+    Report,
+    SitOut,
+    Task,
+    Vote,
+    decode,
+    encode,
+    is_wide,
+)
+from mpcfed.runtime.chain import HEAD_BYTES, Chain
+
+FORMAT = 1
+DIGEST_BYTES, _KEY_BYTES = 8, 32
+_MARK = b"\xc1"  # msgpack never uses it, so no head begins with it
+_STAMP = struct.Struct(f"<cQ{HEAD_BYTES}s{_KEY_BYTES}s")
+_PARTIES_PER_LINE = 1000
+_WAIT_SECONDS = 1  # for company, before what was received is written
+
+Facts = tuple[tuple[str, Any], ...]
+Outgoing = list[tuple[int, bytes, Body]]  # recipient, head and body
+
+
+def unstamped(head: bytes) -> bytes:
+    return head[_STAMP.size :] if head[:1] == _MARK and len(head) >= _STAMP.size else head
+
+
+class NoJournal:
+    """For a benchmark with storage off."""
+
+    def read(self, sender: int, head: bytes, body: Body) -> Message:
+        """Decode a message from the links."""
+        return decode(unstamped(head), body)
+
+    def write(self, effects: Effects) -> Outgoing:
+        """Encode what is to be sent. Call it once the effects are stored: a dealing that is in
+        the journal but not in the store would be made anew after a crash."""
+        encoded = ((parties, encode(message)) for parties, message in effects.sends)
+        return [(party, head, body) for parties, (head, body) in encoded for party in parties]
+
+    def close(self, reason: Reason, sent_bytes: int, received_bytes: int) -> None:
+        pass
+
+
+class Journal(NoJournal):
+    def __init__(self, folder: Folder, stored: Iterable[StoredMessage] = ()) -> None:
+        self._chain = Chain(folder.path / JOURNAL_FILE)
+        # Like entries share a line, and wait here until something is sent or the time is up.
+        self._waiting: dict[tuple[str, Facts], list[list[Any]]] = defaultdict(list)
+        self._write_time = -math.inf
+        parameters = folder.agreement.parameters
+        self._chain.add(
+            {
+                "event": "start",
+                "format": FORMAT,
+                "party": folder.settings.name,
+                "sites": parameters.names,
+                "keys": [card.key[: 2 * DIGEST_BYTES] for card in folder.agreement.cards],
+                "protocol": parameters.protocol,
+                "colluders": parameters.colluders,
+                "dropouts": parameters.dropouts,
+                "salt": os.urandom(16).hex(),  # never sent, so a head tells nothing of the lines
+            }
+        )
+        # A crash may have come after these were stored and before they were written here.
+        for record in stored:
+            if record.recipient == folder.index and isinstance(record.message, Task | Deal | Vote):
+                self._waiting["restored", _facts(record.message)].append([record.sender])
+
+    def read(self, sender: int, head: bytes, body: Body) -> Message:
+        bare = unstamped(head)
+        entry: list[Any] = [sender, len(bare) + len(body)]
+        if len(head) - len(bare) == _STAMP.size:
+            _, number, their_head, key = _STAMP.unpack_from(head)
+            entry += _digest(key, _content(bare, body)), number, their_head.hex()
+        try:
+            message = decode(bare, body)
+        except MessageError:
+            self._waiting["received", (("kind", "Malformed"),)].append(entry)
+            raise
+        self._waiting["received", _facts(message)].append(entry)
+        return message
+
+    def write(self, effects: Effects) -> Outgoing:
+        for party, cause in effects.refusals:
+            # What follows a colon may quote the terms.
+            self._waiting["refused", (("cause", cause.partition(":")[0][:200]),)].append([party])
+        for record in effects.records:
+            if isinstance(record.message, Task):
+                self._waiting["began", _facts(record.message)].append([record.sender])
+        state, now = effects.state, time.monotonic()
+        is_due = (self._waiting or self._chain.has_unwritten) and now >= self._write_time
+        if not (effects.sends or state or is_due):
+            return []
+        self._write_time = now + _WAIT_SECONDS
+        self._add_waiting()
+        outgoing = self._add_sends(effects.sends)
+        if state:  # not its digest, from which the coordinator could guess a small sum
+            self._chain.add(
+                {
+                    "event": "committed",
+                    "run": _short(state.run),
+                    "round": state.round - 1,
+                    "step": state.step,
+                    "wide": is_wide(state.field),
+                }
+            )
+        self._chain.write(durable=bool(outgoing))  # others are about to hold this head
+        return outgoing
+
+    def close(self, reason: Reason, sent_bytes: int, received_bytes: int) -> None:
+        self._add_waiting()
+        traffic = {"sent_bytes": sent_bytes, "received_bytes": received_bytes}
+        self._chain.add({"event": "stop", "reason": int(reason), **traffic})
+        with suppress(LocalError):  # it then reads as a crash, which breaks no rule
+            self._chain.write(durable=True)
+        self._chain.close()
+
+    def _add_waiting(self) -> None:
+        for (event, facts), entries in self._waiting.items():
+            for batch in _batches(entries):
+                self._chain.add({"event": event, **dict(facts), "parties": batch})
+        self._waiting.clear()
+
+    def _add_sends(self, sends: list[tuple[list[int], Message]]) -> Outgoing:
+        alike: dict[Facts, list[Any]] = defaultdict(list)
+        for parties, message in sends:
+            head, body = encode(message)
+            content, copies = _content(head, body), alike[_facts(message)]
+            for party in parties:
+                key = os.urandom(_KEY_BYTES)
+                entry = party, len(head) + len(body), _digest(key, content)
+                copies.append((entry, key, head, body))
+        chain, outgoing = self._chain, []
+        for facts, copies in alike.items():
+            for batch in _batches(copies):
+                chain.add({"event": "sent", **dict(facts), "parties": [copy[0] for copy in batch]})
+                outgoing += [
+                    (entry[0], _STAMP.pack(_MARK, chain.number, chain.head, key) + head, body)
+                    for entry, key, head, body in batch
+                ]
+        return outgoing
+
+
+def _facts(message: Message) -> Facts:
+    """All that the journal says of a message's contents."""
+    facts: dict[str, Any] = {"kind": type(message).__name__}
+    if run := getattr(message, "run", b""):
+        facts |= {"run": _short(run), "round": getattr(message, "round", 0)}
+    match message:
+        case Deal():
+            facts |= {"seeded": message.seeded, "dealing": _fingerprint(message.tag)}
+        case Vote() | Proposal():
+            members, openers = message.members.hex(), message.openers.hex()
+            facts |= {"members": members, "holders": openers, "wide": message.wide}
+            # The members' random tags hide the state in this digest. A vote to skip has none.
+            if isinstance(message, Vote) and message.members:
+                facts["dealing"] = _fingerprint(message.dealings)
+        case Report():
+            facts |= {"members": message.holds.hex(), "least": message.least}
+            facts["advice"] = message.advice
+        case Task():
+            facts |= {"purpose": message.purpose[:64], "size": message.size}
+            facts["wide"] = is_wide(message.field)
+            facts |= {"members": message.dealers.hex(), "least": message.least}
+        case SitOut():
+            facts["wide"] = message.wide
+        case Leave():
+            facts["reason"] = message.reason
+    return tuple(facts.items())
+
+
+def _content(head: bytes, body: Body) -> bytes:
+    """A body is hashed once, however many recipients it has."""
+    return head + blake3(body).digest() if len(body) else head
+
+
+def _digest(key: bytes, content: bytes) -> str:
+    return blake3(content, key=key).hexdigest(DIGEST_BYTES)
+
+
+def _fingerprint(random: bytes) -> str:
+    return blake3(random).hexdigest(DIGEST_BYTES)
+
+
+def _short(run: bytes) -> str:
+    return run[:DIGEST_BYTES].hex()
+
+
+def _batches(entries: list[Any]) -> Iterable[list[Any]]:
+    return (entries[n : n + _PARTIES_PER_LINE] for n in range(0, len(entries), _PARTIES_PER_LINE))
