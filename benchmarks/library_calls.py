@@ -12,8 +12,9 @@ from page import progress
 import mpcfed
 from mpcfed.bench.inputs import update_of
 from mpcfed.federation.folder import Folder
-from mpcfed.runtime.node import CoordinatorParty
-from mpcfed.simulation.loopback import numbered_names, write_folders
+from mpcfed.runtime.node import Node, coordinate
+from mpcfed.simulation.loopback import write_folders
+from mpcfed.tables.division import numbered_names
 
 SITES, REPEATS = 5, 3
 # Tensors, and the values in each.
@@ -49,9 +50,9 @@ def in_the_clear(values):
 def connected(values, method):
     """With a thread for each party, real links and durable storage."""
 
-    def coordinate(folder):
-        with CoordinatorParty(Folder.load(folder)) as party:
-            party.serve(lambda _: None)
+    def serve(folder):
+        with Node(Folder.load(folder)) as node:
+            coordinate(node)
 
     def take_part(folder, value):
         with mpcfed.connect(folder) as federation:
@@ -63,7 +64,7 @@ def connected(values, method):
     ):
         sites = {name: {} for name in numbered_names(SITES)}
         *folders, hub = write_folders(Path(root), sites, {}).values()
-        pool.submit(coordinate, hub)
+        pool.submit(serve, hub)
         return next(iter(list(pool.map(take_part, folders, values))))
 
 

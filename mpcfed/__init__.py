@@ -8,8 +8,8 @@ from mpcfed.errors import Error, InputError, LocalError, OutOfStepError, RangeEr
 if TYPE_CHECKING:
     from mpcfed.arithmetic.field import Field
     from mpcfed.arithmetic.fixed_point import FixedPoint
-    from mpcfed.jobs.in_process import secure_average, secure_sum
     from mpcfed.jobs.library import Federation, connect
+    from mpcfed.jobs.one_sum import secure_average, secure_sum
     from mpcfed.learning.local.custom import Context, Custom
     from mpcfed.sharing.additive import Additive
     from mpcfed.sharing.shamir import Shamir
@@ -17,15 +17,15 @@ if TYPE_CHECKING:
 # Imported on first use, so that the command line starts at once.
 _MODULES = {
     "Additive": "sharing.additive",
-    "Context": "learning.custom",
-    "Custom": "learning.custom",
-    "Federation": "federation.library",
+    "Context": "learning.local.custom",
+    "Custom": "learning.local.custom",
+    "Federation": "jobs.library",
     "Field": "arithmetic.field",
     "FixedPoint": "arithmetic.fixed_point",
     "Shamir": "sharing.shamir",
-    "connect": "federation.library",
-    "secure_average": "federation.in_process",
-    "secure_sum": "federation.in_process",
+    "connect": "jobs.library",
+    "secure_average": "jobs.one_sum",
+    "secure_sum": "jobs.one_sum",
 }
 
 __all__ = [

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from mpcfed.federation.folder import Folder
-from mpcfed.runtime.node import CoordinatorParty
+from mpcfed.runtime.node import Node, coordinate
 from mpcfed.simulation.loopback import free_ports, write_folders
 
 ROOT = Path(__file__).parent.parent
@@ -66,21 +66,23 @@ def write_patients(path, rows=240, seed=0):
     return path
 
 
-def library_folders(root, sites=3, **settings):
+def library_folders(root, sites=3, relayed=False, **settings):
     """The sites' folders, then the coordinator's."""
     names = {f"s{index}": {} for index in range(sites)}
-    return list(write_folders(root, names, {"deadlines": QUICK} | settings).values())
+    return list(
+        write_folders(root, names, {"deadlines": QUICK} | settings, relayed=relayed).values()
+    )
 
 
 def in_threads(folders, work):
     """Run `work(index, folder)` for each site beside a coordinator; returns their futures."""
 
-    def coordinate():
-        with CoordinatorParty(Folder.load(folders[-1])) as party:
-            party.serve(lambda _: None)
+    def serve():
+        with Node(Folder.load(folders[-1])) as node:
+            coordinate(node)
 
     with ThreadPoolExecutor(len(folders)) as pool:
-        hub = pool.submit(coordinate)
+        hub = pool.submit(serve)
         return [pool.submit(work, *site) for site in enumerate(folders[:-1])], hub
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpcfed.analysis import ranking
-from mpcfed.learning.record import Metrics, Scores
+from mpcfed.analysis.scores import Metrics, Scores
 from mpcfed.protocol.state import Arrays
 
 MAX_CLASSES_FOR_CURVES = 100  # and for the confusion matrix

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from mpcfed.learning.record import Curve
+from mpcfed.analysis.scores import Curve
 
 LEAST_CELL_ROWS = 10
 MAX_CELLS = 200

@@ -5,18 +5,28 @@ from typing import Any
 import numpy as np
 
 from mpcfed.analysis import quantiles
-from mpcfed.analysis.description import bin_edges
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables import statistics
 from mpcfed.tables.schema import Schema
 
+BINS = 10
 
-def summarise(sums: Arrays, schema: Schema, smallest: int) -> dict[str, Any]:
+
+def bin_edges(sums: Arrays) -> np.ndarray:
+    """Equal bins over 2.5 deviations either side of the mean. An open bin lies at each end."""
+    mean, deviation = statistics.mean_and_deviation(sums)
+    steps = np.linspace(-2.5, 2.5, BINS + 1)
+    return np.asarray(mean[:, None] + np.where(deviation > 0, deviation, 1)[:, None] * steps)
+
+
+def summarise(
+    sums: Arrays, quantile_keys: np.ndarray, schema: Schema, smallest: int
+) -> dict[str, Any]:
     rows, counts = int(sums["rows"]), sums["count"]
     statistics.require_spread(sums, schema)
     means, deviations = statistics.mean_and_deviation(sums)
     levels = np.array(quantiles.LEVELS)
-    values, edges = quantiles.interpolate(sums["keys"], counts), bin_edges(sums)
+    values, edges = quantiles.interpolate(quantile_keys, counts), bin_edges(sums)
 
     def presence(count: int) -> dict[str, Any]:
         few = 0 < count < smallest

@@ -16,8 +16,9 @@ from mpcfed.bench.summary import Figures, summarise, summarise_coordinator
 from mpcfed.bench.work import require_room
 from mpcfed.errors import InputError
 from mpcfed.federation.folder import STATE_FILE, Folder
+from mpcfed.jobs.one_sum import OneSum
 from mpcfed.jobs.peer import Peer
-from mpcfed.jobs.step import sum_step
+from mpcfed.jobs.runner import Run
 from mpcfed.runtime.store import Store
 from mpcfed.simulation.loopback import PLAIN
 from mpcfed.simulation.scratch import scratch_folder
@@ -45,33 +46,31 @@ def measure_across_hosts(
 def _take_part(folder: Folder, cases: Sequence[BenchCase], rounds: int) -> Iterator[Figures]:
     terms = {"use": "bench", "rounds": str(rounds), "cases": "; ".join(map(str, cases))}
     found = []
-    with _stand_in(folder, cases[0]) as stand_in:
-        site = parties.MeasuringSite(stand_in, cases[0], terms)
-        with site.peer as peer:
-            for case in cases:
-                state, log = site.run(case, rounds)
-                error = parties.check_result(case, state)
-                del state  # or it would count in the next case's memory
-                found.append(summarise(case, _exchange(peer, log), None, error))
-            peer.agree()
-            peer.linger()
+    with (
+        _stand_in(folder, cases[0]) as stand_in,
+        parties.joined(stand_in, cases[0], terms) as (run, peer),
+    ):
+        for case in cases:
+            log = parties.measure_rounds(run, peer, case, rounds)
+            error = parties.check_result(case, peer.state)
+            found.append(summarise(case, _exchange(run, peer, log), None, error))
     yield from found
 
 
-def _exchange(peer: Peer, log: parties.Log) -> list[parties.Log]:
+def _exchange(run: Run, peer: Peer, log: parties.Log) -> list[parties.Log]:
     """Gather every site's log, by a sum in which each site fills in its own row."""
-    sites = peer.machine.parameters.sites
+    sites = peer.site.parameters.sites
     own = {name: np.zeros((sites, len(figures))) for name, figures in log.items()}
     for name, figures in log.items():
-        own[name][peer.folder.index] = figures
-    rows = peer.round(peer.machine.state, sum_step("logs", own, sites, dict)).arrays
+        own[name][peer.site.index] = figures
+    rows = run.answer(OneSum(own, step=peer.state.step, purpose="logs")).arrays
     return [{name: rows[name][site].tolist() for name in log} for site in range(sites)]
 
 
 def _coordinate(folder: Folder, cases: Sequence[BenchCase], rounds: int) -> Iterator[Figures]:
     """Yield only the coordinator's own costs, since it learns nothing from the sites."""
     with _stand_in(folder, cases[0]) as stand_in:
-        log = parties.coordinate(stand_in, storage=cases[0].storage)
+        log = parties.measure_coordinator(stand_in, storage=cases[0].storage)
     has_a_part = cases[0].protocol != PLAIN
     schedule = parties.Schedule(cases[0], rounds)
     length = schedule.total + 1  # with the exchange of logs
@@ -94,7 +93,11 @@ def _stand_in(folder: Folder, case: BenchCase) -> Iterator[Folder]:
     sites = [card.model_copy(update={"name": f"{card.name} (bench)"}) for card in agreement.sites]
     with ExitStack() as stack:
         if (folder.path / STATE_FILE).exists():  # its lock tells whether the party is running
-            stack.enter_context(closing(Store(folder.path / STATE_FILE, None)))
+            stack.enter_context(closing(Store(folder.path / STATE_FILE)))
         scratch = stack.enter_context(scratch_folder(folder.path))
-        renamed = agreement.model_copy(update=case.federation_settings | {"sites": sites})
-        yield replace(folder, path=scratch, agreement=renamed)
+        renamed = agreement.model_copy(
+            update=case.federation_settings | {"sites": sites, "plan": {}}
+        )
+        # No row is read, so what the site has promised about its rows does not apply.
+        settings = folder.settings.model_copy(update={"epsilon_cap": None})
+        yield replace(folder, path=scratch, agreement=renamed, settings=settings)

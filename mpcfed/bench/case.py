@@ -14,7 +14,8 @@ from mpcfed.jobs.aggregations import Average
 from mpcfed.jobs.values import LONE, Entry
 from mpcfed.protocol.messages import MAX_BODY_BYTES, is_wide
 from mpcfed.protocol.parameters import MAX_SITES, PROTOCOLS, Parameters
-from mpcfed.simulation.loopback import PLAIN, numbered_names
+from mpcfed.simulation.loopback import PLAIN
+from mpcfed.tables.division import numbered_names
 
 FIELDS = "narrow", "wide"
 MAX_CASES = 10_000

@@ -14,7 +14,6 @@ from mpcfed.bench.work import count_work, require_room
 from mpcfed.errors import RunError
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.federation.folder import Folder
-from mpcfed.protocol.site import Site
 from mpcfed.simulation.executor import Emit, Executor, Order, Payload, open_executor
 from mpcfed.simulation.loopback import write_folders
 
@@ -89,25 +88,18 @@ def _measure(executor: Executor, case: BenchCase, rounds: int) -> Figures:
 def run_party(order: PartyOrder, emit: Emit) -> None:
     folder, case, rounds = Folder.load(order.folder), order.case, order.rounds
     if folder.is_coordinator:
-        emit(PartyMeasured(log=parties.coordinate(folder, storage=case.storage)))
+        emit(PartyMeasured(log=parties.measure_coordinator(folder, storage=case.storage)))
         return
 
     def drop_out_if_chosen() -> None:
         if folder.index >= case.peers - case.absent:
             os._exit(0)  # without a word to the others, as in a crash
 
-    site = parties.MeasuringSite(folder, case, {"use": "bench"})
-    with site.peer as peer:
-        state, log = site.run(case, rounds, drop_out_if_chosen)
-        peer.agree()
-        peer.driver.call(until=lambda: _waits_only_for_the_absent(peer.machine))
+    with parties.joined(folder, case, {"use": "bench"}) as (run, peer):
+        log = parties.measure_rounds(run, peer, case, rounds, drop_out_if_chosen)
+    state = peer.state
     error = parties.check_result(case, state) if folder.index == 0 else 0
     emit(PartyMeasured(log=log, digest=parties.digest_result(state), error=error))
-
-
-def _waits_only_for_the_absent(site: Site) -> bool:
-    wait = site.waiting()
-    return site.finished or wait is None or wait.parties <= site.away
 
 
 def _deadlines(case: BenchCase) -> dict[str, float]:

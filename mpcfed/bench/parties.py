@@ -2,8 +2,9 @@
 
 import hashlib
 import time
-from collections.abc import Callable
-from itertools import pairwise
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import islice, pairwise
 
 from mpcfed.bench import machine
 from mpcfed.bench.case import BenchCase
@@ -11,12 +12,15 @@ from mpcfed.bench.inputs import largest_error, update_of, weight_of
 from mpcfed.bench.stopwatch import Stopwatch, seconds_by_phase
 from mpcfed.errors import InputError, RunError
 from mpcfed.federation.folder import Folder
+from mpcfed.jobs.job import Job, RunSetup, Turn
 from mpcfed.jobs.peer import Peer
+from mpcfed.jobs.runner import Run, Runner
+from mpcfed.jobs.state import JobState
 from mpcfed.jobs.step import Step
 from mpcfed.jobs.values import LONE
 from mpcfed.protocol.state import Arrays, State
-from mpcfed.runtime.node import CoordinatorParty
-from mpcfed.simulation.plain import peer_type
+from mpcfed.runtime.node import Node, coordinate
+from mpcfed.simulation.plain import sum_method
 
 TOLERANCE = 1e-6
 MAX_ROUNDS = 10_000
@@ -34,58 +38,79 @@ class Schedule:
         self.total = first + rounds + 1
 
 
-class MeasuringSite:
-    """A peer that averages made-up updates, and notes what each round costs it."""
+class Averaging(Job[JobState, None]):
+    """Averages the same made-up update again and again, up to a given step of the run."""
 
-    def __init__(self, folder: Folder, case: BenchCase, terms: dict[str, str]) -> None:
-        self._watch = Stopwatch()
-        kind, weight = peer_type(case.protocol), weight_of(folder.index)
-        self.peer: Peer = kind(folder, terms, weight, durable=case.storage)
-        self.peer.machine.observe = self._watch.observe
+    state_type = JobState
 
-    def run(
-        self, case: BenchCase, rounds: int, after_round: Callable[[], None] = lambda: None
-    ) -> tuple[State, Log]:
-        peer, watch, schedule = self.peer, self._watch, Schedule(case, rounds)
-        state, links = peer.start(), peer.driver.links
-        machine.reset_peak_memory()
-        idle, written, first = machine.peak_memory(), machine.written_bytes(), state.step
-        update = {LONE: update_of(peer.folder.index, case.size)}
+    def __init__(self, case: BenchCase, site: int, watch: Stopwatch, last_step: int) -> None:
+        update, self._last_step = {LONE: update_of(site, case.size)}, last_step
 
         def contribute() -> Arrays:
             watch.enter("encode")
             return update
 
-        def count() -> tuple[int, int]:
-            # A copy, since the driver's thread may add a kind of message meanwhile.
-            return links.sent_bytes, sum(list(peer.driver.received.values()))
+        self._step = Step("bench", case.average, contribute, lambda average, _: average)
 
-        laps, counts, members = [], [count()], []
-        step = Step("bench", case.average, contribute, dict)
-        watch.restart()
-        for _ in range(schedule.total):
-            state = peer.round(state, step)
-            laps.append(watch.lap())
-            counts.append(count())
-            members.append(peer.members)
-            after_round()
+    def next_step(self, turn: Turn[JobState]) -> Step | None:
+        return self._step if turn.shared.step < self._last_step else None
 
-        everyone = frozenset(range(case.peers - case.absent))
-        if state.step != first + schedule.total or set(members[schedule.measured]) != {everyone}:
-            raise RunError(
-                f"a site was late or away in {case}, so its rounds cannot be compared: measure"
-                " again when the machines are less busy"
-            )
-        by_round = [
-            seconds_by_phase(lap) | {"sent": after[0] - before[0], "messages": after[1] - before[1]}
-            for lap, (before, after) in zip(laps, pairwise(counts), strict=True)
-        ][schedule.measured]
-        return state, {name: [each[name] for each in by_round] for name in by_round[0]} | {
-            "idle_memory": [idle],
-            "peak_memory": [machine.peak_memory()],
-            "written": [(machine.written_bytes() - written) / schedule.total],
-            "relayed": [sum(links.describe(p) == "relayed" for p in peer.machine.others)],
-        }
+    def answer(self, turn: Turn[JobState]) -> None:
+        """Only the costs matter."""
+
+
+@contextmanager
+def joined(folder: Folder, case: BenchCase, terms: dict[str, str]) -> Iterator[tuple[Run, Peer]]:
+    setup = RunSetup(terms, weight_of(folder.index), is_stored=case.storage)
+    with (
+        Runner(folder, simulated=not case.storage) as runner,
+        runner.join(setup, sum_method(case.protocol), waits_for_absent=False) as started,
+    ):
+        yield started
+
+
+def measure_rounds(
+    run: Run,
+    peer: Peer,
+    case: BenchCase,
+    rounds: int,
+    after_round: Callable[[], None] = lambda: None,
+) -> Log:
+    """Take part in the case's rounds as a site, and return what each of them cost."""
+    watch, schedule, links = Stopwatch(), Schedule(case, rounds), peer.driver.links
+    peer.site.observe = watch.observe
+    machine.reset_peak_memory()
+    idle, written, first = machine.peak_memory(), machine.written_bytes(), peer.state.round
+    job = Averaging(case, peer.site.index, watch, peer.state.step + schedule.total)
+
+    def count() -> tuple[int, int]:
+        # A copy, since the driver's thread may add a kind of message meanwhile.
+        return links.sent_bytes, sum(list(peer.driver.received.values()))
+
+    laps, counts, members = [], [count()], []
+    watch.restart()
+    for _ in islice(run.turns(job), 1, None):
+        laps.append(watch.lap())
+        counts.append(count())
+        members.append(peer.members)
+        after_round()
+
+    everyone = frozenset(range(case.peers - case.absent))
+    if peer.state.round != first + schedule.total or set(members[schedule.measured]) != {everyone}:
+        raise RunError(
+            f"a site was late or away in {case}, so its rounds cannot be compared: measure"
+            " again when the machines are less busy"
+        )
+    by_round = [
+        seconds_by_phase(lap) | {"sent": after[0] - before[0], "messages": after[1] - before[1]}
+        for lap, (before, after) in zip(laps, pairwise(counts), strict=True)
+    ][schedule.measured]
+    return {name: [each[name] for each in by_round] for name in by_round[0]} | {
+        "idle_memory": [idle],
+        "peak_memory": [machine.peak_memory()],
+        "written": [(machine.written_bytes() - written) / schedule.total],
+        "relayed": [sum(links.describe(p) == "relayed" for p in peer.site.others)],
+    }
 
 
 def check_result(case: BenchCase, state: State) -> float:
@@ -100,16 +125,17 @@ def digest_result(state: State) -> str:
     return hashlib.sha256(state.arrays[LONE].data).hexdigest()
 
 
-def coordinate(folder: Folder, *, storage: bool) -> Log:
+def measure_coordinator(folder: Folder, *, storage: bool) -> Log:
     """Serve as the coordinator, and return its costs from each proposal to the next."""
     readings: list[tuple[float, int]] = []
-    with CoordinatorParty(folder, durable=storage) as party:
-        links = party.driver.links
-        party.serve(
-            lambda _: readings.append(
-                (time.process_time(), links.sent_bytes + links.received_bytes)
+    with Node(folder, simulated=not storage) as node:
+
+        def note(_: int) -> None:
+            readings.append(
+                (time.process_time(), node.links.sent_bytes + node.links.received_bytes)
             )
-        )
+
+        coordinate(node, note)
     return {
         name: [after[place] - before[place] for before, after in pairwise(readings)]
         for place, name in enumerate(("cpu_s", "bytes"))

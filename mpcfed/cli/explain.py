@@ -64,7 +64,7 @@ def explain(
     from mpcfed.federation.folder import Folder
     from mpcfed.learning.explain.explainer import Explainer
     from mpcfed.learning.explain.pooled import importance_of_federation, importance_of_table
-    from mpcfed.simulation.preparing import Division
+    from mpcfed.tables.division import Division
 
     cases, pictures, cautions = [], None, []
     if table is None:

@@ -30,30 +30,28 @@ RetryStatus = Annotated[
 def peer(folder: o.FolderPath, json: o.Json = False, retry_status: RetryStatus = 1) -> None:
     """Take part in the run as a site. After any stop, the same command resumes it."""
     from mpcfed.federation.folder import Folder
-    from mpcfed.federation.stored_run import read_stored_run
 
     start_logging(timed=True)
     own = Folder.load(folder)
-    from mpcfed.learning.site_run import SiteRun  # after the quick checks: it imports torch
+    from mpcfed.learning.site_run import train_site  # after the quick checks: it imports torch
 
-    def show(event: dict[str, Any]) -> None:
-        if "model" in event:
-            print_summary(event)
-        else:
-            log.info("%s", describe_round(event))
+    def log_round(event: dict[str, Any]) -> None:
+        log.info("%s", describe_round(event))
 
     with _exit_if_passing(retry_status):
-        SiteRun(own, read_stored_run(own)).run(print_json if json else show)
+        train_site(own, *((print_json, print_json) if json else (log_round, print_summary)))
 
 
 def coordinator(folder: o.FolderPath, json: o.Json = False, retry_status: RetryStatus = 1) -> None:
     """Pace the rounds, and relay for sites that cannot reach each other."""
     from mpcfed.federation.folder import Folder
-    from mpcfed.runtime.node import CoordinatorParty
+    from mpcfed.runtime.node import Node, coordinate
 
     start_logging(timed=True)
-    with _exit_if_passing(retry_status), CoordinatorParty(Folder.load(folder)) as party:
-        party.serve(lambda n: print_json({"sum": n}) if json else log.info("proposed sum %d", n))
+    with _exit_if_passing(retry_status), Node(Folder.load(folder)) as node:
+        coordinate(
+            node, lambda n: print_json({"sum": n}) if json else log.info("proposed sum %d", n)
+        )
     print_json({"finished": True}) if json else print("The run has finished.")
 
 

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from mpcfed.errors import InputError
 
 if TYPE_CHECKING:
-    from mpcfed.simulation.preparing import Source
+    from mpcfed.tables.source import Source
     from mpcfed.tables.table import Table
 
 Json = Annotated[bool, Option("--json", help="Print JSON alone, one object a line.")]
@@ -83,7 +83,7 @@ def table_from(path: Path, read: list[str] | None) -> "Table":
 
 def source_from(table: Path, arguments: dict[str, Any]) -> "Source":
     """From a command's arguments, by name."""
-    from mpcfed.simulation.preparing import Source
+    from mpcfed.tables.source import Source
 
     named = {name: arguments.get(name) for name in ("label", "positive", "person", "schema")}
     options = read_options(arguments["read"])

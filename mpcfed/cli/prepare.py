@@ -64,8 +64,8 @@ def init(
     from mpcfed.federation.folder import read_agreement
     from mpcfed.federation.setup import federation_text, read_card, write_new
     from mpcfed.learning.plans.new_plan import COMMENTS, plan_settings
-    from mpcfed.simulation.preparing import read_schema
     from mpcfed.tables.encoding import encode
+    from mpcfed.tables.source import read_schema
 
     drafting = label or positive or ignore or person or read
     if (start_from and (table or schema_file)) or (drafting and not table):

@@ -47,8 +47,9 @@ def simulate(
 ) -> None:
     """Divide a table among sites, and train with a real peer process for each."""
     arguments = dict(locals())
-    from mpcfed.simulation import preparing as splitting
+    from mpcfed.simulation import preparing
     from mpcfed.simulation import simulate as tool
+    from mpcfed.tables.division import Division
 
     private = "privacy" in given.plan
     if baselines and (factory or prepare or private):
@@ -57,9 +58,9 @@ def simulate(
             " `mpcfed study` compares a private plan with others"
         )
     write = partial(
-        splitting.prepare,
+        preparing.prepare,
         source=o.source_from(table, arguments) if table else None,
-        division=splitting.Division(sites, partition, site_column),
+        division=Division(sites, partition, site_column),
         protocol=protocol,
         plan=given.plan,
         factory=factory,

@@ -25,9 +25,9 @@ def stats(
 ) -> None:
     """Describe the pooled data: counts, means, quantiles, histograms and correlations."""
     arguments = dict(locals())
+    from mpcfed.analysis.description import stats_of_federation, stats_of_table
     from mpcfed.federation.folder import Folder
-    from mpcfed.simulation.preparing import Division
-    from mpcfed.tools.stats import stats_of_federation, stats_of_table
+    from mpcfed.tables.division import Division
 
     if not source.is_dir():
         division = Division(sites, column=site_column)

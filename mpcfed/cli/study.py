@@ -14,7 +14,7 @@ from mpcfed.errors import InputError, RunError
 from mpcfed.tables.names import printable
 
 if TYPE_CHECKING:
-    from mpcfed.study.results import Case, Experiment, Method, Spread, Study
+    from mpcfed.study.results import Experiment, Method, Spread, Study, StudyCase
 
 _SHOWN = "accuracy", "auc", "f1", "mae", "rmse", "own_accuracy", "epsilon", "cpu_s"
 
@@ -86,7 +86,7 @@ def _print_study(study: "Study") -> None:
 
 def _print_experiment(study: "Study", experiment: "Experiment") -> None:
     """Print a line for each case and method. A baseline that cases share is shown only once."""
-    sharing: dict[tuple[Method, tuple[str, ...]], list[Case]] = {}
+    sharing: dict[tuple[Method, tuple[str, ...]], list[StudyCase]] = {}
     for case in experiment.cases:
         for method, keys in case.runs.items():
             sharing.setdefault((method, tuple(keys)), []).append(case)

@@ -1,1 +1,1 @@
-"""Configuration, durable state, and the loops that drive the state machines."""
+"""What lasts of a federation: its roster, its folders, its set-up and a site's policy."""

@@ -1,6 +1,7 @@
 """federation.toml, which every party holds alike, and site.toml, which is a party's own."""
 
 import hashlib
+import json
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from mpcfed.protocol.messages import pack_terms
 from mpcfed.protocol.parameters import Deadlines, Parameters
 
 COORDINATOR = "coordinator"
+DEFAULT_DELTA = 1e-5
 
 
 def check_name(name: str) -> str:
@@ -137,12 +139,26 @@ class SiteSettings(Settings):
     factory: str | None = None
     device: str = "cpu"
     epsilon_cap: PositiveFloat | None = None
-    delta: float = Field(1e-5, gt=0, le=0.01)  # of the cap, and of what `status` shows as spent
+    delta: float = Field(
+        DEFAULT_DELTA, gt=0, le=0.01
+    )  # of the cap, and of what `status` shows as spent
     exact_sums_with: list[Name] = []
     table: dict[str, Any] = {}
 
     def data_path(self, folder: Path) -> Path | None:
         return folder / Path(self.data).expanduser() if self.data else None
+
+
+def as_terms(name: str, value: Any) -> dict[str, str]:
+    """Return one term for each setting, so that a difference can be named."""
+    if isinstance(value, dict):
+        parts = (as_terms(f"{name}.{key}", item) for key, item in value.items())
+        return {term: text for part in parts for term, text in part.items()}
+    if isinstance(value, list):
+        return as_terms(name, dict(enumerate(value, 1)))
+    if isinstance(value, int | float) and not isinstance(value, bool) and value == int(value):
+        value = int(value)  # 1 and 1.0 are the same setting
+    return {name: value if isinstance(value, str) else json.dumps(value)}
 
 
 def fingerprint(terms: Mapping[str, str]) -> str:

@@ -58,19 +58,6 @@ class Folder:
             owner, command = ("a site", "peer") if coordinator else ("the coordinator", COORDINATOR)
             raise InputError(f"{self.path} belongs to {owner}: run `mpcfed {command}` on it")
 
-    def allow_exact_release(self) -> None:
-        """Raises if the site has been promised that nothing leaves it without noise."""
-        if "privacy" in self.agreement.plan:
-            raise InputError(
-                f"{FEDERATION_FILE} has a plan with differential privacy, which exact sums would"
-                " void: only `mpcfed peer` may run under it"
-            )
-        if self.settings.epsilon_cap is not None:
-            raise InputError(
-                f"{self.path / SITE_FILE} sets epsilon_cap, so this site takes part only in"
-                " training under a plan with differential privacy"
-            )
-
     def require_files_for_links(self) -> None:
         sites = len(self.agreement.sites)
         require_open_files(files_for_links(sites, coordinator=self.is_coordinator))

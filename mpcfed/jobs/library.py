@@ -4,54 +4,39 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
 from mpcfed.errors import InputError, OutOfStepError, RangeError
 from mpcfed.federation.folder import Folder
-from mpcfed.jobs.aggregations import Aggregation, Average, Sum
+from mpcfed.jobs.job import RunSetup
+from mpcfed.jobs.one_sum import OneSum, Value
 from mpcfed.jobs.peer import Peer
-from mpcfed.jobs.step import Step
-from mpcfed.jobs.values import LONE, Layout, flatten, unflatten
-from mpcfed.protocol.round import Outcome
-from mpcfed.protocol.state import Arrays, State
-
-Value = TypeVar("Value")
-
-
-class _Call(Step):
-    """A sum that overflows does so at every site. It ends with no result, and the run goes on."""
-
-    overflow: RangeError | None = None
-
-    def settle(self, outcome: Outcome) -> Arrays | None:
-        try:
-            return super().settle(outcome)
-        except RangeError as error:
-            self.overflow = error
-            return {}
+from mpcfed.jobs.runner import Run, Runner
+from mpcfed.jobs.values import LONE, flatten, unflatten
+from mpcfed.protocol.state import State
 
 
 class Federation:
     """Every site makes the same calls in the same order. They are numbered from 0."""
 
-    def __init__(self, peer: Peer) -> None:
-        self._peer = peer
-        self.name = peer.folder.settings.name
-        self.sites = peer.machine.parameters.names
+    def __init__(self, run: Run, peer: Peer, restored_steps: int) -> None:
+        self._run, self._peer, self._restored_steps = run, peer, restored_steps
+        self.sites = peer.site.parameters.names
+        self.name = self.sites[peer.site.index]
         self.next_call = 0
 
     def average(self, value: Value) -> Value:
-        """The average by the sites' weights, to within 1e-6, over the sites that are in time.
+        """Return the average by the sites' weights, to within 1e-6, of the sites that are in time.
 
         A value is an array, a tensor or a mapping of them. The result has its shapes and dtypes.
         """
-        return cast(Value, self._call(value, Average))
+        return cast(Value, self._call(value, self._peer.site.parameters.quorum))
 
     def sum(self, value: Value) -> Value:
-        """The sum over all sites: exact for integers, and as good as float64 for reals."""
-        return cast(Value, self._call(value, Sum))
+        """Return the sum over all sites: exact for integers, and as good as float64 for reals."""
+        return cast(Value, self._call(value, None))
 
     def resume(self, like: Any = None) -> tuple[int, Any]:
         """Go on from where the run is: returns the next call's number and the last call's result.
@@ -59,36 +44,26 @@ class Federation:
         The result is None if there has been no call, or if the last one overflowed. It has the form
         of `like`, if that is given, and is otherwise made of NumPy arrays.
         """
-        site = self._peer.machine
-        self._peer.driver.call(until=lambda: site.has_caught_up)
-        state = site.state
+        self._peer.driver.call(until=lambda: self._peer.site.has_caught_up)
+        state = self._peer.state
         self.next_call = state.step
         return state.step, _result(state, like) if state.arrays else None
 
-    def _call(self, value: Any, kind: type[Sum | Average]) -> Any:
-        arrays, layout = flatten(value)
-        state = self._peer.machine.state
-        if self.next_call == 0 < self._peer.restored_steps:
-            self._refuse(state)
-        overflow = None
-        while state.step == self.next_call:
-            aggregation = self._aggregation(kind, layout, state)
-            step = _Call(aggregation.name, aggregation, lambda: arrays, dict, announce=True)
-            state, overflow = self._peer.round(state, step), step.overflow
+    def _call(self, value: Any, least: int | None) -> Any:
+        job = OneSum(value, least, self.next_call, announce=True)
+        if self.next_call == 0 < self._restored_steps:
+            self._refuse(self._peer.state)
+        try:
+            state = self._run.answer(job)
+        except RangeError:
+            self.next_call += 1  # an overflow counts, or the next call would be handed its result
+            raise
         if state.step != self.next_call + 1:
             self._refuse(state)
-        self.next_call += 1  # even if it raises, or the next call would be handed this result
-        if layout and not state.arrays:
-            raise overflow or RangeError("the result overflows its dtype")
+        self.next_call += 1
         return _result(state, value)
 
-    def _aggregation(self, kind: type[Sum | Average], layout: Layout, state: State) -> Aggregation:
-        site = self._peer.machine
-        if kind is Sum:
-            return Sum(layout, site.parameters.sites)
-        return Average(layout, site.weights, site.parameters.quorum, state.field)
-
-    def _refuse(self, state: State) -> None:
+    def _refuse(self, state: State) -> NoReturn:
         raise OutOfStepError(
             f"this is call {self.next_call}, but the run is at call {state.step}. Go on from there"
             " with federation.resume(), or give `run` in federation.toml a new name to start anew"
@@ -103,16 +78,13 @@ def connect(folder: str | os.PathLike[str], weight: float | None = None) -> Iter
     and it is fixed when the run starts. By default it is the one in site.toml, or else 1.
     """
     own = Folder.load(Path(folder))
-    own.allow_exact_release()
     if weight is None:
         weight = own.settings.weight or 1
     if not isinstance(weight, int | float | np.number):
         raise InputError("the weight must be a number")
-    with Peer(own, {"use": "library"}, float(weight)) as peer:
-        peer.start()
-        yield Federation(peer)
-        peer.agree()
-        peer.linger()
+    setup = RunSetup({"use": "library"}, float(weight), is_stored=True)
+    with Runner(own) as runner, runner.join(setup) as (run, peer):
+        yield Federation(run, peer, runner.restored_steps)
 
 
 def _result(state: State, like: Any) -> Any:

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
 
 from mpcfed.arithmetic.field import Array, Field
 from mpcfed.errors import NotFiniteError, RangeError
-from mpcfed.jobs.aggregations import Aggregation, Sum
-from mpcfed.jobs.values import describe, flatten
+from mpcfed.jobs.aggregations import Aggregation
+from mpcfed.jobs.state import JobState
+from mpcfed.jobs.values import describe
+from mpcfed.privacy.ledger import Charge
 from mpcfed.protocol.messages import Binding, Task, pack_terms, to_bitmap
 from mpcfed.protocol.round import Outcome
 from mpcfed.protocol.site import Site
 from mpcfed.protocol.state import Arrays
+
+NextState = JobState | Arrays
 
 
 @dataclass
@@ -32,18 +35,24 @@ class Offer:
 
 @dataclass(frozen=True)
 class Step:
-    # What it means if a site's values do not fit the sum. With None, the array is named instead.
-    misfit_cause: ClassVar[str | None] = None
+    """Says what the sites add up in a round, what this site puts in, and what follows from the sum.
+
+    Every site makes the same step, apart from its own contribution.
+    """
 
     purpose: str
     aggregation: Aggregation
-    contribute: Callable[[], Arrays]
-    apply: Callable[[Arrays], Arrays]  # from the aggregate to the next state's arrays
+    contribute: Callable[[], Arrays | None]  # with None, the site sits the round out
+    apply: Callable[[Arrays, frozenset[int]], NextState]  # given the aggregate and who is in it
+    charge: Charge | None = None  # the privacy that the contribution spends; None if it is exact
     announce: bool = False  # the layout is not among the run's terms, so sites compare it first
     optional: bool = False  # skip the round rather than wait for sites that are away
-    if_skipped: Arrays | None = None  # the next state's arrays then; with None it is tried again
+    if_skipped: NextState | None = None  # the next state then; with None the step is tried again
+    on_overflow: Callable[[RangeError], NextState] | None = None  # with None, that is an error
+    misfit_cause: str | None = None  # why values may not fit the sum; with None the array is named
 
     def task(self, binding: Binding) -> Task:
+        """Return the public description of the round, to which its messages are bound."""
         sum_ = self.aggregation
         layout = pack_terms(describe(sum_.layout)) if self.announce else b""
         rules = to_bitmap(sum_.dealers), sum_.least, self.optional
@@ -52,7 +61,7 @@ class Step:
     def offer(self, site: int) -> Offer:
         arrays = self.contribute()
         try:
-            return Offer(self.aggregation.encode(arrays, site))
+            return Offer(None if arrays is None else self.aggregation.encode(arrays, site))
         except RangeError as problem:
             finite = not isinstance(problem, NotFiniteError)
             if self.misfit_cause:
@@ -60,11 +69,14 @@ class Step:
             return Offer(problem=problem, try_wide=finite and self.aggregation.field != Field.WIDE)
 
     def settle(self, outcome: Outcome) -> Arrays | None:
-        """What to commit."""
-        if outcome.total is not None:
-            return self.apply(self.aggregation.decode(outcome.total, outcome.members))
-        return None if outcome.widens else self.if_skipped
-
-
-def sum_step(purpose: str, own: Arrays, sites: int, apply: Callable[[Arrays], Arrays]) -> Step:
-    return Step(purpose, Sum(flatten(own)[1], sites), lambda: own, apply)
+        """Return the arrays of the next state, or None if the step is to be tried again."""
+        state = None if outcome.widens else self.if_skipped
+        try:
+            if outcome.total is not None:
+                aggregate = self.aggregation.decode(outcome.total, outcome.members)
+                state = self.apply(aggregate, outcome.members)
+        except RangeError as error:
+            if self.on_overflow is None:
+                raise
+            state = self.on_overflow(error)
+        return state.to_arrays() if isinstance(state, JobState) else state

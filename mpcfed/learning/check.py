@@ -19,12 +19,11 @@ from mpcfed.federation.folder import (
     require_folder,
 )
 from mpcfed.federation.resources import may_pass, require_writable
-from mpcfed.federation.stored_run import read_stored_run
 from mpcfed.learning.plans.plan import CUSTOM, Design, Plan
 from mpcfed.network.links import LINKED, UNLINKED
 from mpcfed.privacy.ledger import COPY_FILE, LEDGER_FILE
 from mpcfed.runtime.errands import try_links
-from mpcfed.runtime.store import inspect_store
+from mpcfed.runtime.store import Contents, inspect_store
 from mpcfed.tables.names import listed
 from mpcfed.tables.site_table import read_site_rows
 
@@ -32,7 +31,7 @@ MAX_WAIT = 604_800
 
 
 @dataclass
-class Findings:
+class Checkup:
     statement: list[str] = field(default_factory=list)
     fingerprint: str | None = None
     rows: int | None = None
@@ -41,10 +40,10 @@ class Findings:
     problems: list[str] = field(default_factory=list)
 
 
-def check_folder(path: Path, seconds: float) -> Findings:
+def check_folder(path: Path, seconds: float) -> Checkup:
     if not 0 <= seconds <= MAX_WAIT:
         raise InputError(f"--wait is from 0 to {MAX_WAIT:,} seconds")
-    findings, problems = Findings(), Problems()
+    checkup, problems = Checkup(), Problems()
     folder = None
     with problems:
         folder = Folder.load(path)
@@ -52,46 +51,48 @@ def check_folder(path: Path, seconds: float) -> Findings:
         require_folder(path)
         agreement = read_agreement(path / FEDERATION_FILE)
         design = Design.of(agreement)
-        findings.statement = _statement(agreement, design)
-        findings.fingerprint = fingerprint(agreement.terms | design.terms)
-        _check_data(path, folder, design, findings)
+        checkup.statement = _statement(agreement, design)
+        checkup.fingerprint = fingerprint(agreement.terms | design.terms)
+        _check_data(path, folder, design, checkup)
     if folder:
         if os.name == "posix" and (path / KEY_FILE).stat().st_mode & 0o077:
             problems.found.append(f"others may read {path / KEY_FILE}: run chmod 600 on it")
         with problems:
             _check_machine(folder)
             if seconds > 0:
-                _check_links(folder, seconds, findings)
+                _check_links(folder, seconds, checkup)
     # A file that cannot be read fails several checks, but is one problem.
     lines = (line for problem in problems.found for line in problem.splitlines())
-    findings.problems = list(dict.fromkeys(lines))
-    return findings
+    checkup.problems = list(dict.fromkeys(lines))
+    return checkup
 
 
-def _check_data(path: Path, folder: Folder | None, design: Design, findings: Findings) -> None:
+def _check_data(path: Path, folder: Folder | None, design: Design, checkup: Checkup) -> None:
     settings = read_settings(path)
     if settings.name == COORDINATOR or _is_for_library(design):
         return
     if folder and not (design.schema and design.schema.label is None):
-        from mpcfed.learning.site_run import SiteRun  # it imports torch
+        from mpcfed.jobs.gate import Gate
+        from mpcfed.learning.site_training import SiteTraining  # it imports torch
 
-        stored = None
+        gate, stored = Gate(folder), Contents([], None)
+        if not design.plan.privacy:
+            gate.require_exact_release()
         with suppress(LocalError):  # the party may be running
-            stored = read_stored_run(folder, read_only=True)
-        run = SiteRun(folder, stored)
-        findings.rows, budget = run.table_rows, getattr(run.job, "budget", None)
-        if budget:
-            findings.epsilon = budget.plan_cost
-            total = budget.spent_at_the_end(stored and stored.state and stored.state.run)
-            cap = settings.epsilon_cap
-            findings.statement.append(
+            stored = inspect_store(path / STATE_FILE, folder.agreement.run)
+        site = SiteTraining(folder, gate.ledger, stored)
+        checkup.rows = site.binding.rows if site.binding else None
+        if budget := getattr(site.job, "budget", None):
+            checkup.epsilon, cap = budget.plan_cost, settings.epsilon_cap
+            total = gate.spent(*budget.charges, but_for=stored.state.run if stored.state else None)
+            checkup.statement.append(
                 f"The plan costs this site epsilon = {budget.plan_cost:.3g}. It has"
-                f" spent {budget.spent():.3g} so far, and after this run that will be {total:.3g}."
+                f" spent {gate.spent():.3g} so far, and after this run that will be {total:.3g}."
             )
             if cap is not None and total > cap:
                 raise InputError(f"the plan would pass this site's cap of {cap:g}")
     elif design.schema:
-        findings.rows = len(read_site_rows(path, settings, design.schema))
+        checkup.rows = len(read_site_rows(path, settings, design.schema))
 
 
 def _check_machine(folder: Folder) -> None:
@@ -111,11 +112,11 @@ def _check_machine(folder: Folder) -> None:
     problems.raise_all()
 
 
-def _check_links(folder: Folder, seconds: float, findings: Findings) -> None:
+def _check_links(folder: Folder, seconds: float, checkup: Checkup) -> None:
     faults = []
     for party, link in try_links(folder, seconds).items():
         card = folder.agreement.cards[party]
-        findings.links[card.name] = link
+        checkup.links[card.name] = link
         if link == UNLINKED:
             where = f" at {card.address}" if card.address else ""
             faults.append(

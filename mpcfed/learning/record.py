@@ -6,36 +6,12 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
+from mpcfed.analysis.scores import Metrics, Scores
 from mpcfed.errors import InputError
 from mpcfed.federation.files import replace_file
 from mpcfed.learning.plans.plan import Plan
 
 MAX_RECORD_BYTES = 1 << 30
-
-# Always loss and rows. With classes: accuracy, precision, recall, specificity, f1 and auc.
-# For a regression: mae and rmse. What the rows leave undefined is None.
-Metrics = dict[str, int | float | None]
-
-
-class Curve(BaseModel):
-    """One class against the rest, at falling thresholds.
-
-    ROC is recall by false_positive_rate, and the precision-recall curve is precision by recall.
-    """
-
-    label: int  # the class's index
-    auc: float
-    false_positive_rate: list[float]
-    recall: list[float]
-    precision: list[float]
-
-
-class Scores(BaseModel):
-    """All that is known of one model on one set of held-out rows."""
-
-    metrics: Metrics
-    curves: list[Curve] = []  # of two classes, only the second's
-    confusion: list[list[int]] = []  # a row for each true class, a column for each predicted one
 
 
 class SiteRecord(BaseModel):

@@ -38,7 +38,7 @@ class Away(NamedTuple):
     party: int
 
 
-class Received(NamedTuple):
+class Arrived(NamedTuple):
     party: int
     head: bytes
     body: Body
@@ -100,7 +100,7 @@ class Links:
                 self._links[party] = Link(channel, self._ways(party), self._now, self._most)
         # The sites to or from which a long message was on its way a moment ago.
         self.transferring: frozenset[int] = frozenset()
-        self._events: list[Connected | Away | Received] = []
+        self._events: list[Connected | Away | Arrived] = []
         self._warned: dict[str, float] = {}
         self.sent_bytes = self.received_bytes = 0
         self._sockets = Sockets(roster, key, silence, self.warn)
@@ -123,7 +123,7 @@ class Links:
             self._flush(link)
         return link.channel.is_open
 
-    def poll(self, deadline: float) -> list[Connected | Away | Received]:
+    def poll(self, deadline: float) -> list[Connected | Away | Arrived]:
         """Send and receive until something happens, or until this time on the monotonic clock."""
         self._sockets.poll(min(deadline, self._chore_time) - time.monotonic())
         self._now = time.monotonic()
@@ -131,6 +131,13 @@ class Links:
             self._do_chores()
         events, self._events = self._events, []
         return events
+
+    def start_afresh(self) -> None:
+        """Keep the connections, but begin anew on each. Both ends are then told `Connected`."""
+        for link in self._links.values():
+            link.channel.reset()
+            link.heard, link.allowance = time.monotonic(), self._most
+            self._flush(link, beat=True)
 
     def allow_more(self) -> None:
         """The run has made progress, so each party may send another round's messages."""
@@ -223,7 +230,7 @@ class Links:
             if relayed:
                 self._relay(party, head, body)
             else:
-                self._events.append(Received(party, head, body))
+                self._events.append(Arrived(party, head, body))
                 self._charge(party, link)
 
     def _charge(self, party: int, link: Link) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from opacus.accountants.analysis import rdp
 
 from mpcfed.errors import InputError
-from mpcfed.learning.plans.privacy import Charge
+from mpcfed.privacy.ledger import Charge
 
 _WHOLE_ORDERS = (
     *range(2, 16),

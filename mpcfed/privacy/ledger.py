@@ -11,12 +11,11 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mpcfed.errors import LocalError
 from mpcfed.federation.database_errors import is_damage, machine_error
 from mpcfed.federation.folder import HISTORY_FOLDER
-from mpcfed.learning.plans.privacy import Charge
 
 LEDGER_FILE, COPY_FILE = "ledger.sqlite", "charges.sqlite"
 FORMAT = 1
@@ -31,6 +30,14 @@ COMMIT;
 """
 
 _Entries = dict[tuple[bytes, int], tuple[str, float, float, int]]  # by the run's id and the round
+
+
+class Charge(NamedTuple):
+    """Steps of the Gaussian mechanism, each on a Poisson sample."""
+
+    noise: float  # the deviation, over the sensitivity
+    rate: float
+    steps: int
 
 
 def run_tag(run: bytes) -> str:

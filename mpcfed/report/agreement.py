@@ -11,7 +11,7 @@ from mpcfed.learning.explain.explainer import Explainer
 from mpcfed.learning.explain.results import MOST_SHOWN, Importance, effect_text
 from mpcfed.report.explanations import CAUTION
 from mpcfed.report.findings import not_measured
-from mpcfed.report.page import BLUE, INK, RED, Block, Finding, Grid, counted
+from mpcfed.report.page import BLUE, INK, RED, Block, Conclusion, FigureTable, counted
 from mpcfed.report.parts import dot_tracks
 from mpcfed.report.subjects import Subject, distinct, subjects_of, twins
 from mpcfed.study.results import Study, spread
@@ -22,7 +22,7 @@ ROWS, MOST_CASES, MOST_REPEATS = 300, 24, 5
 Pairs = Sequence[tuple[str, str]]  # of runs' keys
 
 
-def agreement(study: Study, table: Table) -> tuple[Finding, list[Block]]:
+def agreement(study: Study, table: Table) -> tuple[Conclusion, list[Block]]:
     """Every model explains the same rows against the same background, both from the table."""
     rows = table.take(np.sort(np.random.default_rng(0).permutation(len(table))[:ROWS]))
 
@@ -51,7 +51,7 @@ def agreement(study: Study, table: Table) -> tuple[Finding, list[Block]]:
         caption += f" Between the repeats of one central model it is {_text(yardstick)}."
     caption += f" Only the first {MOST_CASES} cases are shown." * (len(every) > MOST_CASES)
     heading = ["Case", "With the central model", "With itself without noise"]
-    ranks = Grid(heading, lines, caption, title="Rank correlation of importances")
+    ranks = FigureTable(heading, lines, caption, title="Rank correlation of importances")
     models = {name: (shade, importance(key)) for name, shade, key in _examples(cases)}
     return _finding(central), [_side_by_side(models), ranks, CAUTION]
 
@@ -70,7 +70,7 @@ def _rank_correlation(a: Importance, b: Importance) -> float | None:
     return float(spearmanr(*sizes).statistic) if np.ptp(sizes, axis=1).all() else None
 
 
-def _finding(central: dict[Subject, float | None]) -> Finding:
+def _finding(central: dict[Subject, float | None]) -> Conclusion:
     found = []
     for private, words in (False, "without noise"), (True, "with noise"):
         values = [r for c, r in central.items() if r is not None and private == bool(c.epsilon)]
@@ -80,7 +80,7 @@ def _finding(central: dict[Subject, float | None]) -> Finding:
     if not found:
         return not_measured(QUESTION, "Add “central” to the study's methods.")
     detail = "The rank correlation of the columns' importances with the central model's."
-    return Finding(QUESTION, ", ".join(found), f"{detail} 1 is the same order, and 0 is chance.")
+    return Conclusion(QUESTION, ", ".join(found), f"{detail} 1 is the same order, and 0 is chance.")
 
 
 def _examples(cases: Sequence[Subject]) -> Iterator[tuple[str, str, str]]:
@@ -94,7 +94,7 @@ def _examples(cases: Sequence[Subject]) -> Iterator[tuple[str, str, str]]:
             yield candidates[0].full_name, shade, _first_keys(candidates[0].keys())[0]
 
 
-def _side_by_side(models: dict[str, tuple[str, Importance]]) -> Grid:
+def _side_by_side(models: dict[str, tuple[str, Importance]]) -> FigureTable:
     first = next(iter(models.values()))[1]
     columns, scale = list(first.importance)[:MOST_SHOWN], first.probability
     lines = [
@@ -103,7 +103,7 @@ def _side_by_side(models: dict[str, tuple[str, Importance]]) -> Grid:
     ]
     dots = [[(m.importance[c], 0.0, shade) for shade, m in models.values()] for c in columns]
     unit = ", in percentage points" * first.probability
-    return Grid(
+    return FigureTable(
         ["Column", *models],
         lines,
         f"How far each column moves {first.subject} on average{unit}, in the first repeat.",

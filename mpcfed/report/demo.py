@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mpcfed.federation.files import write_files
-from mpcfed.simulation.preparing import Division, Source, prepare
+from mpcfed.simulation.preparing import prepare
 from mpcfed.simulation.simulate import Figures, Simulation, simulate
+from mpcfed.tables.division import Division
+from mpcfed.tables.source import Source
 from mpcfed.tables.writing import as_csv
 
 if TYPE_CHECKING:
-    from mpcfed.report.page import Finding
+    from mpcfed.report.page import Conclusion
 
 _PROTOCOL, _TABLE = "shamir", "breast-cancer.csv"
 
@@ -22,7 +24,7 @@ class Demo:
     run: Simulation
     table: Path  # a copy, for trying other commands on
     report: Path
-    gain: "Finding"  # the report's answer to whether a clinic gains by joining
+    gain: "Conclusion"  # the report's answer to whether a clinic gains by joining
 
 
 def run_demo(out: Path, on_round: Callable[[Figures], None]) -> Demo:

@@ -23,7 +23,7 @@ from mpcfed.report.page import (
     MOST_LINES,
     RED,
     Block,
-    Grid,
+    FigureTable,
     Mark,
     Page,
     Picture,
@@ -68,7 +68,7 @@ def case_blocks(case: Case) -> list[Block]:
         for x in values
     ]
     unit = "percentage points" if probability else f"the units of {case.label}"
-    table = Grid(
+    table = FigureTable(
         ["Column", "This case", "Typical", "Effect"],
         [effect_cells(effect, probability) for effect in effects],
         f"Effects are in {unit}, and add up to the difference between the two figures above."
@@ -84,7 +84,7 @@ def importance_blocks(importance: Importance, most: int = MOST_SHOWN) -> list[Bl
     largest = max((size for _, size in shown), default=0) or 1
     pooled = f" at {importance.sites} sites, pooled by the secure sum" * (importance.sites > 1)
     hidden = len(importance.importance) - len(shown)
-    table = Grid(
+    table = FigureTable(
         ["Column", "Percentage points" if importance.probability else "Effect"],
         [(name, effect_text(size, importance.probability, "")) for name, size in shown],
         f"From {counted(importance.rows, 'row')}{pooled}, compared with"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mpcfed.report.measures import Gap, epsilon_text, in_words, score_text
 from mpcfed.report.own_rows import OwnRows
-from mpcfed.report.page import Finding
+from mpcfed.report.page import Conclusion
 
 CENTRAL = "Is it as good as a central model?"
 ALONE = "Is it better than each site's own?"
@@ -20,11 +20,11 @@ class Cost(NamedTuple):
     against: str  # what the private model is compared with, in words
 
 
-def not_measured(question: str, advice: str) -> Finding:
-    return Finding(question, "Not measured", advice)
+def not_measured(question: str, advice: str) -> Conclusion:
+    return Conclusion(question, "Not measured", advice)
 
 
-def against_central(gaps: Sequence[Gap]) -> Finding:
+def against_central(gaps: Sequence[Gap]) -> Conclusion:
     worst = min(gaps, key=lambda gap: gap.lead)
     good = sum(gap.lead >= 0 or gap.standing == "level" for gap in gaps)
     behind = sum(gap.standing == "behind" for gap in gaps)
@@ -37,10 +37,10 @@ def against_central(gaps: Sequence[Gap]) -> Finding:
         rest = _tally({"clearly worse in": behind, "worse by what chance could make in": unclear})
         detail = f"{rest}The worst case is {worst.name}. {detail}"
     tone = "good" if good == len(gaps) else "bad" if behind else "unsure"
-    return Finding(CENTRAL, answer, detail, tone)
+    return Conclusion(CENTRAL, answer, detail, tone)
 
 
-def against_alone(pooled: Sequence[Gap], own: Sequence[OwnRows], *, by_site: bool) -> Finding:
+def against_alone(pooled: Sequence[Gap], own: Sequence[OwnRows], *, by_site: bool) -> Conclusion:
     """Answers on each site's own held-out rows, and on those of all sites.
 
     `pooled` has a gap for each site of a run, or for the average site in each case of a study.
@@ -51,13 +51,13 @@ def against_alone(pooled: Sequence[Gap], own: Sequence[OwnRows], *, by_site: boo
     on_own = _verdict(means, by_site=False) if own else "Not measured"
     gaps = [*pooled, *means]
     if own and not doubts and all(gap.standing == "ahead" for gap in gaps):
-        return Finding(ALONE, on_own, f"{_own_detail(own)} {all_detail}", "good")
+        return Conclusion(ALONE, on_own, f"{_own_detail(own)} {all_detail}", "good")
     but = ", but " if any(gap.standing == "ahead" for gap in means) else ", and "
     on_own = on_own.lower() + (but + " and ".join(doubts) if doubts else "")
     answer = f"On their own rows, {on_own}; on all sites' rows, {on_all.lower().replace(',', '')}"
     gaps += [gap for each in own for gap in (each.loss, *each.sites) if gap]
     tone = "bad" if any(gap.standing == "behind" for gap in gaps) else "unsure"
-    return Finding(ALONE, answer, f"{_own_detail(own)} {all_detail}", tone)
+    return Conclusion(ALONE, answer, f"{_own_detail(own)} {all_detail}", tone)
 
 
 def _verdict(gaps: Sequence[Gap], *, by_site: bool) -> str:
@@ -114,7 +114,7 @@ def _pooled_detail(gaps: Sequence[Gap], *, by_site: bool) -> str:
     return f"{detail} {_tally({'clearly worse in': behind})}".strip()
 
 
-def privacy_cost(costs: Sequence[Cost]) -> Finding:
+def privacy_cost(costs: Sequence[Cost]) -> Conclusion:
     """At the strongest privacy and at the weakest."""
     levels: dict[str, list[Cost]] = {}
     for cost in sorted(costs, key=lambda cost: cost.epsilon):
@@ -128,10 +128,10 @@ def privacy_cost(costs: Sequence[Cost]) -> Finding:
             f"{best.gap.name}{' loses least, and' * (best is not worst)} has"
             f" {score_text(best.gap.ours)}, against {score_text(best.gap.theirs)} {best.against}."
         )
-    return Finding(PRIVACY, f"In {metric}: {'; '.join(sizes)}", " ".join(details))
+    return Conclusion(PRIVACY, f"In {metric}: {'; '.join(sizes)}", " ".join(details))
 
 
-def no_noise(protocol_is_plain: bool) -> Finding:
+def no_noise(protocol_is_plain: bool) -> Conclusion:
     hidden = (
         "The plain protocol hides nothing, not even the sites' updates"
         if protocol_is_plain

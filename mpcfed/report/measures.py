@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
+from mpcfed.analysis.scores import Metrics, Scores
 from mpcfed.learning.explain.results import value_text
-from mpcfed.learning.record import Metrics, Record, Scores
+from mpcfed.learning.record import Record
 
 TOLERANCE = 0.01  # a smaller gap counts as none: in a rate, or as a part of an error
 RATES = {

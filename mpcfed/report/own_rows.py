@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import hypot
 
-from mpcfed.learning.record import Record, Scores
+from mpcfed.analysis.scores import Scores
+from mpcfed.learning.record import Record
 from mpcfed.report.measures import Gap, Judge, half_interval
 
 SitePairs = dict[str, tuple[Scores, Scores]]  # by site: the federated model's, and its own model's

@@ -36,7 +36,7 @@ class Mark:
 
 
 @dataclass(frozen=True)
-class Grid:
+class FigureTable:
     """A table. With `marks`, each row ends in a small drawing."""
 
     heading: Sequence[str]
@@ -61,7 +61,7 @@ class Picture:
     wide: bool = False
 
 
-Block = str | Grid | Picture
+Block = str | FigureTable | Picture
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Conclusion:
     question: str
     answer: str
     detail: str
@@ -84,7 +84,7 @@ class Page:
     subtitle: str
     sections: Sequence[Section]  # those without blocks are left out
     summary: str = ""
-    findings: Sequence[Finding] = ()
+    findings: Sequence[Conclusion] = ()
     notices: Sequence[str] = ()
     results: Sequence[Mapping[str, Any]] = ()  # the lines of a CSV file
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from mpcfed.learning.record import Record, Scores
+from mpcfed.analysis.scores import Scores
+from mpcfed.learning.record import Record
 from mpcfed.report.figures import Line, line_plot
 from mpcfed.report.measures import NAMES, score_text
 from mpcfed.report.own_rows import OwnRows
@@ -14,7 +15,7 @@ from mpcfed.report.page import (
     GREY,
     INK,
     Block,
-    Grid,
+    FigureTable,
     Mark,
     colour,
 )
@@ -73,7 +74,7 @@ def partition(record: Record, title: str) -> list[Block]:
         edges = np.cumsum([0, *counts]) / largest
         marks.append([Mark(edges[i], edges[i + 1], colour(i)) for i in range(len(counts))])
     partial = len(sites) < len(record.sites)
-    grid = Grid(
+    grid = FigureTable(
         ["Site", "Training rows"],
         [(site.name, f"{site.rows:,}") for site in sites],
         f"The colours stand for {record.label or 'the class'}. " * by_class
@@ -87,7 +88,7 @@ def partition(record: Record, title: str) -> list[Block]:
     return [grid]
 
 
-def own_rows(own: OwnRows, case: str = "", *, tuned: bool) -> Grid:
+def own_rows(own: OwnRows, case: str = "", *, tuned: bool) -> FigureTable:
     """Sets the federated model against each site's own, on that site's held-out rows."""
     gaps = [(gap.name, gap) for gap in own.sites] + [("Mean", own.mean)]
     gaps += [("Mean loss", own.loss)] if own.loss else []
@@ -96,7 +97,7 @@ def own_rows(own: OwnRows, case: str = "", *, tuned: bool) -> Grid:
         for name, gap in gaps
     ]
     title = f"{NAMES[own.mean.metric]} on their own rows{case and f', in {case}'}"
-    return Grid(
+    return FigureTable(
         ["Site", "Fine-tuned" if tuned else "Federated", "Alone", "Chance", "By joining"],
         lines,
         "“Chance” is how large a gap chance could make. A site that has no such score is left out.",
@@ -141,8 +142,8 @@ def _confusion(classes: Sequence[str], confusion: list[list[int]]) -> list[Block
         worst = np.argsort(-counts, axis=None, stable=True)[:MOST_CONFUSED]
         pairs = zip(*np.unravel_index(worst, counts.shape), strict=True)
         lines = [(classes[a], classes[b], f"{counts[a, b]:,}") for a, b in pairs if counts[a, b]]
-        return [Grid(["True", "Predicted", "Rows"], lines, title="Commonest mistakes")]
-    grid = Grid(
+        return [FigureTable(["True", "Predicted", "Rows"], lines, title="Commonest mistakes")]
+    grid = FigureTable(
         ["True \\ predicted", *classes],
         [(name, *(f"{n:,}" for n in row)) for name, row in zip(classes, confusion, strict=True)],
         "Held-out rows, for the federated model.",

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from mpcfed.analysis.scores import Metrics
 from mpcfed.learning.explain.results import Importance
-from mpcfed.learning.record import Metrics, Record
+from mpcfed.learning.record import Record
 from mpcfed.report import findings, parts
 from mpcfed.report.explanations import CAUTION, importance_blocks
 from mpcfed.report.figures import Line, line_plot
@@ -18,7 +19,7 @@ from mpcfed.report.measures import (
     seconds_text,
 )
 from mpcfed.report.own_rows import compare_on_own_rows, site_pairs
-from mpcfed.report.page import BLUE, INK, Block, Finding, Grid, Page, Section, counted
+from mpcfed.report.page import BLUE, INK, Block, Conclusion, FigureTable, Page, Section, counted
 from mpcfed.report.parts import METHOD_COLOURS, MOST_UNFOLDED
 from mpcfed.simulation.loopback import PLAIN
 
@@ -67,14 +68,14 @@ def _summary(record: Record) -> str:
     return f"On {metrics['rows']:,} held-out rows from all sites, the model has {scores}."
 
 
-def _central(record: Record, judge: Judge) -> Finding:
+def _central(record: Record, judge: Judge) -> Conclusion:
     ours, theirs = (each.metrics if each else {} for each in (record.scores, record.central))
     if gap := judge.gap("central", [(ours, theirs)]):
         return findings.against_central([gap])
     return findings.not_measured(findings.CENTRAL, f"{_BASELINES} a central model too.")
 
 
-def _alone(record: Record, judge: Judge) -> Finding:
+def _alone(record: Record, judge: Judge) -> Conclusion:
     ours = record.scores.metrics if record.scores else {}
     gaps = [judge.gap(name, [(ours, own.metrics)]) for name, own in record.alone.items()]
     if any(gaps):
@@ -83,11 +84,11 @@ def _alone(record: Record, judge: Judge) -> Finding:
     return findings.not_measured(findings.ALONE, f"{_BASELINES} each site alone too.")
 
 
-def _cost(record: Record) -> Finding:
+def _cost(record: Record) -> Conclusion:
     if not (privacy := record.plan.privacy):
         return findings.no_noise(record.protocol == PLAIN)
     unit = "each row" if privacy.unit == "row" else "each site's whole data"
-    return Finding(
+    return Conclusion(
         findings.PRIVACY,
         f"ε\xa0=\xa0{epsilon_text(record.epsilon)} was spent",
         f"That holds for {unit}, with δ = {privacy.delta:g}. What the noise costs in quality is"
@@ -120,7 +121,7 @@ def _scores(record: Record, judge: Judge) -> list[Block]:
     marks, scale = parts.dot_tracks(dots) if len(models) > 1 else ([], ("", ""))
     heading = ["Model", *(NAMES[name] for name in names), judge.name]
     caption = "All on the same held-out rows, which come from every site."
-    return [Grid(heading, lines, caption, marks, scale, minor=range(2, len(names) + 1))]
+    return [FigureTable(heading, lines, caption, marks, scale, minor=range(2, len(names) + 1))]
 
 
 def _learning(record: Record, judge: Judge) -> list[Block]:
@@ -164,7 +165,9 @@ def _at_home(record: Record, judge: Judge) -> list[Block]:
     ]
     heading = ["Site", "Held-out rows", judge.name, *["After fine-tuning"] * tuned]
     title = "The model on their own rows"
-    grid = Grid(heading, lines, title=title, half=True, folded=title * (len(lines) > MOST_UNFOLDED))
+    grid = FigureTable(
+        heading, lines, title=title, half=True, folded=title * (len(lines) > MOST_UNFOLDED)
+    )
     return [grid] if lines else []
 
 
@@ -190,14 +193,16 @@ def _costs(record: Record) -> list[Block]:
         lines.append(("Sent by a site", bytes_text(sent[len(sent) // 2]), bytes_text(sum(sent))))
     caption = "With the scoring after each round, and the start of the run."
     caption += " All sites shared one machine." * record.simulated
-    return [Grid(["", "Median round", f"All {counted(len(seconds), 'round')}"], lines, caption)]
+    return [
+        FigureTable(["", "Median round", f"All {counted(len(seconds), 'round')}"], lines, caption)
+    ]
 
 
-def _settings(record: Record) -> Grid:
+def _settings(record: Record) -> FigureTable:
     plan = record.plan.model_dump(exclude_none=True, exclude={"privacy": {"rows"}})
     plan |= {f"privacy.{name}": value for name, value in plan.pop("privacy", {}).items()}
     lines = [(name, str(value).lower()) for name, value in plan.items()]
-    return Grid(["Setting", "Value"], lines, folded="Every setting")
+    return FigureTable(["Setting", "Value"], lines, folded="Every setting")
 
 
 def _lines(record: Record) -> Iterator[dict[str, Any]]:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from itertools import groupby, islice
 from operator import attrgetter
 
+from mpcfed.analysis.scores import Metrics
 from mpcfed.errors import InputError
 from mpcfed.learning.explain.results import value_text
-from mpcfed.learning.record import Metrics
 from mpcfed.report import findings, parts
 from mpcfed.report import study_plots as plots
 from mpcfed.report.measures import (
@@ -20,7 +20,7 @@ from mpcfed.report.measures import (
     seconds_text,
 )
 from mpcfed.report.own_rows import OwnRows, compare_on_own_rows, site_pairs
-from mpcfed.report.page import BLUE, Block, Finding, Grid, Mark, Page, Section, counted
+from mpcfed.report.page import BLUE, Block, Conclusion, FigureTable, Mark, Page, Section, counted
 from mpcfed.report.parts import METHOD_COLOURS, MOST_UNFOLDED
 from mpcfed.report.run_page import EXACT
 from mpcfed.report.subjects import Subject, distinct, subjects_of, twins
@@ -34,7 +34,7 @@ _HEADINGS: dict[Method, str] = {"federated": "Federated", "central": "Central", 
 
 
 def study_page(
-    study: Study, compare: Callable[[], tuple[Finding, list[Block]]] | None = None
+    study: Study, compare: Callable[[], tuple[Conclusion, list[Block]]] | None = None
 ) -> Page:
     """`compare` finds how far the models rely on the same columns."""
     subjects, table = subjects_of(study), study.index.table
@@ -79,7 +79,7 @@ def _range(cases: Sequence[Subject], judge: Judge) -> str:
 
 def _findings(
     subjects: Sequence[Subject], judge: Judge, own: Mapping[Subject, OwnRows | None]
-) -> Iterator[Finding]:
+) -> Iterator[Conclusion]:
     cases = distinct(subjects)
     # Noise has a question of its own, so it comes into the first two only if every case has it.
     exact = [case for case in cases if case.epsilon is None]
@@ -189,7 +189,9 @@ def _scores(experiments: Sequence[Sequence[Subject]], judge: Judge) -> list[Bloc
         legend = [(method, METHOD_COLOURS[method]) for method in methods]
         marks, scale = parts.dot_tracks(dots)
         title, caption = subjects[0].heading, _common_settings(subjects)
-        blocks.append(Grid(heading, lines, caption, marks, scale, legend=legend, title=title))
+        blocks.append(
+            FigureTable(heading, lines, caption, marks, scale, legend=legend, title=title)
+        )
         blocks += islice(plots.trends(subjects, judge.metric), MOST_PLOTS // len(experiments))
     return blocks
 
@@ -255,7 +257,7 @@ def _costs(experiments: Sequence[Sequence[Subject]]) -> list[Block]:
         marks = [[Mark(0, sent / most, BLUE)] for *_, sent in costs]
         heading, title = ["Case", "Rounds", "CPU time", "Sent by a site"], listed[0].heading
         blocks.append(
-            Grid(
+            FigureTable(
                 heading,
                 lines,
                 marks=marks,

@@ -4,10 +4,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from mpcfed.analysis.scores import Metrics
 from mpcfed.learning.plans.privacy import Privacy
-from mpcfed.learning.record import Metrics, Record
+from mpcfed.learning.record import Record
 from mpcfed.study.case_settings import UNSET
-from mpcfed.study.results import Case, Experiment, Method, Spread, Study, Value
+from mpcfed.study.results import Experiment, Method, Spread, Study, StudyCase, Value
 
 MOST_DRAWN_REPEATS = 10
 _PRIVACY_SETTINGS = {"dp", *Privacy.model_fields}
@@ -19,7 +20,7 @@ class Subject:
 
     study: Study
     experiment: Experiment
-    case: Case
+    case: StudyCase
 
     def name(self, without: Collection[str] = ()) -> str:
         """By the settings in which its experiment's cases differ."""
@@ -97,7 +98,9 @@ def subjects_of(study: Study) -> list[Subject]:
     for subject in every:
         runs.setdefault(subject.settings_but([]), {}).update(subject.case.runs)
     return [
-        replace(s, case=Case(settings=s.case.settings, runs=runs[s.settings_but([])] | s.case.runs))
+        replace(
+            s, case=StudyCase(settings=s.case.settings, runs=runs[s.settings_but([])] | s.case.runs)
+        )
         for s in every
         if study.finished(s.case)
     ]

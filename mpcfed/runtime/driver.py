@@ -11,11 +11,11 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
 
 from mpcfed.errors import Error, InputError, LocalError, MessageError, RunError
-from mpcfed.federation.folder import Folder
-from mpcfed.network.links import Connected, Received
+from mpcfed.network.links import LINKED, Arrived, Connected, Links
 from mpcfed.protocol.machine import Effects, Machine
 from mpcfed.protocol.messages import Leave, Reason
 from mpcfed.runtime.journal import NoJournal
@@ -24,6 +24,7 @@ from mpcfed.runtime.store import Store
 
 log = logging.getLogger("mpcfed")
 
+M = TypeVar("M", bound=Machine)
 # How long a party that leaves waits for the others to acknowledge that, by its reason for leaving.
 _FAREWELL_SECONDS = {Reason.FINISHED: 3, Reason.PAUSED: 1, Reason.WITHDRAWN: 15, Reason.FAILED: 6}
 
@@ -36,7 +37,7 @@ class _Request(NamedTuple):
     answer: queue.SimpleQueue[BaseException | None]  # far cheaper than a Future
 
 
-class Driver:
+class Driver(Generic[M]):
     """Connects one party's state machine to its links, its store and its journal.
 
     The driver's thread starts at once. It hands the machine each event from the links and the
@@ -46,17 +47,12 @@ class Driver:
     """
 
     def __init__(
-        self,
-        folder: Folder,
-        machine: Machine,
-        store: Store,
-        journal: NoJournal,
-        *,
-        keeps_status: bool = True,
+        self, machine: M, links: Links, store: Store, journal: NoJournal, status_folder: Path | None
     ) -> None:
-        self._machine, self._store, self._journal = machine, store, journal
-        self.links = folder.open_links()
-        self.status = Status(folder.path if keeps_status else None, machine, self.links)
+        self.machine, self.links, self._store, self._journal = machine, links, store, journal
+        self.status = Status(status_folder, machine, links)
+        self._earlier_bytes = links.sent_bytes, links.received_bytes
+        self._departed: set[int] = set()  # the parties that have left the run
         self.received: Counter[str] = Counter()  # messages, by kind
         # The parties that have not been sent word that this one leaves.
         self.untold = set(range(machine.parameters.sites + 1)) - {machine.index}
@@ -64,6 +60,7 @@ class Driver:
         self._failure: BaseException | None = None  # what `call` raises once the thread has ended
         self._request: _Request | None = None  # the one whose condition is awaited
         self._reason_to_leave: Reason | None = None
+        self._reason_left = Reason.PAUSED
         self._thread = threading.Thread(target=self._run, name="mpcfed links", daemon=True)
         self._thread.start()
 
@@ -92,6 +89,31 @@ class Driver:
         self.links.wake()
         self._thread.join()
 
+    def make_way(self) -> None:
+        """After `close`, wait until the others have left the run too, and start the links afresh.
+
+        No message of the next run can then reach a party that is still in this one.
+        """
+        parameters = self.machine.parameters
+        end = time.monotonic() + parameters.deadlines.linger + 2 * parameters.deadlines.silence
+        others = set(range(parameters.sites + 1)) - {self.machine.index}
+        while time.monotonic() < end and any(
+            self.links.describe(party) in LINKED for party in others - self._departed
+        ):
+            for event in self.links.poll(end):
+                if isinstance(event, Arrived):
+                    with suppress(RunError):
+                        self._receive(event)
+                else:
+                    self._departed.add(event.party)
+        self.close_journal()
+        self.links.start_afresh()
+
+    def close_journal(self) -> None:
+        sent, received = self._earlier_bytes
+        traffic = self.links.sent_bytes - sent, self.links.received_bytes - received
+        self._journal.close(self._reason_left, *traffic)
+
     def _run(self) -> None:
         failure: BaseException = LocalError("this party has been closed")
         try:
@@ -105,12 +127,11 @@ class Driver:
                 self._announce_leaving(reason)
         finally:
             self.status.write(reason.name.lower())
-            self.links.close()
-            self._journal.close(reason, self.links.sent_bytes, self.links.received_bytes)
+            self._reason_left = reason
 
     def _serve(self) -> Reason:
         """Serve the machine and the callers until `close` is called, and return its reason."""
-        machine = self._machine
+        machine = self.machine
         while self._reason_to_leave is None:
             if not self._requests.empty():
                 self._request = self._requests.get()
@@ -125,7 +146,7 @@ class Driver:
                 self._answer(None)
             self.status.update(machine.now)
             for event in self.links.poll(machine.deadline):
-                if isinstance(event, Received):
+                if isinstance(event, Arrived):
                     self._receive(event)
                 elif isinstance(event, Connected):
                     machine.connected(event.party)
@@ -140,17 +161,19 @@ class Driver:
             self._request.answer.put(error)
             self._request = None
 
-    def _receive(self, event: Received) -> None:
+    def _receive(self, event: Arrived) -> None:
         try:
             message = self._journal.read(event.party, event.head, event.body)
         except MessageError as error:
-            self._machine.effects.refusals.append((event.party, str(error)))
+            self.machine.effects.refusals.append((event.party, str(error)))
             return
         self.received[type(message).__name__] += 1
-        self._machine.receive(event.party, message)
+        if isinstance(message, Leave) and message.reason != Reason.PAUSED:
+            self._departed.add(event.party)
+        self.machine.receive(event.party, message)
 
     def _carry_out_effects(self) -> None:
-        effects = self._machine.take_effects()
+        effects = self.machine.take_effects()
         self._store.apply(effects)  # first, so that nothing is sent that a crash could forget
         for party, head, body in self._journal.write(effects):
             self.links.send(party, head, body)
@@ -158,12 +181,12 @@ class Driver:
             self.links.allow_more()
         for party, cause in effects.refusals:
             self.links.warn(
-                f"refused a message from {self._machine.parameters.name(party)}: {cause}"
+                f"refused a message from {self.machine.parameters.name(party)}: {cause}"
             )
 
     def _announce_leaving(self, reason: Reason) -> None:
         """Send every party a Leave, and wait a little for each to acknowledge it."""
-        machine, links, start = self._machine, self.links, time.monotonic()
+        machine, links, start = self.machine, self.links, time.monotonic()
         latest_start = start + machine.parameters.deadlines.slow
         while True:
             if reason is Reason.FAILED:
@@ -184,13 +207,13 @@ class Driver:
                 if isinstance(event, Connected):
                     machine.connected(event.party)
                     self.untold.add(event.party)
-                elif isinstance(event, Received):
+                elif isinstance(event, Arrived):
                     with suppress(RunError):
                         self._receive(event)
 
     def _seconds_to_wait(self, reason: Reason, party: int) -> float:
         """How many seconds to wait for a party to learn that this one leaves."""
-        parameters, left = self._machine.parameters, self._machine.left.get(party)
+        parameters, left = self.machine.parameters, self.machine.left.get(party)
         if reason is Reason.FINISHED and party == parameters.coordinator:
             # Back from a crash, it would otherwise wait for a run that is over.
             return parameters.deadlines.linger if left in (None, Reason.PAUSED) else 0

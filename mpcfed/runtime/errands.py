@@ -1,15 +1,14 @@
 """Brief uses of a party's links outside a run: to test them, and to withdraw."""
 
 import time
-from contextlib import closing
+from contextlib import AbstractContextManager
 
-from mpcfed.federation.folder import STATE_FILE, Folder
+from mpcfed.federation.folder import Folder
 from mpcfed.network.links import LINKED
 from mpcfed.protocol.machine import Machine
 from mpcfed.protocol.messages import Message, Reason
 from mpcfed.runtime.driver import Driver
-from mpcfed.runtime.journal import Journal
-from mpcfed.runtime.store import Store
+from mpcfed.runtime.node import Node
 
 
 class Bystander(Machine):
@@ -40,26 +39,21 @@ def try_links(folder: Folder, seconds: float) -> dict[int, str]:
         early = all(link in LINKED for link in found.values()) and not folder.is_coordinator
         return early or time.monotonic() > end
 
-    with _locked(folder) as store:
-        bystander = Bystander(folder.agreement.parameters, folder.index)
-        driver = Driver(folder, bystander, store, Journal(folder), keeps_status=False)
-        try:
-            driver.call(until=is_done)
-        finally:
-            driver.close(Reason.PAUSED)
+    with Node(folder) as node, _standing_by(node, Reason.PAUSED) as driver:
+        driver.call(until=is_done)
     return found
 
 
 def withdraw_site(folder: Folder) -> list[str]:
     """Returns the parties that could not be told."""
     folder.require_role(coordinator=False)
-    parameters = folder.agreement.parameters
-    with _locked(folder) as store:
-        store.withdraw()
-        driver = Driver(folder, Bystander(parameters, folder.index), store, Journal(folder))
-        driver.close(Reason.WITHDRAWN)
-    return parameters.named(driver.untold)
+    with Node(folder) as node:
+        node.store.withdraw(folder.agreement.run)
+        with _standing_by(node, Reason.WITHDRAWN) as driver:
+            pass
+    return folder.agreement.parameters.named(driver.untold)
 
 
-def _locked(folder: Folder) -> closing[Store]:
-    return closing(Store(folder.path / STATE_FILE, folder.agreement.run))
+def _standing_by(node: Node, leaving: Reason) -> AbstractContextManager[Driver[Bystander]]:
+    bystander = Bystander(node.folder.agreement.parameters, node.folder.index)
+    return node.take_part(lambda *_: bystander, stored=False, leaving=leaving)

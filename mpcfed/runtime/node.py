@@ -1,78 +1,108 @@
-"""A running party: it holds its folder's store and links until it leaves."""
+"""A party's node: it owns the folder's store and the links, and runs come and go on it."""
 
-from collections.abc import Callable, Sequence
-from typing import Generic, Self, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, Self, TypeVar
 
 from mpcfed.errors import InputError, RunError
 from mpcfed.federation.folder import STATE_FILE, Folder
+from mpcfed.network.links import Links
 from mpcfed.protocol.coordinator import Coordinator
-from mpcfed.protocol.machine import Machine, StoredMessage
+from mpcfed.protocol.machine import StoredMessage
 from mpcfed.protocol.messages import Reason
 from mpcfed.protocol.state import State
-from mpcfed.runtime.driver import Driver
+from mpcfed.runtime.driver import Driver, M
 from mpcfed.runtime.journal import Journal, NoJournal
 from mpcfed.runtime.store import Store
 
-M = TypeVar("M", bound=Machine)
+Found = TypeVar("Found")
 
 
-class Party(Generic[M]):
-    def __init__(
-        self,
-        folder: Folder,
-        make_machine: Callable[[Sequence[StoredMessage], State | None], M],
-        *,
-        durable: bool = True,
-        always_journal: bool = False,  # even if nothing else is stored
-    ) -> None:
-        self.folder, run = folder, folder.agreement.run
-        self.store = Store(folder.path / STATE_FILE, run if durable else None)
-        try:
-            if ending := self.store.ending():
-                raise InputError(
-                    f"{run} is over here: {ending}. Give `run` a new name to start anew"
-                )
-            records, state = self.store.load()
-            self.machine = make_machine(records, state)
-            is_real = durable or always_journal  # and no simulation or benchmark
-            journal = Journal(folder, records) if is_real else NoJournal()
-            self.driver = Driver(folder, self.machine, self.store, journal, keeps_status=is_real)
-        except BaseException:
-            self.store.close()
-            raise
+class Node:
+    """It holds the folder's lock from when it is made, and the links from its first run on.
+
+    A simulated node is never resumed or audited, so it stores no shares and keeps no journal.
+    """
+
+    def __init__(self, folder: Folder, *, simulated: bool = False) -> None:
+        self.folder, self.is_simulated = folder, simulated
+        self.store = Store(folder.path / STATE_FILE)
+        self.restored_steps = 0  # how many steps of the latest run were found in the store
+        self.driver: Driver[Any] | None = None  # of the latest run
+
+    @cached_property
+    def links(self) -> Links:
+        return self.folder.open_links()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None:
-            self.leave(Reason.FINISHED)
-        else:
-            self.leave(Reason.FAILED if isinstance(error, RunError) else Reason.PAUSED)
-
-    def leave(self, reason: Reason) -> None:
-        self.driver.close(reason)
+    def __exit__(self, *_: object) -> None:
+        if "links" in vars(self):
+            self.links.close()
+        if self.driver:
+            self.driver.close_journal()
         self.store.close()
 
+    @contextmanager
+    def take_part(
+        self,
+        make_machine: Callable[[Sequence[StoredMessage], State | None], M],
+        *,
+        stored: bool,
+        leaving: Reason = Reason.FINISHED,
+    ) -> Iterator[Driver[M]]:
+        """Drive a state machine until the block ends, and then tell the others why it has left.
 
-class CoordinatorParty(Party[Coordinator]):
-    def __init__(self, folder: Folder, *, durable: bool = True) -> None:
-        folder.require_role(coordinator=True)
-        parameters = folder.agreement.parameters
-        super().__init__(
-            folder, lambda records, _: Coordinator(parameters, records), durable=durable
-        )
+        The machine is made from what the store has of the folder's run, if the run is a stored one.
+        """
+        if self.driver:
+            self.driver.make_way()
+            self.driver = None
+        folder, is_real = self.folder, not self.is_simulated
+        records, state = self.store.load(folder.agreement.run if stored and is_real else None)
+        if ending := self.store.ending():
+            run = folder.agreement.run
+            raise InputError(f"{run} is over here: {ending}. Give `run` a new name to start anew")
+        self.restored_steps = state.step if state else 0
+        machine = make_machine(records, state)
+        del state  # the machine has it, and it may be large
+        journal = Journal(folder, records) if is_real else NoJournal()
+        del records
+        # A mere test of the links leaves the status of the last run as it is.
+        status_folder = folder.path if is_real and leaving is not Reason.PAUSED else None
+        self.driver = driver = Driver(machine, self.links, self.store, journal, status_folder)
+        try:
+            yield driver
+        except BaseException as error:
+            leaving = Reason.FAILED if isinstance(error, RunError) else Reason.PAUSED
+            raise
+        finally:
+            driver.close(leaving)
 
-    def serve(self, on_proposal: Callable[[int], None]) -> None:
-        """Until the sites have finished. `on_proposal` gets the number of each secure sum."""
-        machine, last = self.machine, self.machine.proposal
+    def use_store(self, action: Callable[[], Found]) -> Found:
+        """Return what the action returns. It runs in the driver's thread, which has the store."""
+        found: list[Found] = []
+        if self.driver:
+            self.driver.call(lambda: found.append(action()))
+        return found[0]
+
+
+def coordinate(node: Node, on_proposal: Callable[[int], None] = lambda _: None) -> Driver[Any]:
+    """Serve as the coordinator of one run. `on_proposal` gets the number of each secure sum."""
+    node.folder.require_role(coordinator=True)
+    parameters = node.folder.agreement.parameters
+    with node.take_part(lambda records, _: Coordinator(parameters, records), stored=True) as driver:
+        machine, last = driver.machine, driver.machine.proposal
 
         def watch() -> bool:
             nonlocal last
             if machine.proposal and machine.proposal is not last:
                 last = machine.proposal
-                self.driver.status.progress = {"sum": last.round + 1}
+                driver.status.progress = {"sum": last.round + 1}
                 on_proposal(last.round + 1)
             return machine.finished
 
-        self.driver.call(until=watch)
+        driver.call(until=watch)
+    return driver

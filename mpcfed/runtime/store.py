@@ -3,9 +3,10 @@
 import json
 import sqlite3
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from mpcfed.errors import LocalError, MessageError
 from mpcfed.federation.database_errors import (
@@ -43,14 +44,20 @@ PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 
-Contents = tuple[list[StoredMessage], State | None]
+
+class Contents(NamedTuple):
+    """What is stored of one run."""
+
+    records: list[StoredMessage]
+    state: State | None  # None until its first round has ended
 
 
 class Store:
-    """The records and the state of the named run. With no name, it keeps none of them."""
+    """Keeps the records and the state of whichever run was last loaded."""
 
-    def __init__(self, path: Path, run: str | None) -> None:
-        self._path, self._run = path, run
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._run: str | None = None
         self._has_committed = False
         is_new = not path.exists()
         with self._errors():
@@ -69,8 +76,9 @@ class Store:
                 path.unlink()
             raise
 
-    def load(self) -> Contents:
-        """Before any record or state is stored."""
+    def load(self, run: str | None) -> Contents:
+        """Return what is stored of a run, and keep what follows under its name, if it has one."""
+        self._run, self._has_committed = run, False
         with self._errors():
             found = _read(self._db, self._path, self._run)
             if self._run is not None and _format(self._db, self._path) == 1:
@@ -78,7 +86,7 @@ class Store:
             return found
 
     def apply(self, effects: Effects) -> None:
-        """Durable on return if anything is to be sent; until then, records may wait for company."""
+        """Records that no message depends on yet are committed with the next that one does."""
         if self._run is None:
             return
         run, db = self._run, self._db
@@ -112,7 +120,8 @@ class Store:
             row = self._db.execute("SELECT cause FROM ended WHERE run = ?", [self._run]).fetchone()
         return str(row[0]) if row else None
 
-    def withdraw(self) -> None:
+    def withdraw(self, run: str) -> None:
+        self.load(run)
         with self._errors():
             self._db.execute(
                 "REPLACE INTO ended VALUES (?, 'this site has withdrawn')", [self._run]
@@ -126,7 +135,7 @@ class Store:
         with self._errors():
             return [json.loads(names) for (names,) in self._db.execute("SELECT names FROM rosters")]
 
-    def add_roster(self, names: list[str]) -> None:
+    def add_roster(self, names: Sequence[str]) -> None:
         with self._errors():
             self._db.execute("INSERT OR IGNORE INTO rosters VALUES (?)", [json.dumps(names)])
             self._db.commit()
@@ -167,7 +176,7 @@ class Store:
 def inspect_store(path: Path, run: str) -> Contents:
     """What `Store.load` would return or raise, but nothing is written to the store."""
     if not path.exists():
-        return [], None
+        return Contents([], None)
     # With no log, a reader that takes locks would make one, and could keep a party from starting.
     is_closed = not write_ahead_log(path).exists()
     address = f"{path.absolute().as_uri()}?mode=ro&immutable={is_closed:d}"
@@ -175,7 +184,7 @@ def inspect_store(path: Path, run: str) -> Contents:
         with _errors(path):
             _require_header(path)
             with closing(sqlite3.connect(address, timeout=0, uri=True)) as db:
-                return _read(db, path, run) if _format(db, path) else ([], None)
+                return _read(db, path, run) if _format(db, path) else Contents([], None)
     except LocalError:
         if not (is_closed and write_ahead_log(path).exists()):
             raise
@@ -213,7 +222,7 @@ def _read(db: sqlite3.Connection, path: Path, run: str | None) -> Contents:
             state = State.from_bytes(content)
     except (MessageError, ValueError, TypeError):
         raise _damaged(path) from None
-    return records, state
+    return Contents(records, state)
 
 
 def _has_log_entries(path: Path) -> bool:

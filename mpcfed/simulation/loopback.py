@@ -50,10 +50,6 @@ def write_folders(
     return folders
 
 
-def numbered_names(count: int) -> list[str]:
-    return [f"site-{number:0{len(str(count))}}" for number in range(1, count + 1)]
-
-
 def _loopback_host() -> str:
     """Pick an address at random, so that federations set up at once do not share their ports."""
     if sys.platform != "linux":

@@ -13,7 +13,7 @@ import numpy as np
 from mpcfed.arithmetic.field import Array, Field
 from mpcfed.errors import InputError
 from mpcfed.jobs.aggregations import Average
-from mpcfed.jobs.peer import Peer
+from mpcfed.jobs.runner import SECURE_SUM, SumMethod
 from mpcfed.jobs.step import Step
 from mpcfed.jobs.values import Entry
 from mpcfed.protocol.machine import Machine, StoredMessage, Wait
@@ -22,7 +22,7 @@ from mpcfed.protocol.opening import Opening
 from mpcfed.protocol.phases import RoundEvent
 from mpcfed.protocol.round import Outcome, Round, RoundLike
 from mpcfed.protocol.site import Summation
-from mpcfed.protocol.state import Arrays, State
+from mpcfed.protocol.state import Arrays
 from mpcfed.sharing.scheme import Randomness, read_words
 from mpcfed.simulation.loopback import PLAIN
 
@@ -30,7 +30,7 @@ from mpcfed.simulation.loopback import PLAIN
 class PlainAverage(Average):
     """Its elements are the bits of float32 values."""
 
-    def __init__(self, secure: Average, weights: list[float]) -> None:
+    def __init__(self, secure: Average, weights: Sequence[float]) -> None:
         equal = [1] * len(weights)
         super().__init__(secure.layout, equal, secure.least, Field.NARROW, secure.dealers)
         self._parts = np.array(weights) / math.fsum(weights[site] for site in secure.dealers)
@@ -117,23 +117,13 @@ def _make_round(site: Machine, task: Task, records: Sequence[StoredMessage]) -> 
     return PlainRound(site, task) if task.purpose == PLAIN else Round(site, task, records)
 
 
-PLAIN_SUMMATION = Summation(_make_round, digest=lambda state: b"")
-
-
-class PlainPeer(Peer):
+def _plain_step(step: Step, weights: Sequence[float]) -> Step:
     """Statistics and metrics still go through the secure sum."""
-
-    summation = PLAIN_SUMMATION
-
-    def round(self, state: State, step: Step) -> State:
-        return super().round(state, plain_step(step, self.machine.weights))
-
-
-def plain_step(step: Step, weights: list[float]) -> Step:
     if not isinstance(step.aggregation, Average):
         return step
     return replace(step, purpose=PLAIN, aggregation=PlainAverage(step.aggregation, weights))
 
 
-def peer_type(protocol: str) -> type[Peer]:
-    return PlainPeer if protocol == PLAIN else Peer
+def sum_method(protocol: str) -> SumMethod:
+    plain = SumMethod(Summation(_make_round, digest=lambda state: b""), _plain_step)
+    return plain if protocol == PLAIN else SECURE_SUM

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from mpcfed.analysis.scores import Scores
 from mpcfed.errors import InputError, RunError
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.federation.files import write_files
 from mpcfed.federation.resources import files_for_links, require_open_files
-from mpcfed.learning.record import Record, Scores, merge, record_path
+from mpcfed.learning.record import Record, merge, record_path
 from mpcfed.simulation.executor import Order, Payload, open_executor
 
 Figures = dict[str, Any]  # as the commands print them with --json

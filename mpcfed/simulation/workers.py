@@ -2,47 +2,43 @@
 
 from mpcfed.federation.folder import Folder
 from mpcfed.learning.plans.plan import Design
-from mpcfed.learning.site_run import SiteRun
-from mpcfed.runtime.node import CoordinatorParty
+from mpcfed.learning.site_run import train_site
+from mpcfed.runtime.node import Node, coordinate
 from mpcfed.simulation.executor import Emit
-from mpcfed.simulation.plain import peer_type
+from mpcfed.simulation.plain import sum_method
 from mpcfed.simulation.simulate import (
     BaselineScored,
     CoordinatorFinished,
     CoordinatorOrder,
-    Figures,
     RoundEnded,
     SiteFinished,
     SiteOrder,
 )
 from mpcfed.tables.partitions import hold_out
+from mpcfed.tables.schema import agreed_schema
 from mpcfed.tables.site_table import read_site_rows
 
 
 def run_coordinator(order: CoordinatorOrder, emit: Emit) -> None:
-    with CoordinatorParty(Folder.load(order.folder), durable=False) as party:
-        party.serve(lambda _: None)
-    driver = party.driver
+    with Node(Folder.load(order.folder), simulated=True) as node:
+        driver = coordinate(node)
     emit(CoordinatorFinished(messages=driver.received, bytes=driver.links.received_bytes))
 
 
 def run_site(order: SiteOrder, emit: Emit) -> None:
     """Run a peer, and then score the baselines if they are wanted."""
-
-    def report(figures: Figures) -> None:
-        if "model" in figures:
-            emit(SiteFinished(summary=figures))
-        else:
-            emit(RoundEnded(round=figures["round"], figures=figures))
-
     own = Folder.load(order.folder)
-    SiteRun(own, simulated=True).run(report, peer_type(order.protocol))
+    train_site(
+        own,
+        lambda figures: emit(RoundEnded(round=figures["round"], figures=figures)),
+        lambda summary: emit(SiteFinished(summary=summary)),
+        simulated_with=sum_method(order.protocol),
+    )
     if not order.all_sites:
         return
     from mpcfed.learning.local.baselines import Baseline, pooled  # SciPy is slow to import
 
-    design = Design.of(own.agreement)
-    plan, schema = design.plan, design.require_schema()
+    plan, schema = Design.of(own.agreement).plan, agreed_schema(own.agreement)
     folders = map(Folder.load, order.all_sites)
     tables = (read_site_rows(each.path, each.settings, schema) for each in folders)
     sides = (hold_out(rows, schema, plan.held_out, plan.seed) for rows in tables)

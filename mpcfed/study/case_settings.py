@@ -12,9 +12,9 @@ from mpcfed.learning.plans.plan import CUSTOM, Plan
 from mpcfed.learning.plans.privacy import Privacy
 from mpcfed.protocol.parameters import PROTOCOLS
 from mpcfed.simulation.loopback import PLAIN
-from mpcfed.simulation.preparing import Division
 from mpcfed.study.results import Value
 from mpcfed.study.tasks import Scale
+from mpcfed.tables.division import Division
 from mpcfed.tables.names import quoted
 
 UNSET = "none"  # TOML has no null

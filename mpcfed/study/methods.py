@@ -1,23 +1,29 @@
 """The ways to train on a divided table: federated, in one place, and each site alone."""
 
+import math
 import statistics
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 
-from mpcfed.federation.configuration import SiteSettings
+from mpcfed.analysis.scores import Metrics, Scores
+from mpcfed.arithmetic.fixed_point import FixedPoint
+from mpcfed.jobs.aggregations import Average
+from mpcfed.jobs.gate import Gate
+from mpcfed.jobs.runner import Run, SumMethod
+from mpcfed.jobs.step import Step
 from mpcfed.learning.federated.recorder import Recorder
-from mpcfed.learning.federated.training import Job
 from mpcfed.learning.local.baselines import Baseline, pooled
 from mpcfed.learning.local.workload import TableWorkload, Workload
-from mpcfed.learning.record import Metrics, Record, Scores, SiteRecord
-from mpcfed.privacy.ledger import Ledger
+from mpcfed.learning.record import Record, SiteRecord
+from mpcfed.learning.site_training import make_training
+from mpcfed.protocol.messages import Message, encode
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.simulation.loopback import PLAIN
-from mpcfed.study.federation import Federation
-from mpcfed.study.tasks import StudyTask
+from mpcfed.simulation.plain import sum_method
+from mpcfed.study.tasks import Scale, StudyTask
 from mpcfed.tables.rows import Rows
 
 Sites = Mapping[str, tuple[Rows, Rows]]  # each one's training rows and held-out rows
@@ -32,32 +38,47 @@ class Trained:
     sent_bytes_per_site: int | None = None
 
 
-def federated(task: StudyTask, sites: Sites, scratch: Path) -> Trained:
+class ScaledAverage(Average):
+    """Each site's weighted change is rounded at the given scale, however coarse that is."""
+
+    def __init__(self, usual: Average, weights: Sequence[float], scale: Scale) -> None:
+        super().__init__(usual.layout, weights, usual.least, usual.field, usual.dealers)
+        terms = len(self.dealers)
+        self._codec = FixedPoint(self.field, scale.precision, scale.base, terms, total_weight=1)
+
+
+def federated(task: StudyTask, sites: Sites) -> Trained:
     plan = task.plan
     # As in `simulate`, the sums that `plain` leaves secure are additive ones.
     protocol = "additive" if task.protocol == PLAIN else task.protocol
     parameters = Parameters.choose(sorted(sites), protocol)
+    gates = [Gate() for _ in parameters.names]
     jobs = [
-        _job(task, parameters, name, _workload(task, *sites[name]), scratch)
-        for name in parameters.names
+        make_training(plan, gate.ledger, _workload(task, *sites[name]), parameters, index)
+        for index, (name, gate) in enumerate(zip(parameters.names, gates, strict=True))
     ]
     rows = plan.privacy.rows if plan.privacy else {name: len(sites[name][0]) for name in sites}
+    sent = np.zeros(parameters.sites + 1)  # by each party
+
+    def count(sender: int, recipients: list[int], message: Message) -> None:
+        sent[sender] += len(recipients) * sum(map(len, encode(message)))
+
     weights = [float(rows[name]) for name in parameters.names]
-    federation = Federation(jobs, weights, task.protocol, task.scale)
+    run = Run.in_process(parameters, weights, gates, _sum_method(task), count)
     recorder = Recorder(jobs, task.protocol)
-    for state in federation.states():
-        recorder.note(state, federation.sent_bytes_per_site)
+    for turn in run.turns(*jobs):
+        recorder.note(turn, bytes_per_site := math.ceil(sent[:-1].mean()))
     for job in jobs:
-        job.require_no_divergence(state)
+        job.require_no_divergence(turn)
     tuners = zip(parameters.names, jobs, strict=True) if plan.fine_tune else ()
-    tuned = {name: job.fine_tune(state) for name, job in tuners}
-    record = recorder.record(state, simulated=True, fine_tuned=tuned)
-    jobs[0].load(state)
+    tuned = {name: job.fine_tune(turn) for name, job in tuners}
+    record = recorder.record(turn, simulated=True, fine_tuned=tuned)
+    jobs[0].load(turn)
     figures = _metrics(record.scores) | _on_own_rows(record)
-    return Trained(record, figures, jobs[0].workload, federation.sent_bytes_per_site)
+    return Trained(record, figures, jobs[0].workload, bytes_per_site)
 
 
-def central(task: StudyTask, sites: Sites, scratch: Path) -> Trained:
+def central(task: StudyTask, sites: Sites) -> Trained:
     training, held_out = map(pooled, zip(*sites.values(), strict=True))
     baseline, record = Baseline(task.plan, task.table_schema, training), _baseline_record(task)
     record.sites.append(_site_record("central", baseline, held_out))
@@ -65,7 +86,7 @@ def central(task: StudyTask, sites: Sites, scratch: Path) -> Trained:
     return Trained(record, _metrics(record.scores), baseline.workload)
 
 
-def alone(task: StudyTask, sites: Sites, scratch: Path) -> Trained:
+def alone(task: StudyTask, sites: Sites) -> Trained:
     record, everyones = _baseline_record(task), pooled([held_out for _, held_out in sites.values()])
     for name, (training, held_out) in sorted(sites.items()):
         baseline = Baseline(task.plan, task.table_schema, training)
@@ -101,19 +122,13 @@ def _workload(task: StudyTask, training: Rows, held_out: Rows) -> TableWorkload:
     return TableWorkload(task.plan, task.table_schema, training, held_out, _CPU)
 
 
-def _job(
-    task: StudyTask, parameters: Parameters, name: str, workload: TableWorkload, scratch: Path
-) -> Job:
-    plan, place = task.plan, (parameters, parameters.names.index(name))
-    if plan.privacy is None:
-        return Job(plan, workload, *place)
-    # Opacus takes seconds to import.
-    from mpcfed.learning.private.budget import Budget
-    from mpcfed.learning.private.training import PrivateJob
+def _sum_method(task: StudyTask) -> SumMethod:
+    def at_scale(step: Step, weights: Sequence[float]) -> Step:
+        if task.scale and isinstance(step.aggregation, Average):
+            return replace(step, aggregation=ScaledAverage(step.aggregation, weights, task.scale))
+        return step
 
-    site = SiteSettings(name=name, delta=plan.privacy.delta)
-    budget = Budget(plan, plan.privacy, Ledger(None), site, "study")
-    return PrivateJob(plan, plan.privacy, budget, workload, *place)
+    return sum_method(PLAIN) if task.protocol == PLAIN else SumMethod(adapt=at_scale)
 
 
 def _metrics(scores: Scores | None) -> Metrics:

@@ -13,18 +13,19 @@ from mpcfed.federation.files import validate
 from mpcfed.learning.plans.new_plan import plan_settings, with_bounds
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.simulation.loopback import PLAIN
-from mpcfed.simulation.preparing import Division, Source
 from mpcfed.simulation.scratch import scratch_folder
 from mpcfed.study import rehabilitation
 from mpcfed.study.case_settings import CaseSettings, as_run
-from mpcfed.study.results import Case, Experiment, Index, Method, TableFacts, Value
+from mpcfed.study.results import Experiment, Index, Method, StudyCase, TableFacts, Value
 from mpcfed.study.study_file import ExperimentDesign, StudyFile
 from mpcfed.study.tasks import StudyTask, TableFile, file_digest
+from mpcfed.tables.division import Division
 from mpcfed.tables.encoding import encode
 from mpcfed.tables.names import printable
 from mpcfed.tables.options import ReadOptions
 from mpcfed.tables.rows import Rows
 from mpcfed.tables.schema import Schema
+from mpcfed.tables.source import Source
 from mpcfed.tables.table import Table
 
 _MOST_PROBLEMS = 20
@@ -112,7 +113,7 @@ class _Planner:
             cases = []
             for place, settings, case in parsed[name]:
                 with self._problems.at(place):
-                    cases.append(Case(settings=settings, runs=self._runs(design, case, place)))
+                    cases.append(StudyCase(settings=settings, runs=self._runs(design, case, place)))
             experiments.append(Experiment(name=name, varied=design.varied, cases=cases))
         self._problems.raise_all()
         synthetic, note = self._file.path is None, self._study.table.note

@@ -19,9 +19,10 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, StringConstraints, ValidationError
 
+from mpcfed.analysis.scores import Metrics
 from mpcfed.errors import InputError
 from mpcfed.federation.files import replace_file
-from mpcfed.learning.record import Metrics, Record
+from mpcfed.learning.record import Record
 
 INDEX_FILE = "study.json"
 
@@ -43,7 +44,7 @@ class TableFacts(BaseModel):
     classes: list[str]
 
 
-class Case(BaseModel):
+class StudyCase(BaseModel):
     """One point of a grid or a sweep."""
 
     settings: dict[str, Value]  # as the study file names them; "none" is an unset one
@@ -53,7 +54,7 @@ class Case(BaseModel):
 class Experiment(BaseModel):
     name: str
     varied: list[str]  # the settings in which its cases differ
-    cases: list[Case]
+    cases: list[StudyCase]
 
 
 class Index(BaseModel):
@@ -139,24 +140,24 @@ class Study:
     def setting_names(self) -> list[str]:
         return list(dict.fromkeys(name for _, case in self.cases() for name in case.settings))
 
-    def cases(self) -> Iterator[tuple[Experiment, Case]]:
+    def cases(self) -> Iterator[tuple[Experiment, StudyCase]]:
         return ((each, case) for each in self.index.experiments for case in each.cases)
 
-    def finished(self, case: Case, method: Method = "federated") -> list[str]:
+    def finished(self, case: StudyCase, method: Method = "federated") -> list[str]:
         """The keys, in the order of the repeats."""
         keys = case.runs.get(method, [])
         return [key for key in keys if key in self.found and not self.found[key].error]
 
-    def results(self, case: Case, method: Method = "federated") -> list[Result]:
+    def results(self, case: StudyCase, method: Method = "federated") -> list[Result]:
         return [self.found[key] for key in self.finished(case, method)]
 
-    def records(self, case: Case, method: Method = "federated") -> list[Record]:
+    def records(self, case: StudyCase, method: Method = "federated") -> list[Record]:
         """A baseline's record has no rounds. In that of `alone`, the key `alone` scores each
         site's model on the pooled rows, and `sites` scores it on the site's own.
         """
         return [Record.read(self.runs.record_path(key)) for key in self.finished(case, method)]
 
-    def summary(self, case: Case, method: Method = "federated") -> dict[str, Spread]:
+    def summary(self, case: StudyCase, method: Method = "federated") -> dict[str, Spread]:
         """Each metric and cost over the repeats."""
         figures = [result.figures for result in self.results(case, method)]
         names = dict.fromkeys(name for each in figures for name in each)

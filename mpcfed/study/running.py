@@ -76,7 +76,7 @@ def _opened(out: Path, planned: Planned) -> Iterator[None]:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot write to the folder {out}: {error.strerror}") from None
-    with closing(Store(out / LOCK_FILE, None)):
+    with closing(Store(out / LOCK_FILE)):
         replace_file(out / INDEX_FILE, planned.index.model_dump_json(indent=1).encode())
         if planned.index.table.synthetic:
             rehabilitation.write(out)

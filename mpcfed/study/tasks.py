@@ -12,8 +12,8 @@ from mpcfed.errors import InputError
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.learning.record import Record
 from mpcfed.simulation.executor import Order, Payload
-from mpcfed.simulation.preparing import Division
 from mpcfed.study.results import Method, Result
+from mpcfed.tables.division import Division
 from mpcfed.tables.options import ReadOptions
 from mpcfed.tables.schema import Schema
 

@@ -46,7 +46,7 @@ def carry_out(task: StudyTask) -> TaskEnded:
 def _train(task: StudyTask, scratch: Path) -> TaskEnded:
     sites = _sites(task)
     start = time.thread_time()
-    trained = METHODS[task.method](task, sites, scratch)
+    trained = METHODS[task.method](task, sites)
     record, workload = trained.record, trained.workload
     result = Result(
         seed=task.plan.seed,

@@ -14,6 +14,10 @@ from pydantic import (
     model_validator,
 )
 
+from mpcfed.errors import InputError
+from mpcfed.federation.configuration import Agreement
+from mpcfed.federation.files import validate
+from mpcfed.federation.folder import FEDERATION_FILE
 from mpcfed.tables.limits import LIMITS
 from mpcfed.tables.names import MISSING, code_key, name_key, quoted, value_key
 
@@ -136,6 +140,12 @@ class Schema(BaseModel):
             if low >= high:
                 raise ValueError(f"the bounds of {quoted(name)} must be [least, greatest]")
         return self
+
+
+def agreed_schema(agreement: Agreement) -> Schema:
+    if agreement.table_schema is None:
+        raise InputError(f"{FEDERATION_FILE} has no [schema]: `mpcfed init --table` drafts one")
+    return validate(Schema, agreement.table_schema, f"{FEDERATION_FILE}: schema")
 
 
 def _check_values(values: Sequence[str], where: str, codes: bool) -> None:

@@ -1,1 +1,1 @@
-"""Simulation, the demo and the benchmark."""
+"""The auditor's tools: the audit of journals, and the evidence for the protocol's claims."""

@@ -9,7 +9,9 @@ import pytest
 from mpcfed.errors import InputError, LocalError
 from mpcfed.federation.files import replace_file, write_files
 from mpcfed.federation.folder import Folder
-from mpcfed.simulation.preparing import Division, Source, prepare
+from mpcfed.simulation.preparing import prepare
+from mpcfed.tables.division import Division
+from mpcfed.tables.source import Source
 from tests.limits import limited
 
 

@@ -6,12 +6,15 @@ import numpy as np
 import torch
 
 from mpcfed.jobs.aggregations import Average
+from mpcfed.jobs.gate import Gate
 from mpcfed.jobs.in_process import InProcess
 from mpcfed.jobs.step import Offer
-from mpcfed.learning.federated.training import Job, trained_rounds
+from mpcfed.learning.federated.training import Training
 from mpcfed.learning.local.workload import TableWorkload
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.round import Outcome
+from mpcfed.protocol.site import SECURE
+from mpcfed.protocol.state import State
 from mpcfed.simulation.plain import PlainAverage
 from mpcfed.tables.rows import Rows
 from mpcfed.tables.schema import Schema
@@ -33,7 +36,7 @@ def make_jobs(plan, protocol="shamir"):
     parameters = Parameters.choose(list("abcde"), protocol)
     tables = [(site_rows(site, size), site_rows(site, 25, 1)) for site, size in enumerate(SIZES)]
     return [
-        Job(plan, TableWorkload(plan, SCHEMA, *rows, torch.device("cpu")), parameters, site)
+        Training(plan, TableWorkload(plan, SCHEMA, *rows, torch.device("cpu")), parameters, site)
         for site, rows in enumerate(tables)
     ]
 
@@ -49,22 +52,50 @@ class Late:
         return Offer()
 
 
-def states(jobs, *, plain=False, late=None):
-    """Every state of a run. `late` has the site that misses a round, by the round's number."""
-    federation = InProcess(jobs[0].parameters)
-    while steps := [step for job in jobs if (step := job.next_step(federation.state, SIZES))]:
+class Sites:
+    """Runs jobs a round at a time, so that a test can look at their steps or change them."""
+
+    def __init__(self, jobs, weights=SIZES, gates=None):
+        self._first, self._weights = jobs[0], weights
+        self._gates = gates or [Gate() for _ in jobs]
+        self._rounds = InProcess(jobs[0].parameters, weights, SECURE, None)
+
+    @property
+    def turn(self):
+        return self._first.turn_at(self._rounds.state, self._weights)
+
+    def steps(self, jobs):
+        turn = self.turn
+        return [
+            gate.admit(step, turn.shared, lambda: None)
+            for job, gate in zip(jobs, self._gates, strict=True)
+            if (step := job.next_step(turn))
+        ]
+
+    def round(self, steps):
+        self._rounds.round(self._rounds.state, *steps)
+
+
+def first_step(job, weights=(1, 1, 1)):
+    return job.next_step(job.turn_at(State(b""), weights))
+
+
+def turns(jobs, *, plain=False, late=None, **options):
+    """Every turn of a run. `late` has the site that misses a round, by the round's number."""
+    sites = Sites(jobs, **options)
+    while steps := sites.steps(jobs):
         if isinstance(steps[0].aggregation, Average):
-            if (site := (late or {}).get(trained_rounds(federation.state) + 1)) is not None:
+            if (site := (late or {}).get(sites.turn.state.rounds + 1)) is not None:
                 steps[site] = Late(steps[site])
             if plain:
                 steps = _added_in_the_clear(steps)
-        federation.round(steps)
-        yield federation.state
+        sites.round(steps)
+        yield sites.turn
 
 
-def last_state(jobs, **options):
-    *_, state = states(jobs, **options)
-    return state
+def last_turn(jobs, **options):
+    *_, turn = turns(jobs, **options)
+    return turn
 
 
 def _added_in_the_clear(steps):

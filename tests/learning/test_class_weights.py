@@ -4,7 +4,7 @@ import torch
 from sklearn.metrics import log_loss, roc_auc_score
 
 from mpcfed.analysis import metrics
-from mpcfed.learning.federated.training import Job
+from mpcfed.learning.federated.training import Training
 from mpcfed.learning.local.workload import TableWorkload
 from mpcfed.learning.models.model_file import Description, save_model
 from mpcfed.learning.models.prediction import predict_table
@@ -13,7 +13,7 @@ from mpcfed.protocol.parameters import Parameters
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode
 from mpcfed.tables.writing import write_csv
-from tests.learning.federations import last_state
+from tests.learning.federations import last_turn
 from tests.learning.saved_models import read
 
 
@@ -30,10 +30,12 @@ def test_risks_are_calibrated_while_predictions_follow_the_weights(tmp_path, sha
     plan = Plan(class_weights=True, rounds=5, score_every=0)
     parts = map(rows.take, np.array_split(np.arange(len(rows)), 5))
     jobs = [
-        Job(plan, TableWorkload(plan, schema, part, rows, torch.device("cpu")), parameters, site)
+        Training(
+            plan, TableWorkload(plan, schema, part, rows, torch.device("cpu")), parameters, site
+        )
         for site, part in enumerate(parts)
     ]
-    reported = metrics.summarise(jobs[0].own_tally(last_state(jobs)))
+    reported = metrics.summarise(jobs[0].own_tally(last_turn(jobs)))
     workload = jobs[0].workload
     description = Description(
         sites=[], rounds=5, plan=plan, schema=schema, preprocessing=workload.preprocessing

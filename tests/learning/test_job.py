@@ -1,4 +1,4 @@
-"""Federated averaging on the real state machines, in one process."""
+"""Federated averaging on the real turn machines, in one process."""
 
 from collections import Counter
 from pathlib import Path
@@ -9,8 +9,8 @@ import safetensors.torch
 import torch
 
 from mpcfed import Field
-from mpcfed.jobs.in_process import InProcess
-from mpcfed.learning.federated.training import Job, pooled_metrics, sample_sites
+from mpcfed.analysis.metrics import summarise
+from mpcfed.learning.federated.training import Training, sample_sites
 from mpcfed.learning.local.custom import Context, CustomWorkload
 from mpcfed.learning.local.workload import TableWorkload
 from mpcfed.learning.models.model_file import Description, save_model
@@ -20,6 +20,7 @@ from mpcfed.protocol.state import State
 from mpcfed.tables.rows import Rows
 from mpcfed.tables.schema import Schema
 from tests.learning.awkward import Awkward
+from tests.learning.federations import first_step, last_turn
 
 CPU = torch.device("cpu")
 PARAMETERS = Parameters.choose(list("abc"))
@@ -31,12 +32,10 @@ SCHEMA = Schema(
 
 
 def federate(plan, workloads):
-    jobs = [Job(plan, workload, PARAMETERS, site) for site, workload in enumerate(workloads)]
-    federation, weights = InProcess(PARAMETERS), [workload.rows for workload in workloads]
-    while steps := [step for job in jobs if (step := job.next_step(federation.state, weights))]:
-        federation.round(steps)
-    jobs[0].load(federation.state)
-    return federation.state
+    jobs = [Training(plan, workload, PARAMETERS, site) for site, workload in enumerate(workloads)]
+    turn = last_turn(jobs, weights=[workload.rows for workload in workloads])
+    jobs[0].load(turn)
+    return turn
 
 
 def table_sites(plan, threshold=0.0):
@@ -56,7 +55,7 @@ def table_sites(plan, threshold=0.0):
 def test_one_full_batch_at_each_site_is_gradient_descent_on_the_pooled_rows():
     plan = Plan(rounds=5, batch_size=1000, lr=0.5)
     rows, workloads = table_sites(plan)
-    state = federate(plan, workloads)
+    turn = federate(plan, workloads)
     features, labels = (
         torch.from_numpy(workloads[0].preprocessing.features(rows)),
         torch.from_numpy(rows.labels),
@@ -70,7 +69,7 @@ def test_one_full_batch_at_each_site_is_gradient_descent_on_the_pooled_rows():
         optimiser.step()
     torch.testing.assert_close(workloads[0].model[0].weight, central.weight, atol=2e-6, rtol=0)
     loss = torch.nn.functional.cross_entropy(central(features), labels).item()
-    assert pooled_metrics(state)["loss"] == pytest.approx(loss, abs=1e-5)
+    assert summarise(turn.state.metrics)["loss"] == pytest.approx(loss, abs=1e-5)
 
 
 def test_features_are_scaled_and_filled_from_pooled_statistics():
@@ -106,13 +105,15 @@ def test_every_kind_of_tensor_is_averaged_rightly_and_frozen_ones_are_not_sent(t
 
     alone = workloads()
     for site, workload in enumerate(alone):
-        step = Job(plan, workload, PARAMETERS, site).next_step(State(b""), [1] * 3)
+        step = first_step(Training(plan, workload, PARAMETERS, site))
         step.contribute()
     assert not {"frozen.weight", "frozen.bias", "tied.weight"} & set(step.aggregation.layout)
 
     together = workloads()
     before = {name: tensor.clone() for name, tensor in together[0].model.state_dict().items()}
-    assert federate(plan, together).field == Field.WIDE  # for a running variance in the hundreds
+    assert (
+        federate(plan, together).shared.field == Field.WIDE
+    )  # for a running variance in the hundreds
     save_model(tmp_path / "model", together[0].model, Description(sites=[], rounds=1, plan=plan))
     saved = safetensors.torch.load_file(tmp_path / "model")
     Awkward().load_state_dict(saved)

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from mpcfed.learning.backpropagation import Backpropagation
+from mpcfed.learning.local.gradients import Backpropagation
 from mpcfed.learning.local.optimizers import OPTIMIZERS
 
 

@@ -10,8 +10,7 @@ from mpcfed.errors import InputError
 from mpcfed.learning.models import continuation
 from mpcfed.learning.models.model_file import Description, HeldOut, ModelFile, Origin, save_model
 from mpcfed.learning.plans.plan import Plan
-from mpcfed.learning.plans.privacy import Charge
-from mpcfed.privacy.ledger import Ledger, run_tag
+from mpcfed.privacy.ledger import Charge, Ledger, run_tag
 from tests.learning.privacy.plans import NAMES, SCHEMA, private_plan
 from tests.learning.saved_models import save_random_model
 

@@ -5,13 +5,10 @@ import pytest
 import torch
 from sklearn import metrics as oracle
 
-from mpcfed.jobs.in_process import InProcess
 from mpcfed.learning.federated.recorder import Recorder
-from mpcfed.learning.federated.training import pooled_scores, trained_rounds
-from mpcfed.learning.parts import part_of
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.learning.record import Record
-from tests.learning.federations import SIZES, Late, last_state, make_jobs, states
+from tests.learning.federations import SIZES, Late, Sites, last_turn, make_jobs, turns
 
 OVERFITS = {"model": "mlp:32", "optimizer": "adam", "lr": 0.02, "epochs": 3}
 
@@ -19,9 +16,9 @@ OVERFITS = {"model": "mlp:32", "optimizer": "adam", "lr": 0.02, "epochs": 3}
 def recorded(plan, **options):
     jobs = make_jobs(plan)
     recorder = Recorder(jobs, "shamir")
-    for state in states(jobs, **options):
-        recorder.note(state)
-    return recorder.record(state), state
+    for turn in turns(jobs, **options):
+        recorder.note(turn)
+    return recorder.record(turn), turn
 
 
 def scikit_learns(outputs, targets):
@@ -36,9 +33,9 @@ def scikit_learns(outputs, targets):
 def test_every_round_has_each_sites_metrics_and_the_pooled_ones(tmp_path):
     jobs = make_jobs(Plan(rounds=3, model="mlp:8"))
     recorder = Recorder(jobs, "shamir")
-    for state in states(jobs):
-        if entry := recorder.note(state):
-            jobs[0].load(state)
+    for turn in turns(jobs):
+        if entry := recorder.note(turn):
+            jobs[0].load(turn)
             batches = [next(iter(job.workload.held_out())) for job in jobs]
             results = [(jobs[0].workload.model(x).detach(), y) for x, y in batches]
             for name, result in zip("abcde", results, strict=True):
@@ -46,7 +43,7 @@ def test_every_round_has_each_sites_metrics_and_the_pooled_ones(tmp_path):
                     assert entry.site_metrics[name][metric] == pytest.approx(value, abs=1e-6)
             for metric, value in scikit_learns(*map(torch.cat, zip(*results, strict=True))).items():
                 assert entry.metrics[metric] == pytest.approx(value, abs=1e-3)
-    recorder.record(state).save(tmp_path / "record.json")
+    recorder.record(turn).save(tmp_path / "record.json")
     record = Record.read(tmp_path / "record.json")
     assert [entry.round for entry in record.rounds] == [1, 2, 3]
     assert record.scores.metrics == record.rounds[-1].metrics
@@ -64,48 +61,44 @@ def test_metrics_are_pooled_only_when_asked_for_and_all_sites_are_there():
 
 def test_a_peers_history_outlives_a_crash_that_cut_a_line_short(tmp_path):
     jobs, history = make_jobs(Plan(rounds=3)), tmp_path / "history"
-    for state in states(jobs):
-        (recorder := Recorder(jobs[:1], "shamir", history)).note(state)
+    for turn in turns(jobs):
+        (recorder := Recorder(jobs[:1], "shamir", history)).note(turn)
         with history.open("a") as file:
             file.write('\n{"round": 9, "metr')
-    record = recorder.record(state)
+    record = recorder.record(turn)
     assert [(e.round, *e.site_metrics) for e in record.rounds] == [(1, "a"), (2, "a"), (3, "a")]
     assert [site.name for site in record.sites if site.scores or site.rows] == ["a"]
 
 
 def test_early_stopping_goes_back_to_the_model_with_the_least_loss():
-    record, state = recorded(Plan(rounds=50, patience=3, **OVERFITS))
+    record, turn = recorded(Plan(rounds=50, patience=3, **OVERFITS))
     losses = [entry.metrics["loss"] for entry in record.rounds]
     assert 1 < record.model_round == np.argmin(losses) + 1 == len(losses) - 3 < 47
     assert record.scores.metrics["loss"] == min(losses)
-    short = last_state(make_jobs(Plan(rounds=record.model_round, **OVERFITS)))
-    np.testing.assert_equal(part_of(state.arrays, "model"), part_of(short.arrays, "model"))
-
-
-def steps_of(jobs, federation):
-    return [step for job in jobs if (step := job.next_step(federation.state, SIZES))]
+    short = last_turn(make_jobs(Plan(rounds=record.model_round, **OVERFITS)))
+    np.testing.assert_equal(turn.state.model, short.state.model)
 
 
 @pytest.mark.parametrize("plan", [Plan(rounds=3), Plan(rounds=50, patience=2, **OVERFITS)])
 def test_no_counts_by_score_and_class_leave_a_site_or_are_kept(plan):
     jobs, with_cells = make_jobs(plan), []
-    federation, recorder = InProcess(jobs[0].parameters), Recorder(jobs, "shamir")
+    sites, recorder = Sites(jobs), Recorder(jobs, "shamir")
     first = {"rows": (), "loss": (), "classes": (3, 3), "confusion": (3, 3), "scores": (3, 4096)}
     allowed = first | {"ranks": (3,), "cells": (3, 2, 200)}
-    while steps := steps_of(jobs, federation):
+    while steps := sites.steps(jobs):
         sent = steps[0].contribute() if steps[0].purpose in ("metrics", "ranks") else {}
         if "scores" in sent:
             assert (sent["scores"].sum(axis=1) == 25).all()  # all rows, whatever their class
-        federation.round(steps)
-        recorder.note(federation.state)
-        kept = part_of(federation.state.arrays, "metrics")
+        sites.round(steps)
+        recorder.note(sites.turn)
+        kept = sites.turn.state.metrics
         assert all(allowed[name] == each.shape for name, each in [*sent.items(), *kept.items()])
         if "cells" in sent:
-            with_cells.append(federation.state)
+            with_cells.append(sites.turn.shared)
             sizes = kept["cells"].sum(axis=1)
             assert sizes[sizes > 0].min() >= 10
-    assert [state is federation.state for state in with_cells] == [True]
-    record = recorder.record(federation.state)
+    assert [state is sites.turn.shared for state in with_cells] == [True]
+    record = recorder.record(sites.turn)
     assert len(record.scores.curves) == 3
     for scores in record.scores, *(site.scores for site in record.sites):
         assert all(len(c.recall) - 1 <= scores.metrics["rows"] // 10 for c in scores.curves)
@@ -113,13 +106,13 @@ def test_no_counts_by_score_and_class_leave_a_site_or_are_kept(plan):
 
 def test_a_site_that_is_away_for_the_second_sum_costs_only_the_auc_and_curves():
     jobs = make_jobs(Plan(rounds=3))
-    federation, recorder = InProcess(jobs[0].parameters), Recorder(jobs, "shamir")
-    while steps := steps_of(jobs, federation):
-        if steps[0].purpose == "ranks" and trained_rounds(federation.state) != 2:
+    sites, recorder = Sites(jobs), Recorder(jobs, "shamir")
+    while steps := sites.steps(jobs):
+        if steps[0].purpose == "ranks" and sites.turn.state.rounds != 2:
             steps[1] = Late(steps[1])
-        federation.round(steps)
-        recorder.note(federation.state)
-    record = recorder.record(federation.state)
+        sites.round(steps)
+        recorder.note(sites.turn)
+    record = recorder.record(sites.turn)
     assert [entry.metrics["auc"] is None for entry in record.rounds] == [True, False, True]
     assert [entry.metrics["rows"] for entry in record.rounds] == [125] * 3
     assert (record.scores.curves, np.sum(record.scores.confusion)) == ([], 125)
@@ -127,23 +120,24 @@ def test_a_site_that_is_away_for_the_second_sum_costs_only_the_auc_and_curves():
 
 def test_sites_that_restart_before_every_sum_end_with_the_same_scores():
     plan = Plan(rounds=50, patience=1, **OVERFITS)
-    federation = InProcess(make_jobs(plan)[0].parameters)
-    while steps := steps_of(make_jobs(plan), federation):
-        federation.round(steps)
-    assert pooled_scores(federation.state) == pooled_scores(last_state(make_jobs(plan)))
+    jobs = make_jobs(plan)
+    sites = Sites(jobs)
+    while steps := sites.steps(make_jobs(plan)):
+        sites.round(steps)
+    assert jobs[0].answer(sites.turn) == jobs[0].answer(last_turn(jobs))
 
 
 def test_fine_tuning_fits_a_sites_own_rows_and_leaves_the_shared_model():
     jobs = make_jobs(Plan(rounds=2, fine_tune=20))
-    state, workload = last_state(jobs), jobs[0].workload
+    turn, workload = last_turn(jobs), jobs[0].workload
     inputs, targets = workload.examples(torch.arange(workload.rows))
 
     def loss():
         return workload.loss(workload.model(inputs), targets).item()
 
-    jobs[0].load(state)
+    jobs[0].load(turn)
     before = loss()
-    assert jobs[0].fine_tune(state).metrics["rows"] == 25
+    assert jobs[0].fine_tune(turn).metrics["rows"] == 25
     assert loss() < 0.9 * before
-    jobs[0].load(state)
+    jobs[0].load(turn)
     assert loss() == before

@@ -10,10 +10,8 @@ from torch.nn.functional import cross_entropy, linear
 
 from mpcfed.errors import InputError, LocalError
 from mpcfed.learning import strategies
-from mpcfed.learning.federated.training import trained_rounds
 from mpcfed.learning.local.local_work import LocalWork
 from mpcfed.learning.local.own_memory import OwnMemory
-from mpcfed.learning.parts import part_of
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.learning.strategies import STRATEGIES, parse_strategy
 from mpcfed.learning.strategies.fedavg import FedAvg
@@ -21,7 +19,7 @@ from mpcfed.learning.strategies.fedma import match
 from mpcfed.learning.strategies.fedsgd import FedSGD
 from mpcfed.protocol.state import digest_arrays
 from tests.helpers import ROOT
-from tests.learning.federations import SIZES, last_state, make_jobs, states
+from tests.learning.federations import SIZES, last_turn, make_jobs, turns
 from tests.learning.privacy.plans import private_plan
 
 NAMES = [name.lower() for name in STRATEGIES]
@@ -51,8 +49,8 @@ class Case:
         full = {"model": "mlp:3,3", "batch_size": 100, "epochs": STEPS, "rounds": ROUNDS}
         jobs = make_jobs(Plan(strategy=strategy, lr=lr, **full | settings))
         self.lr, self.first = lr, vector(jobs[0].workload.model.state_dict().values())
-        state = last_state(jobs, late=LATE)
-        jobs[0].load(state)
+        turn = last_turn(jobs, late=LATE)
+        jobs[0].load(turn)
         self.found = vector(jobs[0].workload.model.state_dict().values())
         self._data = [job.workload.examples(torch.arange(job.workload.rows)) for job in jobs]
 
@@ -190,11 +188,11 @@ def small_batches(strategy, **settings):
 @pytest.mark.parametrize("strategy", NAMES)
 def test_sharing_gives_the_model_of_a_plain_sum(strategy):
     plan = small_batches(strategy, rounds=2, score_every=0)
-    plain = part_of(last_state(make_jobs(plan), plain=True).arrays, "model")
+    plain = last_turn(make_jobs(plan), plain=True).state.model
     first = make_jobs(plan)[0].workload.model.state_dict()
     assert (vector(plain[name] for name in first) - vector(first.values())).abs().max() > 0.01
     for protocol in "shamir", "additive":
-        shared = part_of(last_state(make_jobs(plan, protocol)).arrays, "model")
+        shared = last_turn(make_jobs(plan, protocol)).state.model
         assert max(abs(shared[name] - plain[name]).max() for name in plain) <= 1e-5
 
 
@@ -203,8 +201,8 @@ def test_the_manuals_new_strategy_takes_one_file_and_one_name(tmp_path, monkeypa
     (tmp_path / "fedsign.py").write_text(manual.split("```python")[1].split("```")[0])
     monkeypatch.setattr(strategies, "__path__", [*strategies.__path__, str(tmp_path)])
     monkeypatch.setattr(strategies, "STRATEGIES", (*STRATEGIES, "FedSign"))
-    state = last_state(make_jobs(Plan(strategy="fedsign:step=0.25", rounds=1)))
-    assert abs(state.arrays["model/0.weight"]).max() == pytest.approx(0.25)  # where all agree
+    turn = last_turn(make_jobs(Plan(strategy="fedsign:step=0.25", rounds=1)))
+    assert abs(turn.shared.arrays["model/0.weight"]).max() == pytest.approx(0.25)  # where all agree
 
 
 def restart(jobs, folder):
@@ -218,17 +216,17 @@ def test_a_restart_after_every_step_changes_no_bit(tmp_path, strategy):
     plan = small_batches(strategy, rounds=4, score_every=2)
     jobs = make_jobs(plan)
     restart(jobs, tmp_path)
-    for state in states(jobs, late=LATE):  # noqa: B007
+    for turn in turns(jobs, late=LATE):  # noqa: B007
         restart(jobs, tmp_path)
-    unbroken = last_state(make_jobs(plan), late=LATE)
-    assert digest_arrays(state.arrays) == digest_arrays(unbroken.arrays)
+    unbroken = last_turn(make_jobs(plan), late=LATE)
+    assert digest_arrays(turn.shared.arrays) == digest_arrays(unbroken.shared.arrays)
 
 
 def test_a_site_that_has_lost_its_own_memory_stops(tmp_path):
     jobs = make_jobs(small_batches("scaffold"))
     restart(jobs, tmp_path)
-    run = states(jobs)
-    next(state for state in run if trained_rounds(state) == 2)
+    run = turns(jobs)
+    next(turn for turn in run if turn.state.rounds == 2)
     (tmp_path / "3").write_bytes(b"damaged")
     restart(jobs, tmp_path)
     with pytest.raises(LocalError, match="3 is missing, damaged"):

@@ -11,7 +11,7 @@ import zmq
 
 from mpcfed.errors import InputError, LocalError
 from mpcfed.network.keys import SecretKey
-from mpcfed.network.links import SPARE_MESSAGES, Away, Connected, Links, Received
+from mpcfed.network.links import SPARE_MESSAGES, Arrived, Away, Connected, Links
 from mpcfed.network.pacing import CHUNK_BYTES
 from mpcfed.network.roster import Address, Member
 from tests.helpers import own_ports
@@ -63,8 +63,8 @@ class Net:
         self.events = {party: [] for party in range(3)}
         self.links[A].send(B, b"head", body)
         self.links[B].send(A, b"head", body)
-        self.run(lambda: self.kind(A, Received) and self.kind(B, Received))
-        found = [(e.party, e.head, bytes(e.body)) for p in (A, B) for e in self.kind(p, Received)]
+        self.run(lambda: self.kind(A, Arrived) and self.kind(B, Arrived))
+        found = [(e.party, e.head, bytes(e.body)) for p in (A, B) for e in self.kind(p, Arrived)]
         return found == [(B, b"head", body), (A, b"head", body)]
 
     def dealer(self, key):
@@ -126,7 +126,7 @@ def test_with_neither_reachable_the_coordinator_relays_ciphertext(net, monkeypat
     assert net.links[A].describe(B) == "relayed"
     assert len(b"".join(relayed)) > 3_200_000
     assert b"a share" not in b"".join(relayed)
-    assert not net.kind(HUB, Received)
+    assert not net.kind(HUB, Arrived)
 
 
 @pytest.mark.parametrize(
@@ -150,10 +150,10 @@ def test_a_relay_that_alters_or_replays_gets_nothing_false_accepted(
     monkeypatch.setattr(net.links[HUB], "send", once)
     net.links[A + B - victim].send(victim, b"head", bytes(2000))
     # A dialler that reads a false frame gives up, so that link opens afresh after the silence.
-    assert net.run(lambda: net.kind(victim, Received) or net.kind(victim, Away))
+    assert net.run(lambda: net.kind(victim, Arrived) or net.kind(victim, Away))
     net.run(lambda: False, 0.2)
     assert meddled
-    assert [bytes(event.body) for event in net.kind(victim, Received)] in ([], [bytes(2000)])
+    assert [bytes(event.body) for event in net.kind(victim, Arrived)] in ([], [bytes(2000)])
     if victim == A:
         assert net.run(
             lambda: all(net.kind(a, Connected).count((b,)) > 1 for a, b in ((A, B), (B, A)))
@@ -208,7 +208,7 @@ def test_a_flood_is_cut_off_and_the_link_then_opens_afresh(net, caplog):
         net.links[A].send(B, b"flood", b"")
     assert net.run(lambda: net.kind(A, Connected) and net.kind(B, Connected))
     assert "ignoring a for 3 seconds" in caplog.text
-    assert SPARE_MESSAGES < len(net.kind(B, Received)) < SPARE_MESSAGES + 50
+    assert SPARE_MESSAGES < len(net.kind(B, Arrived)) < SPARE_MESSAGES + 50
     assert net.carries()
 
 
@@ -231,7 +231,7 @@ def test_fresh_starts_count_towards_a_flood(net, caplog, monkeypatch):
         return "ignoring a" in caplog.text
 
     assert net.run(start_afresh)
-    assert len(net.kind(B, Connected)) >= len(net.kind(B, Received)) - 2 > 10
+    assert len(net.kind(B, Connected)) >= len(net.kind(B, Arrived)) - 2 > 10
     assert len(net.events[B]) < 40
 
 

@@ -22,7 +22,7 @@ def test_the_driver_stores_before_it_sends(tmp_path, monkeypatch, is_full):
     site = Site(folder.agreement.parameters, 0, {}, 1)
     site.connected(1)  # it asks to store its nonce, and to send it
     store = Mock(**{"apply.side_effect": LocalError("the disk is full") if is_full else None})
-    driver = Driver(folder, site, store, NoJournal())
+    driver = Driver(site, folder.open_links(), store, NoJournal(), None)
     try:
         if is_full:
             with pytest.raises(LocalError, match="full"):
@@ -31,4 +31,5 @@ def test_the_driver_stores_before_it_sends(tmp_path, monkeypatch, is_full):
             driver.call()
     finally:
         driver.close(Reason.PAUSED)
+        driver.links.close()
     assert kinds == ({Leave} if is_full else {Hello, Leave})

@@ -18,7 +18,7 @@ from mpcfed.jobs.library import connect
 from mpcfed.network.links import Links
 from mpcfed.protocol.messages import Deal, Piece, Report, Slice, decode
 from mpcfed.runtime.journal import unstamped
-from mpcfed.runtime.node import CoordinatorParty
+from mpcfed.runtime.node import Node, coordinate
 
 mode, folders = sys.argv[1], list(map(Path, sys.argv[2:]))
 receive, send = zmq.Socket.recv, Links.send
@@ -57,8 +57,8 @@ def be_site(index, folder):
 
 def be_party(index, folder):
     if folder == folders[-1]:
-        with CoordinatorParty(Folder.load(folder)) as party:
-            party.serve(lambda _: None)
+        with Node(Folder.load(folder)) as node:
+            coordinate(node)
     else:
         be_site(index, folder)
     (folder / "received").write_bytes(b"".join(frames))

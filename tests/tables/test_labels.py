@@ -3,9 +3,9 @@
 import pytest
 
 from mpcfed.errors import InputError
-from mpcfed.simulation.preparing import Source
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode, labelled_rows
+from mpcfed.tables.source import Source
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpcfed.errors import InputError
-from mpcfed.simulation.preparing import Division
+from mpcfed.tables.division import Division
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode
 from mpcfed.tables.identity import table_digest

@@ -8,40 +8,33 @@ import numpy as np
 from mpcfed.errors import InputError
 from mpcfed.federation.files import replace_file
 from mpcfed.federation.folder import Folder
-from mpcfed.jobs.in_process import secure_sum
-from mpcfed.jobs.peer import Peer
-from mpcfed.jobs.step import sum_step
+from mpcfed.jobs.job import RunSetup
+from mpcfed.jobs.one_sum import OneSum, secure_sum
+from mpcfed.jobs.runner import Runner
 from mpcfed.learning.explain.effects import sample_indices
 from mpcfed.learning.explain.explainer import Explainer
 from mpcfed.learning.explain.results import Importance, importance_path
-from mpcfed.learning.plans.plan import Design
-from mpcfed.simulation.preparing import Division
+from mpcfed.tables.division import Division
 from mpcfed.tables.site_table import read_site_rows
 from mpcfed.tables.table import Table
 
 
 def importance_of_federation(folder: Folder) -> Importance:
     """Pools it for the model of the folder's run, and saves it there for the run's report."""
-    folder.require_role(coordinator=False)
-    folder.allow_exact_release()
-    design, run = Design.of(folder.agreement), folder.agreement.run
+    run = folder.agreement.run
     model = folder.path / "models" / f"{run}.safetensors"
-    if not model.exists():
-        raise InputError(f"{folder.path} has no model of {run} yet: `mpcfed peer` trains it")
-    explainer = Explainer(model)
-    file, sites = explainer.predictor.file, len(folder.agreement.sites)
-    if file.description.plan.privacy:  # federation.toml may have been edited since
-        raise InputError(f"{model} has differential privacy, which an exact sum would void")
-    own = explainer.tally(read_site_rows(folder.path, folder.settings, explainer.predictor.schema))
-    terms = design.terms | {"use": "explain", "effects": "Shapley values", "model": file.digest}
-    rosters = [file.description.sites]
-    with Peer(folder, terms, 1, known_rosters=rosters, durable=False, always_journal=True) as peer:
-        state = peer.start()
-        while not state.step:
-            state = peer.round(state, sum_step("importance", own, sites, dict))
-        peer.agree()
-        peer.linger()
-    pooled = explainer.summarise(state.arrays, sites)
+    with Runner(folder) as runner:
+        if not model.exists():
+            raise InputError(f"{folder.path} has no model of {run} yet: `mpcfed peer` trains it")
+        explainer = Explainer(model)
+        file, schema = explainer.predictor.file, explainer.predictor.schema
+        if file.description.plan.privacy:  # federation.toml may have been edited since
+            raise InputError(f"{model} has differential privacy, which an exact sum would void")
+        own = explainer.tally(read_site_rows(folder.path, folder.settings, schema))
+        terms = {"use": "explain", "effects": "Shapley values", "model": file.digest}
+        setup = RunSetup(terms, earlier_rosters=[file.description.sites])
+        total = runner.run(OneSum(own, purpose="importance", setup=setup)).arrays
+    pooled = explainer.summarise(total, len(folder.agreement.sites))
     replace_file(importance_path(model), pooled.model_dump_json().encode())
     return pooled
 

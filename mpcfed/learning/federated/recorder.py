@@ -1,4 +1,4 @@
-"""Builds the record of a run from its states, for a real peer or for all sites in one process."""
+"""Builds the record of a run from its turns, for a real peer or for all sites in one process."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -8,49 +8,45 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from mpcfed.analysis import metrics
+from mpcfed.analysis.scores import Scores
 from mpcfed.errors import LocalError
-from mpcfed.learning.federated.training import (
-    Job,
-    model_round,
-    pooled_metrics,
-    pooled_scores,
-    trained_rounds,
-)
-from mpcfed.learning.record import Record, RoundRecord, Scores, SiteRecord
-from mpcfed.protocol.state import State
+from mpcfed.learning.federated.training import Training, TrainingTurn
+from mpcfed.learning.record import Record, RoundRecord, SiteRecord
 
 
 class Recorder:
-    """Call `note` with every state, and `record` with the last.
+    """Call `note` with every turn, and `record` with the last.
 
     `jobs` are those of the sites that this process holds. With a `history` file, the rounds
-    outlive the process. They are not in the shared state, which is hashed and stored every round.
+    outlive the process. They are not in the shared state, which is stored every round.
     """
 
-    def __init__(self, jobs: Sequence[Job], protocol: str, history: Path | None = None) -> None:
+    def __init__(
+        self, jobs: Sequence[Training], protocol: str, history: Path | None = None
+    ) -> None:
         self._jobs = {job.parameters.names[job.site]: job for job in jobs}
         self._first, self._protocol, self._history = jobs[0], protocol, history
         self._rounds = _read_history(history) if history else []
         self._time, self._sent_bytes = time.monotonic(), 0
 
-    def note(self, state: State, sent_bytes: int | None = None) -> RoundRecord | None:
-        """The round that this state completes, if any. `sent_bytes` is a site's total so far."""
-        number, last = trained_rounds(state), self._rounds[-1].round if self._rounds else 0
-        if number <= last or self._first.awaits_metrics(state):
+    def note(self, turn: TrainingTurn, sent_bytes: int | None = None) -> RoundRecord | None:
+        """The round that this turn completes, if any. `sent_bytes` is a site's total so far."""
+        number, last = turn.state.rounds, self._rounds[-1].round if self._rounds else 0
+        if number <= last or self._first.awaits_metrics(turn.state):
             return None
         entry = RoundRecord(
             round=number,
-            epsilon=self._epsilon(state),
+            epsilon=self._epsilon(turn),
             sent_bytes=None if sent_bytes is None else sent_bytes - self._sent_bytes,
         )
         if (
-            model_round(state) == number
-            and self._first.is_scored(state)
+            turn.state.model_round == number
+            and self._first.is_scored(turn.state)
             and not self._first.unscored
         ):
-            entry.metrics = pooled_metrics(state)
+            entry.metrics = metrics.summarise(turn.state.metrics) if turn.state.metrics else None
             entry.site_metrics = {
-                name: metrics.summarise(job.own_tally(state)) for name, job in self._jobs.items()
+                name: metrics.summarise(job.own_tally(turn)) for name, job in self._jobs.items()
             }
         now = time.monotonic()
         entry.seconds, self._time, self._sent_bytes = now - self._time, now, sent_bytes or 0
@@ -61,14 +57,14 @@ class Recorder:
 
     def record(
         self,
-        state: State,
+        turn: TrainingTurn,
         *,
         simulated: bool = False,
         fine_tuned: Mapping[str, Scores] | None = None,
     ) -> Record:
-        """`fine_tuned` has what `Job.fine_tune` returned, by the site's name."""
+        """`fine_tuned` has what `Training.fine_tune` returned, by the site's name."""
         job, schema = self._first, self._first.workload.schema
-        sites = [self._site(name, state) for name in job.parameters.names]
+        sites = [self._site(name, turn) for name in job.parameters.names]
         for site in sites:
             site.fine_tuned = (fine_tuned or {}).get(site.name)
         return Record(
@@ -79,12 +75,12 @@ class Recorder:
             classes=list(schema.classes if schema else map(str, range(job.workload.classes or 0))),
             sites=sites,
             rounds=self._rounds,
-            model_round=model_round(state),
-            scores=None if job.unscored else pooled_scores(state),
-            epsilon=self._epsilon(state),
+            model_round=turn.state.model_round,
+            scores=job.answer(turn),
+            epsilon=self._epsilon(turn),
         )
 
-    def _site(self, name: str, state: State) -> SiteRecord:
+    def _site(self, name: str, turn: TrainingTurn) -> SiteRecord:
         job = self._jobs.get(name)
         if job is None:
             return SiteRecord(name=name)
@@ -92,15 +88,15 @@ class Recorder:
             name=name,
             rows=job.workload.rows,
             class_counts=job.workload.class_counts(),
-            scores=metrics.scores_of(job.own_tally(state))
+            scores=metrics.scores_of(job.own_tally(turn))
             if job.releases_metrics and not job.unscored
             else None,
         )
 
-    def _epsilon(self, state: State) -> float | None:
+    def _epsilon(self, turn: TrainingTurn) -> float | None:
         if self._first.plan.privacy is None:
             return None
-        return max(job.epsilon(state) or 0 for job in self._jobs.values())
+        return max(job.epsilon(turn) or 0 for job in self._jobs.values())
 
 
 def _read_history(path: Path) -> list[RoundRecord]:

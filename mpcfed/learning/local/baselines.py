@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from mpcfed.analysis import metrics
+from mpcfed.analysis.scores import Scores
 from mpcfed.learning.local.convergence import fit_linear, fit_network
 from mpcfed.learning.local.workload import TableWorkload
 from mpcfed.learning.plans.plan import Plan
-from mpcfed.learning.record import Scores
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.rows import Rows
 from mpcfed.tables.schema import Schema

@@ -16,7 +16,7 @@ from mpcfed.protocol.state import Arrays
 
 
 class LocalWork:
-    """It is made with the shared weights in the model. Arrays go by the parameters' names."""
+    """Does what `SiteWork` describes. It is made with the shared weights in the model."""
 
     def __init__(
         self, plan: Plan, workload: Workload, gradients: Iterable[Gradients], memory: Arrays
@@ -24,13 +24,12 @@ class LocalWork:
         self._plan, self._workload, self._gradients = plan, workload, gradients
         self._parameters = {n: each.detach() for n, each in trainable(workload.model).items()}
         self.lr = plan.lr
-        self.weights = read_arrays(self._parameters)  # the shared ones
-        self.memory = memory  # the strategy's, which all sites share
-        self.own: Arrays = {}  # the site's; what is put here is kept if the update is in the sum
-        self.steps = 0  # that `train` has taken
+        self.weights = read_arrays(self._parameters)
+        self.memory = memory
+        self.own: Arrays = {}
+        self.steps = 0
 
     def train(self, pull: float = 0, shift: Arrays | None = None) -> Arrays:
-        """Take the round's steps on gradient + pull * (w - shared) + shift. Returns the change."""
         parameters = list(self._parameters.values())
         optimizers = [OPTIMIZERS[self._plan.optimizer](each, self.lr) for each in parameters]
         offsets = self._offsets(pull, shift or {}) if pull or shift else []
@@ -49,7 +48,6 @@ class LocalWork:
         return change_since(self.weights, read_arrays(self._parameters))
 
     def gradient(self) -> Arrays:
-        """Of the mean loss over all training rows, at the shared weights."""
         if self._plan.privacy and self._plan.privacy.mode == "local":
             raise InputError("an exact gradient has no noise, so the local mode cannot release it")
         differentiate, rows = self._workload.differentiator(), 0

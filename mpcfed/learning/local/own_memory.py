@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from mpcfed.errors import LocalError
 from mpcfed.federation.files import replace_file
-from mpcfed.learning.parts import part_of, with_part
+from mpcfed.jobs.state import as_part, part_of
 from mpcfed.protocol.state import Arrays
 
 NEVER = -1
@@ -44,7 +44,7 @@ class OwnMemory:
         """Durable on return, so call it before dealing. All others are forgotten."""
         kept: dict[str, np.ndarray] = {}
         for number, memory in memories.items():
-            kept = with_part(kept, _key(run, number), memory)
+            kept |= as_part(_key(run, number), memory)
         if self._path:
             replace_file(self._path, safetensors.numpy.save(kept))
         self._kept = kept

@@ -11,8 +11,8 @@ from torch.nn import functional
 
 from mpcfed.analysis import metrics
 from mpcfed.errors import InputError
-from mpcfed.learning.backpropagation import Backpropagation
 from mpcfed.learning.local.gradients import (
+    Backpropagation,
     Batch,
     Differentiate,
     Gradients,

@@ -65,7 +65,3 @@ class Preprocessing(BaseModel):
 def frequencies_of(counts: np.ndarray, schema: Schema) -> list[list[float]]:
     columns = statistics.by_category(counts, schema)
     return [(column / max(math.fsum(column), 1)).tolist() for column in columns]
-
-
-def feature_count(schema: Schema) -> int:
-    return len(schema.numeric_names) + sum(map(len, schema.categories.values()))

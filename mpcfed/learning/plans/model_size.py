@@ -4,7 +4,6 @@ from itertools import pairwise
 
 from mpcfed.errors import InputError
 from mpcfed.federation.resources import free_memory, soft_limit
-from mpcfed.learning.models.preprocessing import feature_count
 from mpcfed.learning.plans.plan import CUSTOM, Plan
 from mpcfed.protocol.messages import MAX_BODY_BYTES
 from mpcfed.tables.schema import Schema
@@ -15,7 +14,8 @@ _BYTES_PER_WEIGHT = 36  # at a site's peak under fedavg, rounded down from a mea
 
 def layer_sizes(plan: Plan, schema: Schema) -> list[int]:
     """The inputs, the hidden layers and the outputs."""
-    sizes = [feature_count(schema), *plan.hidden_sizes, len(schema.classes) or 1]
+    features = len(schema.numeric_names) + sum(map(len, schema.categories.values()))
+    sizes = [features, *plan.hidden_sizes, len(schema.classes) or 1]
     if (weights := _weights(sizes)) > MAX_WEIGHTS:
         raise InputError(
             f"the model {plan.model} has {weights:,} weights, more than the limit of"

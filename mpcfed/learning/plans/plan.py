@@ -1,19 +1,18 @@
 """The [plan] and [schema] of federation.toml: what is trained, and how. It needs no torch."""
 
-import json
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from mpcfed.errors import InputError, Problems
-from mpcfed.federation.configuration import Agreement
+from mpcfed.federation.configuration import Agreement, as_terms
 from mpcfed.federation.files import Settings, validate
 from mpcfed.federation.folder import FEDERATION_FILE
 from mpcfed.learning.plans.privacy import Privacy
 from mpcfed.learning.strategies import parse_strategy
-from mpcfed.tables.schema import Schema
+from mpcfed.tables.schema import Schema, agreed_schema
 
 CUSTOM = "custom"
 MAX_ROUNDS, MAX_EPOCHS = 10**9, 100_000
@@ -132,32 +131,28 @@ class Design:
         with problems:
             plan = validate(Plan, agreement.plan, f"{FEDERATION_FILE}: plan")
         with problems:
-            if agreement.table_schema is not None:
-                schema = validate(Schema, agreement.table_schema, f"{FEDERATION_FILE}: schema")
+            schema = None if agreement.table_schema is None else agreed_schema(agreement)
         problems.raise_all()
         if plan.privacy:
             plan.privacy.require_rows_of(agreement.parameters.names)
             plan.require_trainable(schema)
         return cls(plan, schema)
 
-    def require_schema(self) -> Schema:
-        if self.schema is None:
-            raise InputError(f"{FEDERATION_FILE} has no [schema]: `mpcfed init --table` drafts one")
-        return self.schema
-
     @property
     def terms(self) -> dict[str, str]:
-        schema = self.schema.model_dump(mode="json") if self.schema else {}
-        return _flatten("plan", self.plan.model_dump(mode="json")) | _flatten("schema", schema)
+        return self._terms(exclude_defaults=False)
 
+    @property
+    def default_terms(self) -> set[str]:
+        """The names of the terms whose settings have their defaults."""
+        return self.terms.keys() - self._terms(exclude_defaults=True).keys()
 
-def _flatten(name: str, value: Any) -> dict[str, str]:
-    """One term for each setting, so that a difference can be named."""
-    if isinstance(value, dict):
-        parts = (_flatten(f"{name}.{key}", item) for key, item in value.items())
-        return {term: text for part in parts for term, text in part.items()}
-    if isinstance(value, list):
-        return _flatten(name, dict(enumerate(value, 1)))
-    if isinstance(value, int | float) and not isinstance(value, bool) and value == int(value):
-        value = int(value)  # 1 and 1.0 are the same setting
-    return {name: value if isinstance(value, str) else json.dumps(value)}
+    def _terms(self, *, exclude_defaults: bool) -> dict[str, str]:
+        parts = {"plan": self.plan} | ({"schema": self.schema} if self.schema else {})
+        return {
+            term: text
+            for name, part in parts.items()
+            for term, text in as_terms(
+                name, part.model_dump(mode="json", exclude_defaults=exclude_defaults)
+            ).items()
+        }

@@ -1,19 +1,12 @@
 """[plan.privacy]: what is protected, and how strongly. It needs no torch."""
 
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
 from mpcfed.errors import InputError
 from mpcfed.federation.files import Settings
-
-
-class Charge(NamedTuple):
-    """Steps of the Gaussian mechanism, each on a Poisson sample."""
-
-    noise: float  # the deviation, over the sensitivity
-    rate: float
-    steps: int
+from mpcfed.privacy.ledger import Charge
 
 
 class Privacy(Settings):

@@ -1,52 +1,26 @@
-"""What a private plan costs at one site, and whether the site can afford it."""
+"""How much noise a private plan needs, and what the plan then costs one site."""
 
-from mpcfed.errors import InputError, RunError
-from mpcfed.federation.configuration import SiteSettings
+from mpcfed.errors import InputError
 from mpcfed.learning.plans.plan import Plan
-from mpcfed.learning.plans.privacy import Charge, Privacy
+from mpcfed.learning.plans.privacy import Privacy
 from mpcfed.privacy.accounting import calibrate, epsilon_of
-from mpcfed.privacy.ledger import Ledger
-from mpcfed.protocol.state import State
+from mpcfed.privacy.ledger import Charge
 
 
 class Budget:
-    def __init__(
-        self, plan: Plan, privacy: Privacy, ledger: Ledger, site: SiteSettings, run: str
-    ) -> None:
-        self._plan, self._privacy, self._site = plan, privacy, site
-        self._ledger, self._run = ledger, run
+    """The noise is the same at every site: enough for the one whom the plan costs the most."""
+
+    def __init__(self, plan: Plan, privacy: Privacy, site: str) -> None:
+        self._plan, self._privacy = plan, privacy
         self.noise = privacy.noise or calibrate(self._worst_cost, privacy.epsilon or 0)
         if privacy.epsilon and (cost := self._worst_cost(self.noise)) > privacy.epsilon:
             raise InputError(f"the plan's noise gives epsilon = {cost:.3g}, above its own target")
-        self.round_charge = self._round_charge(self.noise, privacy.rows[site.name])
+        self.round_charge = self._round_charge(self.noise, privacy.rows[site])
+        self.charges = self._whole_run(self.round_charge)
 
     @property
     def plan_cost(self) -> float:
-        return epsilon_of(self._whole_run(self.round_charge), self._privacy.delta)
-
-    def run_cost(self, state: State) -> float:
-        return epsilon_of(self._ledger.charges(of=state.run), self._privacy.delta)
-
-    def spent(self, *more: Charge) -> float:
-        """Over all of this site's runs, at the site's own delta."""
-        return epsilon_of([*self._ledger.charges(), *more], self._site.delta)
-
-    def spent_at_the_end(self, run: bytes | None) -> float:
-        """`run` is the id of this run, if it has begun."""
-        others = self._ledger.charges(but_for=run)
-        return epsilon_of([*others, *self._whole_run(self.round_charge)], self._site.delta)
-
-    def charge(self, state: State, charge: Charge) -> None:
-        """Call it before anything that depends on the rows is handed to the round."""
-        self._ledger.refresh()
-        # If it was charged before a crash, what was computed then was never sent.
-        is_paid, cap = self._ledger.has(state.run, state.round), self._site.epsilon_cap
-        if cap is not None and not is_paid and (total := self.spent(charge)) > cap:
-            raise RunError(
-                f"another round would bring this site's epsilon to {total:.3g}, past its cap of"
-                f" {cap:g} (epsilon_cap in site.toml)"
-            )
-        self._ledger.charge(state.run, state.round, self._run, charge)
+        return epsilon_of(self.charges, self._privacy.delta)
 
     def _round_charge(self, noise: float, rows: int) -> Charge:
         return self._privacy.round_charge(noise, rows, self._plan.batch_size, self._plan.epochs)

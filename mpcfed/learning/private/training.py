@@ -1,7 +1,8 @@
-"""Federated training in which all that leaves a site is noised, and charged before it leaves."""
+"""Federated training in which all that leaves a site is noised, and has a price in privacy."""
 
 import secrets
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,30 +10,33 @@ import torch
 
 from mpcfed.arithmetic.field import Field
 from mpcfed.errors import InputError
-from mpcfed.jobs.aggregations import Average
+from mpcfed.jobs.aggregations import Aggregation, Average
 from mpcfed.jobs.noised_sum import NoisedSum
 from mpcfed.jobs.step import Step
 from mpcfed.jobs.values import LONE
-from mpcfed.learning.federated.training import Job, TrainingStep
+from mpcfed.learning.federated.training import Training, TrainingTurn
 from mpcfed.learning.local.gradients import Gradients
 from mpcfed.learning.local.workload import TableWorkload, Workload
-from mpcfed.learning.parts import part_of, with_part
 from mpcfed.learning.plans.plan import Plan
-from mpcfed.learning.plans.privacy import Charge, Privacy
+from mpcfed.learning.plans.privacy import Privacy
 from mpcfed.learning.private.budget import Budget
 from mpcfed.learning.private.clipping import clip_factors, require_no_leaks
 from mpcfed.learning.private.scaling import PrivateScaling
 from mpcfed.learning.private.sgd import PrivateSGD
+from mpcfed.privacy.accounting import epsilon_of
+from mpcfed.privacy.ledger import Charge, Ledger
 from mpcfed.protocol.parameters import Parameters
-from mpcfed.protocol.state import Arrays, State
+from mpcfed.protocol.state import Arrays
 
 
-class PrivateJob(Job):
+class PrivateTraining(Training):
+    """Each of its steps names its charge, which the runner enters in the ledger."""
+
     def __init__(
         self,
         plan: Plan,
         privacy: Privacy,
-        budget: Budget,
+        ledger: Ledger,
         workload: Workload,
         parameters: Parameters,
         site: int,
@@ -41,22 +45,23 @@ class PrivateJob(Job):
             raise InputError("class weights need exact counts, which a private plan never opens")
         require_no_leaks(workload.model, workload.loss)
         super().__init__(plan, workload, parameters, site)
-        self._privacy, self.budget = privacy, budget
-        self.terms["noise"] = str(budget.noise)
+        self._privacy, self._ledger = privacy, ledger
+        self.budget = Budget(plan, privacy, parameters.names[site])
+        self.terms["noise"] = str(self.budget.noise)
         self._sizes = [self._layout[name].size for name in self._trained]
         if privacy.mode != "site":
             self._sgd = PrivateSGD(workload, privacy.clip)
         if isinstance(workload, TableWorkload) and workload.preprocessing is None:
             self._scaling = PrivateScaling(workload.schema, workload.training)
 
-    def epsilon(self, state: State) -> float:
-        return self.budget.run_cost(state)
+    def epsilon(self, turn: TrainingTurn) -> float:
+        return epsilon_of(self._ledger.charges(of=turn.shared.run), self._privacy.delta)
 
-    def _statistics_step(self, state: State) -> Step | None:
+    def _statistics_step(self, turn: TrainingTurn) -> Step | None:
         workload, noise = self.workload, self._privacy.statistics_noise
         if not isinstance(workload, TableWorkload) or workload.preprocessing:
             return None
-        known, scaling = part_of(state.arrays, "statistics"), self._scaling
+        known, scaling = turn.state.statistics, self._scaling
         if not noise or "second" in known:
             workload.preprocessing = (
                 scaling.from_sums(known, noise) if noise else scaling.from_bounds()
@@ -68,20 +73,27 @@ class PrivateJob(Job):
         return Step(
             "noised statistics",
             NoisedSum(len(sums), noise * sensitivity, range(sites), sites, colluders),
-            partial(self._charged, state, Charge(noise, 1, 1), lambda: {LONE: sums}),
-            lambda total: with_part(state.arrays, "statistics", known | {name: total[LONE]}),
+            lambda: {LONE: sums},
+            lambda total, _: replace(turn.state, statistics={**known, name: total[LONE]}),
+            Charge(noise, 1, 1),
         )
 
-    def _training_step(self, state: State, weights: Sequence[float]) -> Step:
+    def _training_step(self, turn: TrainingTurn) -> Step:
+        step = super()._training_step(turn)
+
+        def contribute() -> Arrays | None:
+            torch.manual_seed(secrets.randbits(64))  # for the dropout of a site's own model
+            return step.contribute()
+
+        return replace(step, contribute=contribute, charge=self.budget.round_charge)
+
+    def _training_sum(
+        self, turn: TrainingTurn, dealers: Sequence[int], least: int
+    ) -> tuple[Aggregation, Callable[[], Arrays], Callable[[Arrays], Arrays]]:
         privacy, parameters = self._privacy, self.parameters
-        dealers, least = self._dealers(state)
-        optional = len(dealers) < parameters.sites
-        charged = partial(self._charged, state, self.budget.round_charge)
-        apply = partial(self._apply, state, weights, dealers)
         if privacy.mode == "local":
-            average = Average(self._layout, weights, least, Field.WIDE, dealers)
-            update = partial(charged, partial(self._update, state))
-            return TrainingStep("training", average, update, apply, optional=optional)
+            average = Average(self._layout, turn.weights, least, Field.WIDE, dealers)
+            return average, partial(self._update, turn), dict
         deviation = self.budget.noise * privacy.clip
         if privacy.mode == "site":
             vector, factor = self._clipped_update, 1 / len(dealers)
@@ -89,22 +101,11 @@ class PrivateJob(Job):
         else:
             expected_rows = privacy.rate * sum(privacy.rows[parameters.names[d]] for d in dealers)
             vector, factor = self._clipped_gradients, -self.plan.lr / expected_rows
-
-        def apply_sum(total: Arrays, members: Collection[int] | None = None) -> Arrays:
-            return apply(self._by_name(total[LONE] * factor), members)
-
-        return TrainingStep(
-            "training",
+        return (
             NoisedSum(sum(self._sizes), deviation, dealers, least, parameters.colluders),
-            partial(charged, lambda: {LONE: vector(state)}),
-            apply_sum,
-            optional=optional,
+            lambda: {LONE: vector(turn)},
+            lambda total: self._by_name(total[LONE] * factor),
         )
-
-    def _charged(self, state: State, charge: Charge, compute: Callable[[], Arrays]) -> Arrays:
-        self.budget.charge(state, charge)
-        torch.manual_seed(secrets.randbits(64))  # for the dropout of a site's own model
-        return compute()
 
     def _seed(self, rounds: int) -> np.random.Generator:
         if self._privacy.mode == "site":
@@ -119,12 +120,12 @@ class PrivateJob(Job):
         expected_rows = rate * self._privacy.rows[self.parameters.names[self.site]]
         return (self._sgd.noised_mean(rate, noise, expected_rows) for _ in range(steps)), steps
 
-    def _clipped_gradients(self, state: State) -> np.ndarray:
-        self.load(state)
+    def _clipped_gradients(self, turn: TrainingTurn) -> np.ndarray:
+        self.load(turn)
         return self._sgd.clipped_sum(self._privacy.rate).cpu().numpy().copy()
 
-    def _clipped_update(self, state: State) -> np.ndarray:
-        update = self._update(state)
+    def _clipped_update(self, turn: TrainingTurn) -> np.ndarray:
+        update = self._update(turn)
         vector = np.concatenate([update[name].ravel() for name in self._trained], dtype=np.float64)
         factor = clip_factors(np.linalg.norm(vector), self._privacy.clip)
         return vector * factor if factor else np.zeros_like(vector)

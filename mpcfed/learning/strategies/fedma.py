@@ -4,27 +4,23 @@ Layer by layer, a site puts its trained neurons in the order that is nearest to 
 which leaves its network's function as it was. No layer grows, as that needs each site's neurons.
 """
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from mpcfed.errors import InputError
-from mpcfed.learning.strategies.interface import Strategy
+from mpcfed.learning.strategies.interface import SiteWork, Strategy
 from mpcfed.protocol.state import Arrays
-
-if TYPE_CHECKING:
-    from mpcfed.learning.local.local_work import LocalWork
-    from mpcfed.learning.plans.plan import Plan
 
 
 class FedMA(Strategy):
     privacy_modes = ("local", "site")
 
-    def require_fit(self, plan: "Plan") -> None:
+    def require_fit(self, plan: Any) -> None:
         if not plan.hidden_sizes:
             raise InputError("fedma matches hidden neurons, so it needs a model such as mlp:64")
 
-    def update(self, site: "LocalWork") -> Arrays:
+    def update(self, site: SiteWork) -> Arrays:
         shared = site.weights
         trained = {name: shared[name] + change for name, change in site.train().items()}
         return {name: new - shared[name] for name, new in match(trained, shared).items()}

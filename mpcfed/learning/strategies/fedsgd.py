@@ -1,23 +1,19 @@
 """FedSGD (McMahan and others, 2017): one step of gradient descent on all rows, a round."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 from mpcfed.errors import InputError
-from mpcfed.learning.strategies.interface import Strategy
+from mpcfed.learning.strategies.interface import SiteWork, Strategy
 from mpcfed.protocol.state import Arrays
-
-if TYPE_CHECKING:
-    from mpcfed.learning.local.local_work import LocalWork
-    from mpcfed.learning.plans.plan import Plan
 
 
 class FedSGD(Strategy):
     # The distributed mode is FedSGD on clipped gradients. The local one noises only `train`.
     privacy_modes = ("distributed", "site")
 
-    def require_fit(self, plan: "Plan") -> None:
+    def require_fit(self, plan: Any) -> None:
         if plan.optimizer != "sgd" or plan.stragglers:
             raise InputError("fedsgd takes no local steps, so it has no optimizer or stragglers")
 
-    def update(self, site: "LocalWork") -> Arrays:
+    def update(self, site: SiteWork) -> Arrays:
         return {name: -site.lr * gradient for name, gradient in site.gradient().items()}

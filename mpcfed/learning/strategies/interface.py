@@ -1,14 +1,28 @@
 """What a strategy implements, and what it may use. It needs no torch."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
 
 from mpcfed.federation.files import Settings
 from mpcfed.protocol.state import Arrays
 
-if TYPE_CHECKING:
-    from mpcfed.learning.local.local_work import LocalWork
-    from mpcfed.learning.plans.plan import Plan
+
+class SiteWork(Protocol):
+    """One round's work on a site's own rows. Arrays go by the names of the model's parameters."""
+
+    lr: float
+    weights: dict[str, np.ndarray]  # the shared ones
+    memory: Arrays  # the strategy's, which all sites share
+    own: Arrays  # the site's; what is put here is kept if the update is in the sum
+    steps: int  # that `train` has taken
+
+    def train(self, pull: float = 0, shift: Arrays | None = None) -> Arrays:
+        """Take the round's steps on gradient + pull * (w - shared) + shift. Return the change."""
+
+    def gradient(self) -> Arrays:
+        """Return the gradient of the mean loss over all training rows, at the shared weights."""
 
 
 class Opened(NamedTuple):
@@ -31,11 +45,11 @@ class Strategy(Settings, ABC):
     counts: ClassVar[tuple[str, ...]] = ()  # whole numbers that an update holds besides
     has_own_memory: ClassVar[bool] = False
 
-    def require_fit(self, plan: "Plan") -> None:
+    def require_fit(self, plan: Any) -> None:
         """Raise InputError if it cannot work with the rest of the plan."""
 
     @abstractmethod
-    def update(self, site: "LocalWork") -> Arrays:
+    def update(self, site: SiteWork) -> Arrays:
         """This site's part of the average."""
 
     def apply(self, opened: Opened) -> tuple[Arrays, Arrays]:

@@ -6,17 +6,13 @@ among sites of different sizes, so here a site sends only its mean step and both
 With equal numbers of steps the result is the paper's.
 """
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from mpcfed.errors import InputError
-from mpcfed.learning.strategies.interface import Opened, Strategy
+from mpcfed.learning.strategies.interface import Opened, SiteWork, Strategy
 from mpcfed.protocol.state import Arrays
-
-if TYPE_CHECKING:
-    from mpcfed.learning.local.local_work import LocalWork
-    from mpcfed.learning.plans.plan import Plan
 
 STEPS = "(steps)"
 _PARTS = 1 << 24  # of a step, since an average of counts is rounded to a whole number
@@ -27,13 +23,13 @@ class Scaffold(Strategy):
     counts = (STEPS,)
     has_own_memory = True
 
-    def require_fit(self, plan: "Plan") -> None:
+    def require_fit(self, plan: Any) -> None:
         if plan.optimizer != "sgd":
             raise InputError(
                 "scaffold reads gradients from the steps of sgd, and no other optimizer"
             )
 
-    def update(self, site: "LocalWork") -> Arrays:
+    def update(self, site: SiteWork) -> Arrays:
         shift = {name: c - site.own.get(name, 0) for name, c in site.memory.items()}
         change = site.train(shift=shift)
         slope = {name: each / (-site.lr * site.steps) for name, each in change.items()}

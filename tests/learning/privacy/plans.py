@@ -1,15 +1,17 @@
 import numpy as np
 import torch
 
-from mpcfed.federation.configuration import SiteSettings
+from mpcfed.federation.folder import Folder
+from mpcfed.jobs.gate import Gate
+from mpcfed.jobs.step import Step
 from mpcfed.learning.local.workload import TableWorkload
 from mpcfed.learning.plans.plan import Plan
-from mpcfed.learning.private.budget import Budget
-from mpcfed.learning.private.training import PrivateJob
-from mpcfed.privacy.ledger import Ledger
+from mpcfed.learning.private.training import PrivateTraining
 from mpcfed.protocol.parameters import Parameters
+from mpcfed.protocol.state import State
 from mpcfed.tables.rows import Rows
 from mpcfed.tables.schema import Schema
+from tests.helpers import edit, library_folders
 
 NAMES = "a", "b", "c"
 PARAMETERS = Parameters.choose(NAMES)
@@ -30,13 +32,20 @@ def some_rows(count, seed=0):
     return Rows(numbers, np.zeros((count, 0), np.int32), (numbers[:, 0] > 0).astype(np.int64))
 
 
-def budget_of(plan, folder, run="run-1", **site):
-    return Budget(plan, plan.privacy, Ledger(folder), SiteSettings(name="a", **site), run)
-
-
-def job_of(plan, folder, rows, site=0, **settings):
-    folder.mkdir(exist_ok=True)
+def job_of(plan, rows, site=0, gate=None):
     workload = TableWorkload(plan, SCHEMA, rows, rows, torch.device("cpu"))
-    return PrivateJob(
-        plan, plan.privacy, budget_of(plan, folder, **settings), workload, PARAMETERS, site
-    )
+    return PrivateTraining(plan, plan.privacy, (gate or Gate()).ledger, workload, PARAMETERS, site)
+
+
+def capped_gate(folder, epsilon_cap):
+    """The gate of a site with a cap, whose folder is made on first use."""
+    if not (site := folder / "sites" / "s0").exists():
+        library_folders(folder)
+        edit(site / "site.toml", "format = 1", f"epsilon_cap = {epsilon_cap}")
+    return Gate(Folder.load(site))
+
+
+def spend(gate, charge, run, rounds):
+    for number in rounds:
+        step = Step("noised", None, dict, None, charge)
+        gate.admit(step, State(run, number), None).contribute()

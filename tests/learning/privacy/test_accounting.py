@@ -2,9 +2,16 @@ import dp_accounting as oracle
 import pytest
 
 from mpcfed import InputError, RunError
-from mpcfed.jobs.in_process import InProcess
-from mpcfed.protocol.state import State
-from tests.learning.privacy.plans import PARAMETERS, budget_of, job_of, private_plan, some_rows
+from mpcfed.jobs.gate import Gate
+from mpcfed.learning.private.budget import Budget
+from tests.learning.federations import last_turn
+from tests.learning.privacy.plans import (
+    capped_gate,
+    job_of,
+    private_plan,
+    some_rows,
+    spend,
+)
 
 
 def independent_epsilon(accountant, *charges):
@@ -15,7 +22,7 @@ def independent_epsilon(accountant, *charges):
 
 def test_the_set_up_of_the_thesis(tmp_path):
     plan = private_plan("local", 533, {"noise": 1.2}, batch_size=16, epochs=5, rounds=50)
-    assert 14.5 < budget_of(plan, tmp_path).plan_cost < 17
+    assert 14.5 < Budget(plan, plan.privacy, "a").plan_cost < 17
 
 
 @pytest.mark.parametrize(
@@ -27,18 +34,14 @@ def test_the_set_up_of_the_thesis(tmp_path):
         ("site", {}, lambda noise: [(noise, 1, 3)]),
     ],
 )
-def test_what_a_run_reports_agrees_with_an_independent_accountant(tmp_path, mode, privacy, charges):
+def test_what_a_run_reports_agrees_with_an_independent_accountant(mode, privacy, charges):
     plan = private_plan(mode, 200, {"epsilon": 3, **privacy}, rounds=3, batch_size=8, epochs=2)
-    jobs = [job_of(plan, tmp_path / str(site), some_rows(150 + site), site) for site in range(3)]
-    federation = InProcess(PARAMETERS)
+    gates = [Gate() for _ in range(3)]
+    jobs = [job_of(plan, some_rows(150 + site), site, gates[site]) for site in range(3)]
     for job in jobs:
         job.releases_metrics = False
-    while steps := [step for job in jobs if (step := job.next_step(federation.state, [200] * 3))]:
-        federation.round(steps)
-    reported, expected = (
-        jobs[0].epsilon(federation.state),
-        charges(jobs[0].budget.noise),
-    )
+    reported = jobs[0].epsilon(last_turn(jobs, weights=[200] * 3, gates=gates))
+    expected = charges(jobs[0].budget.noise)
     assert 2.9 < reported <= 3
     assert reported == pytest.approx(
         independent_epsilon(oracle.rdp.RdpAccountant(), *expected), rel=0.01
@@ -46,33 +49,25 @@ def test_what_a_run_reports_agrees_with_an_independent_accountant(tmp_path, mode
     assert reported > independent_epsilon(oracle.pld.PLDAccountant(), *expected)  # the tight one
 
 
-def spend(budget, run, rounds):
-    for number in rounds:
-        budget.charge(State(run, number), budget.round_charge)
-
-
 def test_three_rounds_a_restart_and_two_more_cost_as_five(tmp_path):
     plan = private_plan("distributed", privacy={"noise": 2}, rounds=5)
-    spend(budget_of(plan, tmp_path), b"run", range(3))
-    again = budget_of(plan, tmp_path)
-    spend(again, b"run", range(2, 5))  # it was killed before it had dealt in the third
-    assert (
-        again.run_cost(State(b"run"))
-        == again.spent()
-        == again.plan_cost
-        == again.spent_at_the_end(b"run")
-    )
+    budget = Budget(plan, plan.privacy, "a")
+    spend(capped_gate(tmp_path, 99), budget.round_charge, b"run", range(3))
+    again = capped_gate(tmp_path, 99)
+    spend(again, budget.round_charge, b"run", range(2, 5))  # it had not dealt in the third
+    assert again.spent() == budget.plan_cost == again.spent(*budget.charges, but_for=b"run")
 
 
 def test_the_cap_holds_across_runs(tmp_path):
     plan = private_plan("distributed", privacy={"epsilon": 2}, rounds=10)
-    budget = budget_of(plan, tmp_path, epsilon_cap=2.5)
-    spend(budget, b"first", range(10))
+    gate, charge = capped_gate(tmp_path, 2.5), Budget(plan, plan.privacy, "a").round_charge
+    spend(gate, charge, b"first", range(10))
     with pytest.raises(RunError, match=r"past its cap of 2\.5"):
-        spend(budget, b"second", range(10))
-    assert 2.3 < budget.spent() <= 2.5
+        spend(gate, charge, b"second", range(10))
+    assert 2.3 < gate.spent() <= 2.5
 
 
-def test_noise_that_misses_the_plans_own_target_is_refused(tmp_path):
+def test_noise_that_misses_the_plans_own_target_is_refused():
+    plan = private_plan("distributed", privacy={"noise": 1, "epsilon": 1})
     with pytest.raises(InputError, match="above its own target"):
-        budget_of(private_plan("distributed", privacy={"noise": 1, "epsilon": 1}), tmp_path)
+        Budget(plan, plan.privacy, "a")

@@ -21,8 +21,8 @@ from mpcfed.learning.private.clipping import LayerClipper, OpacusClipper, requir
 from mpcfed.learning.private.scaling import PrivateScaling
 from mpcfed.privacy import noise as noise_module
 from mpcfed.privacy.noise import SecureRandom
-from mpcfed.protocol.state import State
 from mpcfed.tables.rows import Rows
+from tests.learning.federations import first_step
 from tests.learning.privacy.plans import SCHEMA, job_of, private_plan, some_rows
 
 LOSS = nn.functional.cross_entropy
@@ -117,9 +117,9 @@ def test_no_record_moves_the_statistics_by_more_than_their_sensitivity():
 
 
 @pytest.mark.parametrize("lr", [1, 1e38])
-def test_a_sites_update_is_clipped_even_if_training_diverges(tmp_path, lr):
+def test_a_sites_update_is_clipped_even_if_training_diverges(lr):
     plan = private_plan("site", privacy={"noise": 1, "clip": 0.1}, lr=lr, epochs=9, model="mlp:4")
-    update = job_of(plan, tmp_path, some_rows(20)).next_step(State(b""), [1] * 3).contribute()[LONE]
+    update = first_step(job_of(plan, some_rows(20))).contribute()[LONE]
     assert np.linalg.norm(update) <= 0.1
 
 
@@ -151,23 +151,23 @@ def test_a_model_that_folds_parts_of_a_row_into_the_batch_is_refused():
         clipped(OpacusClipper(model, LOSS), model, torch.ones(3, 5, 2), torch.zeros(3).long())
 
 
-def test_the_noise_for_a_site_covers_any_other_data_in_its_place(tmp_path):
+def test_the_noise_for_a_site_covers_any_other_data_in_its_place():
     plan = private_plan("site", privacy={"noise": 3, "clip": 0.5}, model="mlp:9000")
-    noised = job_of(plan, tmp_path, some_rows(20)).next_step(State(b""), [1] * 3).aggregation
+    noised = first_step(job_of(plan, some_rows(20))).aggregation
     honest = [noised.encode({LONE: np.zeros(noised.size)}, site) for site in range(2)]
     assert noised.decode(Field.WIDE.add(*honest), [0, 1])[LONE].std() == pytest.approx(3, rel=0.02)
 
 
-def test_empty_steps_are_noised_and_counted(tmp_path):
+def test_empty_steps_are_noised_and_counted():
     plan = private_plan("local", 20, {"noise": 2}, batch_size=1, lr=1, model="mlp:2000")
-    job = job_of(plan, tmp_path, some_rows(20))
-    update = job.next_step(State(b""), [20] * 3).contribute()
+    job = job_of(plan, some_rows(20))
+    update = first_step(job, [20] * 3).contribute()
     # A third of the 20 steps draw no row. Without their noise the variance would be about 51.
     assert np.concatenate([u.ravel() for u in update.values()]).var() == pytest.approx(80, rel=0.08)
     assert job.budget.round_charge == (2, 1 / 20, 20)
 
 
-def canary_bound(tmp_path, noise, trials=1500):
+def canary_bound(noise, trials=1500):
     """A lower bound on epsilon, from how well the opened sum gives away one extreme row."""
     plan = private_plan("distributed", privacy={"noise": noise, "rate": 1}, rounds=1)
     usual = some_rows(20)
@@ -176,9 +176,7 @@ def canary_bound(tmp_path, noise, trials=1500):
         np.zeros((21, 0), np.int32),
         np.append(usual.labels, 0),
     )
-    steps = [
-        job_of(plan, tmp_path, rows).next_step(State(b""), [1] * 3) for rows in (usual, extreme)
-    ]
+    steps = [first_step(job_of(plan, rows)) for rows in (usual, extreme)]
     without, with_ = (step.contribute()[LONE] for step in steps)
     noised, guesses = steps[0].aggregation, []
     for gradient in without, with_:
@@ -191,12 +189,12 @@ def canary_bound(tmp_path, noise, trials=1500):
         guesses.append(count)
     false = stats.beta.ppf(1 - 1e-7, guesses[0] + 1, trials - guesses[0])
     true = stats.beta.ppf(1e-7, guesses[1], trials - guesses[1] + 1)
-    return np.log((true - 1e-5) / false), job_of(plan, tmp_path, usual).budget.plan_cost
+    return np.log((true - 1e-5) / false), job_of(plan, usual).budget.plan_cost
 
 
-def test_a_canary_stays_below_the_claim_until_the_noise_is_turned_down(tmp_path):
-    bound, claim = canary_bound(tmp_path, 1.5)
-    quieter, _ = canary_bound(tmp_path, 0.1)
+def test_a_canary_stays_below_the_claim_until_the_noise_is_turned_down():
+    bound, claim = canary_bound(1.5)
+    quieter, _ = canary_bound(0.1)
     print(f"claim {claim:.2f}, canary {bound:.2f}, with less noise {quieter:.2f}")
     assert bound < claim < quieter
 

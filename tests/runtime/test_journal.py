@@ -9,13 +9,14 @@ import pytest
 from mpcfed import LocalError
 from mpcfed.errors import MessageError
 from mpcfed.federation.folder import JOURNAL_FILE, Folder
+from mpcfed.protocol.coordinator import Coordinator
 from mpcfed.protocol.machine import Effects
 from mpcfed.protocol.messages import Reason, Slice, Vote
 from mpcfed.protocol.state import State
 from mpcfed.runtime import chain
 from mpcfed.runtime.chain import Chain
 from mpcfed.runtime.journal import Journal
-from mpcfed.runtime.node import CoordinatorParty
+from mpcfed.runtime.node import Node
 from tests.helpers import library_folders
 from tests.tools.audit.journalled import Script, findings, read_lines
 
@@ -118,5 +119,12 @@ def test_a_message_that_cannot_be_decoded_is_recorded_too(tmp_path):
 @pytest.mark.parametrize("durable", [True, False])
 def test_the_journal_is_off_where_storage_is(tmp_path, durable):
     folder = library_folders(tmp_path)[-1]
-    CoordinatorParty(Folder.load(folder), durable=durable).leave(Reason.PAUSED)
+    own = Folder.load(folder)
+    with (
+        Node(own, simulated=not durable) as node,
+        node.take_part(
+            lambda *_: Coordinator(own.agreement.parameters), stored=True, leaving=Reason.PAUSED
+        ),
+    ):
+        pass
     assert (folder / JOURNAL_FILE).exists() == durable

@@ -11,7 +11,7 @@ from mpcfed.errors import LocalError, RunError
 from mpcfed.simulation import executor
 from mpcfed.simulation.executor import open_executor
 from tests.helpers import MPCFED, ROOT, wait_until
-from tests.tools.worker_functions import Act, Greeting
+from tests.simulation.worker_functions import Act, Greeting
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, and reads /proc")
 slow = pytest.mark.slow

@@ -5,8 +5,9 @@ import hashlib
 import html
 import re
 
+from mpcfed.analysis.scores import Curve, Scores
 from mpcfed.learning.plans.plan import Plan
-from mpcfed.learning.record import Curve, Record, RoundRecord, Scores, SiteRecord
+from mpcfed.learning.record import Record, RoundRecord, SiteRecord
 from mpcfed.study.results import INDEX_FILE, Case, Experiment, Index, Result, Runs, TableFacts
 
 ODD = "=1+$\\frac{$<script>alert(1)</script>\x1b"  # a formula, bad mathtext, HTML and an escape

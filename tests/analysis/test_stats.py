@@ -3,9 +3,10 @@ import json
 import numpy as np
 import pytest
 
-from mpcfed.simulation.preparing import Division, Source
+from mpcfed.analysis.description import stats_of_table
+from mpcfed.tables.division import Division
+from mpcfed.tables.source import Source
 from mpcfed.tables.writing import write_csv
-from mpcfed.tools.stats import stats_of_table
 from tests.helpers import mpcfed
 
 

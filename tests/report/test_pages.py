@@ -13,11 +13,13 @@ from mpcfed.learning.models.model_file import ModelFile
 from mpcfed.learning.record import SiteRecord
 from mpcfed.report.explanations import cases_page
 from mpcfed.report.sources import write_report
-from mpcfed.simulation.preparing import Division, Source, prepare
+from mpcfed.simulation.preparing import prepare
 from mpcfed.study.results import Study
+from mpcfed.tables.division import Division
+from mpcfed.tables.source import Source
 from tests.helpers import mpcfed
 from tests.learning.saved_models import read, save_random_model
-from tests.tools.report.results import ODD, plots, record, scores, words, write_study
+from tests.report.results import ODD, plots, record, scores, words, write_study
 
 SHOWN = ODD.replace("\x1b", "\\x1b")
 ONE_CASE = [({}, {"federated": [0.9], "central": [0.9]})]

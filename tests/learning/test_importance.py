@@ -8,7 +8,9 @@ from mpcfed.federation.folder import Folder
 from mpcfed.learning.explain.explainer import Explainer
 from mpcfed.learning.explain.pooled import importance_of_federation, importance_of_table
 from mpcfed.learning.explain.results import Importance, importance_path
-from mpcfed.simulation.preparing import Division, Source, prepare
+from mpcfed.simulation.preparing import prepare
+from mpcfed.tables.division import Division
+from mpcfed.tables.source import Source
 from mpcfed.tools.audit.journals import audit_journals
 from tests.helpers import in_threads, mpcfed
 from tests.learning.saved_models import read, save_random_model

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from mpcfed import connect
 from mpcfed.errors import LocalError
-from mpcfed.learning.plans.privacy import Charge
-from mpcfed.privacy.ledger import COPY_FILE, LEDGER_FILE, Ledger
-from mpcfed.protocol.state import State
-from tests.learning.privacy.plans import budget_of, private_plan
+from mpcfed.learning.private.budget import Budget
+from mpcfed.privacy.ledger import COPY_FILE, LEDGER_FILE, Charge, Ledger
+from tests.learning.privacy.plans import capped_gate, private_plan, spend
 
 CHARGE = Charge(2.0, 0.5, 1)
 PLAN = private_plan("distributed", privacy={"epsilon": 2}, rounds=10)
@@ -33,19 +33,19 @@ LOSSES = {
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_nothing_is_charged_until_the_operator_has_mended_it(tmp_path, loss):
-    ledger, budget = tmp_path / LEDGER_FILE, budget_of(PLAN, tmp_path, epsilon_cap=2.1)
-    for number in range(9):
-        budget.charge(State(b"run", number), budget.round_charge)
-        if number == 2:
-            shutil.copy(ledger, tmp_path / "backup")
-    spent = budget.spent()
+    gate, charge = capped_gate(tmp_path, 2.1), Budget(PLAN, PLAN.privacy, "a").round_charge
+    ledger = gate.ledger.path
+    spend(gate, charge, b"run", range(3))
+    shutil.copy(ledger, ledger.with_name("backup"))
+    spend(gate, charge, b"run", range(3, 9))
+    spent = gate.spent()
     LOSSES[loss](ledger)
     with pytest.raises(LocalError, match="nothing is released"):
-        budget.charge(State(b"run", 9), budget.round_charge)
-    with pytest.raises(LocalError, match="nothing is released"):
-        Ledger(tmp_path)
-    shutil.copy(tmp_path / COPY_FILE, ledger)
-    assert budget_of(PLAN, tmp_path).spent() == spent > 1.8
+        spend(gate, charge, b"run", [9])
+    with pytest.raises(LocalError, match="nothing is released"), connect(ledger.parent):
+        pass
+    shutil.copy(ledger.with_name(COPY_FILE), ledger)
+    assert capped_gate(tmp_path, 2.1).spent() == spent > 1.8
 
 
 def test_an_edited_entry_is_noticed(tmp_path):
@@ -67,7 +67,7 @@ def test_a_lost_copy_is_made_again_whole(tmp_path):
     "statement", ["DELETE FROM charges", "DELETE FROM charges WHERE round > 0"]
 )
 def test_the_history_shows_the_loss_of_a_ledger_that_has_no_copy(tmp_path, statement):
-    folder = shutil.copytree(Path(__file__).parents[2] / "formats/1/north", tmp_path / "north")
+    folder = shutil.copytree(Path(__file__).parents[1] / "formats/1/north", tmp_path / "north")
     assert Ledger(folder).charges()
     run_sql(folder / LEDGER_FILE, statement)
     with pytest.raises(LocalError, match=r"private-41272126\.jsonl shows"):

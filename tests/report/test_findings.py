@@ -5,13 +5,14 @@ import pytest
 from scipy.stats import ttest_rel
 from sklearn.metrics import roc_auc_score
 
-from mpcfed.learning.record import Scores, SiteRecord
+from mpcfed.analysis.scores import Scores
+from mpcfed.learning.record import SiteRecord
 from mpcfed.report.measures import Judge, epsilon_text
 from mpcfed.report.run_page import run_page
 from mpcfed.report.study_page import study_page
 from mpcfed.study.results import Study
 from tests.helpers import mpcfed
-from tests.tools.report.results import record, scores, words, write_study
+from tests.report.results import record, scores, words, write_study
 
 UNMEASURED = "On their own rows, not measured; on all sites' rows, "
 

@@ -268,7 +268,7 @@ def test_a_full_disk_is_a_clear_error_and_the_same_call_then_goes_through(tmp_pa
     def average_on_a_full_disk(folder, vector):
         with mpcfed.connect(folder) as federation:
             peer = federation._peer
-            peer.driver.call(lambda: peer.store._db.execute("PRAGMA max_page_count = 20"))
+            peer.driver.call(lambda: peer.driver._store._db.execute("PRAGMA max_page_count = 20"))
             federation.average(vector)
 
     def work(index, folder):
@@ -284,7 +284,7 @@ def test_a_full_disk_is_a_clear_error_and_the_same_call_then_goes_through(tmp_pa
 
 def test_a_store_of_a_later_format_is_left_untouched(tmp_path):
     folder = library_folders(tmp_path)[0]
-    sqlite3.connect(folder / "state.sqlite").execute("PRAGMA user_version = 2").connection.close()
+    sqlite3.connect(folder / "state.sqlite").execute("PRAGMA user_version = 99").connection.close()
     with pytest.raises(mpcfed.LocalError, match="needs a newer mpcfed"), mpcfed.connect(folder):
         pass
 

@@ -5,7 +5,7 @@ import pytest
 
 from mpcfed.report.sources import write_report
 from tests.helpers import wait_until
-from tests.tools.report.results import ODD, write_study
+from tests.report.results import ODD, write_study
 
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"

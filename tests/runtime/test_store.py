@@ -32,15 +32,16 @@ def stored(size=None):
 @pytest.fixture
 def store(tmp_path):
     path = library_folders(tmp_path)[0] / STATE_FILE
-    with closing(Store(path, "run-1")) as opened:
+    with closing(Store(path)) as opened:
+        opened.load("run-1")
         opened.apply(stored())
     path.with_name(JOURNAL_FILE).write_text("{}\n")
     return path
 
 
 def load(path):
-    with closing(Store(path, "run-1")) as opened:
-        return opened.load()
+    with closing(Store(path)) as opened:
+        return opened.load("run-1")
 
 
 def problems(store):
@@ -95,7 +96,8 @@ def test_check_leaves_a_sound_store_as_it_is(store):
 
 def test_check_neither_disturbs_a_running_party_nor_changes_what_a_crash_left(store, tmp_path):
     rival = f"import sqlite3; sqlite3.connect({str(store)!r}, timeout=0).execute('VACUUM')"
-    with closing(Store(store, "run-1")) as running:
+    with closing(Store(store)) as running:
+        running.load("run-1")
         running.apply(stored(5))
         assert not problems(store)
         done = subprocess.run([sys.executable, "-c", rival], capture_output=True, check=False)
@@ -112,8 +114,8 @@ def test_check_neither_disturbs_a_running_party_nor_changes_what_a_crash_left(st
 def test_a_store_of_the_first_format_is_sound_and_gains_checksums(tmp_path):
     store = shutil.copytree(ROOT / "tests/formats/1/west", tmp_path / "west") / STATE_FILE
     inspect_store(store, "exact")
-    with closing(Store(store, "exact")) as opened:
-        assert opened.load()[1].step > 0
+    with closing(Store(store)) as opened:
+        assert opened.load("exact")[1].step > 0
         opened.apply(stored())
     store.write_bytes(with_a_weight_changed(store.read_bytes()))
     with pytest.raises(LocalError, match="is damaged"):
@@ -154,7 +156,8 @@ def test_what_is_read_only_is_named(store, what):
 
 
 def test_a_full_disk_is_named_and_loses_nothing(store):
-    with closing(Store(store, "another run")) as opened:
+    with closing(Store(store)) as opened:
+        opened.load("another run")
         opened._db.execute("PRAGMA max_page_count = 1")  # SQLite then reports a full disk
         with pytest.raises(LocalError, match="the disk is full") as caught:
             opened.apply(stored())
@@ -171,6 +174,6 @@ def test_a_store_that_could_not_be_made_is_made_on_the_next_try(store, most):
 
 
 def test_a_second_process_is_told_to_try_later(store):
-    with closing(Store(store, "run-1")), pytest.raises(LocalError, match="in use") as caught:
+    with closing(Store(store)), pytest.raises(LocalError, match="in use") as caught:
         load(store)
     assert may_pass(caught.value)

@@ -1,0 +1,1 @@
+"""What a job is, and the one runner that carries every job out."""

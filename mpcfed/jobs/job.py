@@ -1,0 +1,65 @@
+"""The interface of every use of the federation: training, statistics, a call of the library."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from mpcfed.jobs.aggregations import Sum
+from mpcfed.jobs.state import JobState
+from mpcfed.jobs.step import Step
+from mpcfed.jobs.values import flatten
+from mpcfed.protocol.state import Arrays, State
+
+Known = TypeVar("Known", bound=JobState)
+Answer = TypeVar("Answer")
+
+
+@dataclass(frozen=True)
+class RunSetup:
+    """What a site brings to the start of a run."""
+
+    terms: Mapping[str, str]  # what every site must have alike, besides the federation's own terms
+    weight: float = 1  # this site's part in averages, which the others see
+    is_stored: bool = False  # whether the run outlives a crash; if not, it is simply made again
+    # The terms that have their default. A stored run from before one existed goes on without it.
+    defaults: Collection[str] = ()
+    adjustable: Collection[str] = ()  # the terms that the sites may change together within a run
+    earlier_rosters: Sequence[Sequence[str]] = ()  # whose exact sums are in a model that it uses
+
+
+@dataclass(frozen=True)
+class Turn(Generic[Known]):
+    """The moment between two rounds, which is the same at every site."""
+
+    state: Known
+    shared: State  # the same as named arrays, with the run's id and the round's number
+    weights: Sequence[float]  # of all sites
+
+    def exact_sum(self, purpose: str, own: Arrays, then: Callable[[Arrays], Known]) -> Step:
+        """Return a step that adds up all sites' arrays, and makes the next state of the totals."""
+        total = Sum(flatten(own)[1], len(self.weights))
+        return Step(purpose, total, lambda: own, lambda totals, _: then(totals))
+
+
+class Job(ABC, Generic[Known, Answer]):
+    """One site's part in answering a question, as a series of secure sums.
+
+    The next step must follow from the turn alone. A site that restarts, or catches up with the
+    others, then needs no special case. A job does not look after the site's policy or its ledger:
+    the runner applies both to every step.
+    """
+
+    state_type: type[Known]
+    setup = RunSetup({})
+
+    @abstractmethod
+    def next_step(self, turn: Turn[Known]) -> Step | None:
+        """Return what the sites add up next, or None once the answer is known."""
+
+    @abstractmethod
+    def answer(self, turn: Turn[Known]) -> Answer:
+        """Return the answer, given the last turn."""
+
+    def turn_at(self, shared: State, weights: Sequence[float]) -> Turn[Known]:
+        return Turn(self.state_type.from_arrays(shared.arrays), shared, weights)

@@ -1,0 +1,130 @@
+"""Runs jobs in one loop: at one site on real links, or for all sites in one process."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import NamedTuple, Self
+
+from mpcfed.federation.folder import Folder
+from mpcfed.federation.policy import objection_to_roster
+from mpcfed.jobs.gate import Gate
+from mpcfed.jobs.in_process import InProcess, OnSend
+from mpcfed.jobs.job import Answer, Job, Known, RunSetup, Turn
+from mpcfed.jobs.peer import Peer
+from mpcfed.jobs.step import Step
+from mpcfed.protocol.machine import StoredMessage
+from mpcfed.protocol.parameters import Parameters
+from mpcfed.protocol.site import SECURE, Site, Summation
+from mpcfed.protocol.start import stored_terms
+from mpcfed.protocol.state import State
+from mpcfed.runtime.node import Node
+
+
+class SumMethod(NamedTuple):
+    """How sums are carried out. Only simulations and benchmarks use any but the default."""
+
+    summation: Summation = SECURE
+    adapt: Callable[[Step, Sequence[float]], Step] = lambda step, weights: step
+
+
+SECURE_SUM = SumMethod()
+
+
+class Run:
+    """A run that has started. It has a gate for each site that this process holds."""
+
+    def __init__(
+        self,
+        rounds: Peer | InProcess,
+        gates: Sequence[Gate],
+        method: SumMethod,
+        objection: Callable[[], str | None] = lambda: None,
+    ) -> None:
+        self.rounds, self._gates, self._method, self._objection = rounds, gates, method, objection
+
+    @classmethod
+    def in_process(
+        cls,
+        parameters: Parameters,
+        weights: Sequence[float] | None = None,
+        gates: Sequence[Gate] = (),
+        method: SumMethod = SECURE_SUM,
+        on_send: OnSend | None = None,
+    ) -> Self:
+        """Start a run of all sites in this process, with no links and no storage."""
+        rounds = InProcess(parameters, weights or [1] * parameters.sites, method.summation, on_send)
+        return cls(rounds, gates or [Gate() for _ in parameters.names], method)
+
+    def turns(self, *jobs: Job[Known, Answer]) -> Iterator[Turn[Known]]:
+        """Carry out the steps of each held site's job, and yield every turn, the last one too."""
+        while True:
+            turn = jobs[0].turn_at(self.rounds.state, self.rounds.weights)
+            yield turn
+            steps = [
+                self._method.adapt(gate.admit(step, turn.shared, self._objection), turn.weights)
+                for job, gate in zip(jobs, self._gates, strict=True)
+                if (step := job.next_step(turn))
+            ]
+            if not steps:
+                return
+            self.rounds.round(turn.shared, *steps)
+
+    def answer(self, *jobs: Job[Known, Answer]) -> Answer:
+        """Run the jobs to their end, and return the first one's answer."""
+        (last,) = deque(self.turns(*jobs), maxlen=1)
+        return jobs[0].answer(last)
+
+
+class Runner(Node):
+    """A site's node, which runs one job after another under the site's policy.
+
+    Unless it is for `private` jobs, a site that releases nothing exact refuses at once, before a
+    table is read. Whatever is said here, the gate judges every step.
+    """
+
+    def __init__(self, folder: Folder, *, private: bool = False, simulated: bool = False) -> None:
+        folder.require_role(coordinator=False)
+        self.gate = Gate(None if simulated else folder)
+        if not private:
+            self.gate.require_exact_release()
+        super().__init__(folder, simulated=simulated)
+
+    def run(self, job: Job[Known, Answer]) -> Answer:
+        with self.join(job.setup) as (run, _):
+            return run.answer(job)
+
+    @contextmanager
+    def join(
+        self, setup: RunSetup, method: SumMethod = SECURE_SUM, *, waits_for_absent: bool = True
+    ) -> Iterator[tuple[Run, Peer]]:
+        """Start or resume a run with the other sites. On leaving, agree on its end and linger."""
+        make_site = partial(self._make_site, setup, method.summation)
+        with self.take_part(make_site, stored=setup.is_stored) as driver:
+            peer = Peer(driver)
+            peer.start()
+            objection = cache(partial(self._consent_to_roster, setup))
+            yield Run(peer, [self.gate], method, objection), peer
+            peer.agree()
+            peer.linger(for_absent=waits_for_absent)
+
+    def _make_site(
+        self,
+        setup: RunSetup,
+        summation: Summation,
+        records: Sequence[StoredMessage],
+        state: State | None,
+    ) -> Site:
+        agreement, earlier = self.folder.agreement, stored_terms(records)
+        newer = set() if earlier is None else set(setup.defaults) - earlier.keys()
+        terms = agreement.terms | {n: text for n, text in setup.terms.items() if n not in newer}
+        adjustable = {"deadlines.silence", *setup.adjustable}
+        make = partial(Site, adjustable=adjustable, summation=summation)
+        return make(agreement.parameters, self.folder.index, terms, setup.weight, records, state)
+
+    def _consent_to_roster(self, setup: RunSetup) -> str | None:
+        """Remember that exact sums are made with the present sites, or return the objection."""
+        earlier = [*self.use_store(self.store.rosters), *setup.earlier_rosters]
+        if (objection := objection_to_roster(self.folder, earlier)) is None:
+            self.use_store(partial(self.store.add_roster, self.folder.agreement.parameters.names))
+        return objection

@@ -1,0 +1,1 @@
+"""Training as a job, and the record of its rounds."""

@@ -1,0 +1,60 @@
+"""What all sites know alike during training, and how early stopping changes it."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from mpcfed.jobs.state import JobState
+from mpcfed.protocol.state import Arrays
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class BestModel(JobState):
+    """The model with the least pooled loss so far, which early stopping keeps."""
+
+    model: Arrays
+    loss: float
+    round: int
+    failures: int  # how many scorings in a row have not beaten it
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class TrainingState(JobState):
+    """The names of the fields are part of the stored format."""
+
+    statistics: Arrays = field(default_factory=dict)  # pooled sums, for scaling the inputs
+    model: Arrays = field(default_factory=dict)  # empty until the first round has ended
+    memory: Arrays = field(default_factory=dict)  # the strategy's
+    rounds: int = 0  # of training
+    missed: bool = False  # a site that was to train in the last round is not in its sum
+    member_in: np.ndarray | None = None  # the last round whose sum held each site's update
+    scored: bool = False  # the model's scoring has been made or given up
+    metrics: Arrays = field(default_factory=dict)  # what that scoring has opened
+    best: BestModel | None = None
+    kept_round: int | None = None  # whose model early stopping has gone back to
+
+    @property
+    def model_round(self) -> int:
+        """The round that made the model: the last, unless early stopping has gone back."""
+        return self.rounds if self.kept_round is None else self.kept_round
+
+    @property
+    def failures(self) -> int:
+        return self.best.failures if self.best else 0
+
+    def with_best_noted(self) -> Self:
+        """Return the state once its scored model has been compared with the best so far."""
+        rows = int(self.metrics["rows"])
+        if not rows or self.kept_round is not None:
+            return self
+        loss = float(self.metrics["loss"]) / rows
+        if self.best and loss >= self.best.loss:
+            return replace(self, best=replace(self.best, failures=self.failures + 1))
+        return replace(self, best=BestModel(self.model, loss, self.rounds, 0))
+
+    def back_to_best(self) -> Self | None:
+        """Return the state with the best model and no metrics, or None if it has that already."""
+        if not (self.best and self.failures) or self.kept_round is not None:
+            return None
+        return replace(self, model=self.best.model, metrics={}, kept_round=self.best.round)

@@ -1,0 +1,1 @@
+"""The work that one site does on its own rows."""

@@ -1,0 +1,1 @@
+"""Models: how they are built, fed, saved, and used on new rows."""

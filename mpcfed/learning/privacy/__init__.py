@@ -1,1 +1,0 @@
-"""Differential privacy. protocols/privacy.md gives the argument."""

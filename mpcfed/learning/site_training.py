@@ -1,0 +1,155 @@
+"""Makes a site's training job from its folder. It checks everything local, and opens no link."""
+
+import logging
+from contextlib import nullcontext
+from pathlib import Path
+
+import torch
+
+from mpcfed.errors import InputError
+from mpcfed.federation.folder import HISTORY_FOLDER, SITE_FILE, Folder
+from mpcfed.jobs.job import RunSetup
+from mpcfed.learning.federated.state import TrainingState
+from mpcfed.learning.federated.table_binding import TableBinding
+from mpcfed.learning.federated.training import Training
+from mpcfed.learning.local.custom import Context, CustomWorkload
+from mpcfed.learning.local.workload import TableWorkload, Workload
+from mpcfed.learning.models import continuation
+from mpcfed.learning.models.first_weights import portable_draws
+from mpcfed.learning.models.model_file import HeldOut, ModelFile
+from mpcfed.learning.plans.plan import CUSTOM, Design, Plan
+from mpcfed.privacy.ledger import Ledger, run_tag
+from mpcfed.protocol.parameters import Parameters
+from mpcfed.protocol.start import stored_terms
+from mpcfed.protocol.state import State
+from mpcfed.runtime.store import Contents
+from mpcfed.tables.identity import table_digest
+from mpcfed.tables.partitions import hold_out
+from mpcfed.tables.schema import agreed_schema
+from mpcfed.tables.site_table import read_site_rows
+
+log = logging.getLogger("mpcfed")
+
+START_FILE = "start.safetensors"
+
+
+def make_training(
+    plan: Plan, ledger: Ledger, workload: Workload, parameters: Parameters, site: int
+) -> Training:
+    if plan.privacy is None:
+        return Training(plan, workload, parameters, site)
+    from mpcfed.learning.private.training import PrivateTraining  # Opacus takes seconds to import
+
+    return PrivateTraining(plan, plan.privacy, ledger, workload, parameters, site)
+
+
+class SiteTraining:
+    """A site's job, with what the site alone knows about it: its table, and its split.
+
+    `stored` is what the folder's store has of the run. A simulation holds the whole table, so it
+    scores exactly even under a private plan.
+    """
+
+    def __init__(
+        self, folder: Folder, ledger: Ledger, stored: Contents, *, simulated: bool = False
+    ) -> None:
+        self.folder, self._design, self.is_simulated = (
+            folder,
+            Design.of(folder.agreement),
+            simulated,
+        )
+        plan, earlier_terms = self._design.plan, stored_terms(stored.records) or {}
+        # The first release shuffled the rows, so nobody can tell which of them it trained on.
+        self._has_old_split = bool(earlier_terms) and "split" not in earlier_terms
+        start = self._read_start(ledger) if plan.start_from else None
+        scores = simulated or not plan.privacy
+        self.held_out = HeldOut(fraction=plan.held_out if scores else 0, seed=plan.seed)
+        if self._has_old_split:
+            self.held_out.fraction = 0
+        elif start and plan.model != CUSTOM:
+            self.held_out = continuation.unseen_rows(start, self.held_out.fraction)
+        self.binding: TableBinding | None = None
+        workload = self._load_workload()
+        if start:
+            workload.start_from(start)
+        self.job = job = make_training(
+            plan, ledger, workload, folder.agreement.parameters, folder.index
+        )
+        job.releases_metrics = scores
+        if not self._has_old_split:
+            job.terms["split"] = f"{self.held_out.fraction:g} by seed {self.held_out.seed}"
+        elif scores and plan.model != CUSTOM:
+            job.unscored = "the run began under mpcfed 0.1, and may have trained on any row"
+        # A strategy may have gained a setting since the run began, and the plan names the rest.
+        job.terms["strategy"] = earlier_terms.get("strategy", job.terms["strategy"])
+        own_weight = folder.settings.weight or workload.rows
+        job.setup = RunSetup(
+            self._design.terms | job.terms,
+            plan.privacy.rows[folder.settings.name] if plan.privacy else own_weight,
+            is_stored=True,
+            defaults=self._design.default_terms,
+            adjustable={"plan.rounds"},
+            earlier_rosters=[start.description.sites] if start else [],
+        )
+        if stored.state:
+            self._require_same_rows(stored.state)
+
+    def history_path(self, state: State, suffix: str) -> Path:
+        """Return where the site keeps something of its own about the run."""
+        name = f"{self.folder.agreement.run}-{run_tag(state.run)}.{suffix}"
+        return self.folder.path / HISTORY_FOLDER / name
+
+    def bind_table(self, state: State) -> None:
+        """Record the rows of a run that has started, unless a sum already rests on others."""
+        path = self.history_path(state, "rows.json")
+        if self.binding and not (state.step and path.exists()):
+            self.binding.save(path)
+
+    def _require_same_rows(self, state: State) -> None:
+        """A finished run may still hand its model to the others, whatever the table holds now."""
+        change = self.binding and self.binding.change_since(self.history_path(state, "rows.json"))
+        if not (change and state.step):
+            return
+        run = self.folder.agreement.run
+        message = (
+            f"the table is not the one that {run} began with: {change}, so nothing was trained."
+            " To learn from these rows, begin a new run, perhaps with `mpcfed init --start-from`"
+        )
+        if not self.job.has_ended(TrainingState.from_arrays(state.arrays)):
+            raise InputError(f"{message}. To go on with {run}, put the earlier table back")
+        log.warning("%s", message)
+
+    def _read_start(self, ledger: Ledger) -> ModelFile:
+        folder, plan = self.folder, self._design.plan
+        start = ModelFile.read(folder.path / START_FILE)
+        if start.digest != plan.start_from:
+            raise InputError(f"{start.path} is not the model that the plan's start_from names")
+        if plan.privacy:
+            continuation.require_accounted_for(start, folder.agreement.parameters.names)
+            continuation.require_in_ledger(start, folder.settings.name, ledger)
+        return start
+
+    def _load_workload(self) -> Workload:
+        folder, plan = self.folder, self._design.plan
+        settings, device = folder.settings, _device(folder.settings.device)
+        if (plan.model == CUSTOM) != bool(settings.factory):
+            raise InputError(f'`factory` in {SITE_FILE} goes with model = "{CUSTOM}" in the plan')
+        if settings.factory:
+            data, sites = settings.data_path(folder.path), len(folder.agreement.sites)
+            context = Context(settings.name, folder.index, sites, folder.path, data)
+            # A run from the first release must find the first weights that it began with.
+            with nullcontext() if self._has_old_split else portable_draws():
+                return CustomWorkload(settings.factory, context, plan, device)
+        schema = agreed_schema(folder.agreement)
+        rows = read_site_rows(folder.path, settings, schema)
+        if not self.is_simulated:
+            self.binding = TableBinding(rows=len(rows), digest=table_digest(rows, schema))
+        sides = hold_out(rows, schema, self.held_out.fraction, self.held_out.seed)
+        return TableWorkload(plan, schema, *sides, device)
+
+
+def _device(name: str) -> torch.device:
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError):  # which one depends on the device
+        raise InputError(f"this machine's torch cannot use the device {name!r}") from None

@@ -1,0 +1,1 @@
+"""Differential privacy for any job: the ledger, the accounting and the noise."""

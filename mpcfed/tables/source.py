@@ -1,0 +1,58 @@
+"""A table that a command is given, with the schema that is drafted or named for it."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mpcfed.errors import InputError
+from mpcfed.federation.files import read_toml, validate
+from mpcfed.tables.drafting import draft_schema
+from mpcfed.tables.encoding import labelled_rows
+from mpcfed.tables.options import ReadOptions
+from mpcfed.tables.reading import read_table
+from mpcfed.tables.schema import Schema
+from mpcfed.tables.table import Table
+
+log = logging.getLogger("mpcfed")
+
+
+def read_schema(path: Path) -> Schema:
+    if not (schema := read_toml(path).get("schema")):
+        raise InputError(f"{path} has no [schema]")
+    return validate(Schema, schema, f"{path}: schema")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A table, and what to make of its columns."""
+
+    path: Path
+    label: str | None = None
+    positive: str | None = None
+    ignore: Sequence[str] = ()
+    person: str | None = None
+    schema: Path | None = None  # a TOML file with a [schema], in place of a draft
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def read(self, also_ignore: Sequence[str] = ()) -> tuple[Table, Schema]:
+        """The rows that can be trained on, which are those with a label, and the schema."""
+        table, schema = self.read_all(also_ignore)
+        return labelled_rows(table, schema), schema
+
+    def read_all(self, also_ignore: Sequence[str] = ()) -> tuple[Table, Schema]:
+        table = read_table(self.path, validate(ReadOptions, self.options, "--read"))
+        if self.schema:
+            if self.label or self.positive or self.ignore or self.person:
+                raise InputError(
+                    "--schema takes the place of --label, --positive, --ignore, --person"
+                )
+            return table, read_schema(self.schema)
+        ignore = [*self.ignore, *also_ignore]
+        draft = draft_schema(
+            table, self.label, positive=self.positive, ignore=ignore, person=self.person
+        )
+        for note in draft.notes:
+            log.info("%s", note)
+        return table, draft.schema
