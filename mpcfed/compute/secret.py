@@ -1,0 +1,209 @@
+"""The secret array that a program sees. It records what is done to it, and holds no value."""
+
+import inspect
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from mpcfed.compute import functions, matrices, ordering
+from mpcfed.compute.circuit import Shape
+from mpcfed.compute.numbers import Number, constant, kind_of
+from mpcfed.compute.wires import Builder
+from mpcfed.errors import InputError
+
+DTYPES = {"b": np.dtype(bool), "i": np.dtype(np.int64), "f": np.dtype(np.float64)}
+_MOST_DECIMALS = 15
+
+
+def _method(function: Any) -> Callable[..., "Secret"]:
+    return lambda self, *arguments, **options: function(self, *arguments, **options)
+
+
+def _in_place(function: np.ufunc) -> Callable[["Secret", Any], "Secret"]:
+    return lambda self, other: function(self, other)
+
+
+class Secret(NDArrayOperatorsMixin):
+    """Reads like a NumPy array. It never changes: `x += y` gives the name x to a new array."""
+
+    def __init__(self, number: Number, decimals: tuple[Number, int] | None = None) -> None:
+        self.number = number
+        # After rounding to decimals: the whole number of last decimals, which opens exactly.
+        self.decimals = decimals
+
+    @property
+    def shape(self) -> Shape:
+        return self.number.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return DTYPES[self.number.kind]
+
+    @property
+    def step(self) -> float:
+        """The distance between neighbouring values that it can hold."""
+        return math.ldexp(1, -self.number.scale)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The public bounds of all its elements."""
+        step = self.step if self.number.kind == "f" else 1
+        return self.number.low * step, self.number.high * step
+
+    @property
+    def T(self) -> "Secret":  # noqa: N802
+        return self.transpose()
+
+    sum, cumsum, mean, var, std = map(_method, (np.sum, np.cumsum, np.mean, np.var, np.std))
+    max, min, argmax, argmin = map(_method, (np.max, np.min, np.argmax, np.argmin))
+    any, all, dot, clip, trace = map(_method, (np.any, np.all, np.dot, np.clip, np.trace))
+    ravel, flatten, squeeze, copy = map(_method, (np.ravel, np.ravel, np.squeeze, np.copy))
+    diagonal, swapaxes, take = map(_method, (np.diagonal, np.swapaxes, np.take))
+    __iadd__, __isub__, __imul__ = map(_in_place, (np.add, np.subtract, np.multiply))
+    __itruediv__, __ifloordiv__ = map(_in_place, (np.divide, np.floor_divide))
+    __imod__, __ipow__, __imatmul__ = map(_in_place, (np.remainder, np.power, np.matmul))
+    __iand__, __ior__, __ixor__ = map(_in_place, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
+
+    def reshape(self, *shape: Any) -> "Secret":
+        return Secret(functions.rearrange(np.ndarray.reshape, self.number, *shape))
+
+    def transpose(self, *axes: Any) -> "Secret":
+        return Secret(functions.rearrange(np.ndarray.transpose, self.number, *axes))
+
+    def astype(self, dtype: Any) -> "Secret":
+        kind = kind_of(np.empty(0, dtype))
+        if kind == "b":
+            return Secret(ordering.is_nonzero(self.number))
+        number = functions.toward_zero(self.number).at_scale(0) if kind == "i" else self.number
+        return Secret(replace(number, kind=kind))
+
+    def round(self, decimals: int = 0) -> "Secret":
+        if not 0 <= operator.index(decimals) <= _MOST_DECIMALS:
+            raise InputError(f"A secret can be rounded to 0 to {_MOST_DECIMALS} decimals.")
+        if self.number.kind != "f" or not decimals:
+            return Secret(ordering.nearest(self.number))
+        # Only the odd factor of ten lengthens the mantissa.
+        count = ordering.nearest((self.number * 5**decimals).times_power_of_two(decimals))
+        return Secret(count * 10.0**-decimals, (count, decimals))
+
+    def __round__(self, decimals: int | None = None) -> "Secret":
+        return self.round().astype(int) if decimals is None else self.round(decimals)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A secret number has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Secret"]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, key: Any) -> "Secret":
+        if any(isinstance(part, Secret) for part in (key if isinstance(key, tuple) else [key])):
+            raise InputError(
+                "An index cannot be secret, since the holders would see which elements it picks."
+                " Use np.where(condition, x, 0), or x @ (np.arange(len(x)) == index)."
+            )
+        if self.shape and type(key) in (int, slice):  # without a position for every element
+            return Secret(self.number.on(self.number.wire.take(range(len(self))[key])))
+        return Secret(functions.rearrange(operator.getitem, self.number, key))
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise InputError(
+            "A secret array cannot be changed. Make a new one with np.where or np.stack."
+        )
+
+    def __bool__(self) -> NoReturn:
+        raise InputError(
+            "A program cannot branch on a secret, since the path that it took would show it."
+            " In place of if, while, and, or, max and sorted, use np.where, &, | and np.maximum."
+        )
+
+    def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise InputError(
+            "A secret cannot become a plain number or array inside a program, since no site knows"
+            " it. Return it to open it, or join several with np.stack."
+        )
+
+    __int__ = __float__ = __index__ = __array__
+
+    def __repr__(self) -> str:
+        return f"Secret({self.dtype}{list(self.shape)}, bounds={self.bounds})"
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or options:
+            raise InputError(
+                f"np.{ufunc.__name__} can only be called plainly on secret arrays, and cannot write"
+                " into a public array. Write `public = public + secret`, and not `+=`."
+            )
+        return self.__array_function__(ufunc, (), inputs, {})
+
+    def __array_function__(
+        self, function: Any, types: Any, arguments: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
+        builder = self.number.wire.builder
+        if function in (np.round, np.around):
+            return Secret.round(*arguments, **options)
+        if function in functions.JOINS:
+            parts = [as_number(builder, part) for part in arguments[0]]
+            return Secret(functions.join(function, parts, *arguments[1:], **options))
+        if function not in functions.FUNCTIONS:
+            raise InputError(f"np.{function.__name__} is not available on secret arrays.")
+        implementation, arrays = functions.FUNCTIONS[function]
+        numbers = [x if x is None else as_number(builder, x) for x in arguments[:arrays]]
+        options = {
+            k: as_number(builder, v) if isinstance(v, Secret) else v for k, v in options.items()
+        }
+        try:
+            inspect.signature(implementation).bind(*arguments, **options)
+        except TypeError as error:
+            raise InputError(f"np.{function.__name__} on secret arrays: {error}.") from None
+        result = implementation(*numbers, *arguments[arrays:], **options)
+        return Secret(result) if isinstance(result, Number) else result
+
+
+def as_number(builder: Builder, value: Any) -> Number:
+    if not isinstance(value, Secret):
+        return constant(builder, value)
+    if value.number.wire.builder is not builder:
+        raise InputError("A secret array was used outside the program that made it.")
+    return value.number
+
+
+def within(x: Secret, low: float, high: float) -> Secret:
+    """Returns x with narrower public bounds. If an element is outside them, the program fails."""
+    if not -math.inf < low <= high < math.inf:
+        raise InputError("`within` needs two finite bounds, the lower one first.")
+    message = f"A value is outside the bounds {low:g} to {high:g} that the program states for it."
+    return Secret(ordering.within(_number_of(x), low, high, message))
+
+
+def require(condition: Secret, message: str) -> None:
+    """Makes the program fail with the message, and open nothing else, unless all of it is true."""
+    ordering.require(_number_of(condition), message)
+
+
+def solve(
+    a: Any, b: Any, condition: float = matrices.CONDITION, largest: float | None = None
+) -> Secret:
+    """np.linalg.solve, up to another condition number or with a bound on the solution."""
+    builder = _number_of(a if isinstance(a, Secret) else b).wire.builder
+    return Secret(matrices.solve(as_number(builder, a), as_number(builder, b), condition, largest))
+
+
+def _number_of(value: Any) -> Number:
+    if not isinstance(value, Secret):
+        raise InputError(f"A secret array is needed here, and not {type(value).__name__}.")
+    return value.number
