@@ -59,7 +59,8 @@ def test_vectors_longer_than_a_block():
 @pytest.mark.parametrize("like", [np.zeros((2, 1), int), np.zeros((2, 20_000), int), np.zeros(2)])
 @pytest.mark.parametrize("sites", [3, 100])
 def test_a_comparison_takes_at_most_15_flights(like, sites):
-    assert trace(lambda total: total[0] < total[1], like, sites, 2**49).circuit.flights <= 12
+    widest = 2**33 if like.dtype == float else 2**50
+    assert trace(lambda total: total[0] < total[1], like, sites, widest).circuit.flights <= 12
     assert trace(lambda total: total[0] * total[1] > 10, like, 3).circuit.flights <= 15
 
 
