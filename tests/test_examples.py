@@ -17,6 +17,16 @@ def test_sharing_by_hand():
     assert output("sharing_by_hand.py") == "[1.625, -0.25]\n"
 
 
+def test_analysis(tmp_path, launch):
+    *folders, hub = library_folders(tmp_path)
+    launch(hub)
+    sites = [
+        launch(folder, [sys.executable, EXAMPLES / "analysis.py", folder, *ages])
+        for folder, ages in zip(folders, [[34, 51, 80], [45, 47], [29, 62, 91]], strict=True)
+    ]
+    assert [site.result() for site in sites] == [float(output("analysis.py"))] * 3 == [3 / 8] * 3
+
+
 def test_pooled_statistics():
     secure, joined = (line.split()[1:] for line in output("pooled_statistics.py").splitlines())
     assert secure == joined
