@@ -8,7 +8,7 @@ import re
 from mpcfed.analysis.scores import Curve, Scores
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.learning.record import Record, RoundRecord, SiteRecord
-from mpcfed.study.results import INDEX_FILE, Case, Experiment, Index, Result, Runs, TableFacts
+from mpcfed.study.results import INDEX_FILE, Experiment, Index, Result, Runs, StudyCase, TableFacts
 
 ODD = "=1+$\\frac{$<script>alert(1)</script>\x1b"  # a formula, bad mathtext, HTML and an escape
 SITES = "north", "south", "west"
@@ -70,7 +70,7 @@ def write_study(folder, cases, name="experiment", synthetic=False, classes=("no"
                     run.save(runs.record_path(key))
                     costs = {"rounds": 3, "cpu_s": 1, "sent_bytes_per_site": 6000, "epsilon": spent}
                     runs.save(key, Result(seed=seed, metrics=scores(auc).metrics, **costs))
-        listed.append(Case(settings={"sites": 3} | settings, runs=keys))
+        listed.append(StudyCase(settings={"sites": 3} | settings, runs=keys))
     varied = list(dict.fromkeys(key for settings, _ in cases for key in settings))
     table = TableFacts(name=name, synthetic=synthetic, rows=9, label=name, classes=list(classes))
     experiments = [Experiment(name=name, varied=varied, cases=listed)]

@@ -13,7 +13,6 @@ from mpcfed import Error, Field
 from mpcfed.arithmetic.seeds import expand
 from mpcfed.errors import RunError
 from mpcfed.jobs.aggregations import Average, Sum
-from mpcfed.jobs.peer import ADJUSTABLE_TERMS
 from mpcfed.jobs.values import flatten
 from mpcfed.network.channel import TRAILER_BYTES, Channel
 from mpcfed.protocol.coordinator import Coordinator
@@ -140,7 +139,10 @@ class _Run:
                 seeded = chosen.scheme(self.field).random_sites(index)
                 draws += [party["tag"], *(party["seeds"][str(site)] for site in seeded)]
             terms, weight = given["terms"], party["weight"]
-            options = {"randomness": _playing_back(draws), "adjustable": ADJUSTABLE_TERMS}
+            options = {
+                "randomness": _playing_back(draws),
+                "adjustable": {"plan.rounds", "deadlines.silence"},
+            }
             self.sites.append(Site(chosen, index, terms, weight, **options))
         self.present = dict(enumerate([*self.sites, Coordinator(chosen)]))
         for site in self.sites:

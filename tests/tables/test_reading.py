@@ -76,7 +76,7 @@ def test_odd_but_clear_files(table_of, content, name, cells):
         ("a,b,c\n1,2,3\n1,2,3\n4,5,5,6\n", "row 4 has 4 cell"),
         ('a,b\n1,2\n3,"open\n5,6\n', "row 3 has a quote out of place"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "row 4 looks like a row of totals"),
-        (gzip.compress(b"a,b\n1,2\n" * 99)[:-9], "damaged"),
+        (gzip.compress(b"a,b\n1,2\n" * 99, mtime=0)[:-9], "damaged"),
         (b"PK\x03\x04 cut short", "damaged"),
         (b"PAR1\x15 cut short", "damaged"),
         (b"\xd0\xcf\x11\xe0", "save it as plain xlsx"),
