@@ -11,9 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from mpcfed.bench import parties
-from mpcfed.bench.case import BenchCase
+from mpcfed.bench.case import BenchCase, require_room
 from mpcfed.bench.summary import Figures, summarise, summarise_coordinator
-from mpcfed.bench.work import require_room
 from mpcfed.errors import InputError
 from mpcfed.federation.folder import STATE_FILE, Folder
 from mpcfed.jobs.one_sum import OneSum

@@ -1,15 +1,17 @@
-"""What one measurement is of, and the sweeps that are made of such cases."""
+"""The cases that are measured, the sweeps made of them, and the work and room that each takes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from mpcfed.arithmetic.field import Field
+from mpcfed.arithmetic.seeds import SEED_BYTES
 from mpcfed.bench.inputs import weight_of
 from mpcfed.errors import InputError
+from mpcfed.federation.resources import allow_many_files, free_memory
 from mpcfed.jobs.aggregations import Average
 from mpcfed.jobs.values import LONE, Entry
 from mpcfed.protocol.messages import MAX_BODY_BYTES, is_wide
@@ -19,6 +21,12 @@ from mpcfed.tables.division import numbered_names
 
 FIELDS = "narrow", "wide"
 MAX_CASES = 10_000
+
+
+# Rounded up from measurements. Forked sites share their libraries, which are left out.
+_PROCESS_BYTES, _LINK_BYTES = 30e6, 200e3
+_VECTOR_COPIES, _TRAFFIC_COPIES = 3, 3
+_FILES_PER_LINK, _OTHER_FILES = 10, 64
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,7 @@ class BenchCase:
 
     @property
     def federation_settings(self) -> dict[str, Any]:
-        """What federation.toml must say for this case."""
+        """The settings that federation.toml must have for this case."""
         return {n: getattr(self.parameters, n) for n in ("protocol", "colluders", "dropouts")}
 
     @cached_property
@@ -96,7 +104,7 @@ class BenchCase:
             raise InputError(f"a sum in its field has at most {most:,} values")
 
     def describe(self) -> dict[str, Any]:
-        """Give the settings, with the field and the thresholds that the case really runs with."""
+        """Return the settings, with the field and the thresholds that the case really uses."""
         if self.protocol == PLAIN:
             used: dict[str, Any] = {"field": None, "colluders": 0, "dropouts": 0}
         else:
@@ -124,3 +132,58 @@ def sweep(choices: Mapping[str, Sequence[Any]]) -> tuple[list[BenchCase], dict[B
     if len(skipped) == len(cases):
         raise InputError("\n".join(f"cannot run {case}: {why}" for case, why in skipped.items()))
     return [case for case in cases if case not in skipped], skipped
+
+
+class Work(NamedTuple):
+    """What one site does in one round."""
+
+    hops: int  # one-way delays that follow one another
+    messages: int  # that it sends, and as many that it receives
+    payload: float  # bytes that it sends, without heads and framing
+    expanded: int = 0  # bytes that it draws from seeds
+    products: float = 0  # of field elements, to evaluate and interpolate polynomials
+
+
+def count_work(case: BenchCase) -> Work:
+    """Count a site's work in a round with direct links in which every site is present."""
+    sites, others, width = case.peers, case.peers - 1, case.element_bytes
+    if case.protocol == PLAIN:
+        return Work(2, 2 * others, 2 * others * case.size / sites * width)
+    scheme = case.parameters.scheme(case.average.field)
+    columns, drawn = scheme.columns(case.size), len(scheme.random_sites(0))
+    seeds = drawn if scheme.seeded else 0
+    dealt = scheme.share([0])[1:]  # by site 0, to the others
+    whole = sum(not isinstance(share.content, bytes) for share in dealt)
+    shares = whole * columns * width + seeds * SEED_BYTES
+    pieces_and_slices = others * (1 + scheme.packing) * columns / sites * width
+    bitmaps = (2 * others + 1) * -(-sites // 8)  # two in each vote, and one in the report
+    computed_rows = sites - drawn + (scheme.packing + sites - scheme.threshold) / sites
+    is_polynomial = PROTOCOLS[case.protocol].survives_dropouts
+    return Work(
+        hops=6,  # share, report, proposal, vote, piece, slice
+        messages=4 * others + 1,
+        payload=shares + pieces_and_slices + bitmaps,
+        expanded=(drawn + seeds) * columns * width,  # as the dealer, and as a holder
+        products=computed_rows * scheme.threshold * columns if is_polynomial else 0,
+    )
+
+
+def require_room(cases: Iterable[BenchCase], *, all_sites: bool = True) -> None:
+    """Check that there are memory and open files for all of each case's sites, or for just one."""
+    memory, files = free_memory(), allow_many_files()
+    for case in cases:
+        vectors = _VECTOR_COPIES * case.size * case.element_bytes
+        traffic = (_TRAFFIC_COPIES + case.relay + case.storage) * count_work(case).payload
+        at_a_site = _PROCESS_BYTES + _LINK_BYTES * case.peers + vectors + traffic
+        needed = at_a_site * (case.peers if all_sites else 1)
+        if memory < needed:
+            raise InputError(
+                f"{case} needs about {needed / 1e9:,.1f} GB of memory, and {memory / 1e9:,.1f} GB"
+                " are free. Leave it out: `mpcfed estimate` predicts it"
+            )
+        needed = _OTHER_FILES + _FILES_PER_LINK * case.peers
+        if files < needed:
+            raise InputError(
+                f"{case} needs about {needed:,} open files in a process, and the limit is"
+                f" {files:,}: raise it (ulimit -Hn)"
+            )

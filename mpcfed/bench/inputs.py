@@ -25,12 +25,10 @@ def update_of(site: int, size: int) -> Array:
 def largest_error(result: Array, members: Collection[int]) -> float:
     """Compare the result with the members' average in float64, one block at a time."""
     weights = np.array([weight_of(site) for site in members], np.float64)
-    errors = []
+    parts, errors = weights / weights.sum(), []
     updates = [_blocks(site, result.size) for site in members]
     for number, blocks in enumerate(zip(*updates, strict=True)):
-        truth = sum(
-            part * block for part, block in zip(weights / weights.sum(), blocks, strict=True)
-        )
+        truth = sum(part * block for part, block in zip(parts, blocks, strict=True))
         errors.append(abs(result[number * _BLOCK :][:_BLOCK] - truth).max())
     return float(np.max(errors))  # unlike Python's max, it keeps a NaN
 

@@ -1,5 +1,6 @@
 """Measures a case on this machine: a process for each party, over CURVE on loopback."""
 
+import hashlib
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -7,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from mpcfed.bench import parties
-from mpcfed.bench.case import BenchCase
-from mpcfed.bench.stopwatch import CLOCKS
+from mpcfed.bench.case import BenchCase, count_work, require_room
+from mpcfed.bench.parties import CLOCKS
 from mpcfed.bench.summary import Figures, summarise
-from mpcfed.bench.work import count_work, require_room
 from mpcfed.errors import RunError
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.federation.folder import Folder
+from mpcfed.jobs.values import LONE
 from mpcfed.simulation.executor import Emit, Executor, Order, Payload, open_executor
 from mpcfed.simulation.loopback import write_folders
 
@@ -28,7 +29,7 @@ class PartyOrder(Order):
 
 
 class PartyMeasured(Payload):
-    """A party's costs in each round."""
+    """A party has ended its measurement, and reports its costs in each round."""
 
     log: parties.Log
     digest: str = ""  # of a site's last average
@@ -75,17 +76,18 @@ def _measure(executor: Executor, case: BenchCase, rounds: int) -> Figures:
     events = executor.run_together(orders)
     reports = {name: event for name, event in events if isinstance(event, PartyMeasured)}
     shutil.rmtree(root)
-    hub = {  # in `plain` it has no part, and so no log
+    coordinator = {  # in `plain` it has no part, and so no log
         name: costs[parties.Schedule(case, rounds).measured] or [0] * rounds
         for name, costs in reports.pop(COORDINATOR).log.items()
     }
     if len({report.digest for report in reports.values()}) != 1:
         raise RunError(f"the average of {case} differs among the sites")
     logs = [reports[name].log for name in names[: case.peers - case.absent]]
-    return summarise(case, logs, hub, reports[names[0]].error)
+    return summarise(case, logs, coordinator, reports[names[0]].error)
 
 
 def run_party(order: PartyOrder, emit: Emit) -> None:
+    """Carry out a `PartyOrder` in a worker process."""
     folder, case, rounds = Folder.load(order.folder), order.case, order.rounds
     if folder.is_coordinator:
         emit(PartyMeasured(log=parties.measure_coordinator(folder, storage=case.storage)))
@@ -97,9 +99,9 @@ def run_party(order: PartyOrder, emit: Emit) -> None:
 
     with parties.joined(folder, case, {"use": "bench"}) as (run, peer):
         log = parties.measure_rounds(run, peer, case, rounds, drop_out_if_chosen)
-    state = peer.state
-    error = parties.check_result(case, state) if folder.index == 0 else 0
-    emit(PartyMeasured(log=log, digest=parties.digest_result(state), error=error))
+    digest = hashlib.sha256(peer.state.arrays[LONE].data).hexdigest()
+    error = parties.check_result(case, peer.state) if folder.index == 0 else 0
+    emit(PartyMeasured(log=log, digest=digest, error=error))
 
 
 def _deadlines(case: BenchCase) -> dict[str, float]:

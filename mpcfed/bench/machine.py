@@ -1,4 +1,4 @@
-"""What this machine is, and what a process uses of it. Outside Linux, some figures are 0."""
+"""Describes this machine, and what a process uses of it. Outside Linux, some figures are 0."""
 
 import platform
 import re
@@ -28,6 +28,7 @@ def describe() -> dict[str, Any]:
 
 
 def in_words(described: dict[str, Any]) -> str:
+    """Return the result of `describe` as two lines of text."""
     memory = f", {described['memory_bytes'] / 1e9:.0f} GB" if described["memory_bytes"] else ""
     versions = ", ".join(f"{name} {described[name]}" for name in ("python", *_PACKAGES, "libzmq"))
     hardware = f"{described['processor']}, {described['cores']} cores{memory}"
@@ -35,6 +36,7 @@ def in_words(described: dict[str, Any]) -> str:
 
 
 def peak_memory() -> int:
+    """Return the most bytes that this process has held since `reset_peak_memory`."""
     return _figure("/proc/self/status", "VmHWM") * 1024
 
 
@@ -49,6 +51,7 @@ def written_bytes() -> int:
 
 
 def _figure(path: str, name: str) -> int:
+    """Return the number that follows a name in a file under /proc, or 0 if there is none."""
     found = re.search(rf"^{name}:\s*(\d+)", _read(path), re.MULTILINE)
     return int(found[1]) if found else 0
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
-from mpcfed.bench.case import BenchCase
+from mpcfed.bench.case import BenchCase, count_work
 from mpcfed.bench.summary import Figures
-from mpcfed.bench.work import count_work
 from mpcfed.errors import InputError
 from mpcfed.simulation.loopback import PLAIN
 
@@ -69,6 +68,7 @@ class CostModel:
         }
 
     def predict(self, case: BenchCase, network: Network) -> Figures:
+        """Return the figures that a round of this case is expected to have on this network."""
         if case.absent or case.relay or case.storage:
             raise InputError("the model covers direct links, all sites present and storage off")
         work = count_work(case)

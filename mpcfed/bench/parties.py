@@ -1,6 +1,5 @@
 """What a site and the coordinator do in a measurement, and what each notes of every round."""
 
-import hashlib
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +8,6 @@ from itertools import islice, pairwise
 from mpcfed.bench import machine
 from mpcfed.bench.case import BenchCase
 from mpcfed.bench.inputs import largest_error, update_of, weight_of
-from mpcfed.bench.stopwatch import Stopwatch, seconds_by_phase
 from mpcfed.errors import InputError, RunError
 from mpcfed.federation.folder import Folder
 from mpcfed.jobs.job import Job, RunSetup, Turn
@@ -18,13 +16,57 @@ from mpcfed.jobs.runner import Run, Runner
 from mpcfed.jobs.state import JobState
 from mpcfed.jobs.step import Step
 from mpcfed.jobs.values import LONE
+from mpcfed.protocol.phases import RoundEvent
 from mpcfed.protocol.state import Arrays, State
 from mpcfed.runtime.node import Node, coordinate
 from mpcfed.simulation.plain import sum_method
 
+PHASES = "encode", "deal", "agree", "open", "commit"
+CLOCKS = "wall_s", "cpu_s"
+Mark = tuple[str, tuple[float, float]]  # a phase, and what the clocks read when it began
+_PHASE_AFTER = {
+    RoundEvent.DEAL: "deal",
+    RoundEvent.REPORT: "agree",
+    RoundEvent.OPEN: "open",
+    RoundEvent.FINISH: "commit",
+}
+
+
 TOLERANCE = 1e-6
 MAX_ROUNDS = 10_000
 Log = dict[str, list[float]]  # each figure has a number for every measured round, or just one
+
+
+class Stopwatch:
+    """Divides the time of a site's round into phases, by the events that its machine reports.
+
+    No event marks the start of "encode", so the caller enters that phase itself.
+    """
+
+    def __init__(self) -> None:
+        self._marks: list[Mark] = []
+
+    def enter(self, phase: str) -> None:
+        self._marks.append((phase, (time.perf_counter(), time.process_time())))
+
+    def observe(self, event: RoundEvent) -> None:
+        if event in _PHASE_AFTER:
+            self.enter(_PHASE_AFTER[event])
+
+    def lap(self) -> list[Mark]:
+        """Begin a round, and return the marks of the one before it for `_seconds_by_phase`."""
+        # Until it encodes, a site is still entering the last round's state: it hashes it then.
+        self.enter("commit")
+        marks, self._marks = self._marks, self._marks[-1:]
+        return marks
+
+
+def _seconds_by_phase(marks: list[Mark]) -> dict[str, float]:
+    seconds = {f"{phase}_{clock}": 0.0 for phase in PHASES for clock in CLOCKS}
+    for (phase, start), (_, end) in pairwise(marks):
+        for clock, before, after in zip(CLOCKS, start, end, strict=True):
+            seconds[f"{phase}_{clock}"] += after - before
+    return seconds
 
 
 class Schedule:
@@ -61,6 +103,7 @@ class Averaging(Job[JobState, None]):
 
 @contextmanager
 def joined(folder: Folder, case: BenchCase, terms: dict[str, str]) -> Iterator[tuple[Run, Peer]]:
+    """Join the run of a measurement as a site, and leave it when the block ends."""
     setup = RunSetup(terms, weight_of(folder.index), is_stored=case.storage)
     with (
         Runner(folder, simulated=not case.storage) as runner,
@@ -88,7 +131,7 @@ def measure_rounds(
         return links.sent_bytes, sum(list(peer.driver.received.values()))
 
     laps, counts, members = [], [count()], []
-    watch.restart()
+    watch.lap()
     for _ in islice(run.turns(job), 1, None):
         laps.append(watch.lap())
         counts.append(count())
@@ -102,7 +145,7 @@ def measure_rounds(
             " again when the machines are less busy"
         )
     by_round = [
-        seconds_by_phase(lap) | {"sent": after[0] - before[0], "messages": after[1] - before[1]}
+        _seconds_by_phase(lap) | {"sent": after[0] - before[0], "messages": after[1] - before[1]}
         for lap, (before, after) in zip(laps, pairwise(counts), strict=True)
     ][schedule.measured]
     return {name: [each[name] for each in by_round] for name in by_round[0]} | {
@@ -119,10 +162,6 @@ def check_result(case: BenchCase, state: State) -> float:
     if not error <= TOLERANCE:
         raise RunError(f"the average of {case} is wrong by {error:.3g}")
     return error
-
-
-def digest_result(state: State) -> str:
-    return hashlib.sha256(state.arrays[LONE].data).hexdigest()
 
 
 def measure_coordinator(folder: Folder, *, storage: bool) -> Log:

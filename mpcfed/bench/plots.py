@@ -1,4 +1,4 @@
-"""The plots of a sweep. Each is drawn only if the sweep varies what it shows."""
+"""Draws the plots of a sweep. Each is drawn only if the sweep varies what it shows."""
 
 import io
 from collections import defaultdict
@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullLocator
 
-from mpcfed.bench.stopwatch import PHASES
+from mpcfed.bench.parties import PHASES
 from mpcfed.bench.summary import Figures
 
 _NAMES = {"peers": "sites", "size": "values"}
@@ -82,6 +82,7 @@ def _mark_axes(axes: Axes, places: list[int]) -> None:
 
 
 def _phases(rows: Sequence[Figures]) -> Figure:
+    """Draw a bar for each case, divided by the share of CPU time that each phase takes."""
     figure = Figure((8, 1.2 + 0.25 * len(rows)), layout="constrained")
     axes = figure.subplots()
     totals = [sum(row[f"{phase}_cpu_s"] for phase in PHASES) or 1 for row in rows]

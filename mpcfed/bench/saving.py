@@ -1,4 +1,4 @@
-"""The files of a sweep: JSON as each case ends, then CSV and plots."""
+"""Writes the files of a sweep, and reads its measurements back for the cost model."""
 
 import json
 from collections.abc import Sequence
@@ -35,18 +35,19 @@ class Results:
         replace_file(self._folder / JSON_FILE, lines.encode())
 
     def finish(self) -> None:
+        """Write the plots, and a CSV file with every figure that fits in one cell."""
         from mpcfed.bench.plots import draw_plots
-        from mpcfed.tables.writing import as_csv
+        from mpcfed.tables.writing import csv_of_lines
 
-        flat = [row | row.get("machine", {}) for row in self._rows]
-        names = {k: None for row in flat for k, v in row.items() if not isinstance(v, dict | list)}
+        flat = (row | row.get("machine", {}) for row in self._rows)
+        lines = [{k: v for k, v in row.items() if not isinstance(v, dict | list)} for row in flat]
         files = draw_plots([row for row in self._rows if "cpu_s" in row])
-        files[CSV_FILE] = as_csv({name: [row.get(name) for row in flat] for name in names})
+        files[CSV_FILE] = csv_of_lines(lines).encode()
         write_files({self._folder / name: data for name, data in files.items()})
 
 
 class _Measurement(BaseModel):
-    """What the cost model reads of a line."""
+    """The figures of one measured case that the cost model needs."""
 
     protocol: str
     peers: int

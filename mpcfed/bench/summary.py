@@ -7,20 +7,24 @@ import numpy as np
 
 from mpcfed.arithmetic.kernels import Array
 from mpcfed.bench.case import BenchCase
-from mpcfed.bench.parties import Log
-from mpcfed.bench.stopwatch import CLOCKS, PHASES
+from mpcfed.bench.parties import CLOCKS, PHASES, Log
 
 Figures = dict[str, Any]
 
 
-def summarise(case: BenchCase, sites: Sequence[Log], hub: Log | None, error: float) -> Figures:
-    """Take medians over the rounds. CPU time is the parties' sum, and wall time is their mean."""
+def summarise(
+    case: BenchCase, sites: Sequence[Log], coordinator: Log | None, error: float
+) -> Figures:
+    """Return a case's medians over the rounds.
+
+    CPU time is the sum over the parties, and wall time is the mean over the sites.
+    """
     logs = {name: np.array([log[name] for log in sites]) for name in sites[0]}
     phases = {f"{phase}_wall_s": logs[f"{phase}_wall_s"].mean(axis=0) for phase in PHASES}
     phases |= {f"{phase}_cpu_s": logs[f"{phase}_cpu_s"].sum(axis=0) for phase in PHASES}
     totals = {c: np.sum([phases[f"{phase}_{c}"] for phase in PHASES], axis=0) for c in CLOCKS}
-    if hub:
-        totals["cpu_s"] += np.array(hub["cpu_s"])
+    if coordinator:
+        totals["cpu_s"] += np.array(coordinator["cpu_s"])
     peaks, idle = logs["peak_memory"][:, 0], logs["idle_memory"][:, 0]
     return {
         **case.describe(),
@@ -31,7 +35,7 @@ def summarise(case: BenchCase, sites: Sequence[Log], hub: Log | None, error: flo
         "sent_bytes_per_peer": _count(np.median(logs["sent"], axis=1).max()),
         "messages_per_peer": _count(logs["messages"].mean(axis=0)),
         "relayed_links": round(logs["relayed"].sum() / 2),
-        **summarise_coordinator(hub),
+        **summarise_coordinator(coordinator),
         # Zero on systems that do not tell.
         "peak_memory_bytes": _count(peaks.max()) or None,
         "added_memory_bytes": _count((peaks - idle).max()) if peaks.any() else None,
@@ -41,10 +45,10 @@ def summarise(case: BenchCase, sites: Sequence[Log], hub: Log | None, error: flo
     }
 
 
-def summarise_coordinator(hub: Log | None) -> Figures:
+def summarise_coordinator(coordinator: Log | None) -> Figures:
     return {
-        "coordinator_bytes": _count(hub["bytes"]) if hub else None,
-        "coordinator_cpu_s": _seconds(hub["cpu_s"]) if hub else None,
+        "coordinator_bytes": _count(coordinator["bytes"]) if coordinator else None,
+        "coordinator_cpu_s": _seconds(coordinator["cpu_s"]) if coordinator else None,
     }
 
 

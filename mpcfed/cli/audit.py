@@ -1,4 +1,4 @@
-"""For an auditor: the journals of a run, or the evidence for the installed code."""
+"""The `audit` command, which checks the journals of a run or the installed code."""
 
 from pathlib import Path
 from typing import Annotated

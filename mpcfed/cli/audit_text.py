@@ -1,4 +1,4 @@
-"""An audit of journals, in plain words."""
+"""Prints an audit of journals in plain words."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Measures the secure sum, and predicts it beyond what can be measured."""
+"""The `bench` and `estimate` commands, which measure the secure sum and predict its cost."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -167,7 +167,7 @@ def _with_progress(cases: Sequence["BenchCase"], measured: Iterator[Figures]) ->
 
 
 def _print_measurements(rows: Sequence[Event], by_phase: bool) -> None:
-    from mpcfed.bench.stopwatch import PHASES
+    from mpcfed.bench.parties import PHASES
 
     shape = itemgetter("peers", "size", "relay", "storage")
     timed = [row for row in rows if "cpu_s" in row]  # a coordinator knows only its own costs

@@ -2,10 +2,9 @@ import json
 
 import pytest
 
-from mpcfed.bench.case import BenchCase
+from mpcfed.bench.case import BenchCase, count_work
 from mpcfed.bench.model import CALIBRATION, CostModel, Network
 from mpcfed.bench.saving import read_measurements
-from mpcfed.bench.work import count_work
 from mpcfed.errors import InputError
 from tests.helpers import mpcfed
 

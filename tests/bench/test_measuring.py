@@ -6,13 +6,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from mpcfed.bench.case import BenchCase, sweep
+from mpcfed.bench.case import BenchCase, count_work, sweep
 from mpcfed.bench.inputs import update_of, weight_of
 from mpcfed.bench.local import measure
-from mpcfed.bench.parties import check_result
+from mpcfed.bench.parties import PHASES, check_result
 from mpcfed.bench.saving import Results
-from mpcfed.bench.stopwatch import PHASES
-from mpcfed.bench.work import count_work
 from mpcfed.errors import InputError, RunError
 from mpcfed.jobs.values import LONE
 from tests.helpers import MPCFED, ROOT, library_folders, mpcfed
@@ -108,7 +106,7 @@ def test_a_sweep_measures_plain_once_and_says_what_it_skips():
     ],
 )
 def test_what_cannot_run_is_refused(monkeypatch, settings, cause):
-    monkeypatch.setattr("mpcfed.bench.work.free_memory", lambda: 8 << 30)
+    monkeypatch.setattr("mpcfed.bench.case.free_memory", lambda: 8 << 30)
     settings = {"protocol": "shamir", "peers": 3, "size": 10, "rounds": 9} | settings
     rounds = settings.pop("rounds")
     with pytest.raises(InputError, match=cause):

@@ -1,1 +1,1 @@
-"""`mpcfed audit FOLDER...`: the rules are listed in protocols/journal.md."""
+"""The audit of journals, `mpcfed audit FOLDER...`. protocols/journal.md lists its rules."""

@@ -1,10 +1,9 @@
-"""The rules that one journal shows: did its party act only on what it had received?"""
+"""Checks, in one journal, that its party acted only on what it had received."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 from mpcfed.federation.configuration import COORDINATOR
-from mpcfed.tools.audit.blame import Allegations
 from mpcfed.tools.audit.findings import Findings, Rule
 from mpcfed.tools.audit.lines import About, Committed, Line, Received, Sent, Start, Stored, bits
 from mpcfed.tools.audit.reader import Reader
@@ -17,7 +16,7 @@ Choice = tuple[str, str, bool]
 
 
 @dataclass
-class _Round:
+class _KnownRound:
     """What the party knows of a round. Sets of sites are bitmaps."""
 
     least: int = 0
@@ -26,13 +25,15 @@ class _Round:
     voters: dict[tuple[Choice, str], int] = field(default_factory=lambda: defaultdict(int))
     winner: tuple[Choice, str] | None = None
     has_voted: bool = False
-    has_snapshot: bool = False  # of the state after it
+    has_snapshot: bool = False  # whether it has received the state after this round
 
 
 @dataclass
-class _Run:
+class _KnownRun:
+    """What the party knows of a run, at the line that is being checked."""
+
     committed: int = 0  # a site still serves this round, and none before it
-    rounds: dict[int, _Round] = field(default_factory=lambda: defaultdict(_Round))
+    rounds: dict[int, _KnownRound] = field(default_factory=lambda: defaultdict(_KnownRound))
 
 
 class Conduct:
@@ -42,17 +43,15 @@ class Conduct:
     is only an allegation, since the journal may be false.
     """
 
-    _start: Start  # a reader begins with one
+    _start: Start  # every journal begins with such a line
 
-    def __init__(
-        self, reader: Reader, testimony: Testimony, findings: Findings, allegations: Allegations
-    ) -> None:
-        self._reader, self._testimony = reader, testimony
-        self._findings, self._allegations = findings, allegations
-        self._runs: dict[str, _Run] = defaultdict(_Run)
+    def __init__(self, reader: Reader, testimony: Testimony, findings: Findings) -> None:
+        self._reader, self._testimony, self._findings = reader, testimony, findings
+        self._runs: dict[str, _KnownRun] = defaultdict(_KnownRun)
         self.smallest_sum: int | None = None  # the fewest members in a sum that it helped to open
 
     def check(self, line: Line) -> None:
+        """Check the journal's next line, and note what the party knows after it."""
         if isinstance(line, Start):
             self._start, self._index = line, self._reader.index
             self._quorum = len(line.sites) - line.dropouts
@@ -74,7 +73,7 @@ class Conduct:
             run = self._runs[line.run]
             self._testimony.note_terms(line.run, self._start, self._reader)
             if line.round < run.committed:
-                self._find(Rule.STALE, line)
+                self._blame(Rule.STALE, line)
             elif line.kind == "Vote":
                 self._check_vote(line, run.rounds[line.round])
             elif line.kind in _OPENING:
@@ -82,10 +81,11 @@ class Conduct:
         self._note(line, [self._index])
 
     def _note(self, line: About, senders: list[int]) -> None:
+        """Add a message of these senders to what the party knows."""
         if line.kind not in ("Task", "Deal", "Proposal", "Vote", "Snapshot"):
             return
         run, number = self._runs[line.run], line.round - (line.kind == "Snapshot")
-        known = run.rounds[number] if number >= run.committed else _Round()
+        known = run.rounds[number] if number >= run.committed else _KnownRound()
         among = sum(1 << sender for sender in set(senders))
         if line.kind == "Task":
             if isinstance(line, Stored):
@@ -110,39 +110,40 @@ class Conduct:
             known.winner = vote
 
     def _check_route(self, line: About, sender: int, recipient: int) -> None:
-        hub = len(self._start.sites)
-        allowed = _TO_COORDINATOR if recipient == hub else _FROM_COORDINATOR
-        if hub in (sender, recipient) and line.kind not in allowed:
-            other = COORDINATOR if recipient == hub else self._reader.names[recipient]
-            self._find(Rule.COORDINATOR, line, sender, f" to {other}")
+        """Check that the coordinator sends and receives only the kinds of message that it may."""
+        coordinator = len(self._start.sites)
+        allowed = _TO_COORDINATOR if recipient == coordinator else _FROM_COORDINATOR
+        if coordinator in (sender, recipient) and line.kind not in allowed:
+            other = COORDINATOR if recipient == coordinator else self._reader.names[recipient]
+            self._blame(Rule.COORDINATOR, line, sender, f" to {other}")
 
     def _check_size(self, line: About, senders: list[int], least: int) -> None:
-        members, holders = bits(line.members).bit_count(), bits(line.holders).bit_count()
+        members, openers = bits(line.members).bit_count(), bits(line.openers).bit_count()
         least = max(least, self._start.colluders + 2)
-        if members and (members < least or holders < self._quorum):
+        if members and (members < least or openers < self._quorum):
             detail = (
-                f" has {members} members and {holders} holders, and needs {least} and"
+                f" has {members} members and {openers} openers, and needs {least} and"
                 f" {self._quorum}"
             )
             for sender in senders:
-                self._find(Rule.UNDERSIZED, line, sender, detail)
+                self._blame(Rule.UNDERSIZED, line, sender, detail)
 
-    def _check_vote(self, line: Sent, known: _Round) -> None:
+    def _check_vote(self, line: Sent, known: _KnownRound) -> None:
         # It may send a vote again, perhaps after a restart. A broken journal may have lost a basis.
         if known.has_voted or self._reader.faults:
             return
         if line.choice not in known.proposals and known.winner != (line.choice, line.dealing):
-            self._find(Rule.BASELESS_VOTE, line, detail=" is for a set that was not proposed")
+            self._blame(Rule.BASELESS_VOTE, line, detail=" is for a set that was not proposed")
         elif bits(line.members) & ~known.held:
-            self._find(Rule.BASELESS_VOTE, line, detail=" is for a member whose share it lacks")
+            self._blame(Rule.BASELESS_VOTE, line, detail=" is for a member whose share it lacks")
 
-    def _check_opening(self, line: Sent, known: _Round) -> None:
+    def _check_opening(self, line: Sent, known: _KnownRound) -> None:
         members = bits(known.winner[0][0]).bit_count() if known.winner else 0
         if members:
             self.smallest_sum = min(members, self.smallest_sum or members)
             self._testimony.note_sum(line, known.winner, self._reader)
         elif not self._reader.faults:
-            self._find(Rule.NO_QUORUM, line)
+            self._blame(Rule.NO_QUORUM, line)
 
     def _commit(self, line: Committed) -> None:
         run = self._runs[line.run]
@@ -154,11 +155,12 @@ class Conduct:
             run.rounds.pop(number, None)
         run.committed = max(run.committed, line.round)
 
-    def _find(self, rule: Rule, line: About, party: int | None = None, detail: str = "") -> None:
+    def _blame(self, rule: Rule, line: About, party: int | None = None, detail: str = "") -> None:
+        """Record a finding against the journal's own party, or an allegation against another."""
         reader = self._reader
         name = reader.party if party is None else reader.name(party)
         detail = f"{name}'s {line.title}{detail}"
         if name == reader.party:
             self._findings.add(rule, name, reader.where, detail)
         else:
-            self._allegations.add(rule, name, reader.party, reader.where, detail)
+            self._findings.allege(rule, name, reader.party, reader.where, detail)

@@ -1,11 +1,19 @@
-"""The rules that an audit checks, and what it found against them."""
+"""The rules that an audit checks, what it finds against them, and who is to blame.
 
-from collections.abc import Iterable
+Journals are not signed, so one journal alone can never prove another false. A journal is
+*discredited* if its own chain is broken, or if more parties contradict it than may collude. What a
+discredited journal says against others does not count.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Set
 from dataclasses import dataclass
 from enum import Enum
 
 
 class Rule(Enum):
+    """A rule of the audit. Its value says in words how the rule is broken."""
+
     MISSING = "the journal is missing or empty"
     EDITED = "a line is malformed, or does not match its head"
     GAP = "lines are missing or out of order"
@@ -18,11 +26,24 @@ class Rule(Enum):
     TWO_VOTES = "a site voted in two ways in a round"
     TWO_PROPOSALS = "the coordinator made two proposals for a round"
     TWO_SUMS = "two different sums were opened in a round"
-    UNDERSIZED = "a set has too few members or holders"
+    UNDERSIZED = "a set has too few members or openers"
     BASELESS_VOTE = "a site voted without a proposal, or without the members' shares"
     NO_QUORUM = "a site opened a sum or went on without a quorum of equal votes"
     STALE = "a site acted in a round that it had left"
     COORDINATOR = "the coordinator was sent a share or the like, or sent what only sites may"
+
+
+# To allege one of these is to say that the other party's journal is false.
+_CONTRADICTIONS = Rule.BEGUN_ANEW, Rule.TRUNCATED, Rule.REWRITTEN, Rule.NEVER_SENT
+
+
+@dataclass
+class Breach:
+    """Where one journal first shows that a rule was broken, and how often it shows that."""
+
+    where: str
+    detail: str
+    count: int = 0
 
 
 @dataclass
@@ -39,38 +60,67 @@ class Finding:
 
 
 class Findings:
-    """Keeps one finding for each rule and party, however often the rule is broken."""
+    """Keeps one finding for each rule and party, however often the rule is broken.
+
+    What a journal says against another party is an allegation until all journals have been read.
+    """
 
     def __init__(self) -> None:
         self._found: dict[tuple[Rule, str | None, tuple[str, ...]], Finding] = {}
+        # The keys are the rule and the accused party, and then the witness.
+        self._alleged: dict[tuple[Rule, str], dict[str, Breach]] = defaultdict(dict)
 
     def add(
         self,
         rule: Rule,
         party: str,
         where: str,
-        detail: str = "",
-        *,
-        witnesses: Iterable[str] = (),
+        detail: str,
         count: int = 1,
+        by: Iterable[str] = (),
     ) -> None:
-        """Blame a party, on its own journal or on those of the witnesses."""
+        """Blame a party, on its own journal or on the journals of the witnesses named in `by`."""
         new = Finding(rule, party, (), (), where, detail)
         found = self._found.setdefault((rule, party, ()), new)
         found.count += count
-        if witnesses:
-            found.witnesses = tuple(sorted({*found.witnesses, *witnesses}))
+        found.witnesses = tuple(sorted({*found.witnesses, *by}))
 
     def add_dispute(
-        self, rule: Rule, parties: Iterable[str], where: str, detail: str, *, count: int = 1
+        self, rule: Rule, parties: Iterable[str], where: str, detail: str, count: int = 1
     ) -> None:
         """Record that these parties' journals contradict each other, and blame none of them."""
         between = tuple(sorted(set(parties)))
         new = Finding(rule, None, between, (), where, detail)
         self._found.setdefault((rule, None, between), new).count += count
 
-    def has(self, rule: Rule, party: str) -> bool:
-        return (rule, party, ()) in self._found
+    def allege(self, rule: Rule, accused: str, witness: str, where: str, detail: str) -> None:
+        """Note what the witness's journal says against another party, for `judge` to weigh."""
+        self._alleged[rule, accused].setdefault(witness, Breach(where, detail)).count += 1
+
+    def credible(self, intact: Set[str], colluders: int) -> set[str]:
+        """Return those parties with an intact chain whose journals are not discredited."""
+        opponents: dict[str, set[str]] = defaultdict(set)
+        for (rule, accused), by_witness in self._alleged.items():
+            if rule in _CONTRADICTIONS:
+                opponents[accused] |= by_witness.keys() & intact
+        outvoted = {party for party in intact if len(opponents[party]) > colluders}
+        # Only the others' word counts in the end, or false journals could silence a true one.
+        return {party for party in intact if len(opponents[party] - outvoted) <= colluders}
+
+    def judge(self, credible: Collection[str], colluders: int) -> None:
+        """Turn each allegation of a credible journal into a finding or a dispute."""
+        for (rule, accused), by_witness in self._alleged.items():
+            witnesses = sorted(witness for witness in by_witness if witness in credible)
+            is_upheld = (
+                accused not in credible  # its journal is discredited, or was not given
+                or (rule, accused, ()) in self._found  # its own journal shows the same
+                or (len(witnesses) > colluders and rule not in _CONTRADICTIONS)
+            )
+            for witness in witnesses:
+                if is_upheld:
+                    self.add(rule, accused, **vars(by_witness[witness]), by=[witness])
+                else:
+                    self.add_dispute(rule, (accused, witness), **vars(by_witness[witness]))
 
     def in_order(self) -> list[Finding]:
         """List the findings by party and rule, with the disputes last."""

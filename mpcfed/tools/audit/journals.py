@@ -1,5 +1,6 @@
 """Checks journals alone and against each other, in one pass over all of them together."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -9,17 +10,17 @@ from typing import Any
 
 from mpcfed.errors import InputError
 from mpcfed.federation.configuration import COORDINATOR
-from mpcfed.tools.audit.blame import Allegations
 from mpcfed.tools.audit.conduct import Conduct
 from mpcfed.tools.audit.findings import Finding, Findings
-from mpcfed.tools.audit.lines import Received, Sent, Start
-from mpcfed.tools.audit.reader import Reader
+from mpcfed.tools.audit.lines import Committed, Line, Received, Refused, Sent, Start, Stop
+from mpcfed.tools.audit.reader import Reader, find_owner, open_journals
 from mpcfed.tools.audit.receipts import Receipts
-from mpcfed.tools.audit.sources import find_owner, open_journals
-from mpcfed.tools.audit.tally import Tally
 from mpcfed.tools.audit.testimony import Testimony
 
 _LINES_PER_TURN = 100  # so that no journal runs far ahead, and few messages are under way
+
+
+_CAUSES_KEPT = 100
 
 
 @dataclass(frozen=True)
@@ -32,17 +33,18 @@ class Audit:
     findings: list[Finding]
 
 
-class _Journal:
+class _JournalAudit:
     """Passes each line of one journal to every check that needs it."""
 
     def __init__(self, reader: Reader, receipts: Receipts, conduct: Conduct) -> None:
         self.reader, self._receipts, self._conduct = reader, receipts, conduct
-        self._tally = Tally(reader)
+        self._tally = _Tally(reader)
         self.listed: set[tuple[str, str]] = set()  # names and keys, from all its rosters
         self.own: set[tuple[str, str]] = set()
         self.colluders = 1  # the most that any of its runs allowed for
 
     def is_ready(self) -> bool:
+        """Return whether there is a next line, and the senders that it names have been read."""
         line = self.reader.peek()
         if isinstance(line, Received):
             return self._receipts.are_senders_read(line, self.reader)
@@ -76,13 +78,13 @@ class _Journal:
 
 def audit_journals(paths: Sequence[Path]) -> Audit:
     """Audit the journals at these paths, each of which is a party's folder or a journal."""
-    findings, allegations = Findings(), Allegations()
+    findings = Findings()
     with ExitStack() as stack:
         readers, unreadable = open_journals(paths, stack)
-        receipts = Receipts(readers, allegations)
-        testimony = Testimony(readers, findings, allegations)
+        receipts = Receipts(readers, findings)
+        testimony = Testimony(readers, findings)
         journals = [
-            _Journal(reader, receipts, Conduct(reader, testimony, findings, allegations))
+            _JournalAudit(reader, receipts, Conduct(reader, testimony, findings))
             for reader in sorted(readers.values(), key=lambda reader: reader.party == COORDINATOR)
         ]
         _read_together(journals)
@@ -96,22 +98,22 @@ def audit_journals(paths: Sequence[Path]) -> Audit:
         absent.discard(owner)
     for party, reader in readers.items():
         for rule, fault in reader.faults.items():
-            findings.add(rule, party, fault.where, fault.detail, count=fault.count)
+            findings.add(rule, party, fault.where, fault.detail, fault.count)
 
     receipts.settle()
     testimony.check_restored(receipts)
     # The middle value, so that a false journal cannot choose how many witnesses it takes.
     colluders = median_high(journal.colluders for journal in journals)
     intact = {party for party, reader in readers.items() if not reader.faults}
-    credible = allegations.credible(intact, colluders)
+    credible = findings.credible(intact, colluders)
     testimony.compare(credible, colluders)
-    allegations.judge(credible, colluders, findings)
+    findings.judge(credible, colluders)
     parties = [journal.summary() for journal in journals]
     return Audit(parties, sorted(absent), receipts.matched, findings.in_order())
 
 
-def _require_one_federation(journals: list[_Journal]) -> None:
-    """Those of another federation would contradict these wherever the names are the same."""
+def _require_one_federation(journals: list[_JournalAudit]) -> None:
+    """Refuse journals of different federations, which would contradict each other by name."""
     group, rest = journals[:1], journals[1:]
     for member in group:  # which grows
         joined = [each for each in rest if each.own & member.listed and member.own & each.listed]
@@ -124,7 +126,7 @@ def _require_one_federation(journals: list[_Journal]) -> None:
         )
 
 
-def _read_together(journals: list[_Journal]) -> None:
+def _read_together(journals: list[_JournalAudit]) -> None:
     """Take the lines in an order in which they could have been written. No clock is trusted.
 
     The order only keeps the unmatched messages few, and decides no finding.
@@ -140,3 +142,53 @@ def _read_together(journals: list[_Journal]) -> None:
         if not has_moved:  # each claims a message that another has yet to send
             for journal in unfinished:
                 journal.step()
+
+
+class _Tally:
+    """Adds up a journal's messages, refusals, starts and commits for the audit's summary."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        # By event, kind and the other party: messages and bytes.
+        self._traffic: dict[tuple[str, str, str], list[int]] = defaultdict(lambda: [0, 0])
+        self._refusals: Counter[tuple[str, str]] = Counter()
+        self._counts: Counter[str] = Counter()
+        self._terms: dict[str, dict[str, Any]] = {}  # each once, in order
+
+    def add(self, line: Line) -> None:
+        names, counts = self._reader.names, self._counts
+        if isinstance(line, Sent | Received):
+            for entry in line.parties:
+                total = self._traffic[line.event, line.kind, names[entry[0]]]
+                total[0] += 1
+                total[1] += entry[1]
+                if len(entry) == 2:
+                    counts["unstamped"] += 1
+        elif isinstance(line, Refused):
+            for (party,) in line.parties:
+                is_kept = (names[party], line.cause) in self._refusals
+                has_room = is_kept or len(self._refusals) < _CAUSES_KEPT
+                self._refusals[names[party], line.cause if has_room else "another cause"] += 1
+        elif isinstance(line, Start):
+            counts["starts"] += 1
+            terms = line.model_dump(include={"sites", "protocol", "colluders", "dropouts"})
+            self._terms[str(terms)] = terms
+        elif isinstance(line, Committed):
+            counts["commits"] += 1
+        elif isinstance(line, Stop):
+            counts.update(stops=1, link_bytes=line.sent_bytes + line.received_bytes)
+
+    def summary(self) -> dict[str, Any]:
+        counted = "starts", "stops", "commits", "unstamped", "link_bytes"
+        summary: dict[str, Any] = {name: self._counts[name] for name in counted}
+        summary |= {"terms": list(self._terms.values()), "sent": [], "received": []}
+        for event, kind, party in sorted(self._traffic, key=lambda k: (k[2] == COORDINATOR, k)):
+            messages, size = self._traffic[event, kind, party]
+            summary[event].append(
+                {"kind": kind, "party": party, "messages": messages, "bytes": size}
+            )
+        summary["refused"] = [
+            {"party": party, "cause": cause, "messages": count}
+            for (party, cause), count in self._refusals.items()
+        ]
+        return summary

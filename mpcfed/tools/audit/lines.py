@@ -12,13 +12,17 @@ Hex = Annotated[str, Field(pattern=r"^([0-9a-f]{2})*$")]
 Receipt = tuple[Count, Count, str, Count, str]  # sender, bytes, digest, the sender's line and head
 
 
-class _Line(BaseModel):
+class _ChainedLine(BaseModel):
+    """What every line has: its number, and the hash of the journal up to it."""
+
     model_config = ConfigDict(strict=True)
     n: int
     head: str
 
 
-class Start(_Line):
+class Start(_ChainedLine):
+    """A process of the party has started, under this roster and these thresholds."""
+
     event: Literal["start"]
     format: Literal[1]
     party: Name
@@ -30,35 +34,41 @@ class Start(_Line):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Of all parties, by number."""
+        """The names of all parties, in the order of their numbers."""
         return *self.sites, COORDINATOR
 
     @property
     def is_sound(self) -> bool:
-        return self.party in self.names and len(set(self.names)) == len(self.names) == len(
-            self.keys
-        )
+        """Whether the line lists its own party, no name twice, and a key for each name."""
+        names = self.names
+        return self.party in names and len(set(names)) == len(names) == len(self.keys)
 
 
-class Stop(_Line):
+class Stop(_ChainedLine):
+    """The party's process has ended in good order."""
+
     event: Literal["stop"]
     sent_bytes: Count
     received_bytes: Count
 
 
-class Committed(_Line):
+class Committed(_ChainedLine):
+    """The site has gone on from a round."""
+
     event: Literal["committed"]
     run: Hex
     round: Count
 
 
-class Refused(_Line):
+class Refused(_ChainedLine):
+    """The party did not accept a message from each of these senders."""
+
     event: Literal["refused"]
     cause: str
     parties: list[tuple[Count]]
 
 
-class About(_Line):
+class About(_ChainedLine):
     """A line about messages of one kind and content."""
 
     kind: Annotated[str, Field(pattern=r"^[A-Za-z]{1,32}$")]
@@ -66,7 +76,7 @@ class About(_Line):
     round: Count = 0
     dealing: Hex = ""
     members: Hex = ""
-    holders: Hex = ""
+    openers: Hex = Field("", alias="holders")
     wide: bool = False
     seeded: bool = False
     least: Count = 0
@@ -81,7 +91,7 @@ class About(_Line):
 
     @property
     def choice(self) -> tuple[str, str, bool]:
-        return self.members, self.holders, self.wide
+        return self.members, self.openers, self.wide
 
     @property
     def content(self) -> tuple[object, ...]:
@@ -91,17 +101,23 @@ class About(_Line):
 
 
 class Sent(About):
+    """Messages have left. Each entry has the recipient, the bytes and the digest."""
+
     event: Literal["sent"]
     parties: list[tuple[Count, Count, str]]
 
 
 class Received(About):
+    """Messages have arrived. There is an entry for each of them."""
+
     event: Literal["received"]
     # The short form is that of a message with no stamp.
     parties: list[Annotated[Receipt | tuple[Count, Count], Field(union_mode="left_to_right")]]
 
 
 class Stored(About):
+    """The party has stored the task of a new round, or has read a message back from its store."""
+
     event: Literal["began", "restored"]
     parties: list[tuple[Count]]
 
@@ -111,4 +127,5 @@ LINE: TypeAdapter[Line] = TypeAdapter(Annotated[Line, Field(discriminator="event
 
 
 def bits(bitmap: str) -> int:
+    """Return a set of sites, which a journal writes in hex, as an integer with a bit for each."""
     return int.from_bytes(bytes.fromhex(bitmap), "little")

@@ -1,25 +1,18 @@
-"""Reads one journal line by line, and checks its chain."""
+"""Opens the journals that an auditor has named, reads them line by line and checks their chains."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence, Set
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from pydantic import ValidationError
 
 from mpcfed.errors import InputError
+from mpcfed.federation.folder import JOURNAL_FILE, read_settings
 from mpcfed.runtime.chain import FIRST_HEAD, MAX_LINE_BYTES, is_torn, next_head, split_line
-from mpcfed.tools.audit.findings import Rule
+from mpcfed.tools.audit.findings import Breach, Rule
 from mpcfed.tools.audit.lines import LINE, Committed, Line, Start, Stop
-
-
-@dataclass
-class Fault:
-    """A break of one rule that a journal shows by itself, with the first place that shows it."""
-
-    where: str
-    detail: str
-    count: int = 0
 
 
 class UnreadableJournalError(InputError):
@@ -38,7 +31,7 @@ class Reader:
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.path, self._file = path, file
-        self.faults: dict[Rule, Fault] = {}
+        self.faults: dict[Rule, Breach] = {}
         self.number = 0  # of the last line taken
         self._last, self._head = 0, FIRST_HEAD  # of the last line read, which may be one more
         self._next: Line | None = None
@@ -58,7 +51,7 @@ class Reader:
         return self.party if party == self.index else self.names[party]
 
     def peek(self) -> Line | None:
-        """The next line. After None there may be more, if the party is still running."""
+        """Return the next line without taking it. A running party may write more after a None."""
         while self._next is None and (raw := self._file.readline(MAX_LINE_BYTES)):
             if not raw.endswith(b"\n") and is_torn(raw):
                 self._file.seek(-len(raw), os.SEEK_CUR)
@@ -67,6 +60,7 @@ class Reader:
         return self._next
 
     def take(self) -> Line | None:
+        """Return the next line and move past it."""
         line, self._next = self.peek(), None
         if line is None:
             return None
@@ -128,4 +122,53 @@ class Reader:
         return line
 
     def _note_fault(self, rule: Rule, detail: str = "") -> None:
-        self.faults.setdefault(rule, Fault(self.place(self._last), detail)).count += 1
+        self.faults.setdefault(rule, Breach(self.place(self._last), detail)).count += 1
+
+
+def open_journals(
+    paths: Sequence[Path], stack: ExitStack
+) -> tuple[dict[str, Reader], list[UnreadableJournalError]]:
+    """Return a reader for each party, in order of name, and why the other files have none."""
+    readers: dict[str, Reader] = {}
+    unreadable: list[UnreadableJournalError] = []
+    for path in dict.fromkeys(map(_locate, paths)):
+        try:
+            if not path.exists():
+                raise UnreadableJournalError(path, Rule.MISSING, "does not exist")
+            reader = Reader(path, stack.enter_context(path.open("rb")))
+        except UnreadableJournalError as error:
+            unreadable.append(error)
+            continue
+        if (other := readers.setdefault(reader.party, reader)) is not reader:
+            raise InputError(f"{other.path} and {path} are both {reader.party}'s: give one")
+    return dict(sorted(readers.items())), unreadable
+
+
+def find_owner(error: UnreadableJournalError, candidates: Set[str], *, is_only: bool) -> str:
+    """Return the party, of those whose journals are lacking, that an unreadable file belongs to.
+
+    If nothing links it to any of them, the auditor may have named a wrong file, and is told so.
+    """
+    path = error.path
+    names = [path.absolute().parent.name, path.stem]
+    with suppress(InputError):
+        names.insert(0, read_settings(path.parent).name)
+    if is_only and len(candidates) == 1 and path.exists():
+        names += candidates
+    owners = [name for name in names if name in candidates]
+    if owners and path.suffix == Path(JOURNAL_FILE).suffix:
+        return owners[0]
+    if not path.exists():
+        raise InputError(
+            f"{path.parent} has no {JOURNAL_FILE}: give the folders of parties that have run"
+        )
+    raise error
+
+
+def _locate(path: Path) -> Path:
+    if path.is_dir():
+        return path / JOURNAL_FILE
+    is_lost_journal = path.name == JOURNAL_FILE and path.parent.is_dir()
+    if not (path.is_file() or is_lost_journal):
+        raise InputError(f"{path} is neither a folder nor a file")
+    return path

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from mpcfed.tools.audit.blame import Allegations
-from mpcfed.tools.audit.findings import Rule
+from mpcfed.tools.audit.findings import Findings, Rule
 from mpcfed.tools.audit.lines import Received, Sent
 from mpcfed.tools.audit.reader import Reader
 
@@ -14,6 +13,8 @@ _Account = tuple[str, int, object]  # the head of the sender's line, bytes, cont
 
 
 class _Unmatched(NamedTuple):
+    """A recipient's record of a message, which waits for the sender's record."""
+
     account: _Account
     line: int  # in the recipient's journal
     title: str
@@ -25,8 +26,8 @@ class Receipts:
     Either may come first, so the outcome does not depend on the order of reading.
     """
 
-    def __init__(self, readers: Mapping[str, Reader], allegations: Allegations) -> None:
-        self._readers, self._allegations = readers, allegations
+    def __init__(self, readers: Mapping[str, Reader], findings: Findings) -> None:
+        self._readers, self._findings = readers, findings
         self.witnessed: Counter[str] = Counter()  # each party's last line that another confirms
         self.matched = 0  # messages
         self._sent: dict[_Key, _Account] = {}
@@ -35,7 +36,7 @@ class Receipts:
         self._first_match: dict[tuple[str, str], int] = {}
 
     def are_senders_read(self, line: Received, reader: Reader) -> bool:
-        """Whether the senders' journals have been read as far as the lines that this one names."""
+        """Return whether the senders' journals have been read up to the lines that this names."""
         for entry in line.parties:
             if len(entry) == 5 and entry[0] < len(reader.names):
                 sender = self._readers.get(reader.names[entry[0]])
@@ -61,7 +62,7 @@ class Receipts:
                 continue
             if len(entry) != 5:
                 detail = f"{reader.party} had a {title} with no stamp"
-                self._allegations.add(Rule.NEVER_SENT, sender, reader.party, reader.where, detail)
+                self._findings.allege(Rule.NEVER_SENT, sender, reader.party, reader.where, detail)
                 continue
             _, size, digest, number, head = entry
             key = sender, reader.party, number, digest
@@ -81,7 +82,7 @@ class Receipts:
             self._allege(rule, key, receipt)
 
     def rule_for_unrecorded(self, sender: str, recipient: str, line: int) -> Rule:
-        """Name what it means that the sender has no record of the recipient's message at this line.
+        """Return the rule that a sender broke by not recording what the recipient had at a line.
 
         If the sender's chain is whole and bears out only later messages, it was begun anew.
         """
@@ -103,4 +104,4 @@ class Receipts:
         sender, recipient, number, _ = key
         where = self._readers[recipient].place(receipt.line)
         detail = f"{recipient} had a {receipt.title} from line {number} of {sender}'s journal"
-        self._allegations.add(rule, sender, recipient, where, detail)
+        self._findings.allege(rule, sender, recipient, where, detail)

@@ -6,7 +6,6 @@ Those are a party's dealing, vote or proposal in a round, the sum of a round, an
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping
 
-from mpcfed.tools.audit.blame import Allegations
 from mpcfed.tools.audit.findings import Findings, Rule
 from mpcfed.tools.audit.lines import About, Start, Stored
 from mpcfed.tools.audit.reader import Reader
@@ -22,10 +21,8 @@ _Versions = dict[Hashable, dict[str, int]]
 class Testimony:
     """Gathers every version while the journals are read, and compares them at the end."""
 
-    def __init__(
-        self, readers: Mapping[str, Reader], findings: Findings, allegations: Allegations
-    ) -> None:
-        self._readers, self._findings, self._allegations = readers, findings, allegations
+    def __init__(self, readers: Mapping[str, Reader], findings: Findings) -> None:
+        self._readers, self._findings = readers, findings
         self._acts: dict[_Act, _Versions] = defaultdict(dict)
         self._sums: dict[tuple[str, int], _Versions] = defaultdict(dict)  # by run and round
         self._terms: dict[str, _Versions] = defaultdict(dict)  # by run
@@ -47,7 +44,7 @@ class Testimony:
         _note(self._terms[run], terms, reader)
 
     def check_restored(self, receipts: Receipts) -> None:
-        """What was restored names no line of its sender's journal, but must be somewhere in it."""
+        """Check that each message read back from a store is somewhere in its sender's journal."""
         for act, version, witness in self._restored:
             kind, _, number, sender = act
             lines = self._acts[act][version]
@@ -55,7 +52,7 @@ class Testimony:
                 where = self._readers[witness].place(lines[witness])
                 detail = f"{witness} had stored a {kind} of round {number} from {sender}"
                 rule = receipts.rule_for_unrecorded(sender, witness, lines[witness])
-                self._allegations.add(rule, sender, witness, where, detail)
+                self._findings.allege(rule, sender, witness, where, detail)
 
     def compare(self, credible: Collection[str], colluders: int) -> None:
         for act, versions in self._acts.items():
@@ -80,7 +77,7 @@ class Testimony:
         elif party not in credible and len(groups := _held_by(credible, versions)) > 1:
             witnesses = [witness for group in groups for witness in group]
             where = self._first_place(groups[-1])
-            self._findings.add(rule, party, where, detail, witnesses=witnesses)
+            self._findings.add(rule, party, where, detail, by=witnesses)
 
     def _compare_terms(self, run: str, groups: list[dict[str, int]], colluders: int) -> None:
         most, *others = groups
@@ -92,7 +89,7 @@ class Testimony:
         for group in others:
             for party, line in group.items():
                 where = self._readers[party].place(line)
-                self._findings.add(Rule.OTHER_TERMS, party, where, f"run {run}", witnesses=most)
+                self._findings.add(Rule.OTHER_TERMS, party, where, f"run {run}", by=most)
 
     def _first_place(self, lines: dict[str, int]) -> str:
         party, line = min(lines.items())

@@ -88,12 +88,12 @@ def test_two_opened_sums_show_in_the_journals_of_two_honest_sites(parties):
     assert Rule.TWO_SUMS in {rule for rule, _ in findings(parties.close()[:2])}
 
 
-@pytest.mark.parametrize(("members", "holders", "least"), [(2, 5, 0), (5, 3, 0), (4, 5, 5)])
-def test_too_few_members_or_holders(parties, members, holders, least):
+@pytest.mark.parametrize(("members", "openers", "least"), [(2, 5, 0), (5, 3, 0), (4, 5, 5)])
+def test_too_few_members_or_openers(parties, members, openers, least):
     task = Task(*BINDING, "sum", 1, Field.NARROW, ALL, least, False, b"")
     for site in 0, 1:
         parties.journals[site].write(Effects(records=[StoredMessage(0, site, site, task)]))
-    sets = {"members": to_bitmap(range(members)), "openers": to_bitmap(range(holders))}
+    sets = {"members": to_bitmap(range(members)), "openers": to_bitmap(range(openers))}
     parties.send(HUB, SITES, replace(PROPOSAL, **sets))
     assert parties.found() == {(Rule.UNDERSIZED, "coordinator")}
 
