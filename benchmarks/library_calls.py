@@ -14,7 +14,7 @@ from mpcfed.bench.inputs import update_of
 from mpcfed.federation.folder import Folder
 from mpcfed.runtime.node import Node, coordinate
 from mpcfed.simulation.loopback import write_folders
-from mpcfed.tables.division import numbered_names
+from mpcfed.tables.names import numbered_names
 
 SITES, REPEATS = 5, 3
 # Tensors, and the values in each.

@@ -21,7 +21,7 @@ from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.federation.folder import FEDERATION_FILE
 from mpcfed.federation.setup import federation_text, make_folder, write_new
 from mpcfed.simulation.executor import cores
-from mpcfed.tables.division import numbered_names
+from mpcfed.tables.names import numbered_names
 
 sys.path.append(str(ROOT))
 from tests.system import namespaces

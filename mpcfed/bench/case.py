@@ -17,7 +17,7 @@ from mpcfed.jobs.values import LONE, Entry
 from mpcfed.protocol.messages import MAX_BODY_BYTES, is_wide
 from mpcfed.protocol.parameters import MAX_SITES, PROTOCOLS, Parameters
 from mpcfed.simulation.loopback import PLAIN
-from mpcfed.tables.division import numbered_names
+from mpcfed.tables.names import numbered_names
 
 FIELDS = "narrow", "wide"
 MAX_CASES = 10_000

@@ -12,8 +12,9 @@ from mpcfed.learning.plans.new_plan import COMMENTS, plan_settings, with_bounds
 from mpcfed.learning.plans.plan import CUSTOM, Plan
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.simulation.loopback import PLAIN, write_folders
-from mpcfed.tables.division import Division, numbered_names
+from mpcfed.tables.division import Division
 from mpcfed.tables.encoding import encode
+from mpcfed.tables.names import numbered_names
 from mpcfed.tables.source import Source
 from mpcfed.tables.table import Table
 from mpcfed.tables.writing import as_parquet

@@ -10,6 +10,7 @@ from mpcfed.errors import InputError
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.protocol.parameters import MAX_SITES, Parameters
 from mpcfed.tables.identity import draw_lots, identities
+from mpcfed.tables.names import numbered_names
 from mpcfed.tables.partitions import (
     by_column,
     column_strata,
@@ -67,10 +68,6 @@ class Division:
             site_of_person[part] = site
         site_of_row = site_of_person[person_of_row]
         return {name: np.flatnonzero(site_of_row == site) for site, name in enumerate(names)}
-
-
-def numbered_names(count: int) -> list[str]:
-    return [f"site-{number:0{len(str(count))}}" for number in range(1, count + 1)]
 
 
 def _require_other_people(rows: Rows, parts: Sequence[np.ndarray]) -> None:

@@ -56,3 +56,8 @@ def quoted(text: str, length: int = 60) -> str:
 def listed(texts: Iterable[str], most: int = 8) -> str:
     first = [quoted(text) for text in islice(texts, most + 1)]
     return ", ".join(first[:most] + ["..."] * (len(first) > most))
+
+
+def numbered_names(count: int) -> list[str]:
+    """Return names for that many sites, padded so that they sort in the order of their numbers."""
+    return [f"site-{number:0{len(str(count))}}" for number in range(1, count + 1)]
