@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from mpcfed.arithmetic.field import Field
     from mpcfed.arithmetic.fixed_point import FixedPoint
     from mpcfed.jobs.library import Federation, connect
+    from mpcfed.jobs.one_program import secure_compute
     from mpcfed.jobs.one_sum import secure_average, secure_sum
     from mpcfed.learning.local.custom import Context, Custom
     from mpcfed.sharing.additive import Additive
@@ -25,6 +26,7 @@ _MODULES = {
     "Shamir": "sharing.shamir",
     "connect": "jobs.library",
     "secure_average": "jobs.one_sum",
+    "secure_compute": "jobs.one_program",
     "secure_sum": "jobs.one_sum",
 }
 
@@ -44,6 +46,7 @@ __all__ = [
     "Shamir",
     "connect",
     "secure_average",
+    "secure_compute",
     "secure_sum",
 ]
 

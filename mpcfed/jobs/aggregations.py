@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from fractions import Fraction
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,11 +16,16 @@ from mpcfed.errors import InputError, RangeError
 from mpcfed.jobs.values import Entry, Layout
 from mpcfed.protocol.state import Arrays
 
+if TYPE_CHECKING:
+    from mpcfed.compute import Program
+
 MAX_ERROR = 5e-7  # of an average; the rest of the promised 1e-6 is left for rounding to float32
 
 
 class Aggregation(ABC):
     name: str
+    is_exact = False  # it is over all sites, so a change of sites needs their consent
+    program: "Program | None" = None  # if there is one, its outputs open in place of the sum
 
     def __init__(self, layout: Layout, dealers: Sequence[int], least: int, field: Field) -> None:
         self.layout, self.dealers, self.least, self.field = layout, dealers, least, field
@@ -64,6 +70,7 @@ class Sum(Aggregation):
     """Exact, and over all sites: two sums over different sets would show a site's own figures."""
 
     name = "sum"
+    is_exact = True
 
     def __init__(self, layout: Layout, sites: int) -> None:
         super().__init__(layout, range(sites), sites, Field.WIDE)

@@ -8,7 +8,6 @@ from mpcfed.errors import InputError, RunError
 from mpcfed.federation.configuration import DEFAULT_DELTA
 from mpcfed.federation.folder import Folder
 from mpcfed.federation.policy import require_exact_release
-from mpcfed.jobs.aggregations import Sum
 from mpcfed.jobs.step import Step
 from mpcfed.privacy.ledger import Charge, Ledger
 from mpcfed.protocol.state import Arrays, State
@@ -43,7 +42,7 @@ class Gate:
 
             return replace(step, contribute=pay_and_contribute)
         self.require_exact_release()
-        if isinstance(step.aggregation, Sum) and (reason := objection()):
+        if step.aggregation.is_exact and (reason := objection()):
             if step.if_skipped is None:
                 raise InputError(reason)
             log.warning("sitting out the %s: %s", step.purpose, reason)

@@ -42,7 +42,7 @@ class InProcess:
         """Carry out one round, with a step for each site. A value that fits no field raises."""
         task = steps[0].task(self._sites[0].binding)
         for site in self._sites:
-            site.begin(task)
+            steps[0].begin(site, task)
         self._exchange()
         for site, step in zip(self._sites, steps, strict=True):
             if site.may_deal:

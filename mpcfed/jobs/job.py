@@ -3,13 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from mpcfed.jobs.aggregations import Sum
 from mpcfed.jobs.state import JobState
 from mpcfed.jobs.step import Step
-from mpcfed.jobs.values import flatten
+from mpcfed.jobs.values import LONE, flatten
 from mpcfed.protocol.state import Arrays, State
+
+if TYPE_CHECKING:
+    from mpcfed.compute import Bounds
 
 Known = TypeVar("Known", bound=JobState)
 Answer = TypeVar("Answer")
@@ -40,6 +43,24 @@ class Turn(Generic[Known]):
         """Return a step that adds up all sites' arrays, and makes the next state of the totals."""
         total = Sum(flatten(own)[1], len(self.weights))
         return Step(purpose, total, lambda: own, lambda totals, _: then(totals))
+
+    def compute(
+        self,
+        purpose: str,
+        program: Callable[[Any], Any],
+        own: Any,
+        then: Callable[[Any], Known],
+        bounds: "Bounds" = None,
+    ) -> Step:
+        """Return a step that runs a program on the sum of all sites' values, which stays shared.
+
+        `then` makes the next state of the program's result. If one of its checks fails, every site
+        gets a RangeError, unless the step is given an `on_overflow`.
+        """
+        from mpcfed.jobs.computation import Computation  # plain sums need none of its kernels
+
+        computation, arrays = Computation(program, own, len(self.weights), bounds), flatten(own)[0]
+        return Step(purpose, computation, lambda: arrays, lambda opened, _: then(opened[LONE]))
 
 
 class Job(ABC, Generic[Known, Answer]):

@@ -1,21 +1,24 @@
 """A site's peer inside the caller's own program."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
 from mpcfed.errors import InputError, OutOfStepError, RangeError
 from mpcfed.federation.folder import Folder
-from mpcfed.jobs.job import RunSetup
+from mpcfed.jobs.job import Job, RunSetup
 from mpcfed.jobs.one_sum import OneSum, Value
 from mpcfed.jobs.peer import Peer
 from mpcfed.jobs.runner import Run, Runner
-from mpcfed.jobs.values import LONE, flatten, unflatten
+from mpcfed.jobs.values import LONE, PROGRAM_NOTE, flatten, unflatten
 from mpcfed.protocol.state import State
+
+if TYPE_CHECKING:
+    from mpcfed.compute import Bounds
 
 
 class Federation:
@@ -38,19 +41,40 @@ class Federation:
         """Return the sum over all sites: exact for integers, and as good as float64 for reals."""
         return cast(Value, self._call(value, None))
 
+    def compute(self, program: Callable[[Any], Any], value: Any, bounds: "Bounds" = None) -> Any:
+        """Return what the program makes of the sum over all sites, which is itself not opened.
+
+        `bounds` are those of one site's value. If a check of the program fails, every site gets a
+        RangeError, and the call counts. See docs/programs.md for what a program can do.
+        """
+        from mpcfed.jobs.computation import Computation  # plain sums need none of its kernels
+        from mpcfed.jobs.one_program import OneProgram
+
+        computation = Computation(program, value, len(self.sites), bounds)
+        job = OneProgram(computation, value, self.next_call)
+        return job.result(self._carry_out(job))
+
     def resume(self, like: Any = None) -> tuple[int, Any]:
         """Go on from where the run is: returns the next call's number and the last call's result.
 
-        The result is None if there has been no call, or if the last one overflowed. It has the form
-        of `like`, if that is given, and is otherwise made of NumPy arrays.
+        The result is None if there has been no call, or if the last one overflowed or failed a
+        check. It has the form of `like`, if that is given, and is otherwise made of NumPy arrays.
+        A program's result always has the form that the program gave it.
         """
         self._peer.driver.call(until=lambda: self._peer.site.has_caught_up)
         state = self._peer.state
         self.next_call = state.step
+        if PROGRAM_NOTE in state.arrays:
+            from mpcfed.jobs.one_program import stored_result
+
+            return state.step, stored_result(state)
         return state.step, _result(state, like) if state.arrays else None
 
     def _call(self, value: Any, least: int | None) -> Any:
         job = OneSum(value, least, self.next_call, announce=True)
+        return _result(self._carry_out(job), value)
+
+    def _carry_out(self, job: Job[Any, State]) -> State:
         if self.next_call == 0 < self._restored_steps:
             self._refuse(self._peer.state)
         try:
@@ -61,7 +85,7 @@ class Federation:
         if state.step != self.next_call + 1:
             self._refuse(state)
         self.next_call += 1
-        return _result(state, value)
+        return state
 
     def _refuse(self, state: State) -> NoReturn:
         raise OutOfStepError(

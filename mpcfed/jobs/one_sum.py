@@ -90,13 +90,23 @@ def secure_average(
     return cast(Value, _aggregate(values, weights, protocol))
 
 
-def _aggregate(values: list[Any], weights: list[float] | None, protocol: str) -> Any:
-    parameters = Parameters.choose([f"site {i}" for i in range(len(values))], protocol)
+def numbered_sites(count: int, protocol: str) -> Parameters:
+    return Parameters.choose([f"site {i}" for i in range(count)], protocol)
+
+
+def alike_values(values: list[Any]) -> list[Any]:
+    """Return the sites' values, or raise unless they have the same names, shapes and dtypes."""
     if set(map(type, values)) == {int, float}:  # as in [1, 2.5, 4]
         values = [value if abs(value) > 2**53 else float(value) for value in values]
-    jobs = [OneSum(value, len(values) if weights else None) for value in values]
-    for index, job in enumerate(jobs):
-        if job.layout != jobs[0].layout:
-            changed = differences(describe(jobs[0].layout), describe(job.layout))
+    layouts = [flatten(value)[1] for value in values]
+    for index, layout in enumerate(layouts):
+        if layout != layouts[0]:
+            changed = differences(describe(layouts[0]), describe(layout))
             raise InputError(f"the value of site {index} is not like that of site 0: {changed}")
+    return values
+
+
+def _aggregate(values: list[Any], weights: list[float] | None, protocol: str) -> Any:
+    parameters, values = numbered_sites(len(values), protocol), alike_values(values)
+    jobs = [OneSum(value, len(values) if weights else None) for value in values]
     return unflatten(Run.in_process(parameters, weights).answer(*jobs).arrays, values[0])

@@ -14,6 +14,8 @@ log = logging.getLogger("mpcfed")
 
 # In a row. Each takes room in the journal, and a coordinator can ask for any number.
 MAX_SKIPS = 1000
+# Each attempt at a program costs its whole time, and adds to the statistical error of its masks.
+MAX_ATTEMPTS = 32
 
 
 class Peer:
@@ -27,7 +29,7 @@ class Peer:
         self.driver, self.site = driver, driver.machine
         self.members: frozenset[int] = frozenset()  # of the last round that ended here
         self._sat_out: set[int] = set()  # since the last sum
-        self._skips = 0  # since then, too
+        self._skips = self._attempts = 0  # since then, too
         self._decoded: int | None = None  # the last round whose total has been used up
 
     @property
@@ -54,7 +56,7 @@ class Peer:
 
         def begin() -> None:
             if site.state is state:
-                site.begin(step.task(site.binding))
+                step.begin(site, step.task(site.binding))
 
         call(begin, until=lambda: site.may_deal or is_over())
         if not is_over():
@@ -90,6 +92,13 @@ class Peer:
         """Stop if rounds are skipped for a cause that would only recur."""
         parameters = self.site.parameters
         self._skips = 0 if outcome.members else self._skips + 1
+        self._attempts = 0 if outcome.members else self._attempts + outcome.is_abandoned
+        if self._attempts >= MAX_ATTEMPTS:
+            raise RunError(
+                f"the {step.purpose} was cut short {MAX_ATTEMPTS} times in a row: either a site"
+                " keeps losing its links, or a site or the coordinator is at fault",
+                suspects={parameters.coordinator},
+            )
         if self._skips >= MAX_SKIPS:
             raise RunError(
                 f"the coordinator has had {MAX_SKIPS} rounds in a row skipped: either it is at"

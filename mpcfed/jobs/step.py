@@ -9,7 +9,7 @@ from mpcfed.jobs.aggregations import Aggregation
 from mpcfed.jobs.state import JobState
 from mpcfed.jobs.values import describe
 from mpcfed.privacy.ledger import Charge
-from mpcfed.protocol.messages import Binding, Task, pack_terms, to_bitmap
+from mpcfed.protocol.messages import Binding, ProgramTask, Task, pack_terms, to_bitmap
 from mpcfed.protocol.round import Outcome
 from mpcfed.protocol.site import Site
 from mpcfed.protocol.state import Arrays
@@ -54,9 +54,17 @@ class Step:
     def task(self, binding: Binding) -> Task:
         """Return the public description of the round, to which its messages are bound."""
         sum_ = self.aggregation
-        layout = pack_terms(describe(sum_.layout)) if self.announce else b""
+        layout = pack_terms(describe(sum_.layout)) if self.announce or sum_.program else b""
         rules = to_bitmap(sum_.dealers), sum_.least, self.optional
+        if program := sum_.program:
+            head = *binding, self.purpose, sum_.size, sum_.field, *rules, layout
+            return ProgramTask(*head, program=program.digest, outputs=program.circuit.output_size)
         return Task(*binding, self.purpose, sum_.size, sum_.field, *rules, layout)
+
+    def begin(self, site: Site, task: Task) -> None:
+        """Begin the site's present round with this step's task."""
+        program = self.aggregation.program
+        site.begin(task, program.circuit if program else None)
 
     def offer(self, site: int) -> Offer:
         arrays = self.contribute()
@@ -70,7 +78,7 @@ class Step:
 
     def settle(self, outcome: Outcome) -> Arrays | None:
         """Return the arrays of the next state, or None if the step is to be tried again."""
-        state = None if outcome.widens else self.if_skipped
+        state = None if outcome.widens or outcome.is_abandoned else self.if_skipped
         try:
             if outcome.total is not None:
                 aggregate = self.aggregation.decode(outcome.total, outcome.members)

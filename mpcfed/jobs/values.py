@@ -12,6 +12,7 @@ from mpcfed.errors import InputError, RangeError
 from mpcfed.protocol.state import Arrays
 
 LONE = "(value)"  # the name of a value that is not a mapping
+PROGRAM_NOTE = "(mpcfed program)"  # the array that marks a state as the result of a program
 
 
 class Entry(NamedTuple):

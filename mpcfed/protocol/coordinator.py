@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from functools import partial
 
 from mpcfed.errors import MessageError
+from mpcfed.protocol.confirmation import OutputProposer
 from mpcfed.protocol.machine import FOREVER, Machine, StoredMessage, Wait
 from mpcfed.protocol.messages import (
     Advice,
     Leave,
     Message,
+    OutputProposal,
+    OutputReport,
     Proposal,
     Reason,
     Report,
@@ -29,6 +32,7 @@ class Coordinator(Machine):
     def __init__(self, parameters: Parameters, records: Sequence[StoredMessage] = ()) -> None:
         super().__init__(parameters, parameters.coordinator)
         self.proposal: Proposal | None = None  # a quorum has passed any earlier proposal
+        self._outputs = OutputProposer(self)
         self._reports: dict[int, Report] = {}
         self._grace_time: float | None = None
         self._close_time: float | None = None
@@ -37,6 +41,8 @@ class Coordinator(Machine):
         for record in records:
             if isinstance(record.message, Proposal):
                 self.proposal = record.message
+            elif isinstance(record.message, OutputProposal):
+                self._outputs.proposal = record.message
             elif record.message == Leave(Reason.FINISHED):
                 self._closed.add(record.sender)
 
@@ -54,6 +60,7 @@ class Coordinator(Machine):
         self._reopen({party})
         if self.proposal:
             self.send([party], self.proposal)
+        self._outputs.resend(party)
 
     def _leave(self, party: int, reason: Reason) -> None:
         super()._leave(party, reason)
@@ -62,6 +69,9 @@ class Coordinator(Machine):
             self.store(FOREVER, party, self.index, Leave(int(reason)))
 
     def _receive(self, sender: int, message: Message) -> None:
+        if isinstance(message, OutputReport):
+            self._outputs.receive(sender, message)
+            return
         if not isinstance(message, Report):
             raise MessageError(f"a {type(message).__name__} is not for the coordinator")
         if message.advice > max(Advice):
@@ -78,6 +88,7 @@ class Coordinator(Machine):
     def _advance(self) -> None:
         self._stop_if_too_many_are_gone(self.parameters.dropouts)
         self._advance_close()
+        self._outputs.advance(self.proposal)
         if len(self._reports) < self.parameters.quorum:
             return
         reports = self._current_reports()

@@ -36,7 +36,7 @@ class Effects:
     erase_before: int | None = None  # erase the records of all rounds before this one
     sends: list[tuple[list[int], Message]] = field(default_factory=list)
     refusals: list[tuple[int, str]] = field(default_factory=list)  # whose message, and why
-    progress: bool = False  # a round has begun or ended, which no party can bring about alone
+    progress: bool = False  # the run has moved on, in a way that no party can bring about alone
 
 
 class Wait(NamedTuple):
@@ -59,6 +59,8 @@ class Machine(ABC):
         self.others = [site for site in range(parameters.sites) if site != index]
         self.other_holders = sorted(parameters.holders - {index})
         self.observe: Callable[[RoundEvent], None] = lambda event: None  # for a stopwatch, say
+        # A driver runs long work in another thread, and calls `advance` when it is done.
+        self.offload: Callable[[Callable[[], None]], None] = lambda work: work()
         self.away: set[int] = set()  # the parties that cannot be reached now
         self.left: dict[int, Reason] = {}  # those that have said that they leave, and why
         # The sites to or from which a long message is on its way. The driver keeps it up to date.

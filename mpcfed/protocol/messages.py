@@ -4,7 +4,7 @@ A set of sites is a bitmap, lowest site first. Decoding raises MessageError and 
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields
 from enum import IntEnum
 from functools import lru_cache
 from typing import Any, dataclass_transform
@@ -184,6 +184,47 @@ class Done(Bound):
     """A site casts the closing vote: it has finished the run, and holds this state."""
 
 
+class ProgramTask(Task):
+    """The task of a round that opens only the outputs of a program. It is always announced."""
+
+    _: KW_ONLY
+    program: bytes  # its digest
+    outputs: int  # the number of elements that are opened
+
+
+class Flight(Bound):
+    """A holder sends another its message in one flight of a program. They count from 1."""
+
+    number: int
+    body: Body
+
+
+class OutputReport(Message):
+    """A holder tells the coordinator that it has stored its outputs, or abandoned its attempt."""
+
+    run: bytes
+    round: int
+    holders: bytes  # those who compute
+    ready: bool
+
+
+class OutputProposal(Message):
+    """The coordinator proposes who opens a program's outputs, or with nobody to skip the round."""
+
+    run: bytes
+    round: int
+    openers: bytes
+
+
+class OutputVote(Bound):
+    """A holder casts the second vote of a program's round, for an `OutputProposal`."""
+
+    openers: bytes
+
+
+AnyProposal = Proposal | OutputProposal
+
+
 def encode(message: Message) -> tuple[bytes, Body]:
     """Return the message's head and body. The body is not copied."""
     kind = type(message)
@@ -206,6 +247,9 @@ def decode(head: bytes, body: Body) -> Message:
     if len(head) > MAX_HEAD_BYTES or len(body) > MAX_BODY_BYTES:
         raise MessageError("the message is too large")
     kind, values = _decode_head(head)
+    if kind is ProgramTask:
+        of_any_task: list[Any] = [*values[:-2], body]
+        return ProgramTask(*of_any_task, program=values[-2], outputs=values[-1])
     if "body" in kind.__annotations__:
         return kind(*values, body)  # type: ignore[call-arg]
     if len(body):

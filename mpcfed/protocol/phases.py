@@ -30,6 +30,26 @@ which holds across restarts because both are stored before they are sent. And th
 OPENING leads through DECIDED, so no share of a sum leaves before a quorum has fixed its members.
 
 The phase is not stored. After a restart, the stored shares and votes lead to it again.
+
+A round with a program
+----------------------
+
+A `ProgramRound` never opens the sum. The openers of the first vote are the holders who compute, and
+two more parts come between the agreement and the opening:
+
+- `Computing` takes this site's share of the sum, through the program's flights, to its share of the
+  outputs. It abandons the attempt if a holder that it waits for is away or too slow.
+- `OutputAgreement` reports how the attempt ended, and casts a second vote: on who opens the
+  outputs, or to skip the round so that the next one starts afresh.
+
+In `PROGRAM_TRANSITIONS`, the only way from DECIDED to OPENING leads through both:
+
+    DECIDED --compute--> COMPUTING --stop--> STOPPED --confirm--> CONFIRMED --open--> OPENING
+                                                                      +------skip--> SKIPPED
+
+A holder makes at most one attempt in a round: it computes only after its first vote, and never once
+it has found that vote in its store. So a round has at most one set of outputs, and they are opened
+only if the second vote does not skip it.
 """
 
 from enum import StrEnum, auto
@@ -41,6 +61,9 @@ class Phase(StrEnum):
     DEALING = auto()  # shares are being dealt and collected
     VOTED = auto()  # this site has voted, and waits for a quorum of equal votes
     DECIDED = auto()  # a quorum has fixed the members, or has chosen to skip the round
+    COMPUTING = auto()  # the holders go through the flights of a program
+    STOPPED = auto()  # this site has its share of the outputs, or will get none
+    CONFIRMED = auto()  # a quorum has chosen to open the outputs, or to skip the round
     OPENING = auto()  # pieces and slices of the sum are being exchanged
     OPENED = auto()  # this site has the whole sum
     SKIPPED = auto()  # the round has ended with no sum
@@ -53,9 +76,12 @@ class RoundEvent(StrEnum):
     REPORT = auto()  # it has told the coordinator whose shares it holds
     VOTE = auto()  # it has voted before any choice has won
     WIN = auto()  # it has counted a quorum of equal votes
+    COMPUTE = auto()  # the program's flights begin
+    STOP = auto()  # they have ended at this site, with or without outputs
+    CONFIRM = auto()  # it has counted a quorum of equal second votes
     OPEN = auto()  # it begins to open the sum
     FINISH = auto()  # the last slice of the sum is in place
-    SKIP = auto()  # it takes the round as skipped, since the winning choice has no members
+    SKIP = auto()  # it takes the round as skipped, since the winning choice names no sites
 
 
 TRANSITIONS = {
@@ -67,4 +93,13 @@ TRANSITIONS = {
     (Phase.DECIDED, RoundEvent.OPEN): Phase.OPENING,
     (Phase.DECIDED, RoundEvent.SKIP): Phase.SKIPPED,
     (Phase.OPENING, RoundEvent.FINISH): Phase.OPENED,
+}
+
+PROGRAM_TRANSITIONS = {
+    **{start: end for start, end in TRANSITIONS.items() if end is not Phase.OPENING},
+    (Phase.DECIDED, RoundEvent.COMPUTE): Phase.COMPUTING,
+    (Phase.COMPUTING, RoundEvent.STOP): Phase.STOPPED,
+    (Phase.STOPPED, RoundEvent.CONFIRM): Phase.CONFIRMED,
+    (Phase.CONFIRMED, RoundEvent.OPEN): Phase.OPENING,
+    (Phase.CONFIRMED, RoundEvent.SKIP): Phase.SKIPPED,
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from mpcfed.arithmetic.field import Array, Field
 from mpcfed.errors import InputError
@@ -15,6 +15,9 @@ from mpcfed.protocol.opening import Opening
 from mpcfed.protocol.phases import TRANSITIONS, Phase, RoundEvent
 from mpcfed.sharing.scheme import Randomness
 
+if TYPE_CHECKING:
+    from mpcfed.compute.circuit import Circuit
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -23,7 +26,8 @@ class Outcome:
     members: frozenset[int]
     widens: bool = False  # the round was skipped so that the run can go on in the wide field
     sat_out: frozenset[int] = frozenset()  # in a skipped round, as far as this site has heard
-    total: Array | None = field(default=None, repr=False)
+    total: Array | None = field(default=None, repr=False)  # or the outputs of a program
+    is_abandoned: bool = False  # the round was skipped because its program was cut short
 
 
 class RoundLike(Protocol):
@@ -31,6 +35,7 @@ class RoundLike(Protocol):
 
     task: Task
     active: bool
+    circuit: "Circuit | None"
 
     @property
     def may_deal(self) -> bool: ...
@@ -53,6 +58,9 @@ class Round:
     task's, so that an audit can run the same code in a field that is small enough to enumerate.
     The parts hold no reference to the round, so its shares leave memory as soon as it is dropped.
     """
+
+    circuit: "Circuit | None" = None  # the task's program, if any; the site gives it with `active`
+    _transitions = TRANSITIONS
 
     def __init__(
         self,
@@ -171,8 +179,8 @@ class Round:
             self._move(RoundEvent.WIN)
 
     def _allows(self, event: RoundEvent) -> bool:
-        return (self.phase, event) in TRANSITIONS
+        return (self.phase, event) in self._transitions
 
     def _move(self, event: RoundEvent) -> None:
-        self.phase = TRANSITIONS[self.phase, event]
+        self.phase = self._transitions[self.phase, event]
         self._site.observe(event)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from mpcfed.arithmetic.field import Array, Field
 from mpcfed.errors import InputError, MessageError, RunError
@@ -11,17 +11,17 @@ from mpcfed.protocol.catch_up import CatchUp
 from mpcfed.protocol.inbox import Inbox
 from mpcfed.protocol.machine import Machine, StoredMessage, Wait
 from mpcfed.protocol.messages import (
+    AnyProposal,
     Binding,
     Bound,
-    Deal,
     Done,
     Fetch,
     Hello,
     Message,
-    Proposal,
+    OutputVote,
+    ProgramTask,
     Snapshot,
     Task,
-    Vote,
     differences,
     unpack_terms,
 )
@@ -30,6 +30,9 @@ from mpcfed.protocol.round import Outcome, Round, RoundLike
 from mpcfed.protocol.start import NONCE_BYTES, RunStart
 from mpcfed.protocol.state import Arrays, State
 from mpcfed.sharing.scheme import Randomness
+
+if TYPE_CHECKING:
+    from mpcfed.compute.circuit import Circuit
 
 
 class Summation(NamedTuple):
@@ -42,7 +45,15 @@ class Summation(NamedTuple):
     digest: Callable[[State], bytes]
 
 
-SECURE = Summation(Round, lambda state: state.digest)
+def _make_round(site: Machine, task: Task, records: Sequence[StoredMessage]) -> RoundLike:
+    if not isinstance(task, ProgramTask):
+        return Round(site, task, records)
+    from mpcfed.protocol.program_round import ProgramRound  # plain sums need none of its kernels
+
+    return ProgramRound(site, task, records)
+
+
+SECURE = Summation(_make_round, lambda state: state.digest)
 
 
 class Site(Machine):
@@ -77,6 +88,7 @@ class Site(Machine):
         self.state = state or State(self._start.run)
         self.outcome: Outcome | None = None
         self._task: Task | None = None
+        self._circuit: Circuit | None = None
         # The last round is kept until this one is decided, since others may still need it.
         self._rounds: dict[int, RoundLike] = {}
         self._done: set[int] = set()  # the sites that have cast the closing vote on this state
@@ -109,14 +121,17 @@ class Site(Machine):
     def may_deal(self) -> bool:
         return self._round is not None and self._round.may_deal
 
-    def begin(self, task: Task) -> None:
-        """Begin the present round with this task. A task with a layout is announced first."""
+    def begin(self, task: Task, circuit: "Circuit | None" = None) -> None:
+        """Begin the present round with this task. A task with a layout is announced first.
+
+        A `ProgramTask` comes with the circuit of the program that it names.
+        """
         if task.round != self.state.round:
             return  # the site has caught up past this round meanwhile
         if self._task and self._task != task:  # the caller would get the first task's sum
             changed = differences(_describe(task), _describe(self._task))
             raise InputError(f"this is not the call that was left unfinished: {changed}")
-        self._task = task
+        self._task, self._circuit = task, circuit
         self._note_progress()
         if task.body and not self._round:
             self.send(self.others, task)
@@ -162,21 +177,20 @@ class Site(Machine):
     def store(self, number: int, sender: int, recipient: int, message: Message) -> None:
         """Store a message, and note it as an act if it is this site's own dealing or vote."""
         super().store(number, sender, recipient, message)
-        if sender == self.index and isinstance(message, (Deal, Vote)):
-            self._start.note_act(sender, number, vote=isinstance(message, Vote))
+        if sender == self.index and isinstance(message, Bound):
+            self._start.note_act(sender, number, type(message))
 
     @property
     def _round(self) -> RoundLike | None:
         return self._rounds.get(self.state.round)
 
     def _restore(self, records: Sequence[StoredMessage]) -> None:
-        self._start.note_act(self.index, self.state.round - 1, vote=True)
+        self._start.note_act(self.index, self.state.round - 1, OutputVote)
         for number, sender, _, message in records:
             if isinstance(message, Task):
                 its_own = [record for record in records if record.round == number]
                 self._rounds[number] = self._summation.make_round(self, message, its_own)
-            elif isinstance(message, Deal | Vote):
-                self._start.note_act(sender, number, vote=isinstance(message, Vote))
+            self._start.note_act(sender, number, type(message))
 
     def _resend(self, party: int) -> None:
         if party != self.parameters.coordinator:
@@ -193,19 +207,19 @@ class Site(Machine):
 
     def _receive(self, sender: int, message: Message) -> None:
         from_site = sender != self.parameters.coordinator
-        if isinstance(message, Bound if from_site else Proposal):
+        if isinstance(message, Bound if from_site else AnyProposal):
             self._receive_in_run(sender, message)
         elif from_site and isinstance(message, Hello):
             self._start.receive(sender, message)
         else:
             raise MessageError(f"a {type(message).__name__} is not for that party to send here")
 
-    def _receive_in_run(self, sender: int, message: Bound | Proposal) -> None:
+    def _receive_in_run(self, sender: int, message: Bound | AnyProposal) -> None:
         if not self._start.run:
             self._inbox.put(sender, message)
             return
         if message.run != self.state.run:
-            if isinstance(message, Proposal):
+            if isinstance(message, AnyProposal):
                 return  # the coordinator repeats its last proposal, even one of an earlier run
             raise MessageError(f"the {type(message).__name__} belongs to another run")
         its_round = self._rounds.get(message.round)
@@ -219,8 +233,7 @@ class Site(Machine):
                         suspects={sender},
                     )
             self._catch_up.note(sender, message)
-        if isinstance(message, (Deal, Vote)):
-            self._start.note_act(sender, message.round, vote=isinstance(message, Vote))
+        self._start.note_act(sender, message.round, type(message))
         if isinstance(message, Fetch):
             self._catch_up.serve(sender, self.state, message)
         elif isinstance(message, Snapshot):
@@ -246,7 +259,8 @@ class Site(Machine):
         if self.index in self._done:
             self._advance_close()
         elif self.left:
-            needs_all = not self.started or (current and current.is_doomed(self._gone))
+            is_doomed = current.is_doomed(self._gone) if current else isinstance(task, ProgramTask)
+            needs_all = not self.started or is_doomed
             self._stop_if_too_many_are_gone(0 if needs_all else self.parameters.dropouts)
         if current:
             self._advance_round(current, task)
@@ -269,22 +283,26 @@ class Site(Machine):
     def _activate(self, current: RoundLike, task: Task) -> None:
         """Let the site act in the round, unless the round was stored with another task."""
         if current.task == task:
-            current.active = True
+            current.active, current.circuit = True, self._circuit
         elif self._start.round_reached <= task.round:  # otherwise the site will catch up
             changed = differences(_describe(task), _describe(current.task))
             raise InputError(f"this is not the call that was made before the restart: {changed}")
 
     def _is_announced(self, task: Task) -> bool:
-        """Whether a quorum has announced this same task. One with no layout needs no quorum."""
+        """Whether a quorum has announced this same task. One with no layout needs no quorum.
+
+        A program needs every site, so that one with another program is named before any share.
+        """
         if not task.body:
             return True
         announced = self._inbox.find(task.round, Task)
         differing = {s: t for s, t in announced.items() if isinstance(t, Task) and t != task}
-        if len(differing) > self.parameters.dropouts:
+        spare = 0 if isinstance(task, ProgramTask) else self.parameters.dropouts
+        if len(differing) > spare:
             name, other = self.parameters.name(min(differing)), differing[min(differing)]
             changed = differences(_describe(task), _describe(other))
             raise RunError(f"{name} made another call: {changed}", differing)
-        return len(announced) - len(differing) + 1 >= self.parameters.quorum
+        return len(announced) - len(differing) + 1 >= self.parameters.sites - spare
 
     def _advance_close(self) -> None:
         # A site on a slow line may still be receiving the result, so the wait starts after that.
@@ -306,7 +324,8 @@ class Site(Machine):
         self._erase_before(max(self.state.round, state.round - 1))
         self.state = self.effects.state = state
         self._task, self.outcome, self._done, self._close_time = None, None, set(), None
-        self._start.note_act(self.index, state.round - 1, vote=True)
+        self._circuit = None
+        self._start.note_act(self.index, state.round - 1, OutputVote)
         self._catch_up.reset()
         self._note_progress()
         self._empty_inbox(state.round)
@@ -329,4 +348,5 @@ def _describe(task: Task) -> dict[str, str]:
         layout = unpack_terms(task.body) if task.body else {}
     except MessageError:
         layout = {}
-    return (layout or {"size": str(task.size)}) | {"call": task.purpose}
+    program = {"program": task.program.hex()[:16]} if isinstance(task, ProgramTask) else {}
+    return (layout or {"size": str(task.size)}) | {"call": task.purpose} | program

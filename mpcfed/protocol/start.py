@@ -8,10 +8,21 @@ import msgpack
 
 from mpcfed.errors import InputError, MessageError, RunError
 from mpcfed.protocol.machine import FOREVER, Machine, StoredMessage
-from mpcfed.protocol.messages import Hello, differences, pack_terms, unpack_terms
+from mpcfed.protocol.messages import (
+    Deal,
+    Hello,
+    OutputVote,
+    Vote,
+    differences,
+    pack_terms,
+    unpack_terms,
+)
 from mpcfed.protocol.parameters import MAX_WEIGHT, MIN_WEIGHT
 
 NONCE_BYTES = 32
+# A dealing in round r is act 2r + 1, and a vote is act 2r + 2. A second vote adds this flag.
+_SECOND_VOTE = 2**47
+_ACTS: dict[type, int] = {Deal: 1, Vote: 2, OutputVote: 2 + _SECOND_VOTE}
 
 
 def stored_terms(records: Iterable[StoredMessage]) -> dict[str, str] | None:
@@ -80,9 +91,10 @@ class RunStart:
         rounds = [0 if s in self._site.away else number for s, number in enumerate(self._rounds)]
         return sorted(rounds)[-1 - self._site.parameters.colluders]
 
-    def note_act(self, site: int, number: int, *, vote: bool) -> None:
-        """Note that a site has dealt in a round, or voted, which counts as the later act."""
-        self.seen[site] = max(self.seen[site], 2 * number + 1 + vote)
+    def note_act(self, site: int, number: int, kind: type) -> None:
+        """Note that a site has sent this kind of message in a round, if that is an act."""
+        if kind in _ACTS and 0 <= 2 * number < _SECOND_VOTE - 2:
+            self.seen[site] = max(self.seen[site], 2 * number + _ACTS[kind], key=_lateness)
 
     def greet(self, party: int, number: int) -> None:
         hello = replace(self._own, run=self.run, round=number, seen=self.seen[party])
@@ -120,7 +132,7 @@ class RunStart:
             self._begin_run()
         while self.run and self._seen_by:
             witness, seen = self._seen_by.popitem()
-            if seen > self.seen[self._site.index]:
+            if _lateness(seen) > _lateness(self.seen[self._site.index]):
                 raise RunError(
                     f"this folder is older than what {parameters.name(witness)} has had from it. A"
                     " folder restored from a backup could deal or vote twice, so it cannot rejoin",
@@ -142,3 +154,7 @@ class RunStart:
     def _fixed(self, terms: Mapping[str, str]) -> dict[str, str]:
         """Leave out the terms that the sites may change together in the course of a run."""
         return {name: text for name, text in terms.items() if name not in self._adjustable}
+
+
+def _lateness(act: int) -> tuple[int, int]:
+    return act % _SECOND_VOTE, act // _SECOND_VOTE

@@ -61,6 +61,8 @@ class Driver(Generic[M]):
         self._request: _Request | None = None  # the one whose condition is awaited
         self._reason_to_leave: Reason | None = None
         self._reason_left = Reason.PAUSED
+        self._offload_error: BaseException | None = None
+        machine.offload = self._offload
         self._thread = threading.Thread(target=self._run, name="mpcfed links", daemon=True)
         self._thread.start()
 
@@ -139,6 +141,8 @@ class Driver(Generic[M]):
                     self._request.action()
                 except InputError as error:
                     self._answer(error)
+            if self._offload_error:
+                raise self._offload_error
             machine.transferring = self.links.transferring
             machine.advance(time.monotonic())
             self._carry_out_effects()
@@ -155,6 +159,18 @@ class Driver(Generic[M]):
                         log.info("%s is away", machine.parameters.name(event.party))
                     machine.disconnected(event.party)
         return self._reason_to_leave
+
+    def _offload(self, work: Callable[[], None]) -> None:
+        """Do the machine's long work in another thread, so that the links' heartbeats go on."""
+
+        def work_and_wake() -> None:
+            try:
+                work()
+            except BaseException as error:
+                self._offload_error = error
+            self.links.wake()
+
+        threading.Thread(target=work_and_wake, name="mpcfed program", daemon=True).start()
 
     def _answer(self, error: BaseException | None) -> None:
         if self._request:

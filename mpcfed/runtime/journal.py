@@ -22,8 +22,13 @@ from mpcfed.protocol.machine import Effects, StoredMessage
 from mpcfed.protocol.messages import (
     Body,
     Deal,
+    Flight,
     Leave,
     Message,
+    OutputProposal,
+    OutputReport,
+    OutputVote,
+    ProgramTask,
     Proposal,
     Reason,
     Report,
@@ -90,7 +95,8 @@ class Journal(NoJournal):
         )
         # A crash may have come after these were stored and before they were written here.
         for record in stored:
-            if record.recipient == folder.index and isinstance(record.message, Task | Deal | Vote):
+            is_noted = isinstance(record.message, Task | Deal | Vote | OutputVote)
+            if record.recipient == folder.index and is_noted:
                 self._waiting["restored", _facts(record.message)].append([record.sender])
 
     def read(self, sender: int, head: bytes, body: Body) -> Message:
@@ -189,6 +195,14 @@ def _facts(message: Message) -> Facts:
             facts |= {"purpose": message.purpose[:64], "size": message.size}
             facts["wide"] = is_wide(message.field)
             facts |= {"members": message.dealers.hex(), "least": message.least}
+            if isinstance(message, ProgramTask):
+                facts |= {"program": _short(message.program), "outputs": message.outputs}
+        case Flight():
+            facts["flight"] = message.number
+        case OutputReport():
+            facts |= {"holders": message.holders.hex(), "ready": message.ready}
+        case OutputVote() | OutputProposal():
+            facts["holders"] = message.openers.hex()
         case SitOut():
             facts["wide"] = message.wide
         case Leave():

@@ -7,6 +7,7 @@ is the least traffic that a sum among peers can have. It has no votes, digests o
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -25,6 +26,9 @@ from mpcfed.protocol.site import Summation
 from mpcfed.protocol.state import Arrays
 from mpcfed.sharing.scheme import Randomness, read_words
 from mpcfed.simulation.loopback import PLAIN
+
+if TYPE_CHECKING:
+    from mpcfed.compute.circuit import Circuit
 
 
 class PlainAverage(Average):
@@ -69,6 +73,7 @@ class PlainRound:
     """A round that consists of an opening alone. It is decided when the sum is complete."""
 
     active = is_decided = False
+    circuit: "Circuit | None" = None
 
     def __init__(self, site: Machine, task: Task) -> None:
         self._site, self.task, sites = site, task, site.parameters.sites

@@ -46,15 +46,15 @@ def open_products_to_multiply(monkeypatch):
 @pytest.mark.parametrize(
     ("fault", "check", "detail"),
     [
-        (deal_without_randomness, programs.resharing_hides_the_sum, "sees others' shares"),
-        (deal_without_randomness, programs.products_hide_their_factors, "see the factors"),
-        (open_products_to_multiply, programs.products_hide_their_factors, "see the factors"),
-        (open_without_blinding, programs.bits_are_fair, "away from fair"),
-        (clear_a_bit_of_the_mask, programs.masks_hide_the_value, "apart"),
+        (deal_without_randomness, "resharing_hides_the_sum", "sees others' shares"),
+        (deal_without_randomness, "products_hide_their_factors", "see the factors"),
+        (open_products_to_multiply, "products_hide_their_factors", "see the factors"),
+        (open_without_blinding, "bits_are_fair", "away from fair"),
+        (clear_a_bit_of_the_mask, "masks_hide_the_value", "apart"),
     ],
 )
 def test_a_deliberate_fault_is_found(fault, check, detail, monkeypatch):
     fault(monkeypatch)
-    verdict = check.verdict()
+    (verdict,) = (each.verdict() for each in programs.CHECKS if each.run.__name__ == check)
     assert not verdict.holds
     assert detail in verdict.detail

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from mpcfed.protocol.machine import FOREVER
 from mpcfed.protocol.messages import Task
 from mpcfed.protocol.parameters import PROTOCOLS
-from tests.protocol.world import World, parameters_for
+from tests.protocol.world import ProgramWorld, World, parameters_for
 
 
 def greeted(world):
@@ -73,7 +73,6 @@ def test_a_call_that_one_site_missed_is_announced_again_after_a_restart(seed):
 
 
 def run_schedule(seed):
-    """Loss, delay, duplication, partitions and crashes, of any party or of all at once."""
     draw = random.Random(seed)
     parameters = parameters_for(
         draw.choice([3, 4, 5, 5, 7, 10]), draw.choice(["shamir", "shamir", "additive"])
@@ -82,9 +81,24 @@ def run_schedule(seed):
     world = World(
         parameters, seed, 4, delay=draw.choice([0.05, 0.5, 2]), duplication=0.2, layout=layout
     )
+    run_with_faults(world, draw, delays=35, sends=16)
+
+
+def run_program_schedule(seed):
+    draw = random.Random(seed)
+    parameters = parameters_for(draw.choice([3, 3, 4, 4, 5, 7]), draw.choice(list(PROTOCOLS)))
+    world = ProgramWorld(parameters, seed, 2, 4, draw.choice([0.05, 0.5, 2]), duplication=0.2)
+    run_with_faults(world, draw, delays=70, sends=24)
+    assert len(world.outputs) == world.steps  # no other round's outputs were opened
+    return len(world.abandoned)
+
+
+def run_with_faults(world, draw, delays, sends):
+    """Loss, delay, duplication, partitions and crashes, of any party or of all at once."""
+    parameters = world.parameters
 
     def moment():
-        return draw.random() * world.delay * 35
+        return draw.random() * world.delay * delays
 
     def duration():
         return draw.choice([0, 0.5, 5, 60])
@@ -94,7 +108,7 @@ def run_schedule(seed):
     for _ in range(draw.randrange(4)):
         world.later(moment(), world.crash, draw.choice(world.parties), duration())
     for party in draw.sample(world.parties, draw.randrange(3)):
-        world.crash_at[party] = draw.randrange(1, 16 * parameters.sites), duration()
+        world.crash_at[party] = draw.randrange(1, sends * parameters.sites), duration()
     if draw.random() < 0.2:
         blackout = moment()
         for party in world.parties:
@@ -114,6 +128,16 @@ def test_fault_schedules(seed):
 def test_a_thousand_fault_schedules(first):
     for seed in range(first, first + 100):
         run_schedule(seed)
+
+
+def test_fault_schedules_of_programs():
+    assert sum(map(run_program_schedule, range(25))) > 5  # the faults do cut attempts short
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", range(0, 1000, 100))
+def test_a_thousand_fault_schedules_of_programs(first):
+    assert sum(map(run_program_schedule, range(first, first + 100))) > 20
 
 
 def test_training_for_three_times_the_silence_deadline_keeps_a_site_in():

@@ -38,7 +38,8 @@ JUNK = {
     Field: st.sampled_from(m.FIELDS),
 }
 MESSAGES = st.one_of(
-    st.builds(kind, *(JUNK[field.type] for field in dataclasses.fields(kind))) for kind in KINDS
+    st.builds(kind, **{field.name: JUNK[field.type] for field in dataclasses.fields(kind)})
+    for kind in KINDS
 )
 EDITS = st.lists(st.tuples(st.integers(0, 200), st.integers(0, 3), st.binary(max_size=5)))
 

@@ -1,9 +1,9 @@
 """The simulated world of `mpcfed audit`, with what the tests ask of a whole run."""
 
-from mpcfed.tools.evidence import world
+from mpcfed.tools.evidence import program_world, world
 from mpcfed.tools.evidence.world import parameters_for
 
-__all__ = ["World", "parameters_for"]
+__all__ = ["ProgramWorld", "World", "parameters_for"]
 
 
 class World(world.World):
@@ -15,3 +15,7 @@ class World(world.World):
         assert done, {p: (getattr(m, "state", None), m.waiting()) for p, m in self.machines.items()}
         assert all(site.state.step == self.steps for site in self.sites)
         return True
+
+
+class ProgramWorld(World, program_world.ProgramWorld):
+    pass

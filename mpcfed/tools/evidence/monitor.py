@@ -1,11 +1,22 @@
 """The rules that the promise rests on, checked from outside the machines, on what they send."""
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, TypeVar
 
 from mpcfed.errors import Error
-from mpcfed.protocol.messages import Deal, Message, Piece, Vote, from_bitmap
+from mpcfed.protocol.messages import (
+    Deal,
+    Flight,
+    Message,
+    OutputVote,
+    Piece,
+    ProgramTask,
+    Vote,
+    from_bitmap,
+)
 from mpcfed.protocol.parameters import Parameters
+
+AnyVote = TypeVar("AnyVote", Vote, OutputVote)
 
 
 class BreachError(Error):
@@ -17,21 +28,33 @@ class Monitor:
         self._parameters = parameters
         self.said: dict[tuple[Any, ...], object] = {}  # by kind, sender, any detail, and round
         self.opened: dict[int, frozenset[int]] = {}  # each round's members; none if it was skipped
-        self._voters: dict[tuple[int, int], dict[Vote, set[int]]] = defaultdict(dict)
+        self._voters: dict[tuple[int, int], dict[Message, set[int]]] = defaultdict(dict)
+        self._program_rounds: set[tuple[int, int]] = set()  # by the site that announced them
 
     def delivered(self, sender: int, recipient: int, message: Message) -> None:
-        if isinstance(message, Vote) and sender != self._parameters.coordinator:
+        if isinstance(message, Vote | OutputVote) and sender != self._parameters.coordinator:
             self._voters[recipient, message.round].setdefault(message, set()).add(sender)
 
     def sent(self, sender: int, recipient: int, message: Message) -> None:
         if isinstance(message, Deal):
             self._once((Deal, sender, message.round), message.tag)
             self._once((Deal, sender, recipient, message.round), bytes(message.body))
-        elif isinstance(message, Vote):
-            self._once((Vote, sender, message.round), message)
+        elif isinstance(message, Vote | OutputVote):
+            self._once((type(message), sender, message.round), message)
+        elif isinstance(message, ProgramTask):
+            self._program_rounds.add((sender, message.round))
+        elif isinstance(message, Flight):
+            key = Flight, sender, recipient, message.number, message.round
+            self._once(key, bytes(message.body))
+            holders = self._winner(Vote, sender, message).openers
+            if not {sender, recipient} <= from_bitmap(holders, self._parameters.sites):
+                raise BreachError(f"a Flight of round {message.round} left those who compute")
         elif isinstance(message, Piece):
             self._once((Piece, sender, message.opener, message.round), bytes(message.body))
-            self.decided(message.round, self._elected(sender, message.round))
+            members = self._winner(Vote, sender, message).members
+            self.decided(message.round, from_bitmap(members, self._parameters.sites))
+            if (sender, message.round) in self._program_rounds:
+                self._winner(OutputVote, sender, message)
 
     def decided(self, number: int, members: frozenset[int]) -> None:
         if self.opened.setdefault(number, members) != members:
@@ -44,12 +67,18 @@ class Monitor:
             kind, name = key[0].__name__, self._parameters.name(key[1])
             raise BreachError(f"{name} sent two different {kind}s in round {key[-1]}")
 
-    def _elected(self, site: int, number: int) -> frozenset[int]:
-        """The members for which this site has had a quorum of votes."""
-        sites = self._parameters.sites
+    def _winner(self, kind: type[AnyVote], site: int, sent: Piece | Flight) -> AnyVote:
+        """The vote of this kind, other than one to skip, of which the site has had a quorum."""
+        number, parameters = sent.round, self._parameters
         for vote, voters in self._voters[site, number].items():
-            own = self.said.get((Vote, site, number), vote) == vote  # a crash may have held it back
+            own = self.said.get((kind, site, number), vote) == vote  # a crash may have held it back
             # Not `parameters.quorum`, which is among the things under test.
-            if vote.members and len(voters) + own >= sites - self._parameters.dropouts:
-                return from_bitmap(vote.members, sites)
-        raise BreachError(f"{self._parameters.name(site)} sent a Piece without a quorum of votes")
+            has_won = len(voters) + own >= parameters.sites - parameters.dropouts
+            if has_won and isinstance(vote, kind) and not _skips(vote):
+                return vote
+        name, what = parameters.name(site), type(sent).__name__
+        raise BreachError(f"{name} sent a {what} without a quorum of votes")
+
+
+def _skips(vote: Vote | OutputVote) -> bool:
+    return not (vote.members if isinstance(vote, Vote) else vote.openers)

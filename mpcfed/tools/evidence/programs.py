@@ -25,11 +25,12 @@ from mpcfed.compute.wires import Builder, Wire
 from mpcfed.protocol.parameters import PROTOCOLS
 from mpcfed.sharing.scheme import Scheme
 from mpcfed.sharing.shamir import Shamir, lagrange
-from mpcfed.tools.evidence.verdict import check, require
+from mpcfed.tools.evidence.verdict import Checks, require
 from mpcfed.tools.evidence.world import parameters_for
 
 PRIME, WIDTH = 7, 3
 Views = Counter[bytes]
+CHECKS = Checks()
 
 
 class Outcome(NamedTuple):
@@ -167,7 +168,7 @@ def _product(builder: Builder, width: int) -> Wire:
     return factors.take(0) * factors.take(-1)
 
 
-@check("Resharing shows t' holders nothing of the others' shares of the sum")
+@CHECKS.claim("Resharing shows t' holders nothing of the others' shares of the sum")
 def resharing_hides_the_sum() -> str:
     choices = 0
     for protocol, curious in itertools.product(PROTOCOLS, range(3)):
@@ -183,7 +184,9 @@ def resharing_hides_the_sum() -> str:
     return f"{choices:,} random choices in {len(PROTOCOLS)} protocols among 3 holders, p = {PRIME}"
 
 
-@check("A product shows t' holders nothing of its factors, and its shares show only the product")
+@CHECKS.claim(
+    "A product shows t' holders nothing of its factors, and its shares show only the product"
+)
 def products_hide_their_factors() -> str:
     field, choices = Field(PRIME), 0
     pairs = [(0, 0), (0, 3), (1, 6), (2, 3), (5, 5), (6, 4)]
@@ -207,7 +210,7 @@ def products_hide_their_factors() -> str:
     return f"{choices:,} random choices among 3 and 5 holders, p = {PRIME}"
 
 
-@check("Random bits are fair, whatever t' holders see of their making")
+@CHECKS.claim("Random bits are fair, whatever t' holders see of their making")
 def bits_are_fair() -> str:
     def two_bits(builder: Builder, width: int) -> Wire:
         return builder.add(Operation.BITS, [], (2 * width,), SHARED)
@@ -225,7 +228,7 @@ def bits_are_fair() -> str:
     return f"{view.shape[1]:,} random choices, p = {PRIME}: two bits are within {distance} of fair"
 
 
-@check("A masked opening shows t' holders nothing, to within 2**-w for p = 2**w - 1")
+@CHECKS.claim("A masked opening shows t' holders nothing, to within 2**-w for p = 2**w - 1")
 def masks_hide_the_value() -> str:
     choices, farthest = 0, Fraction(0)
     for curious in range(3):
@@ -241,6 +244,3 @@ def masks_hide_the_value() -> str:
         farthest = max(farthest, *itertools.starmap(_distance, itertools.combinations(views, 2)))
     require(farthest <= Fraction(1, 2**WIDTH), f"the views of two secrets are {farthest} apart")
     return f"{choices:,} random choices, p = {PRIME}: views are at most {farthest} apart"
-
-
-CHECKS = [resharing_hides_the_sum, products_hide_their_factors, bits_are_fair, masks_hide_the_value]

@@ -71,6 +71,9 @@ class World(Simulator):
         values[:1] = self.field.prime - 1
         return self.field.elements(values)
 
+    def begin(self, site: Site, task: Task) -> None:
+        site.begin(task)
+
     def training_time(self, site: int) -> float:
         return self.random.random() * self.delay
 
@@ -127,7 +130,7 @@ class World(Simulator):
 
     def _begin(self, site: Site, task: Task) -> None:
         if self.machines.get(site.index) is site:
-            site.begin(task)
+            self.begin(site, task)
             self.turn(site.index)
 
     def _deal(self, site: Site, number: int, step: int) -> None:

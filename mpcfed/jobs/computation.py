@@ -1,0 +1,53 @@
+"""A program as the aggregation of a step: sites put in their values, and get only its result."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from mpcfed.arithmetic.field import Array, Field
+from mpcfed.compute import Bounds, Program, trace
+from mpcfed.errors import InputError
+from mpcfed.jobs.aggregations import Aggregation
+from mpcfed.jobs.values import LONE, Entry, flatten
+from mpcfed.protocol.computing import require_sendable
+from mpcfed.protocol.state import Arrays
+
+Function = Callable[[Any], Any]
+
+
+class Computation(Aggregation):
+    """A traced program of the sum over all sites. `like` is any site's value.
+
+    Like an exact sum it needs every site, or two results could show a site's own figures.
+    """
+
+    name = "program"
+    is_exact = True
+    program: Program
+
+    def __init__(self, function: Function, like: Any, sites: int, bounds: Bounds = None) -> None:
+        if not callable(function):
+            raise InputError("a program is a function, which is given the sum of the sites' values")
+        arrays, layout = flatten(like)
+        super().__init__(layout, range(sites), sites, Field.WIDE)
+        self._names = list(like) if isinstance(like, Mapping) else None
+        self.program = trace(function, self._as_given(arrays), sites, bounds)
+        require_sendable(self.program.circuit)
+
+    def encode(self, arrays: Arrays, site: int) -> Array:
+        return self.program.encode(self._as_given(arrays))
+
+    def decode(self, total: Array, members: Collection[int]) -> dict[str, Any]:
+        """Return the result under the name `LONE`, or raise RangeError if a check has failed."""
+        return {LONE: self.program.decode(total)}
+
+    def _as_given(self, arrays: Arrays) -> Any:
+        return arrays[LONE] if self._names is None else {name: arrays[name] for name in self._names}
+
+    def _rows(self, entry: Entry) -> int:
+        return 1
+
+    def _encode(self, values: Array, site: int, out: Array) -> None:
+        raise NotImplementedError("the program encodes all of a site's arrays at once")
+
+    def _decode(self, elements: Array, entry: Entry, members: Collection[int]) -> Array:
+        raise NotImplementedError("the sum of a program is never opened")
