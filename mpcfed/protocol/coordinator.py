@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 
 from mpcfed.errors import MessageError
-from mpcfed.protocol.confirmation import OutputProposer
 from mpcfed.protocol.machine import FOREVER, Machine, StoredMessage, Wait
 from mpcfed.protocol.messages import (
     Advice,
@@ -19,6 +18,7 @@ from mpcfed.protocol.messages import (
     from_bitmap,
     to_bitmap,
 )
+from mpcfed.protocol.output_proposer import OutputProposer
 from mpcfed.protocol.parameters import Parameters
 
 

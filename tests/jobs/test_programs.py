@@ -18,7 +18,7 @@ from mpcfed.jobs.runner import Run
 from mpcfed.jobs.state import JobState
 from mpcfed.network import links
 from mpcfed.protocol import messages
-from mpcfed.protocol.confirmation import OutputProposer
+from mpcfed.protocol.output_proposer import OutputProposer
 from mpcfed.protocol.parameters import PROTOCOLS, Parameters
 from tests.helpers import QUICK, in_threads, library_folders
 from tests.jobs.test_library import results, wire  # noqa: F401
