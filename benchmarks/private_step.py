@@ -17,12 +17,11 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from mpcfed.cli.output import print_table
 from mpcfed.learning.local.local_work import LocalWork
-from mpcfed.learning.local.workload import TableWorkload
+from mpcfed.learning.local.table_workload import TableWorkload
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.learning.private.scaling import PrivateScaling
 from mpcfed.learning.private.sgd import PrivateSGD
-from mpcfed.tables.rows import Rows
-from mpcfed.tables.schema import Schema
+from mpcfed.tables.schema import Rows, Schema
 
 ROWS, BATCH, STEPS = 528, 16, 33
 

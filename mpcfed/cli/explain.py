@@ -62,8 +62,11 @@ def explain(
     require_shap()
 
     from mpcfed.federation.folder import Folder
-    from mpcfed.learning.explain.explainer import Explainer
-    from mpcfed.learning.explain.pooled import importance_of_federation, importance_of_table
+    from mpcfed.learning.explain.explainer import (
+        Explainer,
+        importance_of_federation,
+        importance_of_table,
+    )
     from mpcfed.tables.division import Division
 
     cases, pictures, cautions = [], None, []

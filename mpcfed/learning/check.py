@@ -25,7 +25,7 @@ from mpcfed.privacy.ledger import COPY_FILE, LEDGER_FILE
 from mpcfed.runtime.errands import try_links
 from mpcfed.runtime.store import Contents, inspect_store
 from mpcfed.tables.names import listed
-from mpcfed.tables.site_table import read_site_rows
+from mpcfed.tables.source import read_site_rows
 
 MAX_WAIT = 604_800
 

@@ -5,17 +5,18 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import torch
+from pydantic import BaseModel, ValidationError
 
 from mpcfed.errors import InputError
+from mpcfed.federation.files import replace_file
 from mpcfed.federation.folder import HISTORY_FOLDER, SITE_FILE, Folder
 from mpcfed.jobs.job import RunSetup
 from mpcfed.learning.federated.state import TrainingState
-from mpcfed.learning.federated.table_binding import TableBinding
 from mpcfed.learning.federated.training import Training
-from mpcfed.learning.local.custom import Context, CustomWorkload
-from mpcfed.learning.local.workload import TableWorkload, Workload
+from mpcfed.learning.local.custom import Context, CustomWorkload, portable_draws
+from mpcfed.learning.local.table_workload import TableWorkload
+from mpcfed.learning.local.workload import Workload
 from mpcfed.learning.models import continuation
-from mpcfed.learning.models.first_weights import portable_draws
 from mpcfed.learning.models.model_file import HeldOut, ModelFile
 from mpcfed.learning.plans.plan import CUSTOM, Design, Plan
 from mpcfed.privacy.ledger import Ledger, run_tag
@@ -23,14 +24,39 @@ from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.start import stored_terms
 from mpcfed.protocol.state import State
 from mpcfed.runtime.store import Contents
-from mpcfed.tables.identity import table_digest
-from mpcfed.tables.partitions import hold_out
+from mpcfed.tables.identity import hold_out, table_digest
 from mpcfed.tables.schema import agreed_schema
-from mpcfed.tables.site_table import read_site_rows
+from mpcfed.tables.source import read_site_rows
 
 log = logging.getLogger("mpcfed")
 
 START_FILE = "start.safetensors"
+
+
+class TableBinding(BaseModel):
+    """A record of the rows that a run began with. It never leaves the site.
+
+    A run's weights, scaling and scores all describe one set of rows, so it cannot go on with
+    another.
+    """
+
+    rows: int
+    digest: str  # of the rows in any order
+
+    def save(self, path: Path) -> None:
+        replace_file(path, self.model_dump_json().encode())
+
+    def change_since(self, path: Path) -> str | None:
+        """Returns how the rows differ from those that the file records, if it does and they do."""
+        try:
+            first = TableBinding.model_validate_json(path.read_bytes())
+        except (FileNotFoundError, ValidationError):  # no row can change sides even so
+            return None
+        if first == self:
+            return None
+        if first.rows == self.rows:
+            return f"it still has {self.rows:,} rows, but some of their values have changed"
+        return f"it had {first.rows:,} rows, and now has {self.rows:,}"
 
 
 def make_training(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from mpcfed.analysis.scores import Metrics
-from mpcfed.learning.plans.privacy import Privacy
+from mpcfed.learning.plans.plan import Privacy
 from mpcfed.learning.record import Record
 from mpcfed.study.case_settings import UNSET
 from mpcfed.study.results import Experiment, Method, Spread, Study, StudyCase, Value

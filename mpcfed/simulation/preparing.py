@@ -7,9 +7,8 @@ from typing import Any
 
 from mpcfed.errors import InputError
 from mpcfed.federation.files import validate
-from mpcfed.learning.plans.model_size import require_memory
 from mpcfed.learning.plans.new_plan import COMMENTS, plan_settings, with_bounds
-from mpcfed.learning.plans.plan import CUSTOM, Plan
+from mpcfed.learning.plans.plan import CUSTOM, Plan, require_memory
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.simulation.loopback import PLAIN, write_folders
 from mpcfed.tables.division import Division

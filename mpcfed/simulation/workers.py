@@ -14,9 +14,9 @@ from mpcfed.simulation.simulate import (
     SiteFinished,
     SiteOrder,
 )
-from mpcfed.tables.partitions import hold_out
+from mpcfed.tables.identity import hold_out
 from mpcfed.tables.schema import agreed_schema
-from mpcfed.tables.site_table import read_site_rows
+from mpcfed.tables.source import read_site_rows
 
 
 def run_coordinator(order: CoordinatorOrder, emit: Emit) -> None:

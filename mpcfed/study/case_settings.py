@@ -8,8 +8,7 @@ from pydantic import Field
 
 from mpcfed.errors import InputError
 from mpcfed.federation.files import Settings, validate
-from mpcfed.learning.plans.plan import CUSTOM, Plan
-from mpcfed.learning.plans.privacy import Privacy
+from mpcfed.learning.plans.plan import CUSTOM, Plan, Privacy
 from mpcfed.protocol.parameters import PROTOCOLS
 from mpcfed.simulation.loopback import PLAIN
 from mpcfed.study.results import Value

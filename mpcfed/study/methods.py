@@ -16,7 +16,8 @@ from mpcfed.jobs.runner import Run, SumMethod
 from mpcfed.jobs.step import Step
 from mpcfed.learning.federated.recorder import Recorder
 from mpcfed.learning.local.baselines import Baseline, pooled
-from mpcfed.learning.local.workload import TableWorkload, Workload
+from mpcfed.learning.local.table_workload import TableWorkload
+from mpcfed.learning.local.workload import Workload
 from mpcfed.learning.record import Record, SiteRecord
 from mpcfed.learning.site_training import make_training
 from mpcfed.protocol.messages import Message, encode
@@ -24,7 +25,7 @@ from mpcfed.protocol.parameters import Parameters
 from mpcfed.simulation.loopback import PLAIN
 from mpcfed.simulation.plain import sum_method
 from mpcfed.study.tasks import Scale, StudyTask
-from mpcfed.tables.rows import Rows
+from mpcfed.tables.schema import Rows
 
 Sites = Mapping[str, tuple[Rows, Rows]]  # each one's training rows and held-out rows
 _CPU = torch.device("cpu")

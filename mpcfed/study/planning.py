@@ -23,8 +23,7 @@ from mpcfed.tables.division import Division
 from mpcfed.tables.encoding import encode
 from mpcfed.tables.names import printable
 from mpcfed.tables.options import ReadOptions
-from mpcfed.tables.rows import Rows
-from mpcfed.tables.schema import Schema
+from mpcfed.tables.schema import Rows, Schema
 from mpcfed.tables.source import Source
 from mpcfed.tables.table import Table
 

@@ -19,10 +19,9 @@ from mpcfed.study.methods import METHODS, Sites
 from mpcfed.study.results import Result
 from mpcfed.study.tasks import StudyTask, TableFile, TaskEnded, TaskOrder, file_digest
 from mpcfed.tables.encoding import encode, labelled_rows
-from mpcfed.tables.partitions import hold_out
+from mpcfed.tables.identity import hold_out
 from mpcfed.tables.reading import read_table
-from mpcfed.tables.rows import Rows
-from mpcfed.tables.schema import Schema
+from mpcfed.tables.schema import Rows, Schema
 from mpcfed.tables.table import Table
 
 # Training draws from torch's global generator, which a Dask worker's threads would share.

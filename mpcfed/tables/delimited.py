@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from mpcfed.federation.files import as_text
-from mpcfed.tables.header import HEAD_ROWS, column_names, find_header
+from mpcfed.tables.layout import HEAD_ROWS, column_names, find_header
 from mpcfed.tables.limits import check_limits, check_shape, file_error
 from mpcfed.tables.names import MISSING, printable
 from mpcfed.tables.options import ReadOptions

@@ -9,19 +9,20 @@ import numpy as np
 from mpcfed.errors import InputError
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.protocol.parameters import MAX_SITES, Parameters
-from mpcfed.tables.identity import draw_lots, identities
-from mpcfed.tables.names import numbered_names
-from mpcfed.tables.partitions import (
-    by_column,
-    column_strata,
-    partition,
-    partition_by_lot,
-    public_strata,
-)
-from mpcfed.tables.rows import Rows
-from mpcfed.tables.schema import Schema
+from mpcfed.tables.encoding import group_codes
+from mpcfed.tables.identity import draw_lots, identities, text_codes
+from mpcfed.tables.names import name_key, numbered_names, quoted, value_key
+from mpcfed.tables.schema import Rows, Schema
+from mpcfed.tables.spellings import is_missing
 from mpcfed.tables.statistics import OTHER_COLUMNS
 from mpcfed.tables.table import Table
+
+PARTITIONS = ("balanced", "unbalanced", "skewed", "unbalanced-skewed")
+DIRICHLET_ALPHA = 0.5
+MAX_SKEW_VALUES = 10_000
+_REGRESSION_STRATA = 10
+_LEAST_MIX = 0.05  # added to each site's part of a class, so that lots seldom leave a site empty
+_MOST_CODES = 30  # a column of numbers with more values than this is a quantity
 
 
 @dataclass(frozen=True)
@@ -92,3 +93,130 @@ def _site_names(values: list[str]) -> list[str]:
             name = f"{base}-{len(names)}" if name == base else f"{name}_"
         names[name] = None
     return list(names)[1:]
+
+
+def partition(
+    labels: np.ndarray, sites: int, name: str = "balanced", seed: int = 0
+) -> list[np.ndarray]:
+    """The sorted row indices of each site. Every row is at one site, and no site is empty."""
+    random = np.random.default_rng(seed)
+    shares = _shares(len(labels), sites, name, random)
+    sizes = 1 + _apportion(len(labels) - sites, shares)
+    order = random.permutation(len(labels))
+    if "skewed" not in name:
+        return [np.sort(part) for part in np.split(order, np.cumsum(sizes)[:-1])]
+
+    strata = _strata(labels)
+    left = np.bincount(strata)
+    quotas = np.zeros((sites, len(left)), np.int64)
+    for quota, size in zip(quotas, sizes, strict=True):
+        mix = random.dirichlet(np.full(len(left), DIRICHLET_ALPHA)) + 1e-9
+        while short := size - quota.sum():  # a class that has run out leaves its part to the rest
+            taken = np.minimum(_apportion(short, mix * (left > 0)), left)
+            quota += taken
+            left -= taken
+    site_of_row = np.empty(len(labels), np.int64)
+    by_class = order[np.argsort(strata[order], kind="stable")]
+    site_of_row[by_class] = np.repeat(np.tile(np.arange(sites), len(left)), quotas.T.ravel())
+    return _groups(site_of_row)
+
+
+def partition_by_lot(
+    lots: np.ndarray, strata: np.ndarray, sites: int, name: str, seed: int
+) -> list[np.ndarray]:
+    """Like `partition`, but each row's site follows from its own lot and stratum alone.
+
+    Differential privacy needs that: if one row's absence moved others, epsilon would not cover it.
+    """
+    shares = _shares(len(lots), sites, name, np.random.default_rng(seed))
+    codes, places = np.unique(strata * ("skewed" in name), return_inverse=True)
+    site_of_row = np.empty(len(lots), np.int64)
+    for code, rows in zip(codes.tolist(), _groups(places), strict=True):
+        chances = shares
+        if "skewed" in name:
+            mix = np.random.default_rng([seed, code % 2**64]).gamma(DIRICHLET_ALPHA, size=sites)
+            chances = shares * (mix + _LEAST_MIX)
+        site_of_row[rows] = np.searchsorted(np.cumsum(chances)[:-1] / chances.sum(), lots[rows])
+    if not np.bincount(site_of_row, minlength=sites).all():
+        raise InputError(
+            f"a private plan draws each row's site by lot, and one of the {sites:,} sites drew none"
+            f" of the {len(lots):,} rows. Ask for fewer sites, or another seed"
+        )
+    return _groups(site_of_row)
+
+
+def public_strata(table: Table, schema: Schema, rows: Rows, name: str | None) -> np.ndarray:
+    """Returns a code for each row to skew by, which no other row bears on.
+
+    That is the value of the named column or of the label, or else its tenth of the public bounds.
+    """
+    name = name or (schema.label.name if schema.label else "")
+    if schema.label and name == schema.label.name and schema.classes and rows.labels is not None:
+        return np.asarray(text_codes(schema.classes)[rows.labels])
+    column = table.column(name)
+    bounds = {name_key(each): pair for each, pair in schema.bounds.items()}.get(name_key(name))
+    if bounds:
+        edges = np.linspace(*bounds, _REGRESSION_STRATA + 1)[1:-1]
+        numbers = column.numbers.to_numpy()
+        strata = np.where(np.isnan(numbers), -1, np.digitize(numbers, edges))
+    else:
+        strata = text_codes(column.canonical.set(is_missing(column.values), None).fill_null(""))
+    _require_few_values(name, len(np.unique(strata)))
+    return np.asarray(strata[table.own(column.codes)])
+
+
+def column_strata(table: Table, name: str) -> np.ndarray:
+    """A code for each row to skew by: its value, or a quantity's decile. Missing is one more."""
+    column = table.column(name)
+    codes, missing = table.own(column.codes), is_missing(column.values).to_numpy()
+    numbers = column.numbers.to_numpy()
+    if (~missing).sum() > _MOST_CODES and np.isfinite(numbers[~missing]).all():
+        strata, known = np.zeros(len(codes), np.int64), ~missing[codes]
+        strata[known] = 1 + _strata(numbers[codes[known]])
+        return strata
+    ranks = column.canonical.str.to_lowercase().rank("dense").fill_null(0).to_numpy()
+    _require_few_values(name, ranks.max())
+    return np.asarray(np.where(missing, 0, ranks)[codes], np.int64)
+
+
+def by_column(table: Table, column: str) -> dict[str, np.ndarray]:
+    """The row indices for each value of a column, by its name in sorted order."""
+    cells = table.column(column)
+    codes = table.own(cells.codes)
+    groups = _groups(group_codes(table, column))
+    sites = {min(cells.canonical.gather(np.unique(codes[rows]))): rows for rows in groups}
+    return {name: sites[name] for name in sorted(sites, key=value_key)}
+
+
+def _shares(rows: int, sites: int, name: str, random: np.random.Generator) -> np.ndarray:
+    """Returns the sites' sizes in proportion to one another."""
+    if name not in PARTITIONS:
+        raise InputError(f"no partition is named {quoted(name)}; use {', '.join(PARTITIONS)}")
+    if not 1 <= sites <= rows:
+        raise InputError(f"{rows:,} rows cannot be divided among {sites:,} sites")
+    return random.lognormal(size=sites) if "unbalanced" in name else np.ones(sites)
+
+
+def _require_few_values(name: str, count: int) -> None:
+    if count > MAX_SKEW_VALUES:
+        raise InputError(f"{quoted(name)} has over {MAX_SKEW_VALUES:,} values: too many to skew by")
+
+
+def _groups(codes: np.ndarray) -> list[np.ndarray]:
+    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+
+
+def _strata(labels: np.ndarray) -> np.ndarray:
+    """Classes from 0; for a regression label, its deciles."""
+    if labels.dtype.kind == "f" and len(labels):
+        labels = np.digitize(
+            labels, np.quantile(labels, np.linspace(0, 1, _REGRESSION_STRATA + 1))[1:-1]
+        )
+    return np.unique(labels, return_inverse=True)[1]
+
+
+def _apportion(total: int, shares: np.ndarray) -> np.ndarray:
+    """Whole numbers in proportion to the shares, which add up to the total."""
+    running = np.cumsum(shares)
+    ends: np.ndarray = np.rint(running / running[-1] * total).astype(np.int64)
+    return np.diff(ends, prepend=0)

@@ -14,8 +14,7 @@ from mpcfed.tables.identity import text_codes
 from mpcfed.tables.limits import file_error
 from mpcfed.tables.names import MISSING_QUANTITY, code_key, listed, quoted, value_key
 from mpcfed.tables.placeholders import date_placeholders, number_placeholders
-from mpcfed.tables.rows import Rows
-from mpcfed.tables.schema import Schema
+from mpcfed.tables.schema import Rows, Schema
 from mpcfed.tables.spellings import BOUND, SHORT_YEAR, is_missing
 from mpcfed.tables.table import MOST_PROBLEMS, Table, raise_problems
 

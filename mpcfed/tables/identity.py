@@ -1,4 +1,4 @@
-"""Tells rows and people apart by what they are, never by where they stand in a file.
+"""Tells rows and people apart by what they hold, and so decides which of them are held out.
 
 Everything here depends on one row alone, so sorting a table, or adding and removing other rows,
 changes nothing. None of it is secret: whoever has a row and the seed can draw its lot.
@@ -10,13 +10,32 @@ from collections.abc import Iterable
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from mpcfed.tables.rows import Rows
-from mpcfed.tables.schema import Schema
+from mpcfed.errors import InputError
+from mpcfed.tables.schema import Rows, Schema
 
 # A spreadsheet saves 15 digits of a number's 17, so a row is known by its first 7 or so.
 _DROPPED_BITS = 29
 # A row with no more possible values than this is shared by many people, as "male, smoker" is.
 _COMMON_COMBINATIONS = 256
+
+
+def hold_out(rows: Rows, schema: Schema, fraction: float, seed: int) -> tuple[Rows, Rows]:
+    """Returns the training rows and the held-out rows.
+
+    Each row's side follows from the seed and its own identity, so no other row can move it, and a
+    person is on the same side at every site. A larger fraction holds out the same rows and more.
+    """
+    if not 0 <= fraction < 1:
+        raise InputError(f"the held-out fraction must be at least 0 and below 1, not {fraction}")
+    held = np.zeros(len(rows), bool)
+    if fraction:
+        held = draw_lots(identities(rows, schema), "held out", seed) < fraction
+    if held.all():
+        raise InputError(
+            f"a site has only {len(rows):,} rows, and every one of them was drawn to be held out."
+            " Lower held_out, or give the site more rows"
+        )
+    return rows.take(np.flatnonzero(~held)), rows.take(np.flatnonzero(held))
 
 
 def text_codes(texts: Iterable[str]) -> np.ndarray:

@@ -8,8 +8,8 @@ from pydantic import TypeAdapter
 
 from mpcfed.tables.limits import check_shape
 from mpcfed.tables.options import ReadOptions
+from mpcfed.tables.spellings import clock_text
 from mpcfed.tables.table import Grid
-from mpcfed.tables.times import clock_text
 
 # A part of a table may no longer show how `1,234` is meant, so `write_table` notes it here.
 SETTLED_KEY = "mpcfed.settled"

@@ -13,7 +13,7 @@ import fastexcel
 from pydantic import ValidationError
 
 from mpcfed.tables.delimited import SEPARATORS, count_of, read_delimited
-from mpcfed.tables.header import HEAD_ROWS
+from mpcfed.tables.layout import HEAD_ROWS
 from mpcfed.tables.limits import check_limits, file_error
 from mpcfed.tables.options import ReadOptions
 from mpcfed.tables.parquet import read_parquet

@@ -1,9 +1,11 @@
-"""The columns that a federation agrees on. Everything here is public among its sites."""
+"""The columns that a federation agrees on, which are public, and a site's rows in their order."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from operator import not_
 from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -166,3 +168,31 @@ def _require_distinct(texts: Iterable[str], key: Callable[[str], Hashable], wher
         if key(text) in seen:
             raise ValueError(f"{quoted(text)} appears twice in {where}")
         seen.add(key(text))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Rows:
+    """A table's rows as arrays, with the columns in the order of a schema."""
+
+    numbers: np.ndarray
+    """float64 (rows, numbers and dates). NaN is missing; dates are Unix seconds."""
+    categories: np.ndarray
+    """int32 (rows, category columns): places in the schema's lists. -1 is missing."""
+    labels: np.ndarray | None = None
+    """(rows,): int64 class indices, or float64 for regression."""
+    persons: np.ndarray | None = None
+    """int64 (rows,): a hash of each row's person, which is the same in every site's table."""
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __repr__(self) -> str:
+        return f"<Rows: {len(self)}>"
+
+    def take(self, indices: np.ndarray) -> "Rows":
+        return Rows(
+            self.numbers[indices],
+            self.categories[indices],
+            None if self.labels is None else self.labels[indices],
+            None if self.persons is None else self.persons[indices],
+        )

@@ -1,4 +1,4 @@
-"""A table that a command is given, with the schema that is drafted or named for it."""
+"""Where rows come from: the table that a command is given, or the one that site.toml names."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from mpcfed.errors import InputError
+from mpcfed.federation.configuration import SiteSettings
 from mpcfed.federation.files import read_toml, validate
+from mpcfed.federation.folder import SITE_FILE
 from mpcfed.tables.drafting import draft_schema
-from mpcfed.tables.encoding import labelled_rows
+from mpcfed.tables.encoding import encode, labelled_rows
 from mpcfed.tables.options import ReadOptions
 from mpcfed.tables.reading import read_table
-from mpcfed.tables.schema import Schema
+from mpcfed.tables.schema import Rows, Schema
+from mpcfed.tables.statistics import require_summable
 from mpcfed.tables.table import Table
 
 log = logging.getLogger("mpcfed")
@@ -56,3 +59,13 @@ class Source:
         for note in draft.notes:
             log.info("%s", note)
         return table, draft.schema
+
+
+def read_site_rows(folder: Path, settings: SiteSettings, schema: Schema) -> Rows:
+    where = folder / SITE_FILE
+    if not (path := settings.data_path(folder)):
+        raise InputError(f"{where} names no table: add a line such as data = 'rows.csv'")
+    options = validate(ReadOptions, settings.table, f"{where}: table")
+    rows = encode(labelled_rows(read_table(path, options), schema), schema)
+    require_summable(rows, schema)
+    return rows

@@ -10,8 +10,7 @@ from mpcfed.arithmetic.limbs import FLOAT_EXPONENT
 from mpcfed.errors import InputError, RunError
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.names import listed
-from mpcfed.tables.rows import Rows
-from mpcfed.tables.schema import Schema
+from mpcfed.tables.schema import Rows, Schema
 
 _LARGEST_SUM = 2.0**FLOAT_EXPONENT
 _SMALLEST_SQUARES = 1000 / _LARGEST_SUM  # below it, a sum keeps fewer than three digits

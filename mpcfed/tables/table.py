@@ -18,9 +18,8 @@ import polars as pl
 
 from mpcfed.errors import InputError
 from mpcfed.tables import spellings
-from mpcfed.tables.column import DOUBTS, Column, Doubt
-from mpcfed.tables.declared import meanings_in, with_meanings
-from mpcfed.tables.footer import rows_above_notes
+from mpcfed.tables.column import DOUBTS, Column, Doubt, meanings_in, with_meanings
+from mpcfed.tables.layout import rows_above_notes
 from mpcfed.tables.limits import check_shape, file_error
 from mpcfed.tables.names import MISSING_QUANTITY, listed, name_key, printable, quoted, tidy_name
 from mpcfed.tables.options import ReadOptions

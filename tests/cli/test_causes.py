@@ -120,7 +120,7 @@ def check_a_site(run, *init):
 
 
 def test_a_model_beyond_memory_is_refused_before_it_is_built(run, init, monkeypatch):
-    monkeypatch.setattr("mpcfed.learning.plans.model_size.free_memory", lambda: 2e9)
+    monkeypatch.setattr("mpcfed.learning.plans.plan.free_memory", lambda: 2e9)
     said = check_a_site(run, *init, "--model", "mlp:9999,9999")
     assert "takes about 3.6 GB of memory, and 2.0 GB are free" in said
     options = "--label", "ill", "--sites", 3, "--model", "mlp:5000,5000", "--out", "out"

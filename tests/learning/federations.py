@@ -10,14 +10,13 @@ from mpcfed.jobs.gate import Gate
 from mpcfed.jobs.in_process import InProcess
 from mpcfed.jobs.step import Offer
 from mpcfed.learning.federated.training import Training
-from mpcfed.learning.local.workload import TableWorkload
+from mpcfed.learning.local.table_workload import TableWorkload
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.round import Outcome
 from mpcfed.protocol.site import SECURE
 from mpcfed.protocol.state import State
 from mpcfed.simulation.plain import PlainAverage
-from mpcfed.tables.rows import Rows
-from mpcfed.tables.schema import Schema
+from mpcfed.tables.schema import Rows, Schema
 
 SIZES = 12, 20, 31, 45, 60
 SCHEMA = Schema(

@@ -6,9 +6,8 @@ from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 from mpcfed.learning.local.baselines import Baseline
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.tables.encoding import encode
-from mpcfed.tables.partitions import hold_out
-from mpcfed.tables.rows import Rows
-from mpcfed.tables.schema import Schema
+from mpcfed.tables.identity import hold_out
+from mpcfed.tables.schema import Rows, Schema
 from mpcfed.tables.source import Source
 
 HOPELESS = {"lr": 50, "rounds": 1}  # a baseline must not depend on the plan's own training

@@ -5,7 +5,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from mpcfed.analysis import metrics
 from mpcfed.learning.federated.training import Training
-from mpcfed.learning.local.workload import TableWorkload
+from mpcfed.learning.local.table_workload import TableWorkload
 from mpcfed.learning.models.model_file import Description, save_model
 from mpcfed.learning.models.prediction import predict_table
 from mpcfed.learning.plans.plan import Plan

@@ -5,12 +5,12 @@ import sys
 import pytest
 import torch
 
-from mpcfed.learning.models.first_weights import portable_draws
+from mpcfed.learning.local.custom import portable_draws
 
 PROGRAM = """
 import contextlib, torch
 from torch import nn
-from mpcfed.learning.models.first_weights import portable_draws
+from mpcfed.learning.local.custom import portable_draws
 from mpcfed.learning.models.weights import model_digest
 for context in contextlib.nullcontext(), portable_draws():
     torch.manual_seed(0)

@@ -5,8 +5,11 @@ import pytest
 
 from mpcfed.errors import InputError
 from mpcfed.federation.folder import Folder
-from mpcfed.learning.explain.explainer import Explainer
-from mpcfed.learning.explain.pooled import importance_of_federation, importance_of_table
+from mpcfed.learning.explain.explainer import (
+    Explainer,
+    importance_of_federation,
+    importance_of_table,
+)
 from mpcfed.learning.explain.results import Importance, importance_path
 from mpcfed.simulation.preparing import prepare
 from mpcfed.tables.division import Division

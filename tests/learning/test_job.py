@@ -12,13 +12,12 @@ from mpcfed import Field
 from mpcfed.analysis.metrics import summarise
 from mpcfed.learning.federated.training import Training, sample_sites
 from mpcfed.learning.local.custom import Context, CustomWorkload
-from mpcfed.learning.local.workload import TableWorkload
+from mpcfed.learning.local.table_workload import TableWorkload
 from mpcfed.learning.models.model_file import Description, save_model
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.state import State
-from mpcfed.tables.rows import Rows
-from mpcfed.tables.schema import Schema
+from mpcfed.tables.schema import Rows, Schema
 from tests.learning.awkward import Awkward
 from tests.learning.federations import first_step, last_turn
 

@@ -5,8 +5,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from mpcfed.learning.local.gradients import Backpropagation
-from mpcfed.learning.local.optimizers import OPTIMIZERS
+from mpcfed.learning.local.local_work import OPTIMIZERS
+from mpcfed.learning.local.table_workload import Backpropagation
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 from mpcfed import connect
 from mpcfed.errors import LocalError
-from mpcfed.learning.private.budget import Budget
+from mpcfed.learning.private.training import Budget
 from mpcfed.privacy.ledger import COPY_FILE, LEDGER_FILE, Charge, Ledger
 from tests.learning.privacy.plans import capped_gate, private_plan, spend
 

@@ -7,7 +7,7 @@ from mpcfed.errors import InputError
 from mpcfed.tables import drafting
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode
-from mpcfed.tables.partitions import hold_out
+from mpcfed.tables.identity import hold_out
 from mpcfed.tables.reading import read_table
 
 ROWS = range(600)

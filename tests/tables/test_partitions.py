@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpcfed.errors import InputError
-from mpcfed.tables.partitions import PARTITIONS, by_column, column_strata, partition
+from mpcfed.tables.division import PARTITIONS, by_column, column_strata, partition
 
 
 @given(st.sampled_from(PARTITIONS), st.integers(1, 12), st.integers(0, 60), st.booleans())

@@ -168,7 +168,7 @@ def test_a_far_cell_does_not_make_a_workbook_fill_the_memory(table_of):
 
 
 def test_settings_and_rows_load_without_polars():
-    modules = ", ".join(f"mpcfed.tables.{name}" for name in ("options", "schema", "rows"))
+    modules = ", ".join(f"mpcfed.tables.{name}" for name in ("options", "schema"))
     code = f"import sys, {modules}; sys.exit('polars' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 

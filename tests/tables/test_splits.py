@@ -8,13 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpcfed.errors import InputError
-from mpcfed.tables.division import Division
+from mpcfed.tables.division import PARTITIONS, Division
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode
-from mpcfed.tables.identity import table_digest
-from mpcfed.tables.partitions import PARTITIONS, hold_out
-from mpcfed.tables.rows import Rows
-from mpcfed.tables.schema import Schema
+from mpcfed.tables.identity import hold_out, table_digest
+from mpcfed.tables.schema import Rows, Schema
 
 LABEL = {"name": "y", "kind": "binary", "classes": ["no", "yes"]}
 SCHEMA = Schema(numbers=["x"], categories={"c": ["a", "b", "c"]}, label=LABEL)

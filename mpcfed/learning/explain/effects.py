@@ -8,11 +8,10 @@ import numpy as np
 import torch
 
 from mpcfed.errors import InputError
-from mpcfed.learning.explain.games import GameModel, Games
+from mpcfed.learning.explain.games import GameModel, Games, estimated_values, exact_values
 from mpcfed.learning.explain.results import require_shap
-from mpcfed.learning.explain.shapley import estimated_values, exact_values
 from mpcfed.learning.models.prediction import Predictor
-from mpcfed.tables.rows import Rows
+from mpcfed.tables.schema import Rows
 
 LEAST_BACKGROUND, MOST_BACKGROUND = 20, 100
 MOST_EXACT_COLUMNS = 14

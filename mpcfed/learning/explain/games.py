@@ -1,14 +1,20 @@
-"""The game whose Shapley values explain a prediction.
+"""The game whose Shapley values explain a prediction, and two ways to solve it.
 
-Its players are the table's columns. The columns in a coalition take their values from the row
-that is explained, and the others from a reference row. The payoff is the model's output.
+Its players are the table's columns. The columns in a coalition take their values from the row that
+is explained, and the others from a reference row. The payoff is the model's output. A player's
+Shapley value is what it adds to the payoff, on average over all orders of joining.
+
+Both solvers take many games at once. Their `play` takes coalitions as a boolean array, with a row
+for each coalition and a column for each player. It returns a row of the games' payoffs for each.
 """
 
 import copy
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.special import comb
 from torch import Tensor
 
 from mpcfed.learning.models.prediction import Predictor
@@ -16,6 +22,9 @@ from mpcfed.learning.models.prediction import Predictor
 _BLOCK_VALUES = 1 << 17  # in the widest layer at a time, so that they stay in the cache
 _MOST_DENSE_COLUMNS = 64  # with more, it is quicker to add only what each coalition changes
 _COST_OF_A_UNIT, _COST_OF_A_PLAY = 60, 1000  # measured roughly, in multiplications
+
+
+Play = Callable[[np.ndarray], np.ndarray]
 
 
 class Games(NamedTuple):
@@ -95,3 +104,25 @@ class GameModel:
         if predictor.schema.classes:
             return predictor.chances(outputs)
         return torch.from_numpy(predictor.preprocessing.label_values(outputs.numpy()))
+
+
+def exact_values(play: Play, players: int) -> np.ndarray:
+    """Plays every coalition, and returns a row of values for each player."""
+    coalitions = (np.arange(2**players)[:, None] >> np.arange(players) & 1).astype(bool)
+    others = coalitions.sum(axis=1, keepdims=True) - coalitions
+    weights = np.where(coalitions, 1, -1) / (players * comb(players - 1, others))
+    return np.asarray(weights.T @ play(coalitions))
+
+
+def estimated_values(play: Play, players: int) -> np.ndarray:
+    """Estimates the values by shap's permutation explainer, from one order and its reverse.
+
+    The order is always the same. If each game gives its players their places at random, the
+    estimates are unbiased and independent, so their mean converges to the Shapley values.
+    """
+    import shap  # slow to import, and not needed for few players
+
+    explainer = shap.PermutationExplainer(play, lambda coalition, _: (coalition[None],), seed=0)
+    plays = 2 * players + 1
+    found = explainer(np.ones((1, players)), max_evals=plays, batch_size=plays, silent=True)
+    return np.asarray(found.values).reshape(players, -1)

@@ -18,10 +18,9 @@ from mpcfed.jobs.job import Job, Turn
 from mpcfed.jobs.step import Step
 from mpcfed.jobs.values import Entry, describe, flatten
 from mpcfed.learning.federated.state import TrainingState
-from mpcfed.learning.local.gradients import Gradients, trainable
 from mpcfed.learning.local.local_work import LocalWork
 from mpcfed.learning.local.own_memory import NEVER, OwnMemory
-from mpcfed.learning.local.workload import Workload
+from mpcfed.learning.local.workload import Gradients, Workload, trainable
 from mpcfed.learning.models.weights import SharedWeights, change_since, model_digest
 from mpcfed.learning.plans.plan import CUSTOM, Plan
 from mpcfed.learning.strategies import parse_strategy

@@ -1,39 +1,46 @@
 """What a site trains: a model, its data and its loss."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from mpcfed.analysis import metrics
-from mpcfed.errors import InputError
-from mpcfed.learning.local.gradients import (
-    Backpropagation,
-    Batch,
-    Differentiate,
-    Gradients,
-    Loss,
-    autograd,
-    score,
-    tensor_batches,
-)
-from mpcfed.learning.models.builtin import build_model
-from mpcfed.learning.models.class_weights import calibrated, class_weights
 from mpcfed.learning.models.model_file import ModelFile
-from mpcfed.learning.models.preprocessing import Preprocessing
-from mpcfed.learning.plans.model_size import require_memory
-from mpcfed.learning.plans.plan import Plan
+from mpcfed.learning.models.preprocessing import Preprocessing, calibrated
 from mpcfed.protocol.state import Arrays
-from mpcfed.tables import statistics
-from mpcfed.tables.rows import Rows
 from mpcfed.tables.schema import Schema
+
+Batch = tuple[Any, Tensor]
+Loss = Callable[[Any, Tensor], Tensor]
+Gradients = Sequence[Tensor | None]  # one for each trainable parameter, or None if it was unused
+Differentiate = Callable[[Any, Tensor], Gradients]  # the mean loss of a batch
+
 
 SCORING_BATCH = 4096
 _LOSS_SAMPLE = 1024
+
+
+def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: each for name, each in model.named_parameters() if each.requires_grad}
+
+
+def autograd(model: nn.Module, loss: Loss) -> Differentiate:
+    model.train()
+    parameters = list(trainable(model).values())
+    return lambda inputs, targets: torch.autograd.grad(
+        loss(model(inputs), targets), parameters, allow_unused=True
+    )
+
+
+@torch.no_grad()
+def score(model: nn.Module, batches: Iterable[Batch]) -> Iterator[tuple[Any, Tensor]]:
+    model.eval()
+    for inputs, targets in batches:
+        yield model(inputs), targets
 
 
 class Workload(ABC):
@@ -113,89 +120,3 @@ class Workload(ABC):
 
     @abstractmethod
     def held_out(self) -> Iterable[Batch]: ...
-
-
-class TableWorkload(Workload):
-    model: nn.Sequential
-    schema: Schema
-
-    def __init__(
-        self, plan: Plan, schema: Schema, training: Rows, held_out: Rows, device: torch.device
-    ) -> None:
-        if schema.label is None:
-            raise InputError("the schema has no label, so there is nothing to predict")
-        self._plan, self._device = plan, device
-        self.training, self._held_out = training, held_out
-        self.schema, self.rows, self.classes = schema, len(training), len(schema.classes)
-        require_memory(plan, schema)
-        self.model = build_model(plan, schema).to(device)
-        self.loss = functional.cross_entropy if self.classes else functional.mse_loss
-
-    def start_from(self, file: ModelFile) -> None:
-        if file.description.table_schema != self.schema:
-            raise InputError(f"{file.path} was trained on another schema than this run's")
-        super().start_from(file)
-        self.preprocessing = file.description.preprocessing
-
-    def wanted_sums(self, known: Arrays) -> Callable[[], Arrays] | None:
-        if self.preprocessing is None:
-            if "count" not in known:
-                return partial(statistics.first_sums, self.training, self.schema)
-            if "squares" not in known:
-                own = statistics.first_sums(self.training, self.schema)
-                statistics.require_shared_columns(own, known, self.schema)
-                return partial(statistics.second_sums, self.training, self.schema, known)
-            self.preprocessing = Preprocessing.from_sums(known, self.schema)
-        return None
-
-    def class_counts(self) -> list[int] | None:
-        if not self.classes or self.training.labels is None:
-            return None
-        return list(map(int, np.bincount(self.training.labels, minlength=self.classes)))
-
-    @property
-    def class_weights(self) -> Tensor | None:
-        return class_weights(self._plan, self._ready)
-
-    def differentiator(self) -> Differentiate:
-        weights = self.class_weights
-        if self.classes:
-            weights = (torch.ones(self.classes) if weights is None else weights).to(self._device)
-        return Backpropagation(self.model, self._plan.dropout, weights)
-
-    def in_label_units(self, values: np.ndarray) -> np.ndarray:
-        return values if self.classes else self._ready.label_values(values)
-
-    def epoch(self) -> Iterator[Batch]:
-        return tensor_batches(*self._tensors, self._plan.batch_size, shuffle=True)
-
-    def examples(self, indices: Tensor) -> Batch:
-        inputs, targets = self._tensors
-        indices = indices.to(self._device)
-        return inputs.index_select(0, indices), targets.index_select(0, indices)
-
-    def held_out(self) -> Iterable[Batch]:
-        if not len(self._held_out):
-            return []
-        return tensor_batches(*self._held_out_tensors, SCORING_BATCH, shuffle=False)
-
-    @cached_property
-    def _tensors(self) -> tuple[Tensor, Tensor]:
-        return self._as_tensors(self.training)
-
-    @cached_property
-    def _held_out_tensors(self) -> tuple[Tensor, Tensor]:
-        return self._as_tensors(self._held_out)
-
-    @property
-    def _ready(self) -> Preprocessing:
-        if self.preprocessing is None:
-            raise InputError("the pooled statistics are not known yet")
-        return self.preprocessing
-
-    def _as_tensors(self, rows: Rows) -> tuple[Tensor, Tensor]:
-        if rows.labels is None:
-            raise InputError("training needs labelled rows")
-        features, targets = self._ready.features(rows), self._ready.targets(rows.labels)
-        device = self._device
-        return torch.from_numpy(features).to(device), torch.from_numpy(targets).to(device)

@@ -7,8 +7,7 @@ import torch
 from torch import nn
 
 from mpcfed.errors import InputError
-from mpcfed.learning.plans.model_size import layer_sizes
-from mpcfed.learning.plans.plan import Plan
+from mpcfed.learning.plans.plan import Plan, layer_sizes
 from mpcfed.tables.schema import Schema
 
 

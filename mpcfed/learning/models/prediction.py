@@ -11,12 +11,11 @@ import torch
 
 from mpcfed.errors import InputError
 from mpcfed.learning.models.builtin import build_model
-from mpcfed.learning.models.class_weights import calibrated, class_weights
 from mpcfed.learning.models.model_file import ModelFile
+from mpcfed.learning.models.preprocessing import calibrated, class_weights
 from mpcfed.tables.encoding import encode, unlisted_categories
 from mpcfed.tables.names import listed
-from mpcfed.tables.rows import Rows
-from mpcfed.tables.schema import Schema
+from mpcfed.tables.schema import Rows, Schema
 from mpcfed.tables.table import Table
 
 log = logging.getLogger("mpcfed")

@@ -1,15 +1,17 @@
-"""From a table's rows to a model's inputs, by pooled statistics."""
+"""Turns a table's rows into a model's inputs and targets, by pooled statistics."""
 
 import math
 from typing import Self
 
 import numpy as np
+import torch
 from pydantic import BaseModel
+from torch import Tensor
 
+from mpcfed.learning.plans.plan import Plan
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables import statistics
-from mpcfed.tables.rows import Rows
-from mpcfed.tables.schema import Schema
+from mpcfed.tables.schema import Rows, Schema
 
 _BLOCK_ROWS = 8192  # so that the float64 intermediates stay small
 
@@ -65,3 +67,22 @@ class Preprocessing(BaseModel):
 def frequencies_of(counts: np.ndarray, schema: Schema) -> list[list[float]]:
     columns = statistics.by_category(counts, schema)
     return [(column / max(math.fsum(column), 1)).tolist() for column in columns]
+
+
+def class_weights(plan: Plan, preprocessing: Preprocessing) -> Tensor | None:
+    """Return the inverse of each class's frequency, or None if the plan weighs no classes."""
+    counts = np.array(preprocessing.class_counts)
+    if not (plan.class_weights and counts.any()):
+        return None
+    balanced = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
+    return torch.tensor(balanced, dtype=torch.float32)
+
+
+def calibrated(outputs: Tensor, weights: Tensor | None) -> Tensor:
+    """Turn a model's outputs into logits whose softmax estimates each class's real chance.
+
+    Training with a weight for each class multiplies the model's odds of each class by that weight.
+    The stored model keeps this shift, and its largest output is the predicted class. Whatever is
+    shown as a probability must first go through this function.
+    """
+    return outputs if weights is None else outputs - weights.to(outputs).log()

@@ -1,22 +1,67 @@
-"""The [plan] and [schema] of federation.toml: what is trained, and how. It needs no torch."""
+"""The [plan] of federation.toml: what is trained, how, and how privately. It needs no torch."""
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from mpcfed.errors import InputError, Problems
 from mpcfed.federation.configuration import Agreement, as_terms
 from mpcfed.federation.files import Settings, validate
 from mpcfed.federation.folder import FEDERATION_FILE
-from mpcfed.learning.plans.privacy import Privacy
+from mpcfed.federation.resources import free_memory, soft_limit
 from mpcfed.learning.strategies import parse_strategy
+from mpcfed.privacy.ledger import Charge
+from mpcfed.protocol.messages import MAX_BODY_BYTES
 from mpcfed.tables.schema import Schema, agreed_schema
 
 CUSTOM = "custom"
 MAX_ROUNDS, MAX_EPOCHS = 10**9, 100_000
 MIN_LR, MAX_LR = 1e-30, 1e38  # steps are taken in float32
+
+
+MAX_WEIGHTS = MAX_BODY_BYTES // 4  # an update travels as one message, with four bytes a weight
+_BYTES_PER_WEIGHT = 36  # at a site's peak under fedavg, rounded down from a measurement
+
+
+class Privacy(Settings):
+    mode: Literal["local", "distributed", "site"]
+    epsilon: float | None = Field(None, ge=0.05, le=1000)
+    noise: float | None = Field(None, ge=0.01, le=1e6)  # with both, it must meet the epsilon
+    delta: float = Field(1e-5, gt=0, le=0.01)
+    clip: float = Field(1, ge=1e-6, le=1e6)
+    rate: float = Field(0.5, gt=0, le=1)  # of the rows in each step, in the distributed mode
+    statistics_noise: float | None = Field(None, ge=0.01, le=1e6)  # None: scale by bounds alone
+    rows: dict[str, PositiveInt]  # of each site: a public figure, which need not be the true one
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.epsilon is None and self.noise is None:
+            raise ValueError("give a target epsilon, or a noise multiplier")
+        if self.statistics_noise and self.mode != "distributed":
+            raise ValueError("only the distributed mode has noised statistics")
+        return self
+
+    @property
+    def unit(self) -> str:
+        return "site" if self.mode == "site" else "row"
+
+    def require_rows_of(self, names: tuple[str, ...]) -> None:
+        if set(self.rows) != set(names):
+            raise InputError(f"plan.privacy.rows needs a figure for each of {', '.join(names)}")
+
+    def round_charge(self, noise: float, rows: int, batch_size: int, epochs: int) -> Charge:
+        """Client sampling is public, so it earns nothing here."""
+        if self.mode == "local":
+            return Charge(
+                noise, min(1, batch_size / rows), epochs * max(1, round(rows / batch_size))
+            )
+        return Charge(noise, self.rate if self.mode == "distributed" else 1, 1)
+
+    def statistics_charges(self) -> list[Charge]:
+        return [Charge(self.statistics_noise, 1, 1)] * 2 if self.statistics_noise else []
 
 
 def _normal(text: str) -> str:
@@ -156,3 +201,45 @@ class Design:
                 name, part.model_dump(mode="json", exclude_defaults=exclude_defaults)
             ).items()
         }
+
+
+def layer_sizes(plan: Plan, schema: Schema) -> list[int]:
+    """The inputs, the hidden layers and the outputs."""
+    features = len(schema.numeric_names) + sum(map(len, schema.categories.values()))
+    sizes = [features, *plan.hidden_sizes, len(schema.classes) or 1]
+    if (weights := _weights(sizes)) > MAX_WEIGHTS:
+        raise InputError(
+            f"the model {plan.model} has {weights:,} weights, more than the limit of"
+            f" {MAX_WEIGHTS:,} that a site can hold in memory and send: choose a smaller one"
+        )
+    return sizes
+
+
+def require_memory(plan: Plan, schema: Schema, sites: int = 1) -> None:
+    """For this many sites to train on this machine, each in a process of its own."""
+    weights = 0 if plan.model == CUSTOM else _weights(layer_sizes(plan, schema))
+    needed = sites * weights * _BYTES_PER_WEIGHT
+    allowed = min(free_memory(), sites * soft_limit("AS"), sites * soft_limit("DATA"))
+    if needed > allowed:
+        where = f" at {sites} sites" if sites > 1 else ""
+        raise InputError(
+            f"the model {plan.model} has {weights:,} weights. Training it{where} takes about"
+            f" {needed / 1e9:,.1f} GB of memory, and {allowed / 1e9:,.1f} GB are free:"
+            " choose a smaller model"
+        )
+
+
+def _weights(sizes: list[int]) -> int:
+    return sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
+
+
+def bounded_names(schema: Schema) -> list[str]:
+    return [*schema.numbers, *([schema.label.name] if schema.label and not schema.classes else [])]
+
+
+def require_bounds(schema: Schema) -> None:
+    if missing := [name for name in bounded_names(schema) if name not in schema.bounds]:
+        raise InputError(
+            "differential privacy scales by public bounds: add [least, greatest] under"
+            f" [schema.bounds] for {', '.join(map(repr, missing[:20]))}"
+        )

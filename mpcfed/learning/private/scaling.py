@@ -5,10 +5,9 @@ import math
 import numpy as np
 
 from mpcfed.learning.models.preprocessing import Preprocessing, frequencies_of
-from mpcfed.learning.plans.private_defaults import bounded_names, require_bounds
+from mpcfed.learning.plans.plan import bounded_names, require_bounds
 from mpcfed.protocol.state import Arrays
-from mpcfed.tables.rows import Rows
-from mpcfed.tables.schema import Schema
+from mpcfed.tables.schema import Rows, Schema
 from mpcfed.tables.statistics import category_counts, centre, quantities
 
 DATE_BOUNDS = -2_208_988_800, 4_102_444_800  # the years 1900 and 2100

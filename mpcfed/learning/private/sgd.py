@@ -1,12 +1,24 @@
-"""The steps of DP-SGD at one site."""
+"""The steps of DP-SGD at one site.
+
+Each row's gradient is clipped by itself, and one that is not finite counts as zero.
+"""
+
+import copy
+import warnings
+from typing import Any, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from opacus import GradSampleModule
+from opacus.validators import ModuleValidator
+from torch import Tensor, nn
 
-from mpcfed.learning.local.workload import TableWorkload, Workload
-from mpcfed.learning.private.clipping import Clipper, LayerClipper, OpacusClipper
+from mpcfed.errors import InputError
+from mpcfed.learning.local.table_workload import TableWorkload
+from mpcfed.learning.local.workload import Loss, Workload
 from mpcfed.privacy.noise import SecureRandom
+
+_MARGIN = 1e-6  # Opacus adds the same to each norm
 
 
 class PrivateSGD:
@@ -52,3 +64,135 @@ class PrivateSGD:
             )
             self._clipper.add_clipped(self._parts, inputs, targets, self._clip)
         return self._total
+
+
+class Clipper(Protocol):
+    batch_limit: int  # rows at a time, for the sake of memory
+
+    def add_clipped(self, total: list[Tensor], inputs: Any, targets: Tensor, clip: float) -> None:
+        """Add to `total`, which has a tensor for each trainable parameter."""
+
+
+def require_no_leaks(model: nn.Module, loss: Loss) -> None:
+    """Refuses what takes in rows without noise, or ties them together. Opacus lets some through."""
+    names = [name for name, _ in model.named_buffers()]
+    for name, module in model.named_modules():
+        options = getattr(module, "max_norm", None), getattr(module, "scale_grad_by_freq", None)
+        if isinstance(module, nn.modules.batchnorm._BatchNorm) or any(options):
+            names.append(name)
+    if names:
+        raise InputError(
+            f"differential privacy cannot cover {', '.join(map(repr, sorted(names)))}: buffers,"
+            " BatchNorm and embeddings that rescale themselves take in rows without noise. Use"
+            " GroupNorm or LayerNorm, and keep constants as frozen parameters"
+        )
+    if getattr(loss, "weight", None) is not None:
+        raise InputError(
+            "differential privacy takes the loss row by row, which undoes class weights"
+        )
+
+
+def clip_factors(norms: Any, clip: float) -> np.ndarray:
+    """0 where the norm is not finite."""
+    return np.asarray(np.fmax(clip / np.maximum(norms + _MARGIN, clip), 0))
+
+
+class LayerClipper:
+    """For the built-in models on a CPU, in NumPy, whose small operations cost less than torch's.
+
+    A Linear layer's gradient for one row is the outer product of the gradient at its output and
+    its input, so its norm is the product of theirs.
+    """
+
+    batch_limit = 4096
+
+    def __init__(self, model: nn.Sequential, random: SecureRandom) -> None:
+        linears = [layer for layer in model if isinstance(layer, nn.Linear)]
+        self._layers = [(m.weight.detach().numpy(), m.bias.detach().numpy()) for m in linears]
+        self._dropout = max((m.p for m in model if isinstance(m, nn.Dropout)), default=0)
+        self._random = random
+
+    @np.errstate(all="ignore")
+    def add_clipped(self, total: list[Tensor], inputs: Any, targets: Tensor, clip: float) -> None:
+        activations, gates = [inputs.numpy()], []
+        for weight, bias in self._layers[:-1]:
+            hidden = activations[-1] @ weight.T + bias
+            gates.append(self._gate(hidden))
+            activations.append(hidden * gates[-1])
+        weight, bias = self._layers[-1]
+        gradients = [_loss_gradients(activations[-1] @ weight.T + bias, targets.numpy())]
+        for (weight, _), gate in zip(self._layers[:0:-1], gates[::-1], strict=True):
+            gradients.insert(0, gradients[0] @ weight * gate)
+        layers = list(zip(gradients, activations, strict=True))
+        factors = clip_factors(
+            np.sqrt(sum(np.vecdot(g, g) * (np.vecdot(a, a) + 1) for g, a in layers)), clip
+        )
+        if not factors.all():  # zero times NaN would still be NaN
+            kept = factors > 0
+            layers, factors = [(g[kept], a[kept]) for g, a in layers], factors[kept]
+        for (g, a), weights, biases in zip(layers, total[::2], total[1::2], strict=True):
+            g *= factors[:, None]
+            weights.addmm_(torch.from_numpy(g.T), torch.from_numpy(a))
+            biases.numpy()[:] += g.sum(axis=0)
+
+    def _gate(self, hidden: np.ndarray) -> np.ndarray:
+        """ReLU and dropout in one. A mask from a public seed would tie each row to its place."""
+        gate = (hidden > 0).astype(np.float32)
+        if self._dropout:
+            gate *= self._random.uniform(gate.size).reshape(gate.shape) > self._dropout
+            gate /= 1 - self._dropout
+        return gate
+
+
+def _loss_gradients(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Each row's, of squared error for numbers and of cross-entropy for classes."""
+    if targets.dtype.kind == "f":
+        return np.asarray(2 * (outputs - targets))
+    chances: np.ndarray = np.exp(outputs - outputs.max(axis=1, keepdims=True))
+    chances /= chances.sum(axis=1, keepdims=True)
+    chances[np.arange(len(targets)), targets] -= 1
+    return chances
+
+
+class OpacusClipper:
+    """For any model that Opacus supports."""
+
+    batch_limit = 64
+
+    def __init__(self, model: nn.Module, loss: Loss) -> None:
+        if problems := ModuleValidator.validate(model.train(), strict=False):
+            raise InputError(f"Opacus cannot train this model: {'; '.join(map(str, problems))}")
+        # A twin with the same tensors, so that Opacus's hooks stay off the model itself.
+        twin = copy.deepcopy(model)
+        for own, original in zip(twin.parameters(), model.parameters(), strict=True):
+            own.data = original.data
+        for module in twin.modules():
+            if getattr(module, "inplace", False):  # the hooks cannot bear it
+                vars(module)["inplace"] = False
+        self._parameters = [parameter for parameter in twin.parameters() if parameter.requires_grad]
+        self._twin, self._loss = GradSampleModule(twin, loss_reduction="sum"), loss
+
+    def add_clipped(self, total: list[Tensor], inputs: Any, targets: Tensor, clip: float) -> None:
+        self._twin.zero_grad(set_to_none=True)
+        outputs, rows = self._twin(inputs), len(targets)
+        if not isinstance(outputs, Tensor):
+            raise InputError("under differential privacy, a model must return one tensor")
+        # Row by row: a batch's own mean may divide by a count that any one row can change.
+        losses = [self._loss(outputs[i : i + 1], targets[i : i + 1]) for i in range(rows)]
+        with warnings.catch_warnings():  # torch remarks on the hooks that Opacus sets
+            warnings.filterwarnings("ignore", "Full backward hook")
+            torch.autograd.backward(losses)
+        samples = zip(
+            total, (getattr(p, "grad_sample", None) for p in self._parameters), strict=True
+        )
+        used = [(tensor, sample) for tensor, sample in samples if sample is not None]
+        if any(len(sample) != rows for _, sample in used):
+            raise InputError(
+                "under differential privacy, every layer's input must keep the rows on its first"
+                " axis, or parts of a row would be clipped in place of the whole"
+            )
+        used = [(tensor, sample.reshape(rows, -1).float()) for tensor, sample in used]
+        norms = torch.stack([sample.norm(dim=1) for _, sample in used]).norm(dim=0)
+        factors = torch.from_numpy(clip_factors(norms.cpu().numpy(), clip)).to(norms.device)
+        for tensor, sample in used:
+            tensor.view(-1).add_(factors @ sample.nan_to_num(0, 0, 0))

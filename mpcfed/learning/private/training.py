@@ -15,18 +15,42 @@ from mpcfed.jobs.noised_sum import NoisedSum
 from mpcfed.jobs.step import Step
 from mpcfed.jobs.values import LONE
 from mpcfed.learning.federated.training import Training, TrainingTurn
-from mpcfed.learning.local.gradients import Gradients
-from mpcfed.learning.local.workload import TableWorkload, Workload
-from mpcfed.learning.plans.plan import Plan
-from mpcfed.learning.plans.privacy import Privacy
-from mpcfed.learning.private.budget import Budget
-from mpcfed.learning.private.clipping import clip_factors, require_no_leaks
+from mpcfed.learning.local.table_workload import TableWorkload
+from mpcfed.learning.local.workload import Gradients, Workload
+from mpcfed.learning.plans.plan import Plan, Privacy
 from mpcfed.learning.private.scaling import PrivateScaling
-from mpcfed.learning.private.sgd import PrivateSGD
-from mpcfed.privacy.accounting import epsilon_of
+from mpcfed.learning.private.sgd import PrivateSGD, clip_factors, require_no_leaks
+from mpcfed.privacy.accounting import calibrate, epsilon_of
 from mpcfed.privacy.ledger import Charge, Ledger
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.state import Arrays
+
+
+class Budget:
+    """The noise is the same at every site: enough for the one whom the plan costs the most."""
+
+    def __init__(self, plan: Plan, privacy: Privacy, site: str) -> None:
+        self._plan, self._privacy = plan, privacy
+        self.noise = privacy.noise or calibrate(self._worst_cost, privacy.epsilon or 0)
+        if privacy.epsilon and (cost := self._worst_cost(self.noise)) > privacy.epsilon:
+            raise InputError(f"the plan's noise gives epsilon = {cost:.3g}, above its own target")
+        self.round_charge = self._round_charge(self.noise, privacy.rows[site])
+        self.charges = self._whole_run(self.round_charge)
+
+    @property
+    def plan_cost(self) -> float:
+        return epsilon_of(self.charges, self._privacy.delta)
+
+    def _round_charge(self, noise: float, rows: int) -> Charge:
+        return self._privacy.round_charge(noise, rows, self._plan.batch_size, self._plan.epochs)
+
+    def _whole_run(self, each: Charge) -> list[Charge]:
+        statistics = [] if self._plan.start_from else self._privacy.statistics_charges()
+        return [*statistics, each._replace(steps=each.steps * self._plan.rounds)]
+
+    def _worst_cost(self, noise: float) -> float:
+        charges = {self._round_charge(noise, rows) for rows in self._privacy.rows.values()}
+        return max(epsilon_of(self._whole_run(each), self._privacy.delta) for each in charges)
 
 
 class PrivateTraining(Training):

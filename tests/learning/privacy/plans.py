@@ -4,13 +4,12 @@ import torch
 from mpcfed.federation.folder import Folder
 from mpcfed.jobs.gate import Gate
 from mpcfed.jobs.step import Step
-from mpcfed.learning.local.workload import TableWorkload
+from mpcfed.learning.local.table_workload import TableWorkload
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.learning.private.training import PrivateTraining
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.state import State
-from mpcfed.tables.rows import Rows
-from mpcfed.tables.schema import Schema
+from mpcfed.tables.schema import Rows, Schema
 from tests.helpers import edit, library_folders
 
 NAMES = "a", "b", "c"

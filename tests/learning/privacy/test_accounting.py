@@ -3,7 +3,7 @@ import pytest
 
 from mpcfed import InputError, RunError
 from mpcfed.jobs.gate import Gate
-from mpcfed.learning.private.budget import Budget
+from mpcfed.learning.private.training import Budget
 from tests.learning.federations import last_turn
 from tests.learning.privacy.plans import (
     capped_gate,

@@ -17,11 +17,11 @@ from mpcfed.jobs.noised_sum import NoisedSum
 from mpcfed.jobs.values import LONE
 from mpcfed.learning.models.builtin import build_model
 from mpcfed.learning.plans.plan import Plan
-from mpcfed.learning.private.clipping import LayerClipper, OpacusClipper, require_no_leaks
 from mpcfed.learning.private.scaling import PrivateScaling
+from mpcfed.learning.private.sgd import LayerClipper, OpacusClipper, require_no_leaks
 from mpcfed.privacy import noise as noise_module
 from mpcfed.privacy.noise import SecureRandom
-from mpcfed.tables.rows import Rows
+from mpcfed.tables.schema import Rows
 from tests.learning.federations import first_step
 from tests.learning.privacy.plans import SCHEMA, job_of, private_plan, some_rows
 

@@ -1,0 +1,162 @@
+"""What a site trains if the model is a built-in one, whose data is the site's table."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mpcfed.errors import InputError
+from mpcfed.learning.local.workload import SCORING_BATCH, Batch, Differentiate, Gradients, Workload
+from mpcfed.learning.models.builtin import build_model
+from mpcfed.learning.models.model_file import ModelFile
+from mpcfed.learning.models.preprocessing import Preprocessing, class_weights
+from mpcfed.learning.plans.plan import Plan, require_memory
+from mpcfed.protocol.state import Arrays
+from mpcfed.tables import statistics
+from mpcfed.tables.schema import Rows, Schema
+
+
+class TableWorkload(Workload):
+    model: nn.Sequential
+    schema: Schema
+
+    def __init__(
+        self, plan: Plan, schema: Schema, training: Rows, held_out: Rows, device: torch.device
+    ) -> None:
+        if schema.label is None:
+            raise InputError("the schema has no label, so there is nothing to predict")
+        self._plan, self._device = plan, device
+        self.training, self._held_out = training, held_out
+        self.schema, self.rows, self.classes = schema, len(training), len(schema.classes)
+        require_memory(plan, schema)
+        self.model = build_model(plan, schema).to(device)
+        self.loss = functional.cross_entropy if self.classes else functional.mse_loss
+
+    def start_from(self, file: ModelFile) -> None:
+        if file.description.table_schema != self.schema:
+            raise InputError(f"{file.path} was trained on another schema than this run's")
+        super().start_from(file)
+        self.preprocessing = file.description.preprocessing
+
+    def wanted_sums(self, known: Arrays) -> Callable[[], Arrays] | None:
+        if self.preprocessing is None:
+            if "count" not in known:
+                return partial(statistics.first_sums, self.training, self.schema)
+            if "squares" not in known:
+                own = statistics.first_sums(self.training, self.schema)
+                statistics.require_shared_columns(own, known, self.schema)
+                return partial(statistics.second_sums, self.training, self.schema, known)
+            self.preprocessing = Preprocessing.from_sums(known, self.schema)
+        return None
+
+    def class_counts(self) -> list[int] | None:
+        if not self.classes or self.training.labels is None:
+            return None
+        return list(map(int, np.bincount(self.training.labels, minlength=self.classes)))
+
+    @property
+    def class_weights(self) -> Tensor | None:
+        return class_weights(self._plan, self._ready)
+
+    def differentiator(self) -> Differentiate:
+        weights = self.class_weights
+        if self.classes:
+            weights = (torch.ones(self.classes) if weights is None else weights).to(self._device)
+        return Backpropagation(self.model, self._plan.dropout, weights)
+
+    def in_label_units(self, values: np.ndarray) -> np.ndarray:
+        return values if self.classes else self._ready.label_values(values)
+
+    def epoch(self) -> Iterator[Batch]:
+        return tensor_batches(*self._tensors, self._plan.batch_size, shuffle=True)
+
+    def examples(self, indices: Tensor) -> Batch:
+        inputs, targets = self._tensors
+        indices = indices.to(self._device)
+        return inputs.index_select(0, indices), targets.index_select(0, indices)
+
+    def held_out(self) -> Iterable[Batch]:
+        if not len(self._held_out):
+            return []
+        return tensor_batches(*self._held_out_tensors, SCORING_BATCH, shuffle=False)
+
+    @cached_property
+    def _tensors(self) -> tuple[Tensor, Tensor]:
+        return self._as_tensors(self.training)
+
+    @cached_property
+    def _held_out_tensors(self) -> tuple[Tensor, Tensor]:
+        return self._as_tensors(self._held_out)
+
+    @property
+    def _ready(self) -> Preprocessing:
+        if self.preprocessing is None:
+            raise InputError("the pooled statistics are not known yet")
+        return self.preprocessing
+
+    def _as_tensors(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        if rows.labels is None:
+            raise InputError("training needs labelled rows")
+        features, targets = self._ready.features(rows), self._ready.targets(rows.labels)
+        device = self._device
+        return torch.from_numpy(features).to(device), torch.from_numpy(targets).to(device)
+
+
+def tensor_batches(inputs: Tensor, targets: Tensor, size: int, *, shuffle: bool) -> Iterator[Batch]:
+    blocks: Iterable[Iterable[Tensor]] = [(inputs, targets)]
+    if shuffle:
+        # Gathering many batches at once is quicker, and still needs little memory.
+        order = torch.randperm(len(inputs)).to(inputs.device)
+        blocks = (
+            (inputs.index_select(0, block), targets.index_select(0, block))
+            for block in torch.split(order, size * max(1, 4096 // size))
+        )
+    for block in blocks:
+        yield from zip(*(torch.split(each, size) for each in block), strict=True)
+
+
+class Backpropagation:
+    """Computes a built-in model's gradients by hand, since autograd is slow on small batches.
+
+    The loss is cross-entropy with a weight for each class, or squared error with no weights.
+    """
+
+    def __init__(self, model: nn.Sequential, dropout: float, class_weights: Tensor | None) -> None:
+        linear = [layer for layer in model if isinstance(layer, nn.Linear)]
+        self._layers = [(e.weight.detach(), e.weight.detach().T, e.bias.detach()) for e in linear]
+        self._dropout, self._class_weights = dropout, class_weights
+        self._is_weighted = class_weights is not None and bool((class_weights != 1).any())
+
+    @torch.inference_mode()  # which spares each small operation some bookkeeping
+    def __call__(self, inputs: Tensor, targets: Tensor) -> Gradients:
+        *hidden, (_, last, last_bias) = self._layers
+        activations, gates = [inputs], []  # a gate is the derivative of ReLU and dropout
+        for _, transposed, bias in hidden:
+            sums = torch.addmm(bias, activations[-1], transposed).relu_()
+            gate = sums.sign()
+            if self._dropout:
+                gate.mul_(torch.rand_like(gate).ge_(self._dropout)).div_(1 - self._dropout)
+                sums.mul_(gate)
+            activations.append(sums)
+            gates.append(gate)
+        errors = self._errors(torch.addmm(last_bias, activations[-1], last), targets)
+        gradients: list[Tensor] = []
+        for weight, _, _ in reversed(self._layers):
+            gradients += errors.sum(0), errors.t().mm(activations.pop())
+            if gates:
+                errors = errors.mm(weight).mul_(gates.pop())
+        return gradients[::-1]
+
+    def _errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Return the derivative of the mean loss by the outputs."""
+        rows = targets.shape[0]
+        if self._class_weights is None:
+            return outputs.sub_(targets).div_(rows / 2)
+        errors = outputs.softmax(1).scatter_(1, targets.unsqueeze(1), -1, reduce="add")
+        if self._is_weighted:
+            # Not divided by the batch's own weight, which would undo it at a site with one class.
+            errors.mul_(self._class_weights[targets, None])
+        return errors.div_(rows)
