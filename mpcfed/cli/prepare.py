@@ -87,7 +87,7 @@ def init(
 
         file = ModelFile.read(start_from)
         if private:
-            continuation.require_accounted_for(file, list(counts))
+            continuation.require_accounted_for(file, list(counts), plan["privacy"]["mode"])
         plan, schema = continuation.continued_plan(file, plan), file.description.table_schema
         thresholds = continuation.continued_thresholds(file, list(counts), thresholds)
     if "score_every" not in given.plan and not plan.get("patience"):

@@ -8,7 +8,8 @@ from mpcfed.errors import InputError, RunError
 from mpcfed.federation.configuration import DEFAULT_DELTA
 from mpcfed.federation.folder import Folder
 from mpcfed.federation.policy import require_exact_release
-from mpcfed.jobs.aggregations import Sum
+from mpcfed.jobs.aggregations import Average, Sum
+from mpcfed.jobs.noised_sum import NoisedSum
 from mpcfed.jobs.step import Step
 from mpcfed.privacy.ledger import Charge, Ledger
 from mpcfed.protocol.state import Arrays, State
@@ -35,7 +36,9 @@ class Gate:
 
         `objection` gives the site's reason against an exact sum with the present sites, if any.
         """
-        if charge := step.charge:
+        # An average is noised by the job itself, as local DP-SGD does. Anything else is exact,
+        # whatever charge it names.
+        if (charge := step.charge) and isinstance(step.aggregation, NoisedSum | Average):
 
             def pay_and_contribute() -> Arrays | None:
                 self._pay(charge, state)

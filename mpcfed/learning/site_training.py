@@ -151,7 +151,9 @@ class SiteTraining:
         if start.digest != plan.start_from:
             raise InputError(f"{start.path} is not the model that the plan's start_from names")
         if plan.privacy:
-            continuation.require_accounted_for(start, folder.agreement.parameters.names)
+            continuation.require_accounted_for(
+                start, folder.agreement.parameters.names, plan.privacy.mode
+            )
             continuation.require_in_ledger(start, folder.settings.name, ledger)
         return start
 

@@ -71,6 +71,7 @@ class Channel:
     _next: int  # the chunk to transmit next
     _attempt: int
     _expected: int  # the chunk to receive next
+    _expected_at_ack: int  # what that was when the other end last kept up
     _answered: int  # the last acknowledgement given
     _failed_attempt: int
     _partial: Delivery | None
@@ -88,8 +89,12 @@ class Channel:
 
     @property
     def chunks_moved(self) -> int:
-        """How many chunks are known to have arrived in this session, in both directions."""
-        return self.acked + self._expected
+        """A count that rises while chunks arrive, in either direction.
+
+        An acknowledgement may wait behind the other end's own chunks, but only behind a window of
+        them. Further ones do not count, or an end that never acknowledges could pile up the queue.
+        """
+        return self.acked + min(self._expected, self._expected_at_ack + 2 * WINDOW)
 
     @property
     def is_transferring(self) -> bool:
@@ -154,6 +159,8 @@ class Channel:
     def receive(self, trailer: Trailer, frame: Body) -> Delivery | None:
         """Take a frame of the current pair of sessions. It may complete a message."""
         flags, _, _, _, _, number, ack, attempt, failed_attempt, size, head_size, _ = trailer
+        if self.acked < ack or not self._window:
+            self._expected_at_ack = self._expected
         while self.acked < ack and self._window:
             taken = len(self._window.popleft()[-1])
             self.queued_bytes -= taken
@@ -237,7 +244,7 @@ class Channel:
         self.other_session, self.is_open = other_session, other_session != _NOBODY
         self._window, self._lanes, self._partial = deque(), {}, None
         self._pacing.reset()
-        self.queued_bytes = self._window_bytes = self._filled = 0
+        self.queued_bytes = self._window_bytes = self._filled = self._expected_at_ack = 0
         self.acked = self._next = self._expected = self._answered = self._failed_attempt = 0
         self._attempt, self._owes_answer = 1, False
 

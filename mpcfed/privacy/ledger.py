@@ -71,7 +71,11 @@ class Ledger:
     def refresh(self) -> None:
         """Reads and checks the file again if it has changed. Call it before each charge."""
         if self.path and sum(n for (n,) in _query(self.path, "count(*)")) != len(self._entries):
+            known = self._entries
             self._load()
+            if not known.items() <= self._entries.items():
+                _append(self.path.with_name(COPY_FILE), known)  # which has been lost with it
+                self._load()
 
     def has(self, run: bytes, number: int) -> bool:
         return (run, number) in self._entries

@@ -80,7 +80,7 @@ class Site(Machine):
         # The last round is kept until this one is decided, since others may still need it.
         self._rounds: dict[int, RoundLike] = {}
         self._done: set[int] = set()  # the sites that have cast the closing vote on this state
-        self._close_time: float | None = None
+        self._closing: tuple[float, float] | None = None  # when it began, and when its wait did
         self.agreed = self.finished = False
         self._restore(records)
 
@@ -288,11 +288,13 @@ class Site(Machine):
 
     def _advance_close(self) -> None:
         # A site on a slow line may still be receiving the result, so the wait starts after that.
-        if self._close_time is None or self.transferring - self._done:
-            # The others need this long to find a site away, and to ask for help in its place.
-            deadlines = self.parameters.deadlines
-            self._close_time = self.now + max(deadlines.linger, 2 * deadlines.silence)
-        late = self.passed(self._close_time)
+        deadlines = self.parameters.deadlines
+        if self._closing is None:
+            self._closing = self.now, self.now
+        elif self.transferring - self._done:
+            self._closing = self._closing[0], min(self.now, self._closing[0] + deadlines.slow)
+        # The others need this long to find a site away, and to ask for help in its place.
+        late = self.passed(self._closing[1] + max(deadlines.linger, 2 * deadlines.silence))
         if len(self._done) >= self.parameters.quorum:
             self._erase_before(self.state.round)
         self.agreed = late or len(self._done) >= self.parameters.quorum
@@ -305,7 +307,7 @@ class Site(Machine):
         was_closing = self.index in self._done
         self._erase_before(max(self.state.round, state.round - 1))
         self.state = self.effects.state = state
-        self._task, self.outcome, self._done, self._close_time = None, None, set(), None
+        self._task, self.outcome, self._done, self._closing = None, None, set(), None
         self._start.note_act(self.index, state.round - 1, vote=True)
         self._catch_up.reset()
         self._note_progress()

@@ -61,8 +61,9 @@ class Driver(Generic[M]):
         self._request: _Request | None = None  # the one whose condition is awaited
         self._reason_to_leave: Reason | None = None
         self._reason_left = Reason.PAUSED
-        self._thread = threading.Thread(target=self._run, name="mpcfed links", daemon=True)
-        self._thread.start()
+        self._is_hurried = False  # it is to wait no longer for the others to learn that it leaves
+        self._has_ended = threading.Event()
+        threading.Thread(target=self._run, name="mpcfed links", daemon=True).start()
 
     def call(
         self,
@@ -87,7 +88,12 @@ class Driver(Generic[M]):
         """Tell the others why this party leaves, unless the run has already failed here."""
         self._reason_to_leave = reason
         self.links.wake()
-        self._thread.join()
+        try:
+            self._has_ended.wait()
+        finally:  # after Ctrl-C too, the thread must be done with the links before they close
+            self._is_hurried = True
+            self.links.wake()
+            self._has_ended.wait()
 
     def make_way(self) -> None:
         """After `close`, wait until the others have left the run too, and start the links afresh.
@@ -128,6 +134,7 @@ class Driver(Generic[M]):
         finally:
             self.status.write(reason.name.lower())
             self._reason_left = reason
+            self._has_ended.set()
 
     def _serve(self) -> Reason:
         """Serve the machine and the callers until `close` is called, and return its reason."""
@@ -150,6 +157,7 @@ class Driver(Generic[M]):
                     self._receive(event)
                 elif isinstance(event, Connected):
                     machine.connected(event.party)
+                    self._departed.discard(event.party)
                 else:
                     if event.party not in machine.left:
                         log.info("%s is away", machine.parameters.name(event.party))
@@ -201,7 +209,7 @@ class Driver(Generic[M]):
                 # The Leave is behind a long message, and the wait begins when that has arrived.
                 start = min(time.monotonic(), latest_start)
             end = start + max((self._seconds_to_wait(reason, each) for each in pending), default=0)
-            if time.monotonic() >= end:
+            if self._is_hurried or time.monotonic() >= end:
                 return
             for event in links.poll(end):
                 if isinstance(event, Connected):

@@ -16,7 +16,7 @@ from mpcfed.tables.schema import Rows, Schema
 # A spreadsheet saves 15 digits of a number's 17, so a row is known by its first 7 or so.
 _DROPPED_BITS = 29
 # A row with no more possible values than this is shared by many people, as "male, smoker" is.
-_COMMON_COMBINATIONS = 256
+_COMMON_COMBINATIONS = 64
 
 
 def hold_out(rows: Rows, schema: Schema, fraction: float, seed: int) -> tuple[Rows, Rows]:

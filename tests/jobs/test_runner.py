@@ -1,14 +1,16 @@
 """A job that somebody adds runs in memory and on real peers, and always under the site's policy."""
 
 import runpy
+import signal
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pytest
 
 from mpcfed.errors import InputError, RunError
 from mpcfed.federation.folder import Folder
+from mpcfed.jobs.gate import Gate
 from mpcfed.jobs.job import Job, RunSetup
 from mpcfed.jobs.noised_sum import NoisedSum
 from mpcfed.jobs.one_sum import OneSum
@@ -19,10 +21,20 @@ from mpcfed.jobs.values import LONE
 from mpcfed.learning.plans.plan import Design, Plan
 from mpcfed.network.links import Links
 from mpcfed.privacy.ledger import Charge
+from mpcfed.protocol.messages import Reason
 from mpcfed.protocol.parameters import Parameters
-from mpcfed.protocol.state import Arrays
+from mpcfed.protocol.state import Arrays, State
 from mpcfed.runtime.node import Node, coordinate
-from tests.helpers import ROOT, edit, in_threads, last_json, library_folders, mpcfed
+from tests.helpers import (
+    MPCFED,
+    ROOT,
+    edit,
+    in_threads,
+    last_json,
+    library_folders,
+    mpcfed,
+    wait_until,
+)
 
 OlderThanMean = runpy.run_path(ROOT / "examples" / "analysis.py")["OlderThanMean"]
 AGES = [34, 51, 80], [45, 47], [29, 62, 91]
@@ -114,6 +126,25 @@ def test_a_job_without_noise_sends_nothing_from_a_site_with_a_cap(tmp_path):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(claim_to_be_private, folders, AGES))
     assert not any(b"Deal" in path.read_bytes() for path in tmp_path.rglob("journal.jsonl"))
+
+
+def test_an_exact_sum_is_not_let_through_for_naming_a_charge(tmp_path):
+    folder = library_folders(tmp_path)[0]
+    edit(folder / "site.toml", "format = 1", "epsilon_cap = 2")
+    job = OlderThanMean(AGES[0])
+    step = replace(job.next_step(job.turn_at(State(b""), [1] * 3)), charge=Charge(1e3, 1, 1))
+    with pytest.raises(InputError, match="sets epsilon_cap"):
+        Gate(Folder.load(folder)).admit(step, State(b""), lambda: None)
+
+
+def test_an_interrupt_during_the_farewell_ends_the_driver_before_the_links(tmp_path, launch):
+    folder = library_folders(tmp_path, deadlines={"silence": 60})[0]
+    site = launch(folder, [*MPCFED, "withdraw", folder])
+    journal = folder / "journal.jsonl"
+    wait_until(lambda: journal.exists() and b"Leave" in journal.read_bytes())
+    assert site.stop(signal.SIGINT) == 130
+    assert "Traceback" not in site.log
+    assert last_json(journal.read_text())["reason"] == Reason.WITHDRAWN
 
 
 class LaterPlan(Plan):

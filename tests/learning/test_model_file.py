@@ -85,13 +85,15 @@ def test_only_rows_that_the_model_has_not_seen_are_held_out(tmp_path):
 def test_a_private_run_starts_only_from_a_model_whose_cost_is_in_the_ledger(tmp_path):
     plan = private_plan("distributed", privacy={"epsilon": 1})
     with pytest.raises(InputError, match="without noise"):
-        continuation.require_accounted_for(described(tmp_path, origin=origin()), NAMES)
+        continuation.require_accounted_for(described(tmp_path, origin=origin()), NAMES, "local")
     with pytest.raises(InputError, match="no ledger knows"):
-        continuation.require_accounted_for(described(tmp_path, plan=plan), NAMES)
+        continuation.require_accounted_for(described(tmp_path, plan=plan), NAMES, "local")
     real, ledger = described(tmp_path, plan=plan, origin=origin()), Ledger(tmp_path)
     with pytest.raises(InputError, match="no ledger knows"):
-        continuation.require_accounted_for(real, ["x", "y", "z"])
-    continuation.require_accounted_for(real, [*NAMES, "newcomer"])
+        continuation.require_accounted_for(real, ["x", "y", "z"], "local")
+    continuation.require_accounted_for(real, [*NAMES, "newcomer"], "local")
+    with pytest.raises(InputError, match="no epsilon for a whole site"):
+        continuation.require_accounted_for(real, NAMES, "site")
     continuation.require_in_ledger(real, "newcomer", ledger)
     ledger.charge(b"another run", 0, "run-1", Charge(1, 1, 1))
     with pytest.raises(InputError, match="does not know what that cost"):

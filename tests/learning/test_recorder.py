@@ -6,6 +6,7 @@ import torch
 from sklearn import metrics as oracle
 
 from mpcfed.learning.federated.recorder import Recorder
+from mpcfed.learning.federated.state import BestModel, TrainingState
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.learning.record import Record
 from tests.learning.federations import SIZES, Late, Sites, last_turn, make_jobs, turns
@@ -125,6 +126,13 @@ def test_sites_that_restart_before_every_sum_end_with_the_same_scores():
     while steps := sites.steps(make_jobs(plan)):
         sites.round(steps)
     assert jobs[0].answer(sites.turn) == jobs[0].answer(last_turn(jobs))
+
+
+def test_early_stopping_keeps_the_latest_model_once_no_rows_are_held_out():
+    earlier = BestModel({"w": np.zeros(1)}, loss=0.5, round=2, failures=1)
+    state = TrainingState(rounds=9, metrics={"rows": np.array(0)}, best=earlier)
+    assert state.back_to_best().model_round == 2
+    assert state.with_best_noted().back_to_best() is None
 
 
 def test_fine_tuning_fits_a_sites_own_rows_and_leaves_the_shared_model():

@@ -145,3 +145,25 @@ def test_a_tunnel_full_of_bytes_holds_up_neither_other_tunnels_nor_own_messages(
     pump(a, b)
     assert b.received[1:3] == [(b"quiet", b"a heartbeat"), (b"own", own)]
     assert b"".join(body for head, body in b.received if head == b"busy") == stream + b"end"
+
+
+def test_an_end_that_sends_but_never_acknowledges_soon_counts_as_stuck(ends):
+    a, b = ends
+    a.channel.queue(b"share", b"x")
+    a.channel.flush(0, lambda frame: None)  # b never takes it
+    moved = []
+    for _ in range(4 * WINDOW):
+        b.channel.queue(b"chatter", b"")
+        b.channel.flush(0, b.transmit)
+        a.accept(b.wire.pop())
+        a.wire.clear()
+        b.channel.receive(a.channel.parse(_own_beat(b))._replace(ack=2**40), b"")
+        moved.append(a.channel.chunks_moved)
+    assert len(a.received) == 4 * WINDOW
+    assert moved[0] < moved[2 * WINDOW] == moved[-1]
+
+
+def _own_beat(end):
+    frames = []
+    end.channel.flush(0, frames.append, beat=True)
+    return frames[-1]

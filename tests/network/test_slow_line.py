@@ -130,3 +130,14 @@ def test_a_finished_site_starts_to_linger_only_when_its_transfers_have_ended():
         site.transferring = frozenset(transferring)
         site.advance(now)
         assert site.finished == is_finished
+
+
+def test_a_transfer_that_never_ends_keeps_a_finished_site_only_so_long():
+    site = Site(Parameters.choose(["a", "b", "c"]), 0, {}, 1)
+    deadlines = site.parameters.deadlines
+    site.close()
+    site.transferring = frozenset({1})
+    for now in 0, deadlines.slow, deadlines.slow + deadlines.linger:
+        assert not site.finished
+        site.advance(now)
+    assert site.finished

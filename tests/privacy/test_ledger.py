@@ -48,6 +48,16 @@ def test_nothing_is_charged_until_the_operator_has_mended_it(tmp_path, loss):
     assert capped_gate(tmp_path, 2.1).spent() == spent > 1.8
 
 
+def test_a_running_site_notices_the_loss_of_both_files(tmp_path):
+    (ledger := Ledger(tmp_path)).charge(b"run", 0, "run-1", CHARGE)
+    for name in LEDGER_FILE, COPY_FILE:
+        (tmp_path / name).unlink()
+    with pytest.raises(LocalError, match="gone back"):
+        ledger.refresh()
+    shutil.copy(tmp_path / COPY_FILE, tmp_path / LEDGER_FILE)
+    assert Ledger(tmp_path).charges() == [CHARGE]
+
+
 def test_an_edited_entry_is_noticed(tmp_path):
     Ledger(tmp_path).charge(b"run", 0, "run-1", CHARGE)
     run_sql(tmp_path / LEDGER_FILE, "UPDATE charges SET noise = 200")

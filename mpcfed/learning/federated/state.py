@@ -46,8 +46,10 @@ class TrainingState(JobState):
     def with_best_noted(self) -> Self:
         """Return the state once its scored model has been compared with the best so far."""
         rows = int(self.metrics["rows"])
-        if not rows or self.kept_round is not None:
+        if self.kept_round is not None:
             return self
+        if not rows:  # with nothing to compare, the latest model is the one to keep
+            return replace(self, best=None)
         loss = float(self.metrics["loss"]) / rows
         if self.best and loss >= self.best.loss:
             return replace(self, best=replace(self.best, failures=self.failures + 1))

@@ -65,12 +65,17 @@ def continued_thresholds(
     return kept | dict(given)
 
 
-def require_accounted_for(file: ModelFile, names: Sequence[str]) -> None:
+def require_accounted_for(file: ModelFile, names: Sequence[str], mode: str) -> None:
     """Refuses a private run among these sites from a model whose cost their ledgers cannot know."""
     description = file.description
     if not description.plan.privacy:
         raise InputError(
             f"{file.path} was trained without noise, so no epsilon would hold for a run from it"
+        )
+    if mode == "site" and description.plan.privacy.unit != "site":
+        raise InputError(
+            f"{file.path} protects single rows, so no epsilon for a whole site would hold for a run"
+            " from it"
         )
     if _is_simulated(file) or not set(description.sites) & set(names):
         raise InputError(

@@ -3,6 +3,7 @@ import torch
 
 from mpcfed.federation.folder import Folder
 from mpcfed.jobs.gate import Gate
+from mpcfed.jobs.noised_sum import NoisedSum
 from mpcfed.jobs.step import Step
 from mpcfed.learning.local.table_workload import TableWorkload
 from mpcfed.learning.plans.plan import Plan
@@ -46,5 +47,5 @@ def capped_gate(folder, epsilon_cap):
 
 def spend(gate, charge, run, rounds):
     for number in rounds:
-        step = Step("noised", None, dict, None, charge)
+        step = Step("noised", NoisedSum(1, 1, range(3), 3, 1), dict, None, charge)
         gate.admit(step, State(run, number), None).contribute()
