@@ -104,7 +104,7 @@ def test_effects_are_the_shapley_values(
 
 def test_a_trained_network_is_not_said_to_rely_on_columns_of_noise(tmp_path):
     numbers = np.random.default_rng(0).normal(100, 30, (3, 600)).round(1)
-    numbers[:, 0] = 120, 80, -1  # a row whose irrelevant values are far from the average
+    numbers[:, 0] = 120, 80, -2  # a row whose irrelevant values are far from the average
     labels = {"y": np.where(numbers[0] > 100, "yes", "no")}
     source = save(tmp_path / "t.csv", {f"x{n}": each for n, each in enumerate(numbers)} | labels)
     table, plan = read(source), Plan(model="mlp:16,16", dropout=0.2)
