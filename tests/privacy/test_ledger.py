@@ -9,7 +9,7 @@ import pytest
 
 from mpcfed import connect
 from mpcfed.errors import LocalError
-from mpcfed.learning.private.budget import Budget
+from mpcfed.learning.private.training import Budget
 from mpcfed.privacy.ledger import COPY_FILE, LEDGER_FILE, Charge, Ledger
 from tests.learning.privacy.plans import capped_gate, private_plan, spend
 
@@ -46,6 +46,16 @@ def test_nothing_is_charged_until_the_operator_has_mended_it(tmp_path, loss):
         pass
     shutil.copy(ledger.with_name(COPY_FILE), ledger)
     assert capped_gate(tmp_path, 2.1).spent() == spent > 1.8
+
+
+def test_a_running_site_notices_the_loss_of_both_files(tmp_path):
+    (ledger := Ledger(tmp_path)).charge(b"run", 0, "run-1", CHARGE)
+    for name in LEDGER_FILE, COPY_FILE:
+        (tmp_path / name).unlink()
+    with pytest.raises(LocalError, match="gone back"):
+        ledger.refresh()
+    shutil.copy(tmp_path / COPY_FILE, tmp_path / LEDGER_FILE)
+    assert Ledger(tmp_path).charges() == [CHARGE]
 
 
 def test_an_edited_entry_is_noticed(tmp_path):
