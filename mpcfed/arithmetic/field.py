@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mpcfed.arithmetic.primes import NARROW_PRIME, WIDE_PRIME
+from mpcfed.arithmetic.primes import LISTED_PRIMES, MAX_GAP, NARROW_PRIME, WIDE_PRIME, primes_from
 from mpcfed.errors import InputError
 
 Array = NDArray[Any]
@@ -25,7 +25,8 @@ def _kernels() -> Any:
 class Field:
     """The integers modulo an odd prime below 2**63, held in unsigned NumPy arrays.
 
-    `Field.NARROW` and `Field.WIDE` multiply in compiled kernels, other primes in Python integers.
+    `Field.NARROW`, `Field.WIDE` and the primes just below theirs multiply in compiled kernels.
+    Other primes multiply in Python integers.
     """
 
     prime: int
@@ -33,7 +34,7 @@ class Field:
     WIDE: ClassVar["Field"]
 
     def __post_init__(self) -> None:
-        if self.prime not in (NARROW_PRIME, WIDE_PRIME):
+        if not any(self.prime in listed for listed in LISTED_PRIMES.values()):
             from sympy import isprime  # slow to import, and not needed for the usual fields
 
             if not (isinstance(self.prime, int) and 2 < self.prime < 2**63 and isprime(self.prime)):
@@ -48,6 +49,11 @@ class Field:
     def signed_dtype(self) -> np.dtype[Any]:
         """The signed word of the same size, as which some kernels view elements."""
         return np.dtype(f"<i{self.dtype.itemsize}")
+
+    @cached_property
+    def gap(self) -> int:
+        """How far the prime lies below 2**31 or 2**61, whichever goes with its word."""
+        return (2**31 if self.dtype.itemsize == 4 else 2**61) - self.prime
 
     def contains(self, words: Array) -> bool:
         """Check that every word of a contiguous vector of this field's dtype is below p."""
@@ -104,16 +110,26 @@ class Field:
     def combine(self, matrix: Array, rows: Array) -> Array:
         """Multiply a small matrix by long rows. Both must be known to hold only elements."""
         _require_equal(matrix.shape[1], rows.shape[0])
-        if self.prime not in (NARROW_PRIME, WIDE_PRIME):
+        if not 0 < self.gap < MAX_GAP:
             return np.asarray(matrix.astype(object) @ rows.astype(object) % self.prime, self.dtype)
         out = np.empty((matrix.shape[0], rows.shape[1]), self.dtype)
-        kernel = _kernels().combine31 if self.prime == NARROW_PRIME else _kernels().combine61
-        kernel(matrix, rows, out)
+        kernels, is_narrow = _kernels(), self.dtype.itemsize == 4
+        if self.gap == 1:
+            (kernels.combine31 if is_narrow else kernels.combine61)(matrix, rows, out)
+        else:
+            kernel = kernels.combine_near31 if is_narrow else kernels.combine_near61
+            kernel(matrix, rows, self.gap, out)
         return out
 
     def _operands(self, a: ArrayLike, b: ArrayLike) -> tuple[Array, Array]:
         left, right = np.broadcast_arrays(self.elements(a), self.elements(b))
         return left.copy(), right.copy()
+
+
+@cache
+def fields_from(first: Field, count: int) -> tuple[Field, ...]:
+    """List the fields of `count` consecutive primes, going down from that of `first`."""
+    return tuple(map(Field, primes_from(first.prime, count)))
 
 
 def _require_equal(one: int, other: int) -> None:

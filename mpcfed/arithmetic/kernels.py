@@ -1,7 +1,8 @@
-"""Compiled loops for the two Mersenne fields, p = 2**31 - 1 and p = 2**61 - 1.
+"""Compiled loops for the primes p = 2**31 - gap and p = 2**61 - gap, where the gap is small.
 
-As 2**bits = 1 (mod p), a number is reduced by adding its high bits to its low ones. Every
-constant is typed, because numba turns a mix of uint64 and int64 into a float, silently.
+As 2**bits = gap (mod p), a number is reduced by adding its high bits, times the gap, to its low
+ones. The two Mersenne primes have a gap of 1, and faster loops of their own. Every constant is
+typed, because numba turns a mix of uint64 and int64 into a float, silently.
 """
 
 from collections.abc import Callable
@@ -20,8 +21,8 @@ Array = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _P31, _P61 = uint64(NARROW_PRIME), uint64(WIDE_PRIME)
-_LOW30 = uint64(2**30 - 1)
-_1, _30, _31, _61 = uint64(1), uint64(30), uint64(31), uint64(61)
+_LOW30, _LOW32 = uint64(2**30 - 1), uint64(2**32 - 1)
+_0, _1, _30, _31, _61 = uint64(0), uint64(1), uint64(30), uint64(31), uint64(61)
 _COLUMNS = 1024  # so that the rows being combined stay in the processor's nearest caches
 
 _WORDS = (types.uint32, types.uint64)
@@ -81,6 +82,26 @@ def _product61(a: Any, b: Any) -> Any:
     a_low, a_high, b_low, b_high = a & _P31, (a >> _31) & _P31, b & _P31, (b >> _31) & _P31
     middle = a_low * b_high + a_high * b_low  # its weight is 2**31
     return ((a_high * b_high) << _1) + (middle >> _30) + ((middle & _LOW30) << _31) + a_low * b_low
+
+
+@_inline
+def _fold_near61(x: Any, gap: Any) -> Any:
+    return (x & _P61) + (x >> _61) * (gap & _LOW30)  # < 2**61 + 8 * gap
+
+
+@_inline
+def _product_near61(a: Any, a_shifted: Any, b: Any, gap: Any) -> Any:
+    """Compute a number below 2**63 + 2**43 that is a * b (mod p), given a * 2**31 (mod p) too."""
+    b_low, b_high = b & _P31, (b >> _31) & _LOW30
+    low = (a & _P31) * b_low + (a_shifted & _P31) * b_high
+    high = ((a >> _31) & _LOW30) * b_low + ((a_shifted >> _31) & _LOW30) * b_high  # weight 2**31
+    return low + ((high & _LOW30) << _31) + ((high >> _30) & _LOW32) * (gap & _LOW30)
+
+
+@_inline
+def _reduce_near61(x: Any, gap: Any) -> Any:
+    folded = _fold_near61(x, gap)
+    return min(folded, folded - (_P61 + _1 - gap))
 
 
 @_kernel(*((word[::1], _input(word), word) for word in _WORDS))
@@ -144,6 +165,45 @@ def combine61(matrix: Array, rows: Array, out: Array) -> None:
                 total[i] = min(total[i], total[i] - _P61)
 
 
+@_kernel((_input(types.uint32, 2), _input(types.uint32, 2), types.uint64, types.uint32[:, ::1]))
+def combine_near31(matrix: Array, rows: Array, gap: Any, out: Array) -> None:
+    """Compute out = matrix @ rows modulo 2**31 - gap."""
+    count, width = rows.shape
+    scratch, gap = np.empty(_COLUMNS, uint64), gap & _LOW30
+    for start in range(0, width, _COLUMNS):
+        stop = min(start + _COLUMNS, width)
+        for r in range(matrix.shape[0]):
+            total, target = scratch[: stop - start], out[r, start:stop]
+            total[:] = 0
+            for k in range(count):
+                a, row = uint64(matrix[r, k]), rows[k, start:stop]
+                for i in range(total.size):
+                    x = total[i] + a * uint64(row[i])
+                    total[i] = (x & _P31) + ((x >> _31) & _LOW32) * gap  # < 2**44
+            for i in range(total.size):
+                x = (total[i] & _P31) + ((total[i] >> _31) & _LOW32) * gap  # < 2p
+                target[i] = min(x, x - (_P31 + _1 - gap))
+
+
+@_kernel((_input(types.uint64, 2), _input(types.uint64, 2), types.uint64, types.uint64[:, ::1]))
+def combine_near61(matrix: Array, rows: Array, gap: Any, out: Array) -> None:
+    """Compute out = matrix @ rows modulo 2**61 - gap. The rows may hold any words below 2**61."""
+    count, width = rows.shape
+    for start in range(0, width, _COLUMNS):
+        stop = min(start + _COLUMNS, width)
+        for r in range(matrix.shape[0]):
+            total = out[r, start:stop]
+            total[:] = 0
+            for k in range(count):
+                a, row = matrix[r, k], rows[k, start:stop]
+                shifted = _reduce_near61(((a & _LOW30) << _31) + (a >> _30) * gap, gap)
+                for i in range(total.size):
+                    product = _product_near61(a, shifted, row[i], gap)
+                    total[i] = _fold_near61(total[i] + product, gap)
+            for i in range(total.size):
+                total[i] = _reduce_near61(total[i], gap)
+
+
 @_kernel(*((_input(word), word) for word in _WORDS))
 def all_below(words: Array, prime: Any) -> bool:
     largest = words.dtype.type(0)
@@ -201,14 +261,77 @@ def from_fixed_point(elements: Array, unit: float, prime: Any, out: Array) -> No
             target[i] = signed[i] * unit
 
 
-@_kernel(*((_input(types.float64), types.int64, w, w[:, ::1]) for w in _SIGNED))
-def to_limbs(values: Array, width: int, prime: Any, out: Array) -> None:
-    """Write each value's whole part as signed digits in base 2**width, the lowest in row 0."""
-    for start in range(0, values.size, _COLUMNS):
-        rest = values[start : start + _COLUMNS].copy()
-        for k in range(out.shape[0] - 1, -1, -1):
-            up, down, row = 2.0 ** (k * width), 2.0 ** (-k * width), out[k, start:]
-            for i in range(rest.size):
-                digit = np.trunc(rest[i] * down)
-                rest[i] -= digit * up  # exact: it only drops leading bits
-                row[i] = np.int64(digit) + (prime if digit < 0 else 0)
+@_inline
+def _shift61(x: Any, gap: Any) -> Any:
+    """Compute a number below 2**61 + 2**43 that is x * 2**61 = x * gap (mod p), for x < 2**63."""
+    gap &= _LOW30
+    high = ((x >> _31) & _LOW32) * gap  # its weight is 2**31
+    return (x & _P31) * gap + ((high & _LOW30) << _31) + ((high >> _30) & _LOW32) * gap
+
+
+@_kernel((_input(types.uint64), types.int64, types.uint64, types.uint64[::1]))
+def to_residues(floats: Array, exponent: int, gap: Any, out: Array) -> None:
+    """Write the whole part of x * 2**exponent modulo 2**61 - gap, for each float64 x.
+
+    `floats` holds their bits. The caller has checked that each whole part is below 2**305.
+    """
+    for i in range(floats.size):
+        # |x| * 2**exponent = mantissa * 2**shift. Zero and subnormal numbers are shifted out.
+        shift: Any = np.int64((floats[i] >> uint64(52)) & uint64(0x7FF)) - 1075 + exponent
+        mantissa = (floats[i] & uint64(2**52 - 1)) | uint64(2**52)
+        mantissa >>= uint64(min(max(-shift, 0), 63))
+        words = (shift >= 61) + (shift >= 122) + (shift >= 183) + (shift >= 244)
+        bits = uint64(max(shift, 0) - 61 * words)
+        x = ((mantissa << bits) & _P61) + _shift61(mantissa >> (_61 - bits), gap)
+        for word in range(4):
+            x = _shift61(x, gap) if word < words else x
+        x = _reduce_near61(x, gap)
+        is_negative = (floats[i] >> uint64(63) == _1) & (x != _0)
+        out[i] = _P61 + _1 - gap - x if is_negative else x
+
+
+@_inline
+def _round_words(words: Array, i: int) -> Any:
+    """Round to float64 the number whose 32-bit words are column i, above two words of zeros."""
+    top = words.shape[0] - 1
+    while top > 2 and words[top, i] == 0:
+        top -= 1
+    rest = 0
+    for k in range(top - 2):
+        rest |= words[k, i]
+    # The top three words hold 65 bits or more, so any lower one matters only in breaking a tie.
+    # Both terms are exact, and their sum is thus the only rounding.
+    high = (words[top, i] << 20) + (words[top - 1, i] >> 12)
+    low = ((words[top - 1, i] & 0xFFF) << 33) + (words[top - 2, i] << 1) + (rest != 0)
+    return high * 2.0**44 + low * 0.5, top
+
+
+@_kernel((_input(types.int64, 2), _input(types.int64), types.float64, types.float64[::1]))
+def from_mixed_radix(digits: Array, gaps: Array, unit: float, out: Array) -> None:
+    """Compute unit * (d[0] + p[0] * (d[1] + p[1] * ...)) for each column d, rounding only once.
+
+    Here p[j] = 2**61 - gaps[j] and |d[j]| < p[j] / 2, and the unit is a power of two.
+    """
+    count, block = digits.shape[0], _COLUMNS // 4
+    words, signs = np.empty((2 * count + 2, block), np.int64), np.empty(block, np.int64)
+    below, carries = np.empty(block, np.int64), np.empty(block, np.int64)
+    scales = unit * 2.0 ** (32.0 * np.arange(-4, 2 * count - 2))
+    for start in range(0, out.size, block):
+        target = out[start : start + block]
+        signs[:], words[:] = 1, 0
+        for j in range(count):  # the highest digit that is not zero gives the sign
+            row = digits[j, start:]
+            for i in range(target.size):
+                signs[i] = -1 if row[i] < 0 else 1 if row[i] > 0 else signs[i]
+        for j in range(count - 1, -1, -1):  # Horner's rule on the magnitude, in 32-bit words
+            row, gap = digits[j, start:], gaps[j]
+            for i in range(target.size):
+                below[i], carries[i] = 0, signs[i] * row[i]
+            for k in range(2, 2 * (count - j) + 2):
+                word = words[k]
+                for i in range(target.size):
+                    x = (below[i] << 29) - gap * word[i] + carries[i]  # 2**61 = 2**32 * 2**29
+                    below[i], word[i], carries[i] = word[i], x & 0xFFFFFFFF, x >> 32
+        for i in range(target.size):
+            magnitude, top = _round_words(words, i)
+            target[i] = signs[i] * magnitude * scales[top]

@@ -1,16 +1,20 @@
 """Sums and weighted averages of named arrays, each as one vector of field elements."""
 
+import copy
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from fractions import Fraction
+from typing import Self
 
 import numpy as np
 
 from mpcfed.arithmetic.field import Array, Field
 from mpcfed.arithmetic.fixed_point import PRECISION, FixedPoint
-from mpcfed.arithmetic.limbs import Limbs, divide_half_even
+from mpcfed.arithmetic.integers import divide_half_even
+from mpcfed.arithmetic.limbs import Limbs
+from mpcfed.arithmetic.residues import FLOAT_BITS, Residues
 from mpcfed.errors import InputError, RangeError
 from mpcfed.jobs.values import Entry, Layout
 from mpcfed.protocol.state import Arrays
@@ -19,23 +23,40 @@ MAX_ERROR = 5e-7  # of an average; the rest of the promised 1e-6 is left for rou
 
 
 class Aggregation(ABC):
+    """Turns a site's arrays into one vector of elements, and the opened total into a result.
+
+    A value takes one row of elements, or if it is too long for that, a row for each of its
+    residues. Section j of the vector holds row j of every array that has one.
+    """
+
     name: str
 
     def __init__(self, layout: Layout, dealers: Sequence[int], least: int, field: Field) -> None:
         self.layout, self.dealers, self.least, self.field = layout, dealers, least, field
-        self._limbs = Limbs(self.field, len(dealers))
-        self._places: dict[str, tuple[slice, tuple[int, int]]] = {}
-        self.size = 0
-        for name, entry in layout.items():
-            rows = self._rows(entry)
-            self._places[name] = slice(self.size, self.size + rows * entry.size), (rows, entry.size)
-            self.size += rows * entry.size
+        self._exact: Residues | Limbs = Residues(field, len(dealers))
+        counts = {name: self._rows(entry) for name, entry in layout.items()}
+        sections = [
+            [name for name, count in counts.items() if count > row]
+            for row in range(max(counts.values(), default=0))
+        ]
+        self._place_rows(itertools.chain(*sections))
+        lengths = [sum(layout[name].size for name in names) for names in sections]
+        self.sections = tuple(filter(None, lengths)) if any(lengths[1:]) else ()
+
+    def in_limbs(self) -> Self:
+        """Return the same aggregation as the first release encoded it, all in one field."""
+        old = copy.copy(self)
+        old._exact, old.sections = Limbs(self.field, len(self.dealers)), ()
+        old._place_rows(
+            name for name, entry in self.layout.items() for _ in range(old._rows(entry))
+        )
+        return old
 
     def encode(self, arrays: Arrays, site: int) -> Array:
         elements = np.empty(self.size, self.field.dtype)
-        for name, (place, shape) in self._places.items():
+        for name, places in self._places.items():
             try:
-                self._encode(arrays[name].reshape(-1), site, elements[place].reshape(shape))
+                self._encode(arrays[name].reshape(-1), site, [elements[each] for each in places])
             except RangeError as error:
                 raise type(error)(f"{name!r}: {error}") from None
         return elements
@@ -43,21 +64,29 @@ class Aggregation(ABC):
     def decode(self, total: Array, members: Collection[int]) -> dict[str, Array]:
         """It uses up the total: the arrays may lie in its memory."""
         arrays = {}
-        for name, (place, shape) in self._places.items():
+        for name, places in self._places.items():
             entry = self.layout[name]
-            numbers = self._decode(total[place].reshape(shape), entry, members)
+            numbers = self._decode([total[each] for each in places], entry, members)
             arrays[name] = _cast(name, numbers, entry).reshape(entry.shape)
         return arrays
+
+    def _place_rows(self, names: Iterable[str]) -> None:
+        """Lay out the vector, with the next row of an array each time that it is named."""
+        self._places: dict[str, list[slice]] = {name: [] for name in self.layout}
+        self.size = 0
+        for name in names:
+            start, self.size = self.size, self.size + self.layout[name].size
+            self._places[name].append(slice(start, self.size))
 
     @abstractmethod
     def _rows(self, entry: Entry) -> int:
         """How many elements one value takes."""
 
     @abstractmethod
-    def _encode(self, values: Array, site: int, out: Array) -> None: ...
+    def _encode(self, values: Array, site: int, rows: list[Array]) -> None: ...
 
     @abstractmethod
-    def _decode(self, elements: Array, entry: Entry, members: Collection[int]) -> Array: ...
+    def _decode(self, rows: list[Array], entry: Entry, members: Collection[int]) -> Array: ...
 
 
 class Sum(Aggregation):
@@ -69,17 +98,17 @@ class Sum(Aggregation):
         super().__init__(layout, range(sites), sites, Field.WIDE)
 
     def _rows(self, entry: Entry) -> int:
-        return self._limbs.float_count if _is_real(entry) else self._limbs.count(_bits(entry))
+        return self._exact.count(FLOAT_BITS if _is_real(entry) else _bits(entry))
 
-    def _encode(self, values: Array, site: int, out: Array) -> None:
+    def _encode(self, values: Array, site: int, rows: list[Array]) -> None:
         if values.dtype.kind == "f":
-            self._limbs.encode_floats(values, out)
+            self._exact.encode_floats(values, rows)
         else:
-            self._limbs.encode_integers(values, 1, out)
+            self._exact.encode_integers(values, 1, rows)
 
-    def _decode(self, elements: Array, entry: Entry, members: Collection[int]) -> Array:
-        limbs = self._limbs
-        return limbs.decode_floats(elements) if _is_real(entry) else limbs.decode_integers(elements)
+    def _decode(self, rows: list[Array], entry: Entry, members: Collection[int]) -> Array:
+        exact = self._exact
+        return exact.decode_floats(rows) if _is_real(entry) else exact.decode_integers(rows)
 
 
 class Average(Aggregation):
@@ -107,19 +136,19 @@ class Average(Aggregation):
     def _rows(self, entry: Entry) -> int:
         if _is_real(entry):
             return 1
-        return self._limbs.count(_bits(entry) + max(self._whole_weights).bit_length())
+        return self._exact.count(_bits(entry) + max(self._whole_weights).bit_length())
 
-    def _encode(self, values: Array, site: int, out: Array) -> None:
+    def _encode(self, values: Array, site: int, rows: list[Array]) -> None:
         if values.dtype.kind == "f":
-            self._codec.encode(values, self._weights[site] / self._total, out)
+            self._codec.encode(values, self._weights[site] / self._total, rows[0])
         else:
-            self._limbs.encode_integers(values, self._whole_weights[site], out)
+            self._exact.encode_integers(values, self._whole_weights[site], rows)
 
-    def _decode(self, elements: Array, entry: Entry, members: Collection[int]) -> Array:
+    def _decode(self, rows: list[Array], entry: Entry, members: Collection[int]) -> Array:
         if _is_real(entry):
             weight = math.fsum(self._weights[site] for site in members) / self._total
-            return self._codec.decode_in_place(elements, weight, entry.storage)
-        total = self._limbs.decode_integers(elements)
+            return self._codec.decode_in_place(rows[0], weight, entry.storage)
+        total = self._exact.decode_integers(rows)
         return divide_half_even(total, sum(self._whole_weights[site] for site in members))
 
 

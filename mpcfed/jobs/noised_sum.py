@@ -31,11 +31,11 @@ class NoisedSum(Aggregation):
     def _rows(self, entry: Entry) -> int:
         return 1
 
-    def _encode(self, values: Array, site: int, out: Array) -> None:
+    def _encode(self, values: Array, site: int, rows: list[Array]) -> None:
         # So that a site always deals. Clamping never moves two vectors further apart.
         limit = self._codec.limit / 2
         units = np.clip(np.asarray(values, np.float64) / self._site_deviation, -limit, limit)
-        self._codec.encode(units + SecureRandom().normal(len(units)), out=out)
+        self._codec.encode(units + SecureRandom().normal(len(units)), out=rows[0])
 
-    def _decode(self, elements: Array, entry: Entry, members: Collection[int]) -> Array:
-        return self._codec.decode(elements) * self._site_deviation
+    def _decode(self, rows: list[Array], entry: Entry, members: Collection[int]) -> Array:
+        return self._codec.decode(rows[0]) * self._site_deviation

@@ -4,11 +4,13 @@ import logging
 from functools import partial
 
 from mpcfed.errors import LocalError, RunError
+from mpcfed.jobs.old_rounds import OldRounds
 from mpcfed.jobs.step import Step
 from mpcfed.protocol.round import Outcome
 from mpcfed.protocol.site import Site
 from mpcfed.protocol.state import State
 from mpcfed.runtime.driver import Driver
+from mpcfed.runtime.store import Store
 
 log = logging.getLogger("mpcfed")
 
@@ -23,8 +25,9 @@ class Peer:
     applied in the caller's thread, so the links stay served however long that takes.
     """
 
-    def __init__(self, driver: Driver[Site]) -> None:
+    def __init__(self, driver: Driver[Site], store: Store) -> None:
         self.driver, self.site = driver, driver.machine
+        self._old_rounds = OldRounds(driver, store)
         self.members: frozenset[int] = frozenset()  # of the last round that ended here
         self._sat_out: set[int] = set()  # since the last sum
         self._skips = 0  # since then, too
@@ -48,6 +51,7 @@ class Peer:
         The site may then be many steps on, if it has fallen behind and caught up.
         """
         site, number, call = self.site, state.round, self.driver.call
+        step = self._old_rounds.adapt(state, step)
 
         def is_over() -> bool:
             return site.state is not state or site.outcome is not None

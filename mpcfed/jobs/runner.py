@@ -101,7 +101,7 @@ class Runner(Node):
         """Start or resume a run with the other sites. On leaving, agree on its end and linger."""
         make_site = partial(self._make_site, setup, method.summation)
         with self.take_part(make_site, stored=setup.is_stored) as driver:
-            peer = Peer(driver)
+            peer = Peer(driver, self.store)
             peer.start()
             objection = cache(partial(self._consent_to_roster, setup))
             yield Run(peer, [self.gate], method, objection), peer

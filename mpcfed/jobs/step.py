@@ -56,7 +56,7 @@ class Step:
         sum_ = self.aggregation
         layout = pack_terms(describe(sum_.layout)) if self.announce else b""
         rules = to_bitmap(sum_.dealers), sum_.least, self.optional
-        return Task(*binding, self.purpose, sum_.size, sum_.field, *rules, layout)
+        return Task(*binding, self.purpose, sum_.size, sum_.field, *rules, layout, sum_.sections)
 
     def offer(self, site: int) -> Offer:
         arrays = self.contribute()

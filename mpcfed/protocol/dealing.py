@@ -8,6 +8,7 @@ from mpcfed.errors import InputError, MessageError
 from mpcfed.protocol.machine import Machine
 from mpcfed.protocol.messages import Deal, SitOut, Task, as_body, encode, from_bitmap
 from mpcfed.sharing.scheme import Randomness, Scheme, Share
+from mpcfed.sharing.sections import SectionedScheme
 
 TAG_BYTES = 16
 
@@ -15,7 +16,7 @@ TAG_BYTES = 16
 class Dealing:
     """The shares that this site deals in one round, and those that it holds for the dealers."""
 
-    def __init__(self, site: Machine, task: Task, scheme: Scheme) -> None:
+    def __init__(self, site: Machine, task: Task, scheme: Scheme | SectionedScheme) -> None:
         self._site, self._task, self._scheme = site, task, scheme
         self._task_digest = hashlib.sha256(b"".join(encode(task))).digest()
         self.dealers = from_bitmap(task.dealers, site.parameters.sites)

@@ -16,6 +16,7 @@ from mpcfed.errors import MessageError
 
 VERSION = 1
 MAX_HEAD_BYTES = 1024
+MAX_HEAD_ITEMS = 128
 MAX_BODY_BYTES = 900_000_000
 MAX_COUNT = 2**48
 MAX_TERMS = 200_000
@@ -26,7 +27,7 @@ Binding = tuple[bytes, int, bytes]  # a run's id, a round, and the digest of tha
 
 
 _KINDS: dict[str, type["Message"]] = {}
-_HEADS: dict[type["Message"], dict[str, Any]] = {}  # the types of the fields other than the body
+_HEADS: dict[type["Message"], dict[str, Any]] = {}  # the types of the fields that every head has
 
 
 @dataclass_transform(frozen_default=True)
@@ -41,7 +42,8 @@ class Message:
         kind = dataclass(repr=False, unsafe_hash=True)(cls)
         if is_sent:
             _KINDS[kind.__name__] = kind
-            _HEADS[kind] = {f.name: f.type for f in fields(kind) if f.name != "body"}  # type: ignore[arg-type]
+            types = {field.name: field.type for field in fields(kind)}  # type: ignore[arg-type]
+            _HEADS[kind] = {name: types[name] for name in types if name not in ("body", "sections")}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"  # the contents may be a share, so they never show
@@ -123,6 +125,9 @@ class Task(Bound):
     least: int  # the fewest members that the sum may have
     optional: bool  # skip rather than wait, if there are too few
     body: Body
+    # The lengths of the vector's sections, if it has several. The first lies in `field`, and each
+    # further one in the field of the next lower prime. On the wire they end the head.
+    sections: tuple[int, ...] = ()
 
 
 class Deal(Bound):
@@ -188,6 +193,7 @@ def encode(message: Message) -> tuple[bytes, Body]:
     """Return the message's head and body. The body is not copied."""
     kind = type(message)
     head = [VERSION, kind.__name__, *[getattr(message, name) for name in _HEADS[kind]]]
+    head += getattr(message, "sections", ())
     packed = msgpack.packb(head, default=is_wide, buf_size=MAX_HEAD_BYTES)
     return packed, getattr(message, "body", b"")
 
@@ -205,7 +211,9 @@ def decode(head: bytes, body: Body) -> Message:
     """Check a head and a body from another party, and return their message."""
     if len(head) > MAX_HEAD_BYTES or len(body) > MAX_BODY_BYTES:
         raise MessageError("the message is too large")
-    kind, values = _decode_head(head)
+    kind, values, sections = _decode_head(head)
+    if sections:
+        return kind(*values, body, sections)  # type: ignore[call-arg]
     if "body" in kind.__annotations__:
         return kind(*values, body)  # type: ignore[call-arg]
     if len(body):
@@ -214,8 +222,8 @@ def decode(head: bytes, body: Body) -> Message:
 
 
 @lru_cache(maxsize=16)  # in a round, all sites' votes, pieces and slices have the same heads
-def _decode_head(head: bytes) -> tuple[type[Message], list[Any]]:
-    items = unpack(head, max_array_len=16, max_map_len=0)
+def _decode_head(head: bytes) -> tuple[type[Message], list[Any], tuple[int, ...]]:
+    items = unpack(head, max_array_len=MAX_HEAD_ITEMS, max_map_len=0)
     if type(items) is not list or len(items) < 2 or type(items[0]) is not int:
         raise MessageError("the message has no version")
     version, name, *values = items
@@ -225,12 +233,15 @@ def _decode_head(head: bytes) -> tuple[type[Message], list[Any]]:
     if kind is None:
         raise MessageError("the message is of an unknown kind")
     types = _HEADS[kind].values()
-    if list(map(type, values)) != [bool if each is Field else each for each in types]:
+    sections = tuple(values[len(types) :]) if kind is Task else ()
+    expected = [bool if each is Field else each for each in types] + [int] * len(sections)
+    if list(map(type, values)) != expected:
         raise MessageError(f"the {name} has the wrong fields")
     for value in values:
         if type(value) is int and not 0 <= value < MAX_COUNT:
             raise MessageError(f"the {name} has a number out of range")
-    return kind, [FIELDS[v] if t is Field else v for v, t in zip(values, types, strict=True)]
+    named = [FIELDS[v] if t is Field else v for v, t in zip(values, types, strict=False)]
+    return kind, named, sections
 
 
 def unpack(data: Body, **limits: int) -> Any:

@@ -12,6 +12,13 @@ from mpcfed.protocol.machine import Machine, Wait
 from mpcfed.protocol.messages import Binding, Body, Piece, Slice, Want, as_body
 
 
+class ColumnOpener(Protocol):
+    """Reads and opens the shares of one range of columns."""
+
+    def read(self, data: Body, count: int) -> Array: ...
+    def open(self, pieces: Mapping[int, Array]) -> Array: ...
+
+
 class Openable(Protocol):
     """What an opening needs to know of how the vector is shared. Every `Scheme` has it."""
 
@@ -19,8 +26,9 @@ class Openable(Protocol):
     threshold: int
     dtype: np.dtype[Any]
 
-    def read(self, data: Body, count: int) -> Array: ...
-    def open(self, pieces: Mapping[int, Array]) -> Array: ...
+    def columns(self, size: int) -> int: ...
+    def for_columns(self, columns: slice) -> ColumnOpener: ...
+    def place(self, secrets: Array, columns: slice, opened: Array) -> None: ...
 
 
 class Opening:
@@ -48,8 +56,8 @@ class Opening:
     def start(self, openers: Collection[int]) -> None:
         """Divide the columns among the openers, and take up the messages that came early."""
         site, rows, count = self._site, self._scheme.packing, len(openers)
-        width = -(-self._size // rows)
-        self._total = np.empty((rows, width), self._scheme.dtype)
+        width = self._scheme.columns(self._size)
+        self._total = np.empty(rows * width, self._scheme.dtype)
         self._slow_time = site.now + site.parameters.deadlines.slow
         for k, opener in enumerate(sorted(openers)):
             self._columns[opener] = slice(width * k // count, width * (k + 1) // count)
@@ -81,11 +89,12 @@ class Opening:
         else:
             rows, columns = self._scheme.packing, self._columns[opener]
             width = columns.stop - columns.start
+            read = self._scheme.for_columns(columns).read
             if isinstance(message, Piece):
                 if opener in self._pieces and sender not in self._pieces[opener]:
-                    self._pieces[opener][sender] = self._scheme.read(message.body, width)
+                    self._pieces[opener][sender] = read(message.body, width)
             elif opener in self._missing:
-                self._place(opener, self._scheme.read(message.body, rows * width).reshape(rows, -1))
+                self._place(opener, read(message.body, rows * width).reshape(rows, -1))
 
     def resend(self, party: int) -> None:
         self._wanted.pop(party, None)  # it will ask again
@@ -112,7 +121,7 @@ class Opening:
             is_enough = len(pieces) >= self._scheme.threshold
             # Waiting for all who are present lets their spare pieces be checked.
             if is_enough and (slow or self._unheard(opener) <= site.away):
-                opened = self._scheme.open(pieces)
+                opened = self._scheme.for_columns(self._columns[opener]).open(pieces)
                 self._place(opener, opened)
                 if opener == site.index:
                     self._own_slice = Slice(*self._binding, as_body(opened))
@@ -121,8 +130,8 @@ class Opening:
 
     def take_total(self) -> Array:
         """Hand over the complete vector. The opening keeps no copy."""
-        total, self._total = self._total, np.empty((0, 0))
-        return total.reshape(-1)[: self._size]
+        total, self._total = self._total, np.empty(0)
+        return total[: self._size]
 
     def waiting(self) -> Wait:
         for opener in self._pieces:
@@ -134,7 +143,7 @@ class Opening:
         return frozenset(self._columns.keys() - self._pieces[opener].keys())
 
     def _place(self, opener: int, opened: Array) -> None:
-        self._total[:, self._columns[opener]] = opened
+        self._scheme.place(self._total, self._columns[opener], opened)
         self._missing.discard(opener)
         self._pieces.pop(opener, None)
 

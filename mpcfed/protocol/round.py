@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Protocol
 
-from mpcfed.arithmetic.field import Array, Field
+from mpcfed.arithmetic.field import Array, Field, fields_from
 from mpcfed.errors import InputError
 from mpcfed.protocol import messages
 from mpcfed.protocol.agreement import MemberAgreement
@@ -12,8 +13,10 @@ from mpcfed.protocol.dealing import Dealing
 from mpcfed.protocol.machine import Machine, StoredMessage, Wait
 from mpcfed.protocol.messages import Deal, Message, Piece, Proposal, SitOut, Slice, Task, Vote, Want
 from mpcfed.protocol.opening import Opening
+from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.phases import TRANSITIONS, Phase, RoundEvent
 from mpcfed.sharing.scheme import Randomness
+from mpcfed.sharing.sections import SectionedScheme
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,12 @@ class Round:
     ) -> None:
         self._site, self.task, self.phase = site, task, Phase.DEALING
         self.active = False  # the site deals, reports and votes only while this is its round
-        scheme = site.parameters.scheme(field or task.field)
+        parameters, field = site.parameters, field or task.field
+        scheme = (
+            _sectioned(parameters, field, task.sections)
+            if task.sections
+            else parameters.scheme(field)
+        )
         self._dealing = Dealing(site, task, scheme)
         self._agreement = MemberAgreement(site, task, self._dealing)
         self._opening = Opening(site, task.binding, scheme, task.size)
@@ -176,3 +184,9 @@ class Round:
     def _move(self, event: RoundEvent) -> None:
         self.phase = TRANSITIONS[self.phase, event]
         self._site.observe(event)
+
+
+@lru_cache(maxsize=16)  # making one costs more than a short sum, and it holds no secret
+def _sectioned(parameters: Parameters, first: Field, sections: tuple[int, ...]) -> SectionedScheme:
+    schemes = [parameters.scheme(field) for field in fields_from(first, len(sections))]
+    return SectionedScheme(schemes, sections)

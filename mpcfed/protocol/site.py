@@ -82,7 +82,9 @@ class Site(Machine):
         self._done: set[int] = set()  # the sites that have cast the closing vote on this state
         self._closing: tuple[float, float] | None = None  # when it began, and when its wait did
         self.agreed = self.finished = False
+        self.awaits_greetings = False  # the caller sets it while it waits for `ungreeted` sites
         self._restore(records)
+        self._restored = set(self._rounds)
 
     @property
     def started(self) -> bool:
@@ -108,6 +110,25 @@ class Site(Machine):
     @property
     def may_deal(self) -> bool:
         return self._round is not None and self._round.may_deal
+
+    @property
+    def ungreeted(self) -> frozenset[int]:
+        """The sites that have not greeted this one since it was started."""
+        return self._start.ungreeted
+
+    @property
+    def round_reached(self) -> int:
+        """The latest round that this site or an honest other one is known to have reached."""
+        return max(self.state.round, self._start.round_reached)
+
+    @property
+    def stored_task(self) -> Task | None:
+        """The task with which the present round has begun here, if it has."""
+        return self._round.task if self._round else None
+
+    def is_begun_elsewhere(self, task: Task) -> bool:
+        """Whether another site has announced this task, for a round that has not begun here."""
+        return task in self._inbox.find(task.round, Task).values()
 
     def begin(self, task: Task) -> None:
         """Begin the present round with this task. A task with a layout is announced first."""
@@ -151,6 +172,8 @@ class Site(Machine):
             return Wait("the closing vote from", unheard) if unheard else None
         if self._start.missing and (self._task or not self.started):
             return Wait("a link to", self._start.missing)
+        if self.awaits_greetings and self.ungreeted:
+            return Wait("a link to", self.ungreeted)
         if self._task is None or self.outcome:
             return None
         if self._round:
@@ -180,12 +203,13 @@ class Site(Machine):
 
     def _resend(self, party: int) -> None:
         if party != self.parameters.coordinator:
-            self._start.greet(party, self.state.round)
-            self._catch_up.reconnected(party)
+            # Tasks go first, so that a site that has been greeted knows of them.
             tasks = {n: each.task for n, each in self._rounds.items()}
             for task in {self.state.round: self._task, **tasks}.values():
-                if task and task.body:
+                if task and (task.body or task.round in self._restored):
                     self.send([party], task)
+            self._start.greet(party, self.state.round)
+            self._catch_up.reconnected(party)
             if self.index in self._done:
                 self.send([party], Done(*self.binding))
         for each in self._rounds.values():

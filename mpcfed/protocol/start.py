@@ -69,10 +69,14 @@ class RunStart:
     @property
     def missing(self) -> frozenset[int]:
         """The sites that have yet to greet this one. It is empty once enough have done so."""
-        parameters = self._site.parameters
-        if self.run and len(self._greeted) >= parameters.quorum:
+        if self.run and len(self._greeted) >= self._site.parameters.quorum:
             return frozenset()
-        return frozenset(range(parameters.sites)) - self._greeted
+        return self.ungreeted
+
+    @property
+    def ungreeted(self) -> frozenset[int]:
+        """The sites that have yet to greet this one, however many have."""
+        return frozenset(range(self._site.parameters.sites)) - self._greeted
 
     @property
     def round_reached(self) -> int:

@@ -32,15 +32,19 @@ CREATE TABLE records (
 CREATE TABLE states (run TEXT PRIMARY KEY, state BLOB, checksum INTEGER);
 CREATE TABLE ended (run TEXT PRIMARY KEY, cause TEXT);
 CREATE TABLE rosters (names TEXT PRIMARY KEY);
+CREATE TABLE upgraded (run TEXT PRIMARY KEY, last_old_round INTEGER);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
-# SQLite notices damage to its own structure, but not to what is stored in it.
-_ADD_CHECKSUMS = f"""
+# SQLite notices damage to its own structure, but not to what is stored in it: hence the checksums.
+# A run that format 1 has stored may have been stopped in a round that adds up limbs.
+_UPGRADE = """
 BEGIN;
 ALTER TABLE records ADD COLUMN checksum INTEGER;
 ALTER TABLE states ADD COLUMN checksum INTEGER;
-PRAGMA user_version = {FORMAT};
+CREATE TABLE upgraded (run TEXT PRIMARY KEY, last_old_round INTEGER);
+INSERT INTO upgraded SELECT DISTINCT run, NULL FROM records;
+PRAGMA user_version = 2;
 COMMIT;
 """
 
@@ -82,7 +86,7 @@ class Store:
         with self._errors():
             found = _read(self._db, self._path, self._run)
             if self._run is not None and _format(self._db, self._path) == 1:
-                self._db.executescript(_ADD_CHECKSUMS)
+                self._db.executescript(_UPGRADE)
             return found
 
     def apply(self, effects: Effects) -> None:
@@ -128,6 +132,20 @@ class Store:
             )
         self.apply(Effects(erase_before=2**62))
         with self._errors():
+            self._db.commit()
+
+    def last_old_round(self) -> int | None:
+        """The last round that the first release may have begun: -1 if none, None if not known."""
+        if self._run is None:
+            return -1
+        with self._errors():
+            query = "SELECT last_old_round FROM upgraded WHERE run = ?"
+            row: tuple[int | None] = self._db.execute(query, [self._run]).fetchone() or (-1,)
+        return row[0]
+
+    def set_last_old_round(self, number: int) -> None:
+        with self._errors():
+            self._db.execute("REPLACE INTO upgraded VALUES (?, ?)", [self._run, number])
             self._db.commit()
 
     def rosters(self) -> list[list[str]]:

@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -55,8 +55,17 @@ class Scheme(ABC):
 
     def share_in_place(self, elements: Array, dealer: int, randomness: Randomness) -> list[Share]:
         """Do as `share`, without checking the elements. The shares may overwrite them in memory."""
+        return self.share_with_seeds(elements, dealer, self.draw_seeds(dealer, randomness))
+
+    def draw_seeds(self, dealer: int, randomness: Randomness) -> dict[int, bytes]:
+        """Draw a fresh seed for each of the dealer's `random_sites`."""
         self._require_sites([dealer])
-        seeds = {site: randomness(SEED_BYTES) for site in self.random_sites(dealer)}
+        return {site: randomness(SEED_BYTES) for site in self.random_sites(dealer)}
+
+    def share_with_seeds(
+        self, elements: Array, dealer: int, seeds: Mapping[int, bytes]
+    ) -> list[Share]:
+        """Do as `share_in_place`, given seeds that have never been used."""
         shares = self._complete(elements, dealer, seeds)
         columns = self.columns(elements.size)
         for site, seed in seeds.items():
@@ -90,6 +99,14 @@ class Scheme(ABC):
         """Recover the `size` secrets from the shares of at least `threshold` sites."""
         pieces = {site: self.add_elements([share], size) for site, share in shares.items()}
         return self.open(pieces).reshape(-1)[:size]
+
+    def for_columns(self, columns: slice) -> Self:
+        """Return what reads and opens a range of columns. In one field, all ranges are alike."""
+        return self
+
+    def place(self, secrets: Array, columns: slice, opened: Array) -> None:
+        """Write the opened rows of a range of columns into the padded vector of secrets."""
+        secrets.reshape(self.packing, -1)[:, columns] = opened
 
     def open(self, pieces: Mapping[int, Array]) -> Array:
         """Recover the `packing` rows of secrets from the same columns of several sites' shares."""

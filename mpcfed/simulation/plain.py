@@ -41,11 +41,11 @@ class PlainAverage(Average):
     def encode(self, arrays: Arrays, site: int) -> Array:
         return super().encode(arrays, site).view(np.float32)
 
-    def _encode(self, values: Array, site: int, out: Array) -> None:
-        np.multiply(values, np.float32(self._parts[site]), out=out.view(np.float32)[0])
+    def _encode(self, values: Array, site: int, rows: list[Array]) -> None:
+        np.multiply(values, np.float32(self._parts[site]), out=rows[0].view(np.float32))
 
-    def _decode(self, elements: Array, entry: Entry, members: Collection[int]) -> Array:
-        return elements if entry.storage.kind == "f" else np.rint(elements)
+    def _decode(self, rows: list[Array], entry: Entry, members: Collection[int]) -> Array:
+        return rows[0] if entry.storage.kind == "f" else np.rint(rows[0])
 
 
 class _Unshared:
@@ -53,6 +53,15 @@ class _Unshared:
 
     def __init__(self, sites: int) -> None:
         self.packing, self.threshold, self.dtype = 1, sites, np.dtype("<f4")
+
+    def columns(self, size: int) -> int:
+        return size
+
+    def for_columns(self, columns: slice) -> "_Unshared":
+        return self
+
+    def place(self, secrets: Array, columns: slice, opened: Array) -> None:
+        secrets[columns] = opened[0]
 
     def read(self, data: Body, count: int) -> Array:
         return read_words(data, self.dtype, count)

@@ -4,11 +4,16 @@ from functools import reduce
 
 import numpy as np
 import pytest
+import sympy
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mpcfed import Field, FixedPoint, RangeError
-from mpcfed.arithmetic.limbs import Limbs, divide_half_even
+from mpcfed.arithmetic.field import fields_from
+from mpcfed.arithmetic.integers import divide_half_even
+from mpcfed.arithmetic.limbs import Limbs
+from mpcfed.arithmetic.primes import LISTED_PRIMES, MAX_GAP
+from mpcfed.arithmetic.residues import FLOAT_BITS, Residues
 
 fields = st.sampled_from([Field.NARROW, Field.WIDE])
 
@@ -70,11 +75,71 @@ def test_limbs_add_integers_exactly(field, values, factor):
 def test_limbs_add_floats_as_well_as_float64_can_hold(values, cancel):
     values += [-value for value in values[1:] if cancel]
     limbs = Limbs(Field.WIDE, len(values))
-    encoded = np.empty((len(values), limbs.float_count, 1), np.uint64)
+    encoded = np.empty((len(values), limbs.count(FLOAT_BITS), 1), np.uint64)
     for value, out in zip(values, encoded, strict=True):
         limbs.encode_floats(np.array([value]), out)
     total = limbs.decode_floats(reduce(Field.WIDE.add, encoded))[0]
     assert total == pytest.approx(math.fsum(values), rel=3e-16, abs=1e-43)
+
+
+def add_residues(field, encoded):
+    """Add up the sites' rows, each in its own field."""
+    by_row = zip(fields_from(field, encoded.shape[1]), encoded.swapaxes(0, 1), strict=True)
+    return [reduce(own.add, rows) for own, rows in by_row]
+
+
+@given(
+    fields,
+    st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1, max_size=33),
+    st.integers(0, 2**70),
+)
+def test_residues_add_integers_exactly(field, values, factor):
+    codec = Residues(field, len(values))
+    encoded = np.empty((len(values), codec.count(64 + factor.bit_length()), 1), field.dtype)
+    for value, rows in zip(values, encoded, strict=True):
+        codec.encode_integers(np.array([value], np.int64), factor, rows)
+    assert codec.decode_integers(add_residues(field, encoded)).tolist() == [sum(values) * factor]
+
+
+powers = st.builds(math.ldexp, st.sampled_from([-1, 1, 1 + 2**-52]), st.integers(-160, 149))
+
+
+@given(st.lists(st.floats(-1.4e45, 1.4e45) | powers, min_size=1, max_size=33), st.booleans())
+def test_residues_add_floats_with_one_rounding(values, cancel):
+    values += [-value for value in values[1:] if cancel]
+    codec = Residues(Field.WIDE, len(values))
+    encoded = np.empty((len(values), codec.count(FLOAT_BITS), 1), np.uint64)
+    for value, rows in zip(values, encoded, strict=True):
+        codec.encode_floats(np.array([value]), rows)
+    exact = sum(int(value * 2.0**150) for value in values)
+    totals = add_residues(Field.WIDE, encoded)
+    assert [row[0] for row in totals] == [
+        exact % f.prime for f in fields_from(Field.WIDE, len(totals))
+    ]
+    assert codec.decode_floats(totals).tolist() == [exact / 2**150]
+
+
+@pytest.mark.parametrize("count", [5, 6])
+def test_a_total_is_rounded_to_the_nearest_float_on_either_side_of_every_tie(count):
+    ties = [(2**53 + odd) << shift for odd in (1, 3, 2**53 - 1) for shift in range(250)]
+    totals = [sign * (tie + step) for tie in ties for step in (-1, 0, 1) for sign in (1, -1)]
+    totals *= 2  # for more than one block
+    primes = [field.prime for field in fields_from(Field.WIDE, count)]
+    totals = [total for total in totals if abs(total) < math.prod(primes) // 2]
+    rows = np.array([[total % prime for total in totals] for prime in primes], np.uint64)
+    assert Residues(Field.WIDE, 3).decode_floats(rows).tolist() == [t / 2**150 for t in totals]
+
+
+@pytest.mark.parametrize("first", LISTED_PRIMES)
+def test_the_kernels_multiply_modulo_every_prime_that_they_are_used_for(first):
+    primes = list(sympy.primerange(first + 2 - MAX_GAP, first + 1))[::-1]
+    assert [field.prime for field in fields_from(Field(first), len(primes))] == primes
+    draw = np.random.default_rng(0)
+    for field in map(Field, primes):
+        matrix, rows = (draw.integers(0, field.prime, s, field.dtype) for s in [(3, 9), (9, 1030)])
+        matrix[0], rows[:, 0] = field.prime - 1, field.prime - 1
+        exact = matrix.astype(object) @ rows.astype(object) % field.prime
+        assert (field.combine(matrix, rows) == exact).all()
 
 
 @given(st.integers(-(2**61), 2**61) | st.integers(-9, 9), st.integers(1, 2**70) | st.integers(1, 4))

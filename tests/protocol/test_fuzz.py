@@ -29,6 +29,7 @@ KINDS = [
 ]
 BYTES = st.binary(max_size=40) | st.integers(0, 40).map(lambda n: b"\xff" * 4 * n)
 JUNK = {
+    tuple[int, ...]: st.lists(st.integers(0, 9), max_size=3).map(tuple),
     int: st.integers(0, 5) | st.integers(0, m.MAX_COUNT - 1),
     float: st.floats(),
     bool: st.booleans(),
@@ -70,7 +71,12 @@ def test_a_damaged_message_is_refused_or_is_a_well_formed_one(message, edits):
     except MessageError:
         assert edits
         return
-    assert all(isinstance(getattr(decoded, f.name), f.type) for f in dataclasses.fields(decoded))
+    for field in dataclasses.fields(decoded):
+        value = getattr(decoded, field.name)
+        if field.name == "sections":
+            assert all(type(length) is int for length in value)
+        else:
+            assert isinstance(value, field.type)
     assert edits or to_wire(decoded) == (head, body)
 
 
@@ -117,6 +123,7 @@ EXTREMES = {
     float: [0.0, math.nan],
     bool: [False, True],
     str: [""],
+    tuple[int, ...]: [(0,), (m.MAX_COUNT - 1,) * 100],
     Field: m.FIELDS,
     bytes: [b"", b"\1", b"\xff" * 32],
     m.Body: [b"", b"\xff" * 32],

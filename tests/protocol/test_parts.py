@@ -1,16 +1,20 @@
 """The parts of a round on their own, its phases, and what a caller can learn from the core."""
 
+import os
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from mpcfed import Field, InputError, RunError
+from mpcfed.arithmetic.field import fields_from
 from mpcfed.protocol.agreement import Voting
 from mpcfed.protocol.machine import Machine
 from mpcfed.protocol.messages import Done, Leave, Piece, Reason, Slice, Task, encode
 from mpcfed.protocol.opening import Opening
 from mpcfed.protocol.site import Site
 from mpcfed.protocol.start import stored_terms
+from mpcfed.sharing.sections import SectionedScheme
 from mpcfed.sharing.shamir import Shamir
 from tests.protocol.world import World, parameters_for
 
@@ -70,6 +74,25 @@ def test_an_opening_opens_any_shared_vector_and_keeps_pieces_that_come_early():
     exchange(parties)
     assert all(party.part.advance() for party in parties)
     assert all(party.part.take_total().tolist() == secrets for party in parties)
+
+
+@pytest.mark.parametrize("absent", range(5))
+def test_the_slice_of_an_absent_opener_is_taken_over_in_whatever_sections_it_lies(absent):
+    fields, sizes = fields_from(Field.NARROW, 3), [13, 7, 4]
+    scheme = SectionedScheme([parameters_for(5).scheme(field) for field in fields], sizes)
+    secrets = [f.prime - 1 - k for f, size in zip(fields, sizes, strict=True) for k in range(size)]
+    shares = scheme.share_in_place(np.array(secrets, np.uint32), 0, os.urandom)
+    parties = hosts(lambda party: Opening(party, BINDING, scheme, len(secrets)))
+    present = [party for party in parties if party.index != absent]
+    for party in present:
+        party.away = {absent}
+        party.part.start(range(5))
+        party.part.contribute(scheme.add_elements([shares[party.index]], len(secrets)))
+    for _ in range(4):
+        exchange(parties)
+        are_complete = [party.part.advance() for party in present]
+    assert all(are_complete)
+    assert all(party.part.take_total().tolist() == secrets for party in present)
 
 
 def test_an_observer_sees_the_events_of_a_round_in_order():

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from mpcfed import Field, InputError, secure_average, sharing
+from mpcfed import Field, InputError, secure_average, secure_sum, sharing
 from mpcfed.protocol import parameters
 from mpcfed.protocol.parameters import PROTOCOLS, Parameters
 from mpcfed.tools.evidence import secrecy
@@ -35,11 +35,13 @@ def refutations():
     return [verdict.detail for verdict in verdicts if not verdict.holds]
 
 
-def test_the_manuals_scheme_averages_and_passes_the_audit(add_scheme):
+def test_the_manuals_scheme_adds_up_and_passes_the_audit(add_scheme):
     add_scheme(MODULE)
     for sites in 3, 4, 12:
         average = secure_average(map(float, range(sites)), protocol="sparse")
         assert average == pytest.approx((sites - 1) / 2, abs=1e-6)
+        total = secure_sum([{"real": -0.5, "integer": 2**59}] * sites, protocol="sparse")
+        assert total == {"real": -0.5 * sites, "integer": 2**59 * sites}
     assert refutations() == []
 
 

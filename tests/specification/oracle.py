@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import msgpack
 from blake3 import blake3
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from sympy import prevprime
 
 NARROW, WIDE = 2**31 - 1, 2**61 - 1
 FORMATS = {"bool": "?", "float16": "e", "float32": "f", "float64": "d"}
@@ -65,6 +66,10 @@ def parameters(given):
 
 def word_size(prime):
     return 4 if prime < 2**31 else 8
+
+
+def nth_prime(first, j):
+    return prevprime(nth_prime(first, j - 1)) if j else first
 
 
 def to_words(elements, prime):
@@ -154,50 +159,53 @@ def values(given):
         whole = [int(part * math.lcm(*(each.denominator for each in exact))) for part in exact]
         factors = [part // math.gcd(*whole) for part in whole]
     prime = WIDE if wide else NARROW
-    width = (prime // 2 // count).bit_length() - 1
     dealt, present = (math.fsum(weights[i] for i in sites) for sites in (dealers, members))
 
-    def limbs(integer, bits):
-        sign = -1 if integer < 0 else 1
-        return [sign * ((abs(integer) >> shift) % 2**width) for shift in range(0, bits, width)]
+    def residues(integer, bits):
+        primes = [prime]
+        while math.prod(primes) <= 2 * count * 2**bits:
+            primes.append(prevprime(primes[-1]))
+        return [integer % each for each in primes]
 
     def encode(value, dtype, site):
         if not dtype.startswith("float"):
             bits = 1 if dtype == "bool" else 8 * struct.calcsize("<" + FORMATS[dtype])
             bits += max(factors).bit_length() if average else 0
-            return limbs(value * factors[site], bits)
+            return residues(value * factors[site], bits)
         value = float(value)  # NaN fails either comparison below, as infinity does
         if not average:
             require(abs(value) < 2.0**150)
-            return limbs(int(value * 2.0**150), 300)
+            return residues(int(value * 2.0**150), 300)
         require(abs(value) <= (prime // 2 - count / 2) * (1 - 2.0**-48) / 2.0**precision)
-        return [round(value * (2.0**precision * (weights[site] / dealt)))]
+        return [round(value * (2.0**precision * (weights[site] / dealt))) % prime]
 
-    def decode(digits, dtype):
+    def decode(sums, dtype):
+        primes = [nth_prime(prime, j) for j in range(len(sums))]
+        m = math.prod(primes)
+        total = (
+            sum(s * (m // p) * pow(m // p, -1, p) for s, p in zip(sums, primes, strict=True)) % m
+        )
+        total -= m if total > m // 2 else 0
         if not dtype.startswith("float"):
-            total = sum(digit << (k * width) for k, digit in enumerate(digits))
             return round(Fraction(total, sum(factors[i] for i in members))) if average else total
-        if average:
-            return digits[0] * (1 / (2.0**precision * (present / dealt)))
-        total = 0.0
-        for k in range(len(digits)):
-            if k + 1 < len(digits):
-                carry = (digits[k] + 2 ** (width - 1)) // 2**width
-                digits[k] -= carry * 2**width
-                digits[k + 1] += carry
-            total += float(digits[k]) * 2.0 ** (k * width - 150)
-        return total
+        return total * (1 / (2.0**precision * (present / dealt))) if average else total / 2**150
 
-    elements, result = {str(site): [] for site in members}, {}
+    sections, result = {site: {} for site in members}, {}
     for name, array in sorted(members[min(members)].items()):
         dtype = array["dtype"]
         coded = {i: [encode(x, dtype, i) for x in members[i][name]["values"]] for i in members}
         for site, columns in coded.items():
-            elements[str(site)] += [d % prime for row in zip(*columns, strict=True) for d in row]
-        totals = [add(column, prime) for column in zip(*coded.values(), strict=True)]
-        signed = [[d - prime if d > prime // 2 else d for d in digits] for digits in totals]
-        result[name] = [cast(decode(digits, dtype), dtype) for digits in signed]
-    return {"wide": wide, "elements": elements, "result": result}
+            for j, row in enumerate(zip(*columns, strict=True)):
+                sections[site].setdefault(j, []).extend(row)
+        totals = [
+            [sum(row) % nth_prime(prime, j) for j, row in enumerate(zip(*column, strict=True))]
+            for column in zip(*coded.values(), strict=True)
+        ]
+        result[name] = [cast(decode(sums, dtype), dtype) for sums in totals]
+    lengths = [len(section) for section in sections[min(members)].values()]
+    elements = {str(site): joined(own.values()) for site, own in sections.items()}
+    cut = {"sections": lengths} if len(lengths) > 1 else {}
+    return {"wide": wide, **cut, "elements": elements, "result": result}
 
 
 def state_digest(run, number, step, wide, arrays):
@@ -224,7 +232,9 @@ def parse(head, body):
     # Exact types, because a bool would pass for an int.
     require(type(items) is list and [type(item) for item in items[:2]] == [int, str])
     version, kind, *fields = items
-    require(version == 1 and [type(field) for field in fields] == FIELDS.get(kind))
+    require(version == 1 and kind in FIELDS and len(items) <= 128)
+    sections = [int] * (len(fields) - len(FIELDS[kind])) if kind == "Task" else []
+    require([type(field) for field in fields] == FIELDS[kind] + sections)
     require(all(0 <= field < 2**48 for field in fields if type(field) is int))
     require(not body or kind in ("Hello", "Task", "Deal", "Piece", "Slice", "Snapshot"))
     return [kind, *fields]
@@ -271,10 +281,34 @@ def begin(given):
     start.binding = [start.run, 0, state_digest(start.run, 0, 0, False, {})]
     start.fields = [*start.binding, start.purpose, start.size, start.wide]
     start.fields += [to_set(start.dealers), start.least, start.optional]
+    start.sections = given["task"].get("sections", [])
+    start.fields += start.sections
     start.body = pack_terms(start.layout) if start.layout else b""
     start.digest = sha256(pack([1, "Task", *start.fields]) + start.body).digest()
-    start.prime, start.columns = WIDE if start.wide else NARROW, -(-start.size // start.packing)
+    start.prime, start.lengths = WIDE if start.wide else NARROW, start.sections or [start.size]
+    start.primes = [nth_prime(start.prime, j) for j in range(len(start.lengths))]
+    start.widths = [-(-length // start.packing) for length in start.lengths]
+    start.column_primes = joined([p] * n for p, n in zip(start.primes, start.widths, strict=True))
+    start.columns = len(start.column_primes)
     return start
+
+
+def cut_up(items, lengths):
+    return [items[end - n : end] for n, end in zip(lengths, accumulate(lengths), strict=True)]
+
+
+def deal(given, task, dealer, party):
+    """Returns what `share` does, for a vector that may have sections."""
+    if not task.sections:
+        return share(given, task.prime, dealer, party["elements"], party["seeds"])
+    parts = []
+    for j, secrets in enumerate(cut_up(party["elements"], task.sections)):
+        number = j.to_bytes(4, "little")
+        own = {i: blake3(number, key=unhex(seed)).hexdigest() for i, seed in party["seeds"].items()}
+        shares, seeds = share(given, task.primes[j], dealer, secrets, own)
+        parts.append(shares)
+    sent = {i: seed and unhex(party["seeds"][str(i)]) for i, seed in seeds.items()}
+    return [joined(shares) for shares in zip(*parts, strict=True)], sent
 
 
 def first_round(given):
@@ -295,7 +329,7 @@ def first_round(given):
             send(i, sites, "SitOut", [*binding, True])
             go_wide = not task.wide
         if party["does"] == "deal":
-            shares[i], seeds = share(given, prime, i, party["elements"], party["seeds"])
+            shares[i], seeds = deal(given, task, i, party)
             for j in sites:
                 seeded = j in seeds and not given["protocol"].endswith("textbook")
                 body = seeds[j] if seeded else to_words(shares[i][j], prime)
@@ -315,16 +349,22 @@ def first_round(given):
     for i in present:
         send(i, sites, "Vote", [*binding, *choice, dealings])
 
-    sums = {i: add([shares[member][i] for member in members], prime) for i in openers}
-    slices = []
+    sums = {i: [] for i in openers}
+    rows = [[] for _ in range(task.packing)]
+    for c, own in enumerate(task.column_primes if members else []):
+        column = {i: [sum(shares[member][i][c] for member in members) % own] for i in openers}
+        for i in openers:
+            sums[i] += column[i]
+        for row, secret in zip(rows, open_rows(given, own, column), strict=True):
+            row += secret
     for k, opener in enumerate(openers):
         cut = slice(task.columns * k // len(openers), task.columns * (k + 1) // len(openers))
         for i in openers:
             send(i, [opener], "Piece", [*binding, opener], to_words(sums[i][cut], prime))
-        slices.append(open_rows(given, prime, {i: sums[i][cut] for i in openers}))
-        send(opener, sites, "Slice", binding, to_words(joined(slices[-1]), prime))
+        send(opener, sites, "Slice", binding, to_words(joined(row[cut] for row in rows), prime))
     if members:
-        total = joined(joined(zip(*slices, strict=True)))[: task.size]
+        sections = zip(*(cut_up(row, task.widths) for row in rows), strict=True)
+        total = joined(joined(own)[:n] for own, n in zip(sections, task.lengths, strict=True))
     return {"run": task.run.hex(), "total": total, "messages": sorted(messages)}
 
 
@@ -361,7 +401,8 @@ def guard(given, case):
         digest, tag, seeded = fields[3:]
         require(digest == task.digest and sender in task.dealers and len(tag) == 16)
         require(len(body) in ([0, 32] if seeded else [task.columns * word_size(task.prime)]))
-        require(seeded or all(word < task.prime for word in from_words(body, task.prime)))
+        words = [] if seeded else from_words(body, task.prime)
+        require(all(word < task.column_primes[c] for c, word in enumerate(words)))
     if kind == "Proposal" and (members := from_set(fields[2], sites)):
         require(len(members) >= task.least and members <= set(task.dealers))
         require(len(from_set(fields[3], sites)) >= sites - task.dropouts and not fields[4])

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from mpcfed import Error, Field
+from mpcfed.arithmetic.field import fields_from
 from mpcfed.arithmetic.seeds import expand
 from mpcfed.errors import RunError
 from mpcfed.jobs.aggregations import Average, Sum
@@ -73,10 +74,14 @@ def values(given):
         aggregation = Average(layout, weights, given["least"], field, given["dealers"])
     elements = {site: aggregation.encode(arrays, site) for site, arrays in members.items()}
     total = np.zeros(aggregation.size, aggregation.field.dtype)
+    lengths = aggregation.sections or [aggregation.size]
     for vector in elements.values():
-        aggregation.field.add_into(total, vector)
+        parts = [np.split(each, np.cumsum(lengths)[:-1]) for each in (total, vector)]
+        for field, *terms in zip(fields_from(aggregation.field, len(lengths)), *parts, strict=True):
+            field.add_into(*terms)
     return {
         "wide": is_wide(aggregation.field),
+        **({"sections": list(aggregation.sections)} if aggregation.sections else {}),
         "elements": {str(site): vector.tolist() for site, vector in elements.items()},
         "result": {n: a.ravel().tolist() for n, a in aggregation.decode(total, members).items()},
     }
@@ -90,6 +95,8 @@ def states(given):
 def messages(given):
     message = _message(given)
     head = [getattr(message, field.name) for field in fields(message) if field.name != "body"]
+    if isinstance(message, Task):
+        head[-1:] = message.sections
     return [type(message).__name__, *map(_printable, head)]
 
 
@@ -156,6 +163,7 @@ class _Run:
                     machine.disconnected(index)
         layout = pack_terms(task["layout"]) if task["layout"] else b""
         rules = to_bitmap(task["dealers"]), task["least"], task["optional"], layout
+        rules += (tuple(task.get("sections", ())),)
         for site in self.sites:
             site.begin(Task(*site.binding, task["purpose"], task["size"], self.field, *rules))
         self.exchange()
