@@ -46,8 +46,8 @@ class Computation(Aggregation):
     def _rows(self, entry: Entry) -> int:
         return 1
 
-    def _encode(self, values: Array, site: int, out: Array) -> None:
+    def _encode(self, values: Array, site: int, rows: list[Array]) -> None:
         raise NotImplementedError("the program encodes all of a site's arrays at once")
 
-    def _decode(self, elements: Array, entry: Entry, members: Collection[int]) -> Array:
+    def _decode(self, rows: list[Array], entry: Entry, members: Collection[int]) -> Array:
         raise NotImplementedError("the sum of a program is never opened")

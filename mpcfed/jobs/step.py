@@ -59,7 +59,7 @@ class Step:
         if program := sum_.program:
             head = *binding, self.purpose, sum_.size, sum_.field, *rules, layout
             return ProgramTask(*head, program=program.digest, outputs=program.circuit.output_size)
-        return Task(*binding, self.purpose, sum_.size, sum_.field, *rules, layout)
+        return Task(*binding, self.purpose, sum_.size, sum_.field, *rules, layout, sum_.sections)
 
     def begin(self, site: Site, task: Task) -> None:
         """Begin the site's present round with this step's task."""
