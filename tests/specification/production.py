@@ -94,10 +94,16 @@ def states(given):
 
 def messages(given):
     message = _message(given)
-    head = [getattr(message, field.name) for field in fields(message) if field.name != "body"]
-    if isinstance(message, Task):
+    head = [getattr(message, name) for name in head_fields(type(message))]
+    if type(message) is Task:
         head[-1:] = message.sections
     return [type(message).__name__, *map(_printable, head)]
+
+
+def head_fields(kind):
+    """A ProgramTask inherits `sections`, but its vector is never cut and it sends none."""
+    unsent = {"body"} if kind is Task else {"body", "sections"}
+    return [field.name for field in fields(kind) if field.name not in unsent]
 
 
 def frames(given):

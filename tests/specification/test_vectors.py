@@ -1,5 +1,4 @@
 import re
-from dataclasses import fields
 
 import pytest
 
@@ -35,8 +34,5 @@ def test_the_specification_lists_every_field_on_the_wire():
     for kinds, named in re.findall(r"^\| (`[A-Z].*?) \| \w+ → \w+ \| (.*?) \|", text, re.M):
         names = re.findall(r"`(\w+)`", named.replace("...", "`run` `round` `state`"))
         rows |= dict.fromkeys(re.findall(r"\w+", kinds), names)
-    assert rows == {
-        name: [field.name for field in fields(kind) if field.name != "body"]
-        for name, kind in messages._KINDS.items()
-    }
+    assert rows == {name: production.head_fields(kind) for name, kind in messages._KINDS.items()}
     assert tuple(re.findall(r"^\| `(\w+)` \| \d \| ", text, re.M)[-12:]) == Trailer._fields
