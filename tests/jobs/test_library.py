@@ -289,12 +289,13 @@ def test_a_store_of_a_later_format_is_left_untouched(tmp_path):
         pass
 
 
-def test_an_exact_sum_over_a_changed_roster_needs_consent(tmp_path):
+@pytest.mark.parametrize("by_program", [False, True])
+def test_an_exact_sum_over_a_changed_roster_needs_consent(tmp_path, by_program):
     *sites, hub = library_folders(tmp_path, 4, dropouts=0)
 
     def work(index, folder):
         with mpcfed.connect(folder) as federation:
-            return federation.sum(1)
+            return federation.compute(abs, 1) if by_program else federation.sum(1)
 
     assert results([*sites, hub], work) == [4] * 4
     text = (hub / "federation.toml").read_text()

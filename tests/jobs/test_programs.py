@@ -10,8 +10,10 @@ import torch
 
 import mpcfed
 from mpcfed.compute import Evaluator, require
+from mpcfed.federation.folder import Folder
 from mpcfed.jobs import peer
 from mpcfed.jobs.computation import Computation
+from mpcfed.jobs.gate import Gate
 from mpcfed.jobs.job import Job
 from mpcfed.jobs.one_program import OneProgram
 from mpcfed.jobs.runner import Run
@@ -20,7 +22,7 @@ from mpcfed.network import links
 from mpcfed.protocol import messages
 from mpcfed.protocol.output_proposer import OutputProposer
 from mpcfed.protocol.parameters import PROTOCOLS, Parameters
-from tests.helpers import QUICK, in_threads, library_folders
+from tests.helpers import QUICK, edit, in_threads, library_folders
 from tests.jobs.test_library import results, wire  # noqa: F401
 
 Pair = namedtuple("Pair", "low high")
@@ -132,6 +134,18 @@ def test_a_comparison_takes_at_most_fifteen_flights_between_the_votes(size, site
     between = kinds[kinds.index(messages.Vote) + 1 : kinds.index(messages.OutputVote)]
     assert set(between) == {messages.Flight}
     assert len(between) == kinds.count(messages.Flight) <= 15
+
+
+def test_a_site_with_a_cap_on_epsilon_deals_to_no_program(tmp_path):
+    folder = library_folders(tmp_path)[0]
+    edit(folder / "site.toml", "format = 1", "epsilon_cap = 2")
+    gates, sent = [Gate(Folder.load(folder)), Gate(), Gate()], []
+    run = Run.in_process(
+        Parameters.choose("abc"), gates=gates, on_send=lambda *s: sent.append(s[2])
+    )
+    with pytest.raises(mpcfed.InputError, match="sets epsilon_cap"):
+        run.answer(*[CountAboveTheMean(np.arange(3))] * 3)
+    assert set(map(type, sent)) == {messages.Hello}
 
 
 def test_programs_are_numbered_calls_and_a_failed_check_counts(tmp_path):

@@ -19,6 +19,7 @@ from mpcfed.errors import MessageError
 from mpcfed.protocol import messages as m
 from mpcfed.protocol.state import State
 from mpcfed.tools.evidence import Ending, Trial, parameters_for
+from mpcfed.tools.evidence.program_world import ProgramTrial
 from mpcfed.tools.evidence.scripts import change
 from mpcfed.tools.evidence.simulator import to_wire
 
@@ -136,6 +137,17 @@ def test_no_extreme_value_in_any_field_crashes_a_party(kind):
             assert trial.play() is not Ending.BREACH, (field.name, value, trial.errors)
 
 
+@pytest.mark.parametrize(
+    "kind", [m.ProgramTask, m.Flight, m.OutputReport, m.OutputProposal, m.OutputVote, m.Piece]
+)
+def test_no_extreme_value_in_a_programs_round_crashes_a_party(kind):
+    for field in dataclasses.fields(kind):
+        for value in EXTREMES[field.type]:
+            rewrite = change(kind, to=range(5), **{field.name: value})
+            trial = ProgramTrial(parameters_for(4), {4 if kind is m.OutputProposal else 3}, rewrite)
+            assert trial.play(100) is not Ending.BREACH, (field.name, value, trial.errors)
+
+
 class Federation(RuleBasedStateMachine):
     """Any other error than those that `Trial` takes for a party's stop fails the test."""
 
@@ -145,12 +157,13 @@ class Federation(RuleBasedStateMachine):
         layout=st.sampled_from([b"", b"\x90"]),
         seed=st.integers(0, 99),
         events=st.integers(0, 150),
+        kind=st.sampled_from([Trial, ProgramTrial]),
     )
-    def start(self, protocol, corrupt, layout, seed, events):
+    def start(self, protocol, corrupt, layout, seed, events, kind):
         self.muted, self.distorted = set(), {}
-        self.trial = Trial(parameters_for(4, protocol), corrupt, self.pass_on, steps=3, seed=seed)
+        self.trial = kind(parameters_for(4, protocol), corrupt, self.pass_on, steps=3, seed=seed)
         self.trial.layout = layout
-        self.go_on(events)
+        self.go_on(events if kind is Trial else 3 * events)
 
     def pass_on(self, sender, recipient, message):
         distorted = dataclasses.replace(message, **self.distorted.get(type(message), {}))
@@ -204,7 +217,7 @@ class Federation(RuleBasedStateMachine):
             self.go_on(150)
 
 
-@pytest.mark.parametrize("runs", [30, pytest.param(80, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("runs", [40, pytest.param(160, marks=pytest.mark.slow)])
 def test_the_state_machines_bear_any_messages_restarts_and_cuts(runs):
     unshrunk = settings(max_examples=runs, phases=[Phase.generate])  # shrinking takes minutes
     run_state_machine_as_test(Federation, settings=unshrunk)
@@ -220,6 +233,7 @@ def test_a_flood_of_messages_for_later_rounds_does_not_pile_up(started):
             binding = site.state.run, number, number.to_bytes(32)
             site.receive(3, m.Deal(*binding, b"", b"", False, bytes(size)))
             site.receive(3, m.Piece(*binding, number % 2 * number, bytes(size)))
+            site.receive(3, m.Flight(*binding, number, bytes(size)))
             site.receive(3, m.Snapshot(*binding, bytes(size)))
             site.advance(trial.now)
             site.take_effects()

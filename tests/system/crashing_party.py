@@ -1,6 +1,6 @@
-"""A party that logs its dealings and votes, and is killed just after its n-th message.
+"""A party that logs what it may do only once, and is killed just after its n-th message.
 
-Usage: crashing_party.py FOLDER CALLS [N]
+Usage: crashing_party.py FOLDER average|compute CALLS [N]
 """
 
 import hashlib
@@ -15,10 +15,11 @@ import numpy as np
 import mpcfed
 from mpcfed.cli import main
 from mpcfed.network.links import Links
-from mpcfed.protocol.messages import Deal, Vote, decode
+from mpcfed.protocol.messages import Deal, Flight, OutputVote, Piece, Vote, decode
 from mpcfed.runtime.journal import unstamped
 
-folder, calls, last_message = Path(sys.argv[1]), int(sys.argv[2]), int([*sys.argv, 0][3])
+folder, use = Path(sys.argv[1]), sys.argv[2]
+calls, last_message = int(sys.argv[3]), int([*sys.argv, 0][4])
 send, count = Links.send, 0
 
 
@@ -28,8 +29,10 @@ def send_or_die(links, party, head, body, **options):
         return send(links, party, head, body, **options)
     bare = unstamped(head)
     message = decode(bare, body)
-    if isinstance(message, Deal | Vote):
-        act = type(message).__name__, message.round, party if isinstance(message, Deal) else None
+    if isinstance(message, Deal | Vote | Flight | OutputVote | Piece):
+        recipient = party if isinstance(message, Deal | Flight) else None
+        part = getattr(message, "number", getattr(message, "opener", None))
+        act = type(message).__name__, message.round, recipient, part
         print(
             json.dumps({"act": act, "digest": hashlib.sha256(bare + bytes(body)).hexdigest()}),
             flush=True,
@@ -41,6 +44,13 @@ def send_or_die(links, party, head, body, **options):
     return sent
 
 
+def next_value(federation, value):
+    own = np.arange(3000.0) / 1000 if value is None else value + 0.125
+    if use == "average":
+        return federation.average(own)
+    return federation.compute(lambda total: total * 0.2, own, bounds=10)
+
+
 Links.send = send_or_die
 if folder.name == "coordinator":
     sys.argv[1:] = "coordinator", str(folder), "--json"
@@ -50,7 +60,7 @@ with mpcfed.connect(folder) as federation:
     call, value = federation.resume()
     while call < calls:
         try:
-            value = federation.average(np.arange(3000.0) / 1000 if value is None else value + 0.125)
+            value = next_value(federation, value)
             call += 1
         except mpcfed.OutOfStepError:
             call, value = federation.resume()

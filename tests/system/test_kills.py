@@ -12,12 +12,14 @@ from tests.helpers import QUICK, library_folders, mpcfed, wait_until
 
 SCRIPT = Path(__file__).with_name("crashing_party.py")
 CALLS = 3
+PROGRAM_KILLS = [("shamir", (2, n)) for n in (14, 58, 60, 64)]
+PROGRAM_KILLS += [("shamir", (5, 7)), ("additive", (2, 30)), ("additive", (2, 60))]
 
 
-def start(launch, folders, victims):
+def start(launch, folders, victims, use="average"):
     parties = []
     for index, folder in enumerate(folders):
-        command = [sys.executable, SCRIPT, folder, CALLS]
+        command = [sys.executable, SCRIPT, folder, use, CALLS]
         parties.append(launch(folder, [*command, victims.get(index, 0)]))
         parties[-1].command = list(map(str, command))
     return parties
@@ -63,6 +65,26 @@ def test_a_run_finishes_after_any_party_is_killed_and_restarted(tmp_path, launch
     assert parties[victim[0]].popen.wait(60) == -signal.SIGKILL
     parties[victim[0]].start()
     require_one_result(parties)
+
+
+# With a program, a site's report is its 9th message, and its flights begin at the 14th.
+@pytest.mark.parametrize(
+    ("protocol", "victim"),
+    [
+        ("shamir", (2, 24)),
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in PROGRAM_KILLS),
+    ],
+)
+def test_no_two_attempts_open_after_a_kill_in_mid_program(tmp_path, launch, protocol, victim):
+    folders = library_folders(tmp_path, 5, protocol=protocol)
+    parties = start(launch, folders, dict([victim]), "compute")
+    assert parties[victim[0]].popen.wait(90) == -signal.SIGKILL
+    parties[victim[0]].start()
+    require_one_result(parties)
+    acts = [event["act"] for site in parties[:5] for event in site.events if "act" in event]
+    computed, opened = ({act[1] for act in acts if act[0] == kind} for kind in ("Flight", "Piece"))
+    assert len(opened) == CALLS
+    assert computed > opened or victim != (2, 24)
 
 
 @pytest.mark.slow
