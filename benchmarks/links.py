@@ -19,7 +19,7 @@ from mpcfed.bench.local import measure_all
 from mpcfed.bench.model import CALIBRATION, CostModel, Network
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.federation.folder import FEDERATION_FILE
-from mpcfed.federation.setup import federation_text, make_folder, write_new
+from mpcfed.federation.setup import federation_text, make_folder
 from mpcfed.simulation.executor import cores
 from mpcfed.tables.names import numbered_names
 
@@ -48,7 +48,7 @@ def measure_on_links(protocol, sites, megabits, delay, sizes):
         options = "--protocol", protocol, "--size", ",".join(map(str, sizes)), "--rounds", "5"
         parties = []
         for folder, host in hosts.items():
-            write_new(folder / FEDERATION_FILE, federation_text(cards, {}, {}))
+            (folder / FEDERATION_FILE).write_text(federation_text(cards, {}), "utf-8")
             command = *host, sys.executable, "-m", "mpcfed", "bench", folder, *options, "--json"
             parties.append(network.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE)))
             network.callback(parties[-1].kill)

@@ -2,17 +2,33 @@
 
 import signal
 import sys
-from typing import Annotated
+from collections import Counter
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
-from mpcfed.cli import audit, bench, demo, operate, prepare, results, simulate, stats, study
+from mpcfed.cli import audit, bench, operate, prepare, results, simulate, stats, study
 from mpcfed.cli.output import fail, start_logging
-from mpcfed.cli.strict import StrictCommand
 from mpcfed.errors import Error
 from mpcfed.federation.resources import in_words, require_open_files, shortage
 
 _FILES_FOR_LIBRARIES = 16  # with fewer, they fail in ways that look like damaged input
+
+
+class StrictCommand(TyperCommand):
+    """A command that refuses a repeated option, where typer would silently keep the last value."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(given).items():
+            takes_one = isinstance(option, TyperOption) and not (option.multiple or option.is_flag)
+            if times > 1 and takes_one:
+                message = f"{option.opts[0]} is given {times} times, but takes only one value."
+                is_list = "," in (option.metavar or "")
+                ctx.fail(message + " Put commas between its items." * is_list)
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     help="Train one model across sites that open only the sum of their updates.",
@@ -21,9 +37,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables
     rich_markup_mode=None,
 )
-for module in demo, simulate, prepare, operate, stats, results, study, audit, bench:
-    for command in module.COMMANDS:
-        app.command(cls=StrictCommand)(command)
+for command in (  # in the order of --help
+    *(simulate.demo, simulate.simulate, prepare.keygen, prepare.init, prepare.check),
+    *(operate.peer, operate.coordinator, operate.status, operate.withdraw, operate.predict),
+    *(stats.stats, results.explain, results.report, study.study, audit.audit),
+    *(bench.bench, bench.estimate),
+):
+    app.command(cls=StrictCommand)(command)
 
 
 def _show_version(asked: bool) -> None:
@@ -44,6 +64,7 @@ def _common(
 
 
 def main() -> None:
+    """Run the command line, and turn every foreseen error into a message and exit status 1."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as on Ctrl-C
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

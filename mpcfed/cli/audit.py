@@ -57,6 +57,3 @@ def _audit_code(json: bool) -> None:
         print(f"All {claims} claims hold on the installed code.")
     if failed:
         fail(f"{failed} of {claims} claims do not hold on the installed code")
-
-
-COMMANDS = [audit]

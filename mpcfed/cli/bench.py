@@ -227,6 +227,3 @@ def _print_cases(rows: Sequence[Event], figures_of: Callable[[Event], Figures]) 
     ]
     shown = [name for name in lines[0] if any(line[name] is not None for line in lines)]
     print_table(shown, ([line[name] for name in shown] for line in lines))
-
-
-COMMANDS = [bench, estimate]

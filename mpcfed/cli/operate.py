@@ -57,7 +57,7 @@ def coordinator(folder: o.FolderPath, json: o.Json = False, retry_status: RetryS
 
 @contextmanager
 def _exit_if_passing(status: int) -> Iterator[None]:
-    """Lets a service manager tell an error that is worth another try from one that will last."""
+    """Exit with this status on an error that may pass, so that a service manager can try again."""
     try:
         yield
     except LocalError as error:
@@ -99,7 +99,7 @@ def status(folder: o.FolderPath, json: o.Json = False) -> None:
 def withdraw(folder: o.FolderPath) -> None:
     """Leave the run for good: erase the shares held here, and tell the others."""
     from mpcfed.federation.folder import Folder
-    from mpcfed.runtime.errands import withdraw_site
+    from mpcfed.runtime.node import withdraw_site
 
     untold = withdraw_site(Folder.load(folder))
     print("This site has withdrawn. The rounds that it took part in remain in the model.")
@@ -134,6 +134,3 @@ def predict(
             print_json(dict(zip(columns, row, strict=True)))
     else:
         write_csv(columns, sys.stdout)
-
-
-COMMANDS = [peer, coordinator, status, withdraw, predict]

@@ -1,8 +1,11 @@
-"""The options that several commands share."""
+"""The options that several commands share, including those that make up a plan."""
 
+import functools
+import inspect
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
@@ -11,6 +14,7 @@ from mpcfed.errors import InputError
 if TYPE_CHECKING:
     from mpcfed.tables.source import Source
     from mpcfed.tables.table import Table
+
 
 Json = Annotated[bool, Option("--json", help="Print JSON alone, one object a line.")]
 FolderPath = Annotated[Path, Argument(metavar="FOLDER", help="The party's folder.")]
@@ -47,11 +51,12 @@ SiteColumn = Annotated[str | None, Option(metavar="COL", help="A site for each o
 
 
 def listed(text: str) -> list[str]:
+    """Return the items of a list that was typed with commas between them."""
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
 def read_options(pairs: list[str] | None) -> dict[str, Any]:
-    """The pairs of --read, nested as the same options are under [table] in site.toml."""
+    """Return the pairs of --read, nested as the same options are under [table] in site.toml."""
     options: dict[str, Any] = {}
     for pair in pairs or []:
         if "=" not in pair:
@@ -82,9 +87,84 @@ def table_from(path: Path, read: list[str] | None) -> "Table":
 
 
 def source_from(table: Path, arguments: dict[str, Any]) -> "Source":
-    """From a command's arguments, by name."""
+    """Return a table's source, as the options among a command's arguments describe it."""
     from mpcfed.tables.source import Source
 
     named = {name: arguments.get(name) for name in ("label", "positive", "person", "schema")}
     options = read_options(arguments["read"])
     return Source(table, ignore=listed(arguments["ignore"]), options=options, **named)
+
+
+class GivenPlan(NamedTuple):
+    """What the user has said about the plan on the command line."""
+
+    plan: dict[str, Any]  # only the settings that were given
+    rows: int | None  # declared for each site
+
+
+def with_plan_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of a plan, which it receives together in its keyword `given`."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        given = _gather({name: arguments.pop(name) for name in _PLAN_OPTIONS})
+        command(**arguments, given=given)
+
+    parameters = []
+    for own in inspect.signature(command).parameters.values():
+        parameters += _PARAMETERS if own.name == "given" else [own]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
+
+
+# A type, a placeholder and the help. All but the last six are keys of the plan.
+_PLAN_OPTIONS: dict[str, tuple[type, str, str]] = {
+    "model": (str, "NAME", "logistic (the default), mlp:64, mlp:128,128, ..."),
+    "dropout": (float, "P", "After each hidden layer."),
+    "rounds": (int, "N", "Rounds of training."),
+    "epochs": (int, "E", "Passes over a site's rows in a round."),
+    "batch_size": (int, "B", "Rows in each local step."),
+    "lr": (float, "LR", "The learning rate at the sites."),
+    "optimizer": (str, "NAME", "At the sites: sgd (the default), rmsprop or adam."),
+    "strategy": (
+        str,
+        "NAME",
+        "fedavg (the default), fedprox, scaffold, ... Settings follow a colon: fedprox:mu=1.",
+    ),
+    "stragglers": (float, "P", "The chance that a site does only part of a round."),
+    "score_every": (int, "N", "Rounds between metrics; 0 for the last alone."),
+    "patience": (int, "N", "Stop after N scorings with no lower held-out loss."),
+    "fine_tune": (int, "E", "Epochs at the end for a second model at each site."),
+    "sampling": (float, "C", "The part of the sites in a round."),
+    "class_weights": (bool, "", "Let rare classes count as much."),
+    "seed": (int, "N", "Fixes splits and training, never a share."),
+    "dp": (str, "MODE", "Differential privacy: distributed, local or site."),
+    "epsilon": (float, "E", "The privacy to spend on the run."),
+    "noise": (float, "SIGMA", "A noise multiplier, in place of --epsilon."),
+    "delta": (float, "DELTA", "By default 1e-5."),
+    "clip": (float, "NORM", "The norm that gradients or updates are cut to."),
+    "rows": (int, "N", "A public figure for the rows at each site, for --dp."),
+}
+_PARAMETERS = [
+    inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[
+            kind | None, Option(f"--{name.replace('_', '-')}", metavar=placeholder, help=text)
+        ],
+    )
+    for name, (kind, placeholder, text) in _PLAN_OPTIONS.items()
+]
+
+
+def _gather(options: dict[str, Any]) -> GivenPlan:
+    plan = {name: value for name, value in options.items() if value is not None}
+    mode, rows = plan.pop("dp", None), plan.pop("rows", None)
+    privacy = {key: plan.pop(key) for key in ("epsilon", "noise", "delta", "clip") if key in plan}
+    if mode is not None:
+        plan["privacy"] = {"mode": mode, **privacy}
+    elif privacy or rows is not None:
+        raise InputError("--epsilon, --noise, --delta, --clip and --rows go with --dp")
+    return GivenPlan(plan, rows)

@@ -7,7 +7,6 @@ from typer import Argument, Exit, Option
 
 from mpcfed.cli import options as o
 from mpcfed.cli.output import print_json
-from mpcfed.cli.plan_options import Given, with_plan_options
 from mpcfed.errors import InputError
 
 
@@ -35,7 +34,7 @@ def keygen(
     print(f"Put the federation.toml that you get back in {folder}, and run `mpcfed check` on it.")
 
 
-@with_plan_options
+@o.with_plan_options
 def init(
     cards: Annotated[list[Path], Argument(help="The sites' cards and the coordinator's.")],
     out: Annotated[Path, Option(metavar="FILE", help="It is never overwritten.")] = Path(
@@ -56,13 +55,14 @@ def init(
     colluders: Annotated[int | None, Option(help="How many sites may collude.")] = None,
     dropouts: Annotated[int | None, Option(help="How many sites may be away.")] = None,
     *,
-    given: Given,
+    given: o.GivenPlan,
 ) -> None:
     """Make federation.toml from the parties' cards."""
     arguments = dict(locals(), schema=schema_file)
     from mpcfed.federation.configuration import COORDINATOR
+    from mpcfed.federation.files import write_files
     from mpcfed.federation.folder import read_agreement
-    from mpcfed.federation.setup import federation_text, read_card, write_new
+    from mpcfed.federation.setup import federation_text, read_card
     from mpcfed.learning.plans.new_plan import COMMENTS, plan_settings
     from mpcfed.tables.encoding import encode
     from mpcfed.tables.source import read_schema
@@ -94,7 +94,7 @@ def init(
         plan = plan | {"score_every": 0}  # each scoring helps a site to single out others' rows
     settings = plan_settings(plan, schema, sample, counts)
     settings |= {"run": run, **thresholds}
-    write_new(out, federation_text(parties, settings, COMMENTS))
+    write_files({out: federation_text(parties, settings, COMMENTS).encode()})
     print(f"Run {run} has {len(counts)} sites: {', '.join(sorted(counts))}.")
     chosen = read_agreement(out).parameters
     print(
@@ -133,6 +133,3 @@ def check(
             print(f"Problem: {problem}")
         print(f"Problems found: {len(findings.problems)}")
     raise Exit(1 if findings.problems else 0)
-
-
-COMMANDS = [keygen, init, check]

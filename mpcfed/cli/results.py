@@ -1,5 +1,7 @@
-"""Commands that make results readable."""
+"""The `explain` and `report` commands, which make a model and its results readable."""
 
+import logging
+import re
 import textwrap
 from dataclasses import asdict
 from functools import partial
@@ -9,12 +11,149 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from mpcfed.cli import options as o
-from mpcfed.cli.explain import explain
-from mpcfed.cli.output import print_json
+from mpcfed.cli.output import print_json, print_table
 from mpcfed.errors import InputError
+from mpcfed.tables.names import printable
+
+if TYPE_CHECKING:
+    from mpcfed.learning.explain.results import Case, Importance
 
 if TYPE_CHECKING:
     from mpcfed.report.page import Page
+
+_MOST_PICTURES, _MOST_PRINTED = 10, 25
+
+
+def explain(
+    source: Annotated[
+        Path, Argument(metavar="MODEL|FOLDER", help="A .safetensors file, or a site's folder.")
+    ],
+    table: Annotated[Path | None, Argument(help="The rows to explain; they need no label.")] = None,
+    row: Annotated[
+        str, Option(metavar="N,N", help="Explain these rows, as a spreadsheet numbers them.")
+    ] = "",
+    class_: Annotated[
+        str | None, Option("--class", metavar="VALUE", help="Explain the chance of this class.")
+    ] = None,
+    background: Annotated[
+        Path | None, Option(metavar="TABLE", help="Compare with these rows, not with the average.")
+    ] = None,
+    image: Annotated[
+        str | None, Option(metavar="WIDTHxHEIGHT", help="Draw the rows as pictures in the page.")
+    ] = None,
+    sites: o.Sites = None,
+    site_column: o.SiteColumn = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write an HTML page too.")] = None,
+    read: o.Read = None,
+    json: o.Json = False,
+) -> None:
+    """Show what is behind a prediction, or which columns a model relies on."""
+    from mpcfed.learning.explain.results import require_shap
+    from mpcfed.report.page import require_free
+
+    numbers, shape = _row_numbers(row), _image_shape(image)
+    divided = sites is not None or site_column is not None
+    if source.is_dir() and (table or row or class_ or background or image or read or divided):
+        raise InputError(
+            "a folder pools importance over all sites, and takes only --out and --json: to explain"
+            " rows, give the model's file and a table"
+        )
+    if not source.is_dir() and not table:
+        raise InputError("give a model and a table, or a site's folder")
+    if divided and (numbers or background):
+        raise InputError("importance pooled over sites goes with neither --row nor --background")
+    if shape and not (out and 0 < len(numbers) <= _MOST_PICTURES):
+        raise InputError(f"--image goes with --out, and with --row for 1 to {_MOST_PICTURES} rows")
+    if out:
+        require_free(out)
+    require_shap()
+
+    from mpcfed.federation.folder import Folder
+    from mpcfed.learning.explain.explainer import (
+        Explainer,
+        importance_of_federation,
+        importance_of_table,
+    )
+    from mpcfed.tables.division import Division
+
+    cases, pictures, cautions = [], None, []
+    if table is None:
+        found = importance_of_federation(Folder.load(source))
+    else:
+        others = o.table_from(background, read) if background else None
+        explainer = Explainer(source, others, class_)
+        rows, cautions = o.table_from(table, read), explainer.cautions
+        if divided:
+            found = importance_of_table(explainer, rows, Division(sites, column=site_column))
+        elif numbers or len(rows) == 1:
+            cases = explainer.cases(rows, numbers or rows.row_numbers.tolist())
+            pictures = shape and explainer.images(rows, numbers, shape)
+        else:
+            found = explainer.importance(rows)
+    for caution in cautions:
+        logging.getLogger("mpcfed").info("%s", caution)
+    if out:
+        from mpcfed.report import explanations as pages  # matplotlib is slow to import
+        from mpcfed.report.sources import labelled
+
+        drawn = [pages.images(numbers, *pictures)] if pictures else []
+        page = pages.cases_page(cases, drawn) if cases else pages.importance_page(found)
+        labelled(page.with_notices(cautions), source, *filter(None, [table])).save(out)
+    for case in cases:
+        print_json(case.model_dump()) if json else _print_case(case)
+    if not cases:
+        print_json(found.model_dump()) if json else _print_importance(found)
+
+
+def _print_importance(found: "Importance") -> None:
+    from mpcfed.learning.explain.results import effect_text
+
+    sites = f" at {found.sites} sites" * (found.sites > 1)
+    print(printable(f"What moves {found.subject}, on average over {found.rows:,} rows{sites}:"))
+    lines = [
+        (printable(name), effect_text(size, found.probability, ""))
+        for name, size in found.importance.items()
+    ]
+    print_table(["", _unit(found.probability)], lines[:_MOST_PRINTED])
+    if len(lines) > _MOST_PRINTED:
+        print(f"  and {len(lines) - _MOST_PRINTED:,} more")
+    if found.method:
+        print(found.method)
+
+
+def _print_case(case: "Case") -> None:
+    from mpcfed.learning.explain.results import (
+        ESTIMATED,
+        effect_cells,
+        headline,
+        shown_effects,
+        value_text,
+    )
+
+    probability = case.explains is not None
+    print(printable(f"Row {case.row}: the model predicts {value_text(case.prediction)}."))
+    print(printable(headline(case)))
+    lines = [list(map(printable, effect_cells(e, probability))) for e in shown_effects(case)]
+    print_table(["", "this case", "typical", _unit(probability)], lines)
+    print("" if case.exact else f"{ESTIMATED}\n")
+
+
+def _unit(probability: bool) -> str:
+    return "percentage points" if probability else "effect"
+
+
+def _row_numbers(text: str) -> list[int]:
+    if not all(re.fullmatch(r"[0-9]{1,12}", item) for item in o.listed(text)):
+        raise InputError("--row takes row numbers, as in --row 2,17")
+    return list(dict.fromkeys(map(int, o.listed(text))))
+
+
+def _image_shape(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([0-9]{1,5})x([0-9]{1,5})", text.lower())):
+        raise InputError("--image takes a width and a height, as in --image 28x28")
+    return int(match[2]), int(match[1])
 
 
 def report(
@@ -46,13 +185,9 @@ def report(
 
 
 def _print_conclusion(page: "Page") -> None:
-    from mpcfed.tables.names import printable
 
     for text in page.title, *page.notices, page.summary:
         print(textwrap.fill(printable(text), 96))
     for finding in page.findings:
         print(f"\n{finding.question} {finding.answer}.")
         print(textwrap.indent(textwrap.fill(printable(finding.detail), 94), "  "))
-
-
-COMMANDS = [explain, report]

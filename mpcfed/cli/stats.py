@@ -9,6 +9,7 @@ from typer import Argument, Option
 from mpcfed.cli import options as o
 from mpcfed.cli.output import print_json, print_table
 from mpcfed.errors import InputError
+from mpcfed.tables.names import printable
 
 
 def stats(
@@ -46,7 +47,6 @@ def stats(
 
 
 def _print_summary(summary: dict[str, Any]) -> None:
-    from mpcfed.tables.names import printable
 
     print(f"{summary['rows']:,} rows\n")
     lines = []
@@ -79,6 +79,3 @@ def _date(seconds: float | None, *, span: bool) -> str | None:
     if span:
         return f"{seconds / 86400:.0f} days"
     return f"{datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds):%Y-%m-%d}"
-
-
-COMMANDS = [stats]

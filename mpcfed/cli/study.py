@@ -1,4 +1,4 @@
-"""Runs a grid of plans with their baselines."""
+"""The `study` command, which runs a grid of plans with their baselines."""
 
 import sys
 from collections.abc import Callable
@@ -42,8 +42,8 @@ def study(
     Run it again to go on after a stop, or after adding to the file: finished runs are kept.
     """
     from mpcfed.study.planning import plan_study
+    from mpcfed.study.results import summary_lines
     from mpcfed.study.running import run_study
-    from mpcfed.study.sheets import summary_lines
 
     if jobs and scheduler:
         raise InputError("--jobs is for this machine: on Dask, each worker takes one run at a time")
@@ -108,6 +108,3 @@ def _text(spread: "Spread | None") -> str:
     mean, deviation = spread
     digits = 3 if abs(mean) < 1 else 2
     return f"{mean:.{digits}f}" + (f" ± {deviation:.{digits}f}" if deviation else "")
-
-
-COMMANDS = [study]

@@ -1,4 +1,4 @@
-"""federation.toml, which every party holds alike, and site.toml, which is a party's own."""
+"""The two settings files: every party has the same federation.toml, and its own site.toml."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ DEFAULT_DELTA = 1e-5
 
 
 def check_name(name: str) -> str:
-    """Names become file names and appear in other sites' logs."""
+    """Return a name in its normal form, if it is safe in file names and in other sites' logs."""
     name = unicodedata.normalize("NFC", name)
     if not re.fullmatch(r"\w([\w .-]{0,62}\w)?", name):
         raise ValueError("a name has up to 64 letters and digits, with spaces, . or - between")
@@ -54,7 +54,7 @@ Name = Annotated[str, AfterValidator(check_name)]
 
 
 class Card(Settings):
-    """What a party tells the others of itself."""
+    """What a party tells the others about itself: its name, its public key and its address."""
 
     name: Name
     key: Annotated[str, AfterValidator(_check_key)]
@@ -67,11 +67,15 @@ class Card(Settings):
 
 
 class CoordinatorCard(Card):
+    """The coordinator's card. It must have an address, since every site dials it."""
+
     name: Literal["coordinator"] = "coordinator"
     address: Annotated[str, AfterValidator(_check_address)]
 
 
 class DeadlineSettings(Settings):
+    """The [deadlines] table of federation.toml, in seconds."""
+
     silence: float = Field(default=Deadlines.silence, ge=0.1)  # with less, all would be away
     slow: PositiveFloat = Deadlines.slow
     linger: PositiveFloat = Deadlines.linger
@@ -79,7 +83,7 @@ class DeadlineSettings(Settings):
 
 
 class Agreement(Settings):
-    """federation.toml. The plan and the schema are checked by the layers that use them."""
+    """The content of federation.toml. The layers that use the plan and the schema check them."""
 
     format: Literal[1] = 1
     run: Name = "run-1"
@@ -117,7 +121,7 @@ class Agreement(Settings):
 
     @property
     def terms(self) -> dict[str, str]:
-        """What the sites must agree on. Addresses may differ with the point of view."""
+        """What the sites must agree on. Addresses are left out, as they can differ by network."""
         parameters = self.parameters
         return {
             "run": self.run,
@@ -129,7 +133,7 @@ class Agreement(Settings):
 
 
 class SiteSettings(Settings):
-    """site.toml. Paths are relative to its folder."""
+    """The content of site.toml. Its paths are relative to the folder that holds it."""
 
     format: Literal[1] = 1
     name: Name
@@ -139,9 +143,8 @@ class SiteSettings(Settings):
     factory: str | None = None
     device: str = "cpu"
     epsilon_cap: PositiveFloat | None = None
-    delta: float = Field(
-        DEFAULT_DELTA, gt=0, le=0.01
-    )  # of the cap, and of what `status` shows as spent
+    # It applies to the cap, and to what `status` shows as spent.
+    delta: float = Field(DEFAULT_DELTA, gt=0, le=0.01)
     exact_sums_with: list[Name] = []
     table: dict[str, Any] = {}
 
@@ -162,9 +165,10 @@ def as_terms(name: str, value: Any) -> dict[str, str]:
 
 
 def fingerprint(terms: Mapping[str, str]) -> str:
-    """160 bits, to be read out by telephone.
+    """Return a digest of the terms, to be read out by telephone.
 
-    The organiser writes every copy, so any two that collide would do, and n bits cost 2**(n / 2).
+    It has 160 bits. The organiser writes every copy, so any two sets of terms with the same digest
+    would serve a cheat, and finding such a pair takes about 2**80 tries.
     """
     digits = hashlib.sha256(pack_terms(terms)).hexdigest()
     return " ".join(digits[start : start + 4] for start in range(0, 40, 4))

@@ -2,11 +2,13 @@
 
 import errno
 import os
+import re
 import secrets
 import tomllib
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,15 +17,32 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from mpcfed.errors import InputError, LocalError
 from mpcfed.federation.resources import in_words
-from mpcfed.federation.toml_limits import limit_passed
 
 MAX_TOML_BYTES = 1 << 24
-_MOST_PROBLEMS, _LONGEST_TEXT = 50, 500  # of a message about one file
+_MOST_PROBLEMS, _LONGEST_TEXT = 50, 500  # these bound the message about one file
 Model = TypeVar("Model", bound=BaseModel)
 
 
+MAX_MARKS = 2_000_000  # line breaks, commas, quotes, backslashes and comment signs
+MAX_KEYS = 250_000  # each part of a key, each table and each list counts, as does a decimal point
+MAX_DEPTH = 16  # the parts of one key, and lists or tables within each other
+MAX_WORD = 1000  # the characters of a number, or of a key without quotes
+
+# A closing quote is optional, so that nothing is ever tried twice. The parser reports a lost one.
+_TEXT_OR_COMMENT = re.compile(
+    r'''"""(?:[^"\\]+|\\.|"(?!""))*"{0,5}'''
+    r"""|'''(?:[^']+|'(?!''))*'{0,5}"""
+    r"""|"(?:[^"\\\n]+|\\.)*"?"""
+    r"""|'[^'\n]*'?"""
+    r"|#[^\n]*",
+    re.DOTALL,
+)
+_LONG_KEY = re.compile(rf"(?:\.[\w \t-]*){{{MAX_DEPTH}}}")
+_LONG_WORD = re.compile(rf"(?<!\w)\w{{{MAX_WORD + 1}}}")
+
+
 class Settings(BaseModel):
-    """A misspelt key is an error, never a silent default."""
+    """The base of all settings that people write. A misspelt key is an error."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True
@@ -31,6 +50,7 @@ class Settings(BaseModel):
 
 
 def as_text(raw: bytes, encoding: str | None = None) -> str | None:
+    """Decode a file as an editor may have saved it, or return None if it is not text."""
     # Left to choose among all code pages, the detector takes Danish letters for Baltic ones.
     encodings = [encoding] if encoding else ["utf_8", "utf_16", "utf_32", "cp1252"]
     # These files are not prose, so its scores say little. Almost any bytes pass as Windows-1252.
@@ -42,6 +62,7 @@ def as_text(raw: bytes, encoding: str | None = None) -> str | None:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Return the content of a TOML file, or raise an InputError that says how to mend it."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_TOML_BYTES + 1)
@@ -52,7 +73,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     text = as_text(raw)
     if text is None:
         raise InputError(f"{path} is not text: save it as UTF-8")
-    if excess := limit_passed(text):
+    if excess := exceeded_limit(text):
         raise InputError(f"{path} holds {excess}")
     try:
         return tomllib.loads(text)
@@ -67,7 +88,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def validate(model: type[Model], data: Mapping[str, Any], where: str) -> Model:
-    """The settings, or one error that lists every problem."""
+    """Return the data as the model's settings, or raise one error that lists every problem."""
     try:
         return model.model_validate(data)
     except ValidationError as error:
@@ -88,6 +109,7 @@ def _shortened(text: str) -> str:
 
 
 def replace_file(path: Path, data: bytes, *, durable: bool = True) -> None:
+    """Write one file whole, in place of any that has its name."""
     write_files({path: data}, replace=True, durable=durable)
 
 
@@ -149,7 +171,7 @@ def _write(path: Path, data: bytes, mode: int, *, durable: bool) -> None:
 
 
 def _rename_to_new(draft: Path, path: Path) -> None:
-    """Unlike a rename, a link fails if another process has taken the name in the meantime."""
+    """Give a draft its name by a link, which fails if another process has taken that name."""
     try:
         path.hardlink_to(draft)
     except OSError:  # or else the file system has no links, as on a memory stick
@@ -165,10 +187,30 @@ def _remove(path: Path) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """A file's own sync does not cover its name, which a power cut could take back."""
+    """Put a folder's names on the disk. A file's own sync does not cover its name."""
     with suppress(OSError):  # Windows and some file systems have no such call
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def exceeded_limit(text: str) -> str | None:
+    """Return the limit that TOML text exceeds, in words, or None if it is safe to parse.
+
+    The parser's cost grows with the square of a key's parts, while this check takes linear time.
+    """
+    if sum(map(text.count, "\n,\"'\\#")) > MAX_MARKS:
+        return f"more than the limit of {MAX_MARKS:,} line breaks, commas and quotes"
+    bare = _TEXT_OR_COMMENT.sub(" ", text)
+    if sum(map(bare.count, ".=[]{}")) > MAX_KEYS:
+        return f"more than the limit of {MAX_KEYS:,} keys and brackets"
+    if _LONG_WORD.search(bare):
+        return f"a key or a number of more than the limit of {MAX_WORD:,} characters"
+    if _LONG_KEY.search(bare):
+        return f"a key of more than the limit of {MAX_DEPTH} parts"
+    depths = accumulate(1 if mark in "[{" else -1 for mark in re.findall(r"[][{}]", bare))
+    if max(depths, default=0) > MAX_DEPTH:
+        return f"lists or tables nested deeper than the limit of {MAX_DEPTH} levels"
+    return None

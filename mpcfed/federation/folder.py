@@ -18,6 +18,8 @@ HISTORY_FOLDER = "history"
 
 @dataclass(frozen=True)
 class Folder:
+    """A party's folder, whose settings, agreement and key have been checked against each other."""
+
     path: Path
     settings: SiteSettings
     agreement: Agreement
@@ -26,6 +28,7 @@ class Folder:
 
     @classmethod
     def load(cls, path: Path) -> "Folder":
+        """Read a folder, and report the problems of all its files at once."""
         require_folder(path)
         problems = Problems()
         with problems:
@@ -73,7 +76,7 @@ class Folder:
 
 
 def require_folder(path: Path) -> None:
-    """People who stand in the wrong place need the way to their folder, not a new key."""
+    """Refuse a path that is not a party's folder, and name nearby folders that may be meant."""
     if any((path / name).exists() for name in (SITE_FILE, KEY_FILE)):
         return
     near = [

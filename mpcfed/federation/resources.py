@@ -1,10 +1,11 @@
-"""What this machine has to offer a party, and words for what it has run short of."""
+"""Checks what this machine can offer a party, and says in words what it has run short of."""
 
 import errno
 import math
 import os
 import re
 import socket
+import sqlite3
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -21,8 +22,12 @@ _OUT_OF_MEMORY = "allocate memory|out of memory|start new thread|failed to map s
 _PROBE_BYTES = 1 << 16
 
 
+# The statements are fixed, so a plain error means that a table is not as it was written.
+_DAMAGE = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR
+
+
 def soft_limit(name: str) -> float:
-    """One of this process's limits, such as NOFILE. Windows has none."""
+    """Return one of this process's limits, such as NOFILE. On Windows it is infinite."""
     if sys.platform == "win32":
         return math.inf
     import resource
@@ -32,7 +37,7 @@ def soft_limit(name: str) -> float:
 
 
 def allow_many_files() -> float:
-    """Raise the limit on open files, often 1,024, which 100 sites would pass. Returns it."""
+    """Raise the limit on open files, and return it. 100 sites would pass the usual 1,024."""
     if sys.platform != "win32":
         import resource
 
@@ -43,12 +48,18 @@ def allow_many_files() -> float:
 
 
 def files_for_links(sites: int, *, coordinator: bool = False) -> int:
-    """Rounded up from measurements. A site needs the most when its links are relayed."""
+    """Return how many open files a party's links need, rounded up from measurements.
+
+    A site needs the most when its links are relayed.
+    """
     return 32 + (2 if coordinator else 6) * sites
 
 
 def require_open_files(more: int) -> None:
-    """Checked in advance, since ZeroMQ aborts the process or waits in silence when it runs out."""
+    """Check that this process can open that many more files.
+
+    This is done in advance, since ZeroMQ aborts the process or waits in silence when it runs out.
+    """
     limit, needed = allow_many_files(), more
     with suppress(OSError):  # not every system lists them
         needed += len(list(Path("/dev/fd").iterdir()))
@@ -60,7 +71,7 @@ def require_open_files(more: int) -> None:
 
 
 def free_memory() -> float:
-    """In bytes, or a container's limit if that is lower. Outside Linux it is taken as infinite."""
+    """Return the free bytes, or a container's limit if lower. Outside Linux, return infinity."""
     found = [math.inf]
     with suppress(OSError):
         kilobytes = re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())
@@ -71,7 +82,7 @@ def free_memory() -> float:
 
 
 def require_writable(path: Path) -> None:
-    """Try a folder with a file that has no name, or ask about a file. Neither is changed."""
+    """Check that a folder or a file can be written to, without changing it."""
     try:
         if path.is_dir():
             with tempfile.TemporaryFile(dir=path) as probe:
@@ -83,7 +94,7 @@ def require_writable(path: Path) -> None:
 
 
 def in_words(error: OSError) -> str:
-    """The system's own words for an error, and what to do about it."""
+    """Return the system's own words for an error, and what to do about it."""
     if error.errno in _NO_ROOM:
         return f"{error.strerror}. The disk is full: make room, and run the same command again"
     advice: dict[int | None, str] = {
@@ -95,7 +106,7 @@ def in_words(error: OSError) -> str:
 
 
 def shortage(error: BaseException) -> str | None:
-    """What the machine ran short of, if that lies behind an error of any library."""
+    """Return what the machine ran short of, if a shortage lies behind a library's error."""
     if isinstance(error, Error):  # it names its own cause
         return None
     for cause in _causes(error):
@@ -109,7 +120,7 @@ def shortage(error: BaseException) -> str | None:
 
 
 def may_pass(error: BaseException) -> bool:
-    """Whether the same command could succeed later, with no file or setting changed."""
+    """Return whether the same command could succeed later, with no file or setting changed."""
     return isinstance(error, LocalError | OSError) and any(
         isinstance(cause, socket.gaierror)
         or getattr(cause, "errno", None) in _PASSING
@@ -119,7 +130,46 @@ def may_pass(error: BaseException) -> bool:
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    """The error, and those that were being handled when it arose, even if `from None` hid them."""
+    """Yield the error and those that were being handled when it arose, even if they are hidden."""
     while error is not None:
         yield error
         error = error.__context__
+
+
+def _sqlite_code(error: sqlite3.Error) -> int:
+    """Return SQLite's main code for an error. Text that cannot be decoded comes with none."""
+    return int(getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)) & 0xFF
+
+
+def is_damage(error: sqlite3.Error) -> bool:
+    """Return whether an SQLite error means that the file's content is damaged."""
+    return _sqlite_code(error) in _DAMAGE and not isinstance(error, sqlite3.ProgrammingError)
+
+
+def database_failure(error: sqlite3.Error, path: Path) -> LocalError:
+    """Return an error with the machine's true fault, where SQLite says only "disk I/O error"."""
+    cause = str(error)
+    if _sqlite_code(error) == sqlite3.SQLITE_BUSY:
+        return LocalError(
+            f"{path} is in use by another mpcfed process; `mpcfed status` shows how a running party"
+            " is doing"
+        )
+    if _sqlite_code(error) == sqlite3.SQLITE_FULL:
+        cause = "the disk is full. Make room, and run the same command again"
+    elif path.is_dir():
+        cause = "it is a folder"
+    else:
+        files = [path.parent, path, write_ahead_log(path)]
+        try:
+            for each in files:
+                require_writable(each)
+        except LocalError as found:
+            return found
+        if any(each.is_file() and each.stat().st_size >= soft_limit("FSIZE") for each in files):
+            cause = "it has reached the limit on a file's size: see `ulimit -f`"
+    return LocalError(f"cannot use {path}: {cause}")
+
+
+def write_ahead_log(path: Path) -> Path:
+    """Return the path of a database's log, which exists while it is open and after a crash."""
+    return path.with_name(f"{path.name}-wal")

@@ -31,7 +31,7 @@ _FEDERATION_HEADING = (
 
 
 def make_folder(path: Path, settings: Mapping[str, Any], address: str | None) -> Card:
-    """A party's folder with a new key, and its public card."""
+    """Write a party's folder with a new key, and return its public card."""
     card, files = party_files(path, settings, address)
     write_files(files, secret=[path / KEY_FILE])
     return card
@@ -40,7 +40,7 @@ def make_folder(path: Path, settings: Mapping[str, Any], address: str | None) ->
 def party_files(
     path: Path, settings: Mapping[str, Any], address: str | None
 ) -> tuple[Card, dict[Path, bytes]]:
-    """The card of a party with a new key, and the files that its folder is to hold."""
+    """Make a new key, and return the party's card and the files that its folder is to hold."""
     key = SecretKey()
     site = validate(SiteSettings, settings, "")
     card = validate(Card, {"name": site.name, "key": key.public.hex(), "address": address}, "")
@@ -62,7 +62,7 @@ def party_files(
 
 
 def data_setting(data: Path, folder: Path) -> str:
-    """Relative for a table inside the folder, so that the two can move together."""
+    """Return a table's path for site.toml. It is relative if the table is inside the folder."""
     if not data.exists():
         raise InputError(f"{data} does not exist; without --data, you can name it in {SITE_FILE}")
     inside = data.resolve().is_relative_to(folder.resolve())
@@ -84,7 +84,7 @@ def read_card(path: Path) -> Card:
 def federation_text(
     cards: Sequence[Card], settings: Mapping[str, Any], comments: Mapping[str, str] = {}
 ) -> str:
-    """federation.toml, with the default thresholds and deadlines written out."""
+    """Return the text of federation.toml, with the default thresholds and deadlines written out."""
     coordinators = [card for card in cards if card.name == COORDINATOR]
     if len(coordinators) != 1:
         raise InputError(
@@ -105,13 +105,10 @@ def federation_text(
 def to_toml(
     content: Mapping[str, Any], heading: Sequence[str], comments: Mapping[str, str] = {}
 ) -> str:
+    """Return settings as TOML, under a heading and with a comment beside each known key."""
     document: Any = tomlkit.parse(tomlkit.dumps({k: v for k, v in content.items() if v != {}}))
     for table in document, document.get("deadlines", {}), document.get("plan", {}):
         for key in table:
             if comment := _COMMENTS.get(key) or comments.get(key):
                 table.item(key).comment(comment)
     return "".join(f"# {line}\n" for line in heading) + "\n" + tomlkit.dumps(document)
-
-
-def write_new(path: Path, text: str) -> None:
-    write_files({path: text.encode()})

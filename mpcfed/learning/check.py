@@ -22,7 +22,7 @@ from mpcfed.federation.resources import may_pass, require_writable
 from mpcfed.learning.plans.plan import CUSTOM, Design, Plan
 from mpcfed.network.links import LINKED, UNLINKED
 from mpcfed.privacy.ledger import COPY_FILE, LEDGER_FILE
-from mpcfed.runtime.errands import try_links
+from mpcfed.runtime.node import try_links
 from mpcfed.runtime.store import Contents, inspect_store
 from mpcfed.tables.names import listed
 from mpcfed.tables.source import read_site_rows

@@ -1,7 +1,8 @@
-"""From charges to epsilon, by Opacus's Rényi accountant."""
+"""Works out epsilon from a ledger's charges, with Opacus's Rényi accountant."""
 
 import math
 import warnings
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
@@ -27,17 +28,21 @@ _FRACTIONAL_ORDERS = (1.1, 1.25, 1.5, 1.75, 2.25, 2.5, 2.75, 3.5, 4.5)
 
 
 def epsilon_of(charges: Sequence[Charge], delta: float) -> float:
-    """Every order gives a valid bound. The fractional ones are slow, and help only a large one."""
+    """Return the epsilon that these charges add up to, at this delta.
+
+    Every Rényi order gives a valid bound. The fractional orders are slow and help only when epsilon
+    is large, so they are tried only then.
+    """
     if not charges:
         return 0.0
     epsilon, order = _best_bound(charges, delta, _WHOLE_ORDERS)
-    return (
-        min(epsilon, _best_bound(charges, delta, _FRACTIONAL_ORDERS)[0]) if order < 5 else epsilon
-    )
+    if order < 5:
+        return min(epsilon, _best_bound(charges, delta, _FRACTIONAL_ORDERS)[0])
+    return epsilon
 
 
 def calibrate(cost: Callable[[float], float], target: float) -> float:
-    """The least noise multiplier whose cost meets the target, in steps of a percent.
+    """Return the least noise multiplier whose cost meets the target, in steps of one percent.
 
     It is rounded, so that sites whose arithmetic differs in the last bits still agree on it.
     """
@@ -45,16 +50,16 @@ def calibrate(cost: Callable[[float], float], target: float) -> float:
     def multiplier(step: int) -> float:
         return float(f"{math.pow(1.01, step):.4g}")
 
-    low, high = -200, 1200
-    if cost(multiplier(high)) > target:
+    def meets_target(step: int) -> bool:
+        return cost(multiplier(step)) <= target
+
+    steps = range(-199, 1201)
+    if not meets_target(steps[-1]):
         raise InputError(
             f"no noise meets epsilon = {target:g}: either the statistics alone cost more, or delta"
             " is too small, or the rounds are too many"
         )
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if cost(multiplier(middle)) <= target else (middle, high)
-    return multiplier(high)
+    return multiplier(steps[bisect_left(steps, True, key=meets_target)])
 
 
 def _best_bound(

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mpcfed.errors import LocalError
-from mpcfed.federation.database_errors import is_damage, machine_error
 from mpcfed.federation.folder import HISTORY_FOLDER
+from mpcfed.federation.resources import database_failure, is_damage
 
 LEDGER_FILE, COPY_FILE = "ledger.sqlite", "charges.sqlite"
 FORMAT = 1
@@ -33,7 +33,7 @@ _Entries = dict[tuple[bytes, int], tuple[str, float, float, int]]  # by the run'
 
 
 class Charge(NamedTuple):
-    """Steps of the Gaussian mechanism, each on a Poisson sample."""
+    """The cost of some steps of the Gaussian mechanism, each on a Poisson sample."""
 
     noise: float  # the deviation, over the sensitivity
     rate: float
@@ -41,12 +41,12 @@ class Charge(NamedTuple):
 
 
 def run_tag(run: bytes) -> str:
-    """Returns a short label that tells runs apart without showing the run's id."""
+    """Return a short label that tells runs apart without showing the run's id."""
     return hashlib.sha256(b"history " + run).hexdigest()[:8]
 
 
 class Ledger:
-    """It has one entry for each round in which the site may have dealt.
+    """A site's charges, with one entry for each round in which it may have dealt.
 
     Making one reads and checks it. With no folder, as in a simulation, it is kept in memory.
     """
@@ -57,7 +57,7 @@ class Ledger:
         self._load()
 
     def charge(self, run: bytes, number: int, name: str, charge: Charge) -> None:
-        """Enters a round, unless it is there already. The entry is on the disk on return."""
+        """Enter a round, unless it is there already. The entry is on the disk on return."""
         if not self.has(run, number):
             entry = {(run, number): (name, *charge)}
             if self.path:
@@ -69,7 +69,7 @@ class Ledger:
             self._uncopied = {}
 
     def refresh(self) -> None:
-        """Reads and checks the file again if it has changed. Call it before each charge."""
+        """Read and check the file again if it has changed. Call it before each charge."""
         if self.path and sum(n for (n,) in _query(self.path, "count(*)")) != len(self._entries):
             known = self._entries
             self._load()
@@ -81,11 +81,11 @@ class Ledger:
         return (run, number) in self._entries
 
     def knows(self, tag: str | None) -> bool:
-        """Returns whether it has charges for the run with this tag, or with None for any run."""
+        """Return whether the run with this tag has charges. With None, ask about any run."""
         return any(tag in (None, run_tag(run)) for run, _, _ in self._steps)
 
     def charges(self, *, of: bytes | None = None, but_for: bytes | None = None) -> list[Charge]:
-        """Returns the charges of all runs, of one run, or of all but one."""
+        """Return the charges of all runs, of one run, or of all but one."""
         return [
             Charge(noise, rate, steps)
             for (run, noise, rate), steps in self._steps.items()
@@ -117,7 +117,7 @@ class Ledger:
 
 
 def _rounds_in_history(folder: Path) -> dict[Path, int]:
-    """Returns how often each run's history shows its epsilon rising, which takes an entry."""
+    """Return how often each run's history shows its epsilon rising. Each rise takes an entry."""
     return {
         path: len(set(re.findall(rb'"epsilon":(\d[^,]*),', path.read_bytes())) - {b"0.0"})
         for path in folder.glob(f"{HISTORY_FOLDER}/*.jsonl")
@@ -125,7 +125,10 @@ def _rounds_in_history(folder: Path) -> dict[Path, int]:
 
 
 def _require_history(ledger: Path, history: dict[Path, int], entries: _Entries) -> None:
-    """This catches a ledger that was lost together with its copy, or before it had one."""
+    """Refuse a ledger that has fewer rounds than the histories show.
+
+    This catches a ledger that was lost together with its copy, or before it had one.
+    """
     rounds = {run_tag(run): count for run, count in Counter(run for run, _ in entries).items()}
     for path, paid in history.items():
         if paid > rounds.get(path.stem.rpartition("-")[2], 0):
@@ -160,7 +163,7 @@ def _append(path: Path, entries: _Entries) -> None:
 
 @contextmanager
 def _connect(path: Path) -> Iterator[tuple[sqlite3.Connection, bool]]:
-    """Yields the database, and whether it has no table yet."""
+    """Yield the database, and whether it has no table yet."""
     try:
         with closing(sqlite3.connect(path)) as db:
             (found,) = db.execute("PRAGMA user_version").fetchone()
@@ -169,7 +172,7 @@ def _connect(path: Path) -> Iterator[tuple[sqlite3.Connection, bool]]:
             yield db, found == 0
     except sqlite3.Error as error:
         if not is_damage(error):
-            raise LocalError(f"nothing is released: {machine_error(error, path)}") from None
+            raise LocalError(f"nothing is released: {database_failure(error, path)}") from None
         raise LocalError(
             f"cannot use {path}, so nothing is released: {error}. {LEDGER_FILE} and {COPY_FILE}"
             " hold the same, so a damaged one can be replaced by the other"

@@ -13,11 +13,13 @@ _WORDS_PER_KEY = 1 << 27  # a stream in GCM ends at 64 GiB, which a long run wou
 
 
 class SecureRandom:
+    """Draws noise and samples from a cipher's stream, and renews its key as it goes."""
+
     def __init__(self) -> None:
         self._renew()
 
     def uniform(self, count: int, dtype: DTypeLike = np.float64) -> np.ndarray:
-        """In (0, 1], from 61 bits each, so that even a float32 can come very near to 0."""
+        """Draw numbers in (0, 1] from 61 bits each, so that even a float32 can be near 0."""
         if self._drawn > _WORDS_PER_KEY:
             self._renew()
         self._drawn += count
@@ -27,7 +29,7 @@ class SecureRandom:
         return numbers
 
     def normal(self, count: int, dtype: DTypeLike = np.float64) -> np.ndarray:
-        """By the method of Box and Muller."""
+        """Draw standard normal numbers, by the method of Box and Muller."""
         both = self.uniform(2 * ((count + 1) // 2), dtype)
         first, second = both.reshape(2, -1)
         radius = np.sqrt(-2 * np.log(first))
@@ -37,7 +39,7 @@ class SecureRandom:
         return both[:count]
 
     def poisson_sample(self, rows: int, rate: float) -> np.ndarray:
-        """The indices of the rows that were drawn, each by itself. There may be none."""
+        """Draw each row independently at this rate, and return the indices. There may be none."""
         return np.flatnonzero(self.uniform(rows) <= rate)
 
     def _renew(self) -> None:

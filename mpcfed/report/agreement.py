@@ -1,8 +1,8 @@
-"""Whether a study's central, federated and private models rely on the same columns."""
+"""Tests whether a study's central, federated and private models rely on the same columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import combinations, islice
+from itertools import combinations
 
 import numpy as np
 from scipy.stats import spearmanr
@@ -13,35 +13,40 @@ from mpcfed.report.explanations import CAUTION
 from mpcfed.report.findings import not_measured
 from mpcfed.report.page import BLUE, INK, RED, Block, Conclusion, FigureTable, counted
 from mpcfed.report.parts import dot_tracks
-from mpcfed.report.subjects import Subject, distinct, subjects_of, twins
-from mpcfed.study.results import Study, spread
+from mpcfed.report.subjects import Subject, distinct, noiseless_twins, subjects_of
+from mpcfed.study.results import Method, Study, spread
 from mpcfed.tables.table import Table
 
 QUESTION = "Do the models rely on the same columns?"
 ROWS, MOST_CASES, MOST_REPEATS = 300, 24, 5
-Pairs = Sequence[tuple[str, str]]  # of runs' keys
 
 
 def agreement(study: Study, table: Table) -> tuple[Conclusion, list[Block]]:
-    """Every model explains the same rows against the same background, both from the table."""
+    """Compare the models' importances, and return the conclusion and the blocks that show it.
+
+    Every model explains the same rows against the same background, both taken from the table.
+    """
     rows = table.take(np.sort(np.random.default_rng(0).permutation(len(table))[:ROWS]))
 
     @cache
     def importance(key: str) -> Importance:
         return Explainer(study.runs.model_path(key), rows).importance(rows)
 
-    def correlation(pairs: Pairs) -> float | None:
+    def correlation(case: Subject, other: Subject, method: Method) -> float | None:
+        return mean_correlation(case.paired_keys(other, method)[:MOST_REPEATS])
+
+    def mean_correlation(pairs: Iterable[tuple[str, str]]) -> float | None:
         found = spread(_rank_correlation(importance(a), importance(b)) for a, b in pairs)
         return found.mean if found else None
 
     subjects = subjects_of(study)
-    twin = twins(subjects)
+    twin = noiseless_twins(subjects)
     every = [case for case in distinct(subjects) if case in twin or case.keys("central")]
     if not (cases := every[:MOST_CASES]):
         return _finding({}), []
-    central = {case: correlation(_pairs(case, case.keys("central"))) for case in cases}
-    noiseless = {c: correlation(_pairs(c, twin[c].keys())) for c in cases if c in twin}
-    yardstick = correlation(list(combinations(_first_keys(cases[0].keys("central")), 2)))
+    central = {case: correlation(case, case, "central") for case in cases}
+    noiseless = {c: correlation(c, twin[c], "federated") for c in cases if c in twin}
+    yardstick = mean_correlation(combinations(_first_keys(cases[0].keys("central")), 2))
     lines = [(c.full_name, _text(central[c]), _text(noiseless.get(c))) for c in cases]
     caption = (
         f"Spearman's correlation between two models' importances, on {counted(len(rows), 'row')}:"
@@ -58,11 +63,6 @@ def agreement(study: Study, table: Table) -> tuple[Conclusion, list[Block]]:
 
 def _first_keys(keys: dict[int, str]) -> list[str]:
     return list(keys.values())[:MOST_REPEATS]
-
-
-def _pairs(case: Subject, others: dict[int, str]) -> Pairs:
-    both = ((key, others[seed]) for seed, key in case.keys().items() if seed in others)
-    return list(islice(both, MOST_REPEATS))
 
 
 def _rank_correlation(a: Importance, b: Importance) -> float | None:
@@ -84,7 +84,10 @@ def _finding(central: dict[Subject, float | None]) -> Conclusion:
 
 
 def _examples(cases: Sequence[Subject]) -> Iterator[tuple[str, str, str]]:
-    """A name, a colour and a key for one model of each kind. The private one is the middle one."""
+    """Yield a name, a colour and a key for one model of each kind.
+
+    Of the private models, it takes the one with the middle epsilon.
+    """
     exact = [case for case in cases if case.epsilon is None]
     private = sorted((case for case in cases if case.epsilon), key=lambda case: case.stated_epsilon)
     for key in _first_keys(cases[0].keys("central"))[:1]:

@@ -97,6 +97,7 @@ def importance_blocks(importance: Importance, most: int = MOST_SHOWN) -> list[Bl
 
 
 def decisions(cases: Sequence[Case]) -> Picture:
+    """Draw how the columns lead from the base to the prediction, for each case."""
     effects = [{effect.column: effect.effect for effect in case.effects} for case in cases]
     columns = sorted(effects[0], key=lambda name: sum(abs(each[name]) for each in effects))
     steps = np.array([[each[name] for name in columns] for each in effects])

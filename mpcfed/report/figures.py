@@ -1,4 +1,4 @@
-"""Plots, as SVG. Each is an image of its own in the page, where nothing in it could run."""
+"""Draws plots as SVG. Each is an image of its own in the page, so nothing in it can run."""
 
 import base64
 import io
@@ -17,7 +17,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 from mpcfed.report.page import GREY, INK, Picture
 from mpcfed.tables.names import printable
 
-MOST_POINTS = 200  # in a line
+MOST_POINTS = 200  # a longer line is thinned to this many
 _STYLE: dict[Any, Any] = {
     "axes.edgecolor": GREY,
     "axes.spines.right": False,
@@ -38,7 +38,9 @@ Numbers = Sequence[float] | np.ndarray
 
 
 @dataclass(frozen=True)
-class Line:
+class PlotLine:
+    """A line of a plot, perhaps with a band around it that has a lower and an upper edge."""
+
     name: str
     colour: str
     x: Numbers
@@ -49,7 +51,7 @@ class Line:
 
 def line_plot(
     title: str,
-    lines: Sequence[Line],
+    lines: Sequence[PlotLine],
     x_label: str,
     y_label: str,
     caption: str = "",
@@ -59,7 +61,11 @@ def line_plot(
     log_x: bool = False,
     dots: bool = False,
 ) -> Picture:
-    """`levels` are names, colours and heights of level lines; `percent` names axes, as in "xy"."""
+    """Draw lines against one pair of axes.
+
+    `levels` has the name, colour and height of each horizontal line. `percent` names the axes that
+    show percentages, as in "xy".
+    """
     with _figure(4.4, 2.9) as figure:
         axes = figure.add_axes((0.16, 0.16, 0.8, 0.8), xlabel=_short(x_label, 40), ylabel=y_label)
         for line in reversed(lines):  # so that the first is on top
@@ -84,7 +90,7 @@ def line_plot(
         return Picture(_encode(figure), title, caption, legend)
 
 
-def _draw(axes: Axes, line: Line, *, dots: bool) -> None:
+def _draw(axes: Axes, line: PlotLine, *, dots: bool) -> None:
     kept = np.unique(np.linspace(0, len(line.x) - 1, MOST_POINTS).round().astype(int))
     x, y = np.asarray(line.x)[kept], np.asarray(line.y)[kept]
     if line.band:
@@ -104,7 +110,7 @@ def _draw(axes: Axes, line: Line, *, dots: bool) -> None:
 def decision_plot(
     columns: Sequence[str], paths: np.ndarray, colours: Sequence[str], label: str, *, percent: bool
 ) -> str:
-    """Each path runs upwards from the base, and crosses one column's band in each step."""
+    """Draw paths that run upwards from the base, and cross one column's band in each step."""
     with _figure(7, 0.7 + 0.24 * len(columns)) as figure:
         axes = figure.add_subplot(xlabel=_short(label, 60), ylim=(0, len(columns)))
         for height in range(1, len(columns) + 1):
@@ -123,7 +129,7 @@ def decision_plot(
 def image_plot(
     names: Sequence[str], pictures: np.ndarray, effects: Mapping[str, np.ndarray]
 ) -> str:
-    """A row for each picture: itself, then its pixels' effects on each class."""
+    """Draw a row for each picture: the picture itself, then its pixels' effects on each class."""
     limit = np.quantile(abs(np.array(list(effects.values()))), 0.999) or 1
     with _figure(0.8 * (len(effects) + 1), 0.8 * len(names) + 0.3) as figure:
         grid = figure.subplots(len(names), len(effects) + 1, squeeze=False)

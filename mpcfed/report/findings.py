@@ -1,20 +1,21 @@
-"""A report's conclusion: the three questions to answer before any site commits."""
+"""Words a report's answers to the three questions that a site asks before it joins."""
 
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mpcfed.report.measures import Gap, epsilon_text, in_words, score_text
-from mpcfed.report.own_rows import OwnRows
+from mpcfed.report.measures import Gap, OwnRows, epsilon_text, in_words, score_text
 from mpcfed.report.page import Conclusion
 
 CENTRAL = "Is it as good as a central model?"
 ALONE = "Is it better than each site's own?"
 PRIVACY = "What does privacy cost?"
-_MOST_NAMED = 3  # sites in an answer
+_MOST_NAMED = 3  # an answer counts the sites instead of naming more
 
 
 class Cost(NamedTuple):
+    """What a private model loses against another model, at one epsilon."""
+
     gap: Gap
     epsilon: float
     against: str  # what the private model is compared with, in words
@@ -25,6 +26,7 @@ def not_measured(question: str, advice: str) -> Conclusion:
 
 
 def against_central(gaps: Sequence[Gap]) -> Conclusion:
+    """Answer whether the federated model is as good as a central one, in every case."""
     worst = min(gaps, key=lambda gap: gap.lead)
     good = sum(gap.lead >= 0 or gap.standing == "level" for gap in gaps)
     behind = sum(gap.standing == "behind" for gap in gaps)
@@ -41,7 +43,7 @@ def against_central(gaps: Sequence[Gap]) -> Conclusion:
 
 
 def against_alone(pooled: Sequence[Gap], own: Sequence[OwnRows], *, by_site: bool) -> Conclusion:
-    """Answers on each site's own held-out rows, and on those of all sites.
+    """Answer whether sites gain by joining, on their own held-out rows and on those of all.
 
     `pooled` has a gap for each site of a run, or for the average site in each case of a study.
     The answer is a plain yes only if the federated model gains on both and nothing speaks against.
@@ -61,6 +63,7 @@ def against_alone(pooled: Sequence[Gap], own: Sequence[OwnRows], *, by_site: boo
 
 
 def _verdict(gaps: Sequence[Gap], *, by_site: bool) -> str:
+    """Return a short answer that says for how many of the gaps the federated model is ahead."""
     counts = Counter(gap.standing for gap in gaps)
     where, things = ("for", "sites") if by_site else ("in", "cases")
     share = _share(counts["ahead"], len(gaps), things)
@@ -75,7 +78,7 @@ def _verdict(gaps: Sequence[Gap], *, by_site: bool) -> str:
 
 
 def _doubts(own: Sequence[OwnRows]) -> list[str]:
-    """Lists what the mean score hides: a worse loss, and sites that are better off alone."""
+    """List what the mean score hides: a worse loss, and sites that are better off alone."""
     doubts = []
     worse = [e.loss for e in own if e.loss and e.loss.lead < 0 and e.loss.standing != "level"]
     clearly = [gap for gap in worse if gap.standing == "behind"]
@@ -115,7 +118,7 @@ def _pooled_detail(gaps: Sequence[Gap], *, by_site: bool) -> str:
 
 
 def privacy_cost(costs: Sequence[Cost]) -> Conclusion:
-    """At the strongest privacy and at the weakest."""
+    """Answer what the noise costs, at the strongest privacy and at the weakest."""
     levels: dict[str, list[Cost]] = {}
     for cost in sorted(costs, key=lambda cost: cost.epsilon):
         levels.setdefault(epsilon_text(cost.epsilon), []).append(cost)

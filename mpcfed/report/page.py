@@ -19,7 +19,7 @@ COLOURS += ["#a6d854", "#7f0a3c", "#f0d722", "#00494f"]  # more are needed for t
 BLUE, RED = COLOURS[:2]
 GREY, INK = "#98a2ad", "#1c2733"
 _START = b'<!doctype html>\n<html lang="en" data-generator="mpcfed">'
-MOST_LINES = 8  # that a plot names
+MOST_LINES = 8  # a plot's legend names no more than this
 
 Legend = Sequence[tuple[str, str]]  # names and colours
 
@@ -54,6 +54,8 @@ class FigureTable:
 
 @dataclass(frozen=True)
 class Picture:
+    """A plot, with the words that go around it."""
+
     svg: str  # in base64
     title: str
     caption: str = ""
@@ -72,6 +74,8 @@ class Section:
 
 @dataclass(frozen=True)
 class Conclusion:
+    """A report's short answer to one question, and the figures behind it."""
+
     question: str
     answer: str
     detail: str
@@ -80,6 +84,8 @@ class Conclusion:
 
 @dataclass(frozen=True)
 class Page:
+    """A whole page, which can be written as HTML and its results as CSV."""
+
     title: str
     subtitle: str
     sections: Sequence[Section]  # those without blocks are left out
@@ -111,7 +117,7 @@ class Page:
 
 
 def require_free(path: Path) -> None:
-    """A page may replace an earlier page, and nothing else."""
+    """Refuse a path that holds anything but an earlier page, which may be replaced."""
     if not path.parent.is_dir():
         raise InputError(f"there is no folder {path.parent} to write {path.name} in")
     if not path.exists():

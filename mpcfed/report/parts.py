@@ -6,9 +6,8 @@ import numpy as np
 
 from mpcfed.analysis.scores import Scores
 from mpcfed.learning.record import Record
-from mpcfed.report.figures import Line, line_plot
-from mpcfed.report.measures import NAMES, score_text
-from mpcfed.report.own_rows import OwnRows
+from mpcfed.report.figures import PlotLine, line_plot
+from mpcfed.report.measures import NAMES, OwnRows, score_text
 from mpcfed.report.page import (
     BLUE,
     COLOURS,
@@ -22,13 +21,13 @@ from mpcfed.report.page import (
 
 METHOD_COLOURS = {"federated": BLUE, "central": INK, "alone": GREY}
 MOST_CONFUSED, MOST_CURVES = 20, 30  # classes in a matrix, and lines in a plot
-MOST_UNFOLDED = 15  # rows of a table of lesser interest
+MOST_UNFOLDED = 15  # a table of lesser interest is folded away if it has more rows
 _GAINS = {"ahead": "gains", "level": "no gain", "unclear": "too close to call", "behind": "loses"}
 Dot = tuple[float, float, str]  # a value, its spread and a colour
 
 
 def dot_tracks(rows: Sequence[Sequence[Dot]]) -> tuple[list[list[Mark]], tuple[str, str]]:
-    """A table's marks and their scale. A row's dots lie in lanes, so that none hides another."""
+    """Return a table's marks and their scale. A row's dots lie in lanes, so that all show."""
     ends = [value + side * spread for row in rows for value, spread, _ in row for side in (-1, 1)]
     low, high = min(ends, default=0), max(ends, default=0)
     low = min(low, high - (abs(high) * 0.05 or 1))  # or a trifle would fill the track
@@ -45,13 +44,13 @@ def dot_tracks(rows: Sequence[Sequence[Dot]]) -> tuple[list[list[Mark]], tuple[s
 
 
 def by_round(record: Record, figure: str) -> dict[int, float]:
-    """A pooled metric, or epsilon."""
+    """Return a pooled metric, or epsilon, for each round that has it."""
     figures = ((e.round, (e.metrics or {}) | {"epsilon": e.epsilon}) for e in record.rounds)
     return {number: value for number, each in figures if (value := each.get(figure)) is not None}
 
 
-def mean_line(name: str, shade: str, repeats: Sequence[Mapping[int, float]]) -> list[Line]:
-    """Over the rounds that every repeat has, with a band of one standard deviation."""
+def mean_line(name: str, shade: str, repeats: Sequence[Mapping[int, float]]) -> list[PlotLine]:
+    """Return the mean over the rounds that all repeats have, with one deviation as its band."""
     rounds = sorted(set.intersection(*map(set, repeats))) if repeats else []
     if not rounds:
         return []
@@ -59,11 +58,11 @@ def mean_line(name: str, shade: str, repeats: Sequence[Mapping[int, float]]) -> 
     mean = values.mean(axis=0)
     spread = values.std(axis=0, ddof=1) if len(repeats) > 1 else None
     band = None if spread is None else (mean - spread, mean + spread)
-    return [Line(name, shade, rounds, mean, band)]
+    return [PlotLine(name, shade, rounds, mean, band)]
 
 
 def partition(record: Record, title: str) -> list[Block]:
-    """Each site's training rows, by class."""
+    """Show each site's training rows, by class."""
     sites = [site for site in record.sites if site.rows]
     if not sites:
         return []
@@ -89,7 +88,7 @@ def partition(record: Record, title: str) -> list[Block]:
 
 
 def own_rows(own: OwnRows, case: str = "", *, tuned: bool) -> FigureTable:
-    """Sets the federated model against each site's own, on that site's held-out rows."""
+    """Set the federated model against each site's own, on that site's held-out rows."""
     gaps = [(gap.name, gap) for gap in own.sites] + [("Mean", own.mean)]
     gaps += [("Mean loss", own.loss)] if own.loss else []
     lines = [
@@ -107,7 +106,7 @@ def own_rows(own: OwnRows, case: str = "", *, tuned: bool) -> FigureTable:
 
 
 def errors(record: Record, central: Scores | None, alone: Iterable[Scores]) -> list[Block]:
-    """The ROC and precision-recall curves, and the confusion matrix."""
+    """Show the ROC and precision-recall curves, and the confusion matrix."""
     if record.scores is None:
         return []
     if len(record.classes) == 2:
@@ -123,9 +122,9 @@ def errors(record: Record, central: Scores | None, alone: Iterable[Scores]) -> l
     curves = curves[:MOST_CURVES]
     blocks: list[Block] = []
     if curves:
-        roc = [Line(name, shade, c.false_positive_rate, c.recall) for name, shade, c in curves]
-        roc.append(Line("", GREY, [0, 1], [0, 1], dashed=True))
-        found = [Line(name, shade, c.recall, c.precision) for name, shade, c in curves]
+        roc = [PlotLine(name, shade, c.false_positive_rate, c.recall) for name, shade, c in curves]
+        roc.append(PlotLine("", GREY, [0, 1], [0, 1], dashed=True))
+        found = [PlotLine(name, shade, c.recall, c.precision) for name, shade, c in curves]
         blocks += [
             line_plot("ROC", roc, "false positive rate", "recall", about, percent="xy"),
             line_plot("Precision and recall", found, "recall", "precision", percent="xy"),

@@ -8,17 +8,18 @@ from mpcfed.learning.explain.results import Importance
 from mpcfed.learning.record import Record
 from mpcfed.report import findings, parts
 from mpcfed.report.explanations import CAUTION, importance_blocks
-from mpcfed.report.figures import Line, line_plot
+from mpcfed.report.figures import PlotLine, line_plot
 from mpcfed.report.measures import (
     NAMES,
     Judge,
     bytes_text,
+    compare_on_own_rows,
     epsilon_text,
     in_words,
     score_text,
     seconds_text,
+    site_pairs,
 )
-from mpcfed.report.own_rows import compare_on_own_rows, site_pairs
 from mpcfed.report.page import BLUE, INK, Block, Conclusion, FigureTable, Page, Section, counted
 from mpcfed.report.parts import METHOD_COLOURS, MOST_UNFOLDED
 from mpcfed.simulation.loopback import PLAIN
@@ -38,7 +39,8 @@ def run_page(record: Record, importance: Importance | None = None) -> Page:
         Section("Scores", _scores(record, judge)),
         Section("Learning curves", _learning(record, judge)),
         Section(
-            "The sites", parts.partition(record, "What they trained on") + _at_home(record, judge)
+            "The sites",
+            parts.partition(record, "What they trained on") + _on_own_rows(record, judge),
         ),
         Section("Errors", parts.errors(record, record.central, record.alone.values())),
         Section("Privacy", _privacy(record, judge)),
@@ -97,7 +99,7 @@ def _cost(record: Record) -> Conclusion:
 
 
 def _models(record: Record) -> Iterator[tuple[str, str, Metrics]]:
-    """Each model's method, its site if it has one, and its metrics on the pooled rows."""
+    """Yield each model's method, its site if it has one, and its metrics on the pooled rows."""
     for method, scores in ("federated", record.scores), ("central", record.central):
         if scores:
             yield method, "", scores.metrics
@@ -140,7 +142,7 @@ def _learning(record: Record, judge: Judge) -> list[Block]:
         blocks.append(
             line_plot(
                 f"{NAMES[metric]} by round",
-                [Line("federated", BLUE, list(pooled), list(pooled.values()), band)],
+                [PlotLine("federated", BLUE, list(pooled), list(pooled.values()), band)],
                 "round",
                 in_words(metric),
                 "The band reaches from the lowest site's score to the highest's." * spread,
@@ -150,7 +152,7 @@ def _learning(record: Record, judge: Judge) -> list[Block]:
     return blocks
 
 
-def _at_home(record: Record, judge: Judge) -> list[Block]:
+def _on_own_rows(record: Record, judge: Judge) -> list[Block]:
     tuned = any(site.fine_tuned for site in record.sites)
     if own := compare_on_own_rows("", judge, [site_pairs(record)]):
         return [parts.own_rows(own, tuned=tuned)]
@@ -178,7 +180,7 @@ def _privacy(record: Record, judge: Judge) -> list[Block]:
     blocks: list[Block] = [line_plot("ε by round", lines, "round", "ε spent so far")]
     scores = {n: s for n, s in parts.by_round(record, judge.metric).items() if n in spent}
     if scores:
-        line = Line("", BLUE, [spent[n] for n in scores], list(scores.values()))
+        line = PlotLine("", BLUE, [spent[n] for n in scores], list(scores.values()))
         title, name = f"{judge.name} against ε", in_words(judge.metric)
         blocks.append(line_plot(title, [line], "ε spent so far", name, "Round by round."))
     return blocks
@@ -206,7 +208,7 @@ def _settings(record: Record) -> FigureTable:
 
 
 def _lines(record: Record) -> Iterator[dict[str, Any]]:
-    """The final models, then each round."""
+    """Yield the lines of the CSV file: first the final models, and then each round."""
 
     def line(method: str, site: str, rows: str, number: int | None) -> dict[str, Any]:
         return {"model": method, "site": site, "scored_on": rows, "round": number}

@@ -23,7 +23,10 @@ SYNTHETIC = "Synthetic data: the rows were generated, so nothing here is a findi
 def write_report(
     source: Path, out: Path | None = None, read_table: Callable[[], Table] | None = None
 ) -> tuple[Page, Path]:
-    """The page and its path, beside which lies its CSV file. A table adds explanations."""
+    """Write the page with its CSV file beside it, and return the page and its path.
+
+    If a table is given, the page also explains the models on its rows.
+    """
     if read_table:
         require_shap()
     is_study = (source / INDEX_FILE).is_file() or source.name == INDEX_FILE
@@ -46,7 +49,7 @@ def csv_path(page: Path) -> Path:
 
 
 def is_synthetic(*paths: Path) -> bool:
-    """Whether one is a table that is named so, or is a study of generated rows or a run of one."""
+    """Return whether any path is a table named as synthetic, or a study of one or its run."""
     for path in map(Path.resolve, paths):
         study = path.parents[1] if path.parent.name == "runs" else path
         if (study / INDEX_FILE).is_file():
@@ -58,6 +61,7 @@ def is_synthetic(*paths: Path) -> bool:
 
 
 def labelled(page: Page, *sources: Path) -> Page:
+    """Return the page, marked as synthetic if any of its sources is."""
     if not is_synthetic(*sources):
         return page
     return replace(
@@ -90,7 +94,10 @@ def _of_run(path: Path, table: Table | None) -> Page:
 
 
 def _pooled_importance(model: Path) -> Importance | None:
-    """That of an earlier model under the same name is left out, as after more rounds."""
+    """Return the importance that the sites have pooled for this model, if they have.
+
+    That of an earlier model under the same name, as before more rounds were trained, is left out.
+    """
     path = importance_path(model)
     if not (path.exists() and model.exists()):
         return None
@@ -129,7 +136,7 @@ def _require_free(out: Path) -> None:
 
 
 def _came_with(sheet: Path, page: Path) -> bool:
-    """A page holds its CSV file too, so a table of the user's or an edited one is told apart."""
+    """Return whether a CSV file is the one that the page holds a copy of, and so no user's own."""
     if not (page.exists() and sheet.is_file() and sheet.stat().st_size < page.stat().st_size):
         return False
     return b'base64,%s"' % base64.b64encode(sheet.read_bytes()) in page.read_bytes()

@@ -13,22 +13,24 @@ from mpcfed.report import study_plots as plots
 from mpcfed.report.measures import (
     Gap,
     Judge,
+    OwnRows,
     bytes_text,
+    compare_on_own_rows,
     epsilon_text,
     in_words,
     score_text,
     seconds_text,
+    site_pairs,
 )
-from mpcfed.report.own_rows import OwnRows, compare_on_own_rows, site_pairs
 from mpcfed.report.page import BLUE, Block, Conclusion, FigureTable, Mark, Page, Section, counted
 from mpcfed.report.parts import METHOD_COLOURS, MOST_UNFOLDED
 from mpcfed.report.run_page import EXACT
-from mpcfed.report.subjects import Subject, distinct, subjects_of, twins
+from mpcfed.report.subjects import Subject, distinct, noiseless_twins, subjects_of
 from mpcfed.simulation.loopback import PLAIN
-from mpcfed.study.results import Method, Spread, Study
-from mpcfed.study.sheets import flat_summary
+from mpcfed.study.results import Method, Spread, Study, flat_summary
 
-MOST_PLOTS, MOST_PARTITIONS, MOST_LISTED = 16, 8, 200  # in a section; and cases in a table
+MOST_PLOTS, MOST_PARTITIONS = 16, 8  # in one section
+MOST_LISTED = 200  # the cases in one table
 _lead = attrgetter("lead")
 _HEADINGS: dict[Method, str] = {"federated": "Federated", "central": "Central", "alone": "Alone"}
 
@@ -36,7 +38,7 @@ _HEADINGS: dict[Method, str] = {"federated": "Federated", "central": "Central", 
 def study_page(
     study: Study, compare: Callable[[], tuple[Conclusion, list[Block]]] | None = None
 ) -> Page:
-    """`compare` finds how far the models rely on the same columns."""
+    """Make a study's page. `compare` finds how far the models rely on the same columns."""
     subjects, table = subjects_of(study), study.index.table
     if not subjects:
         raise InputError(f"the study in {study.runs.folder} has no finished federated run yet")
@@ -128,7 +130,7 @@ def _own_tables(own: Mapping[Subject, OwnRows | None]) -> list[Block]:
 
 
 def _best_site(case: Subject, judge: Judge) -> str:
-    """The average hides that a site may gain nothing."""
+    """Name the site that does best alone, since the average hides that one may gain nothing."""
     pairs: dict[str, list[tuple[Metrics, Metrics]]] = {}
     for seed, key in case.keys().items():
         record = case.record("alone", seed)
@@ -140,7 +142,7 @@ def _best_site(case: Subject, judge: Judge) -> str:
 
 
 def _privacy_costs(subjects: Sequence[Subject], judge: Judge) -> Iterator[findings.Cost]:
-    twin = twins(subjects)
+    twin = noiseless_twins(subjects)
     for case in distinct(subjects):
         if case.epsilon is None:
             continue
@@ -206,7 +208,7 @@ def _common_settings(subjects: Sequence[Subject]) -> str:
 
 
 def _partitions(cases: Sequence[Subject]) -> list[Block]:
-    """Of the first repeat, for each way to divide the table."""
+    """Show the first repeat's sites, for each way in which the table was divided."""
     divisions: dict[str, Subject] = {}
     for case in cases:
         settings = {"partition": "balanced"} | case.settings
@@ -230,7 +232,7 @@ def _errors(cases: Sequence[Subject]) -> list[Block]:
 
 def _privacy(experiments: Sequence[Sequence[Subject]], judge: Judge) -> Iterator[Block]:
     metrics = ["auc", "accuracy"] if judge.metric == "auc" else [judge.metric]
-    twin = twins([subject for subjects in experiments for subject in subjects])
+    twin = noiseless_twins([subject for subjects in experiments for subject in subjects])
     for subjects in experiments:
         if private := [subject for subject in subjects if subject.epsilon]:
             for metric in metrics:

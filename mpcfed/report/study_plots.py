@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 import numpy as np
 
 from mpcfed.report import parts
-from mpcfed.report.figures import Line, line_plot
+from mpcfed.report.figures import PlotLine, line_plot
 from mpcfed.report.measures import NAMES, in_words
 from mpcfed.report.page import GREY, INK, MOST_LINES, Picture, colour
 from mpcfed.report.parts import METHOD_COLOURS
@@ -17,7 +17,7 @@ _AMOUNTS = {"epsilon", "noise"}  # either says how much privacy there is
 
 
 def learning_curves(subjects: Sequence[Subject], metric: str) -> Iterator[Picture]:
-    """With the loss beside the score, unless the cases take several plots as it is."""
+    """Plot the score by round, and the loss too unless the cases already take several plots."""
     facets = list(_facets(subjects))
     for title, without, group in facets:
         for figure in dict.fromkeys([metric, "loss"] if len(facets) == 1 else [metric]):
@@ -37,7 +37,7 @@ def epsilon_by_round(private: Sequence[Subject]) -> Iterator[Picture]:
 def against_epsilon(
     private: Sequence[Subject], exact: Sequence[Subject], metric: str
 ) -> Iterator[Picture]:
-    """`exact` are the same cases without noise."""
+    """Plot the score against epsilon. `exact` holds the same cases without noise."""
     levels = _level([*private, *exact], metric, "central", "central, no noise")
     levels += _level(exact, metric, "federated", "federated, no noise")
     wide = _is_wide([subject.stated_epsilon for subject in private])
@@ -58,7 +58,7 @@ def against_epsilon(
 
 
 def trends(subjects: Sequence[Subject], metric: str) -> Iterator[Picture]:
-    """The score against each varied setting that is a number."""
+    """Plot the score against each varied setting that is a number."""
     for name in subjects[0].experiment.varied:
         places = {s: s.settings.get(name) for s in subjects if name not in _AMOUNTS}
         numbers = {
@@ -79,20 +79,22 @@ def trends(subjects: Sequence[Subject], metric: str) -> Iterator[Picture]:
 
 
 def _is_wide(places: Collection[float]) -> bool:
-    """Enough for a logarithmic axis."""
+    """Return whether the values span enough for a logarithmic axis."""
     return 0 < 8 * min(places) <= max(places)
 
 
 def _trend(
     name: str, shade: str, points: dict[float, Subject], metric: str, method: Method = "federated"
-) -> list[Line]:
+) -> list[PlotLine]:
     scores = {x: score for x in sorted(points) if (score := points[x].figure(metric, method))}
     mean = np.array([score.mean for score in scores.values()])
     spread = np.array([score.deviation or 0 for score in scores.values()])
-    return [Line(name, shade, list(scores), mean, (mean - spread, mean + spread))] * bool(scores)
+    return [PlotLine(name, shade, list(scores), mean, (mean - spread, mean + spread))] * bool(
+        scores
+    )
 
 
-def _by_round(group: Sequence[Subject], without: Collection[str], figure: str) -> list[Line]:
+def _by_round(group: Sequence[Subject], without: Collection[str], figure: str) -> list[PlotLine]:
     return [
         line
         for place, subject in enumerate(group)
@@ -107,7 +109,7 @@ def _by_round(group: Sequence[Subject], without: Collection[str], figure: str) -
 def _level(
     subjects: Sequence[Subject], metric: str, method: Method, name: str
 ) -> list[tuple[str, str, float]]:
-    """If the cases have one such model between them."""
+    """Return a horizontal line for a method's score, if all the cases share that one score."""
     scores = {score.mean for s in subjects if (score := s.figure(metric, method))}
     return [(name, INK if method == "central" else GREY, scores.pop())] if len(scores) == 1 else []
 
@@ -117,7 +119,7 @@ def _title(group: str, shown: str) -> str:
 
 
 def _facets(subjects: Sequence[Subject]) -> Iterator[tuple[str, list[str], Sequence[Subject]]]:
-    """Groups that fit a plot: each one's title, the setting that the title gives, and its cases."""
+    """Yield groups of cases that fit a plot, each after its title and the setting it names."""
     experiment = subjects[0].experiment
     first, rest = experiment.varied[:1], experiment.varied[1:]
     if len(subjects) <= MOST_LINES or not rest:

@@ -7,8 +7,8 @@ from functools import cached_property
 from mpcfed.analysis.scores import Metrics
 from mpcfed.learning.plans.plan import Privacy
 from mpcfed.learning.record import Record
-from mpcfed.study.case_settings import UNSET
 from mpcfed.study.results import Experiment, Method, Spread, Study, StudyCase, Value
+from mpcfed.study.study_file import UNSET
 
 MOST_DRAWN_REPEATS = 10
 _PRIVACY_SETTINGS = {"dp", *Privacy.model_fields}
@@ -16,14 +16,14 @@ _PRIVACY_SETTINGS = {"dp", *Privacy.model_fields}
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """A case that has a finished federated run."""
+    """A case that a report covers, because it has a finished federated run."""
 
     study: Study
     experiment: Experiment
     case: StudyCase
 
     def name(self, without: Collection[str] = ()) -> str:
-        """By the settings in which its experiment's cases differ."""
+        """Name the case by the settings in which its experiment's cases differ."""
         varied = [name for name in self.experiment.varied if name not in without]
         words = [_words(name, self.settings[name]) for name in varied if name in self.settings]
         if "dp" in varied and self.epsilon is None:
@@ -38,7 +38,7 @@ class Subject:
 
     @property
     def heading(self) -> str:
-        """Its experiment's name, if there are others to tell it from."""
+        """The name of its experiment, if there are others to tell it from."""
         return self.experiment.name if len(self.study.index.experiments) > 1 else ""
 
     @cached_property
@@ -58,24 +58,28 @@ class Subject:
 
     @cached_property
     def epsilon(self) -> float | None:
-        """The most that a repeat spent."""
+        """The largest epsilon that a repeat has spent, or None if the case has no noise."""
         spent = [result.epsilon for result in self.study.results(self.case)]
         return max((epsilon for epsilon in spent if epsilon is not None), default=None)
 
     @property
     def stated_epsilon(self) -> float:
-        """Of a private case: its target, of which a run spends a little less, or what it spent."""
+        """A private case's target, of which a run spends a little less, or else what it spent."""
         return float(self.settings.get("epsilon") or self.epsilon or 0)
 
     def keys(self, method: Method = "federated") -> dict[int, str]:
-        """Of the finished runs, by their seeds: runs with one seed have the same held-out rows."""
+        """Return the keys of the finished runs by seed. A seed fixes the held-out rows."""
         return {self.study.found[key].seed: key for key in self.study.finished(self.case, method)}
 
+    def paired_keys(self, other: "Subject", method: Method) -> list[tuple[str, str]]:
+        """Return, for each seed, this case's federated run and the other's run by that method."""
+        theirs = other.keys(method)
+        return [(key, theirs[seed]) for seed, key in self.keys().items() if seed in theirs]
+
     def pairs(self, other: "Subject", method: Method) -> list[tuple[Metrics, Metrics]]:
-        """In each repeat, this case's federated metrics and those of the other's method."""
-        found, theirs = self.study.found, other.keys(method)
-        both = ((key, theirs[seed]) for seed, key in self.keys().items() if seed in theirs)
-        return [(found[a].metrics, found[b].metrics) for a, b in both]
+        """Return the metrics of the runs that `paired_keys` pairs."""
+        found = self.study.found
+        return [(found[a].metrics, found[b].metrics) for a, b in self.paired_keys(other, method)]
 
     def record(self, method: Method, seed: int) -> Record | None:
         key = self.keys(method).get(seed)
@@ -83,7 +87,7 @@ class Subject:
 
     @cached_property
     def records(self) -> list[Record]:
-        """The federated ones, without the bulk of them: each site's metrics in each round."""
+        """The federated runs' records. To save memory, they lack each site's metrics by round."""
         keys = list(self.keys().values())[:MOST_DRAWN_REPEATS]
         records = [Record.read(self.study.runs.record_path(key)) for key in keys]
         for entry in (entry for record in records for entry in record.rounds):
@@ -92,7 +96,7 @@ class Subject:
 
 
 def subjects_of(study: Study) -> list[Subject]:
-    """A case gets the baselines that any experiment has trained with the same settings."""
+    """Return the cases to report, each with every baseline that was trained with its settings."""
     runs: dict[frozenset[tuple[str, Value]], dict[Method, list[str]]] = {}
     every = [Subject(study, experiment, case) for experiment, case in study.cases()]
     for subject in every:
@@ -107,7 +111,7 @@ def subjects_of(study: Study) -> list[Subject]:
 
 
 def distinct(subjects: Sequence[Subject]) -> list[Subject]:
-    """Experiments may share a case, which then counts once, with the most baselines that it has."""
+    """Keep one of each case that experiments share: the one with the most baselines."""
     fullest: dict[str, Subject] = {}
     for subject in subjects:
         key = subject.case.runs["federated"][0]
@@ -116,8 +120,8 @@ def distinct(subjects: Sequence[Subject]) -> list[Subject]:
     return list(fullest.values())
 
 
-def twins(subjects: Sequence[Subject]) -> dict[Subject, Subject]:
-    """For each private case, the case that differs from it only in having no noise, if any."""
+def noiseless_twins(subjects: Sequence[Subject]) -> dict[Subject, Subject]:
+    """Map each private case to the case that differs from it only in having no noise, if any."""
     exact = {s.settings_but(_PRIVACY_SETTINGS): s for s in subjects if s.epsilon is None}
     private = {s: s.settings_but(_PRIVACY_SETTINGS) for s in subjects if s.epsilon is not None}
     return {subject: exact[rest] for subject, rest in private.items() if rest in exact}

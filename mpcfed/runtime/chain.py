@@ -30,20 +30,20 @@ def next_head(head: bytes, text: bytes) -> bytes:
 
 
 def split_line(line: bytes) -> tuple[int, bytes, bytes] | None:
-    """A line's number, the text that its head covers, and that head."""
+    """Return a line's number, the text that its head covers and that head, or None if malformed."""
     found = _LINE.fullmatch(line)
     return found and (int(found[2]), found[1], bytes.fromhex(found[3].decode()))
 
 
 def is_torn(tail: bytes) -> bool:
-    """Whether these last bytes could be what a crash or a full disk left of a line."""
+    """Return whether these last bytes could be what a crash or a full disk left of a line."""
     text = tail.rstrip(b"\0")
     is_one_line = len(tail) < MAX_LINE_BYTES and not _PAST_THE_END.search(text)
     return is_one_line and _OPENING.startswith(text[: len(_OPENING)])
 
 
 class Chain:
-    """Goes on from the file's last whole line. The caller holds the folder's lock."""
+    """Appends lines after the file's last whole one. The caller must hold the folder's lock."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -62,12 +62,14 @@ class Chain:
         return bool(self._unwritten)
 
     def add(self, fields: Mapping[str, Any]) -> None:
+        """Give a line its number and its head. It reaches the file with the next `write`."""
         self.number += 1
         text = _to_json({"n": self.number, "time": round(time.time(), 3), **fields})[:-1].encode()
         self.head = next_head(self.head, text)
         self._unwritten.append(b'%s,"head":"%s"}\n' % (text, self.head.hex().encode()))
 
     def write(self, *, durable: bool) -> None:
+        """Write the lines that were added. If `durable`, wait until they are on the disk."""
         if self._failure:  # a line after a torn one would look like an edit
             raise self._failure
         data, self._unwritten = memoryview(b"".join(self._unwritten)), []
@@ -83,6 +85,7 @@ class Chain:
             self._file.close()
 
     def _resume(self, file: BinaryIO) -> None:
+        """Take up the last whole line's number and head, and cut off a torn line after it."""
         size = file.seek(0, os.SEEK_END)
         file.seek(max(0, size - 2 * MAX_LINE_BYTES))
         whole, newline, tail = file.read().rpartition(b"\n")

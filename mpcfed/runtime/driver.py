@@ -116,6 +116,7 @@ class Driver(Generic[M]):
         self.links.start_afresh()
 
     def close_journal(self) -> None:
+        """End the journal with the reason for leaving and the traffic of this run."""
         sent, received = self._earlier_bytes
         traffic = self.links.sent_bytes - sent, self.links.received_bytes - received
         self._journal.close(self._reason_left, *traffic)
@@ -220,7 +221,7 @@ class Driver(Generic[M]):
                         self._receive(event)
 
     def _seconds_to_wait(self, reason: Reason, party: int) -> float:
-        """How many seconds to wait for a party to learn that this one leaves."""
+        """Return how long to wait for a party to learn that this one leaves."""
         parameters, left = self.machine.parameters, self.machine.left.get(party)
         if reason is Reason.FINISHED and party == parameters.coordinator:
             # Back from a crash, it would otherwise wait for a run that is over.

@@ -1,4 +1,4 @@
-"""What a party sent, received and decided, for `mpcfed audit`. See protocols/journal.md.
+"""Records what a party sent, received and decided, as protocols/journal.md specifies.
 
 Every message passes through here on its way to and from the links. It leaves with a stamp: the
 number and head of the line that records it, and the key of its digest. That key is stored nowhere,
@@ -41,26 +41,30 @@ DIGEST_BYTES, _KEY_BYTES = 8, 32
 _MARK = b"\xc1"  # msgpack never uses it, so no head begins with it
 _STAMP = struct.Struct(f"<cQ{HEAD_BYTES}s{_KEY_BYTES}s")
 _PARTIES_PER_LINE = 1000
-_WAIT_SECONDS = 1  # for company, before what was received is written
+_WAIT_SECONDS = 1  # how long entries may gather before they are written, if nothing is sent
 
 Facts = tuple[tuple[str, Any], ...]
 Outgoing = list[tuple[int, bytes, Body]]  # recipient, head and body
 
 
 def unstamped(head: bytes) -> bytes:
+    """Return a message's head without the stamp, if it has one."""
     return head[_STAMP.size :] if head[:1] == _MARK and len(head) >= _STAMP.size else head
 
 
 class NoJournal:
-    """For a benchmark with storage off."""
+    """Encodes and decodes messages and records nothing, for runs that are never audited."""
 
     def read(self, sender: int, head: bytes, body: Body) -> Message:
         """Decode a message from the links."""
         return decode(unstamped(head), body)
 
     def write(self, effects: Effects) -> Outgoing:
-        """Encode what is to be sent. Call it once the effects are stored: a dealing that is in
-        the journal but not in the store would be made anew after a crash."""
+        """Return the effects' messages, encoded for the links.
+
+        Call it only once the effects are stored. A dealing that is in the journal but not in the
+        store would be made anew after a crash.
+        """
         encoded = ((parties, encode(message)) for parties, message in effects.sends)
         return [(party, head, body) for parties, (head, body) in encoded for party in parties]
 
@@ -69,9 +73,11 @@ class NoJournal:
 
 
 class Journal(NoJournal):
+    """Encodes and decodes messages, and records each of them in the party's journal."""
+
     def __init__(self, folder: Folder, stored: Iterable[StoredMessage] = ()) -> None:
         self._chain = Chain(folder.path / JOURNAL_FILE)
-        # Like entries share a line, and wait here until something is sent or the time is up.
+        # Entries with the same facts share a line. They wait here until the next write.
         self._waiting: dict[tuple[str, Facts], list[list[Any]]] = defaultdict(list)
         self._write_time = -math.inf
         parameters = folder.agreement.parameters
@@ -121,7 +127,7 @@ class Journal(NoJournal):
         self._write_time = now + _WAIT_SECONDS
         self._add_waiting()
         outgoing = self._add_sends(effects.sends)
-        if state:  # not its digest, from which the coordinator could guess a small sum
+        if state:  # its digest is left out, or the coordinator could guess a small sum from it
             self._chain.add(
                 {
                     "event": "committed",
@@ -169,7 +175,7 @@ class Journal(NoJournal):
 
 
 def _facts(message: Message) -> Facts:
-    """All that the journal says of a message's contents."""
+    """Return all that the journal says of a message's contents."""
     facts: dict[str, Any] = {"kind": type(message).__name__}
     if run := getattr(message, "run", b""):
         facts |= {"run": _short(run), "round": getattr(message, "round", 0)}
@@ -197,7 +203,7 @@ def _facts(message: Message) -> Facts:
 
 
 def _content(head: bytes, body: Body) -> bytes:
-    """A body is hashed once, however many recipients it has."""
+    """Return what a digest covers. A body is hashed once, however many recipients it has."""
     return head + blake3(body).digest() if len(body) else head
 
 

@@ -1,35 +1,37 @@
-"""A party's node: it owns the folder's store and the links, and runs come and go on it."""
+"""A party's node, which owns the store and the links, and the uses of it that need no job."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from mpcfed.errors import InputError, RunError
 from mpcfed.federation.folder import STATE_FILE, Folder
-from mpcfed.network.links import Links
+from mpcfed.network.links import LINKED, Links
 from mpcfed.protocol.coordinator import Coordinator
-from mpcfed.protocol.machine import StoredMessage
-from mpcfed.protocol.messages import Reason
+from mpcfed.protocol.machine import Machine, StoredMessage
+from mpcfed.protocol.messages import Message, Reason
 from mpcfed.protocol.state import State
 from mpcfed.runtime.driver import Driver, M
 from mpcfed.runtime.journal import Journal, NoJournal
 from mpcfed.runtime.store import Store
 
-Found = TypeVar("Found")
+Returned = TypeVar("Returned")
 
 
 class Node:
-    """It holds the folder's lock from when it is made, and the links from its first run on.
+    """A party that is ready to take part in one run after another.
 
-    A simulated node is never resumed or audited, so it stores no shares and keeps no journal.
+    It holds the folder's lock from when it is made, and the links from its first run on. A
+    simulated node is never resumed or audited, so it stores no shares and keeps no journal.
     """
 
     def __init__(self, folder: Folder, *, simulated: bool = False) -> None:
         self.folder, self.is_simulated = folder, simulated
         self.store = Store(folder.path / STATE_FILE)
         self.restored_steps = 0  # how many steps of the latest run were found in the store
-        self.driver: Driver[Any] | None = None  # of the latest run
+        self.driver: Driver[Any] | None = None  # the driver of the latest run
 
     @cached_property
     def links(self) -> Links:
@@ -81,9 +83,9 @@ class Node:
         finally:
             driver.close(leaving)
 
-    def use_store(self, action: Callable[[], Found]) -> Found:
+    def use_store(self, action: Callable[[], Returned]) -> Returned:
         """Return what the action returns. It runs in the driver's thread, which has the store."""
-        found: list[Found] = []
+        found: list[Returned] = []
         if self.driver:
             self.driver.call(lambda: found.append(action()))
         return found[0]
@@ -106,3 +108,51 @@ def coordinate(node: Node, on_proposal: Callable[[int], None] = lambda _: None) 
 
         driver.call(until=watch)
     return driver
+
+
+class IdleMachine(Machine):
+    """A state machine that takes no part in any run, and only keeps the links open."""
+
+    def waiting(self) -> None:
+        return None
+
+    def _resend(self, party: int) -> None:
+        pass
+
+    def _receive(self, sender: int, message: Message) -> None:
+        pass
+
+    def _advance(self) -> None:
+        pass
+
+
+def try_links(folder: Folder, seconds: float) -> dict[int, str]:
+    """Try the links for up to that long, and return how each party was reached, or why not."""
+    others = [party for party in range(len(folder.agreement.cards)) if party != folder.index]
+    found: dict[int, str] = {}
+    end = time.monotonic() + seconds
+
+    def is_done() -> bool:
+        found.update({p: driver.links.describe(p) for p in others if found.get(p) not in LINKED})
+        # The coordinator stays to the end, since sites may be trying its relay.
+        early = all(link in LINKED for link in found.values()) and not folder.is_coordinator
+        return early or time.monotonic() > end
+
+    with Node(folder) as node, _standing_by(node, Reason.PAUSED) as driver:
+        driver.call(until=is_done)
+    return found
+
+
+def withdraw_site(folder: Folder) -> list[str]:
+    """Leave the run for good, and return the names of the parties that could not be told."""
+    folder.require_role(coordinator=False)
+    with Node(folder) as node:
+        node.store.withdraw(folder.agreement.run)
+        with _standing_by(node, Reason.WITHDRAWN) as driver:
+            pass
+    return folder.agreement.parameters.named(driver.untold)
+
+
+def _standing_by(node: Node, leaving: Reason) -> AbstractContextManager[Driver[IdleMachine]]:
+    idle = IdleMachine(node.folder.agreement.parameters, node.folder.index)
+    return node.take_part(lambda *_: idle, stored=False, leaving=leaving)

@@ -16,11 +16,13 @@ from mpcfed.protocol.machine import Machine, Wait
 log = logging.getLogger("mpcfed")
 
 _INTERVAL = 1.0
-_FIRST_NOTICE, _NEXT_NOTICE = 3, 60
+_FIRST_NOTICE, _NEXT_NOTICE = 3, 60  # the seconds until a wait is logged, and logged again
 _STALE = 15  # a running party writes its status more often than this
 
 
 class Status:
+    """Logs a long wait, and keeps status.json up to date if it is given a folder."""
+
     def __init__(self, folder: Path | None, machine: Machine, links: Links) -> None:
         self._folder, self._machine, self._links = folder, machine, links
         self.progress: dict[str, Any] = {}
@@ -28,6 +30,7 @@ class Status:
         self._next_time = self._notice_time = 0.0
 
     def update(self, now: float) -> None:
+        """Report what the party is waiting for, at most once a second."""
         if now < self._next_time:
             return
         self._next_time = now + _INTERVAL
@@ -64,6 +67,7 @@ class Status:
 
 
 def read_status(folder: Path) -> dict[str, Any]:
+    """Return what a party last wrote of its status, and mark it as killed if that is stale."""
     try:
         status: dict[str, Any] = json.loads((folder / STATUS_FILE).read_bytes())
         if status["condition"] == "running" and time.time() > status["time"] + _STALE:

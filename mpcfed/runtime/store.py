@@ -4,18 +4,18 @@ import json
 import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from mpcfed.errors import LocalError, MessageError
-from mpcfed.federation.database_errors import (
+from mpcfed.federation.folder import JOURNAL_FILE
+from mpcfed.federation.resources import (
+    database_failure,
+    in_words,
     is_damage,
-    machine_error,
     write_ahead_log,
 )
-from mpcfed.federation.folder import JOURNAL_FILE
-from mpcfed.federation.resources import in_words
 from mpcfed.protocol.machine import FOREVER, Effects, StoredMessage
 from mpcfed.protocol.messages import decode, encode
 from mpcfed.protocol.state import State
@@ -60,15 +60,15 @@ class Store:
         self._run: str | None = None
         self._has_committed = False
         is_new = not path.exists()
-        with self._errors():
-            # Closing a file that this process has locked would drop the lock, so only if it is new.
+        with _errors(path):
+            # Only a new file is touched, since closing a locked one would drop this process's lock.
             if is_new:
                 path.touch(0o600)
             else:
                 _require_header(path)
             self._db = sqlite3.connect(path, timeout=1, check_same_thread=False)
         try:
-            with self._errors():
+            with _errors(path):
                 self._prepare()
         except LocalError:
             self._db.close()
@@ -79,18 +79,21 @@ class Store:
     def load(self, run: str | None) -> Contents:
         """Return what is stored of a run, and keep what follows under its name, if it has one."""
         self._run, self._has_committed = run, False
-        with self._errors():
-            found = _read(self._db, self._path, self._run)
-            if self._run is not None and _format(self._db, self._path) == 1:
+        with _errors(self._path):
+            found = _read(self._db, self._path, run)
+            if run is not None and _format(self._db, self._path) == 1:
                 self._db.executescript(_ADD_CHECKSUMS)
             return found
 
     def apply(self, effects: Effects) -> None:
-        """Records that no message depends on yet are committed with the next that one does."""
+        """Store the effects' records and state, and erase the records that they have done with.
+
+        Records that no message depends on yet are committed with the next that one does.
+        """
         if self._run is None:
             return
         run, db = self._run, self._db
-        with self._errors():
+        with _errors(self._path):
             for number, sender, recipient, message in effects.records:
                 head, body = encode(message)
                 key = run, number, sender, recipient, type(message).__name__
@@ -104,39 +107,33 @@ class Store:
             if effects.erase_before is not None:
                 query = "DELETE FROM records WHERE run = ? AND round > ? AND round < ?"
                 erased += db.execute(query, (run, FOREVER, effects.erase_before)).rowcount
-            if (
-                effects.sends
-                or effects.state
-                or erased
-                or any(r.round == FOREVER for r in effects.records)
-            ):
+            must_last = any(record.round == FOREVER for record in effects.records)
+            if effects.sends or effects.state or erased or must_last:
                 db.commit()
             if erased:  # secure_delete has zeroed the pages; their old copies are in the log
                 db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def ending(self) -> str | None:
-        """Why this run cannot be taken up again here, if so."""
-        with self._errors():
+        """Return why the loaded run cannot be taken up again here, or None if it can."""
+        with _errors(self._path):
             row = self._db.execute("SELECT cause FROM ended WHERE run = ?", [self._run]).fetchone()
         return str(row[0]) if row else None
 
     def withdraw(self, run: str) -> None:
+        """End the run here for good, and erase the shares that are held of it."""
         self.load(run)
-        with self._errors():
-            self._db.execute(
-                "REPLACE INTO ended VALUES (?, 'this site has withdrawn')", [self._run]
-            )
-        self.apply(Effects(erase_before=2**62))
-        with self._errors():
+        with _errors(self._path):
+            self._db.execute("REPLACE INTO ended VALUES (?, 'this site has withdrawn')", [run])
+            self.apply(Effects(erase_before=2**62))
             self._db.commit()
 
     def rosters(self) -> list[list[str]]:
-        """The sets of sites with which this one has made exact sums, in any run."""
-        with self._errors():
+        """Return the sets of sites with which this one has made exact sums, in any run."""
+        with _errors(self._path):
             return [json.loads(names) for (names,) in self._db.execute("SELECT names FROM rosters")]
 
     def add_roster(self, names: Sequence[str]) -> None:
-        with self._errors():
+        with _errors(self._path):
             self._db.execute("INSERT OR IGNORE INTO rosters VALUES (?)", [json.dumps(names)])
             self._db.commit()
 
@@ -158,7 +155,10 @@ class Store:
         self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # in case a crash came just before one
 
     def _end_other_runs(self) -> int:
-        """Once a new run is under way, the shares of earlier ones go. Their last states stay."""
+        """Erase the shares of earlier runs once a new one is under way, and return how many.
+
+        Their last states stay.
+        """
         if self._has_committed:
             return 0
         self._has_committed = True
@@ -169,12 +169,9 @@ class Store:
         )
         return self._db.execute("DELETE FROM records WHERE run != ?", [self._run]).rowcount
 
-    def _errors(self) -> AbstractContextManager[None]:
-        return _errors(self._path)
-
 
 def inspect_store(path: Path, run: str) -> Contents:
-    """What `Store.load` would return or raise, but nothing is written to the store."""
+    """Return or raise what `Store.load` would, without writing anything to the store."""
     if not path.exists():
         return Contents([], None)
     # With no log, a reader that takes locks would make one, and could keep a party from starting.
@@ -192,7 +189,10 @@ def inspect_store(path: Path, run: str) -> Contents:
 
 
 def _require_header(path: Path) -> None:
-    """SQLite takes an emptied file for a new one. A journal is only ever begun beside a store."""
+    """Refuse a store that was emptied, which SQLite would take for a new one.
+
+    A journal is only ever begun beside a store, so it shows that there has been one.
+    """
     journal = path.with_name(JOURNAL_FILE)
     if path.stat().st_size < _SMALLEST_PAGE and journal.exists() and journal.stat().st_size:
         raise _damaged(path)
@@ -207,7 +207,8 @@ def _format(db: sqlite3.Connection, path: Path) -> int:
 
 def _read(db: sqlite3.Connection, path: Path, run: str | None) -> Contents:
     (page_size,) = db.execute("PRAGMA page_size").fetchone()
-    is_cut = path.stat().st_size % page_size and not _has_log_entries(path)
+    log = write_ahead_log(path)  # it may hold a page that a full disk kept from being copied whole
+    is_cut = path.stat().st_size % page_size and not (log.exists() and log.stat().st_size)
     if is_cut or db.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:
         raise _damaged(path)
     record_rows = db.execute("SELECT * FROM records WHERE run = ?", [run]).fetchall()
@@ -225,14 +226,8 @@ def _read(db: sqlite3.Connection, path: Path, run: str | None) -> Contents:
     return Contents(records, state)
 
 
-def _has_log_entries(path: Path) -> bool:
-    """They may hold a page that a full disk kept from being copied to the file whole."""
-    log = write_ahead_log(path)
-    return log.exists() and log.stat().st_size > 0
-
-
 def _require_checksum(stored: list[int | None], found: int) -> None:
-    """What format 1 has written has none."""
+    """Compare a row's checksum, unless format 1 wrote the row and so gave it none."""
     if stored not in ([], [None], [found]):
         raise ValueError("the checksum differs")
 
@@ -246,10 +241,11 @@ def _damaged(path: Path) -> LocalError:
 
 @contextmanager
 def _errors(path: Path) -> Iterator[None]:
+    """Turn any error of SQLite or of the system into a LocalError that names the cause."""
     try:
         yield
     except sqlite3.Error as error:
-        raise (_damaged(path) if is_damage(error) else machine_error(error, path)) from None
+        raise (_damaged(path) if is_damage(error) else database_failure(error, path)) from None
     except UnicodeDecodeError:  # SQLite's message quotes the damaged bytes
         raise _damaged(path) from None
     except OSError as error:

@@ -60,7 +60,7 @@ class Failure(Payload):
     exit_status: int | None = None  # if the process ended
 
 
-class _Done(Payload):
+class _WorkerFree(Payload):
     """The worker is free for another order."""
 
 
@@ -90,9 +90,9 @@ class Executor:
             ready = set(wait([*busy, *(self._workers[pipe].sentinel for pipe in busy)]))
             for pipe in [pipe for pipe in busy if {pipe, self._workers[pipe].sentinel} & ready]:
                 match pipe.poll() and _receive(pipe):
-                    case _Done() if waiting:
+                    case _WorkerFree() if waiting:
                         give_order(pipe)
-                    case _Done():
+                    case _WorkerFree():
                         del busy[pipe]
                         self._end_worker(pipe)
                     case Payload() as event:
@@ -250,7 +250,7 @@ def _serve(pipe: Connection) -> None:
             text = str(error) if isinstance(error, Error) else traceback.format_exc()
             cause = shortage(error) or text.encode(errors="backslashreplace").decode()
             emit(Failure(cause=cause, is_consequence=isinstance(error, SitesGoneError)))
-        emit(_Done())
+        emit(_WorkerFree())
 
 
 def _death(status: int) -> Failure:

@@ -1,4 +1,4 @@
-"""The folders of a federation on this machine, on loopback addresses."""
+"""Writes the folders of a federation on this machine, with loopback addresses."""
 
 import secrets
 import socket
@@ -58,6 +58,7 @@ def _loopback_host() -> str:
 
 
 def free_ports(host: str, ports: range) -> Iterator[int]:
+    """Yield the ports that can be bound at present, starting from one chosen at random."""
     first = secrets.randbelow(len(ports))
     for port in (*ports[first:], *ports[:first]):
         with socket.socket() as probe:

@@ -28,7 +28,7 @@ from mpcfed.simulation.loopback import PLAIN
 
 
 class PlainAverage(Average):
-    """Its elements are the bits of float32 values."""
+    """An average whose elements are the bits of float32 values, with no fixed-point coding."""
 
     def __init__(self, secure: Average, weights: Sequence[float]) -> None:
         equal = [1] * len(weights)
@@ -118,12 +118,13 @@ def _make_round(site: Machine, task: Task, records: Sequence[StoredMessage]) -> 
 
 
 def _plain_step(step: Step, weights: Sequence[float]) -> Step:
-    """Statistics and metrics still go through the secure sum."""
+    """Make an average plain. Statistics and metrics still go through the secure sum."""
     if not isinstance(step.aggregation, Average):
         return step
     return replace(step, purpose=PLAIN, aggregation=PlainAverage(step.aggregation, weights))
 
 
 def sum_method(protocol: str) -> SumMethod:
+    """Return how the sums of this protocol are made: in the clear for `plain`, else securely."""
     plain = SumMethod(Summation(_make_round, digest=lambda state: b""), _plain_step)
     return plain if protocol == PLAIN else SECURE_SUM

@@ -70,7 +70,7 @@ def prepare(
 
 
 def _locate(factory: str) -> str:
-    """A module in the current folder is named by its path, since the sites run elsewhere."""
+    """Name a factory's module by its path if it is in this folder, as the sites run elsewhere."""
     module, _, function = factory.rpartition(":")
     file = Path(module if module.endswith(".py") else f"{module}.py")
     return f"{file.absolute()}:{function}" if file.is_file() else factory

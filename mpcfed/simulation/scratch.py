@@ -17,6 +17,7 @@ _SWEEPS, _PAUSE_SECONDS = 4, 0.5
 
 @contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """Yield a new folder, which is removed when the block or this process ends."""
     with (
         tempfile.TemporaryDirectory(prefix="mpcfed-", dir=parent) as folder,
         subprocess.Popen(

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from mpcfed.analysis.scores import Scores
 from mpcfed.errors import InputError, RunError
@@ -47,11 +47,12 @@ class SiteFinished(Payload):
     summary: Figures
 
 
-class BaselineScored(Payload):
-    """A site has trained without the others, on its own rows or on the rows of all."""
+class BaselinesScored(Payload):
+    """A site has trained without the others. The first site also trains on the rows of all."""
 
-    kind: Literal["alone", "alone, on its own rows", "central"]
-    scores: Scores
+    alone: Scores  # on the held-out rows of all sites
+    on_own_rows: Scores
+    central: Scores | None = None
 
 
 class CoordinatorFinished(Payload):
@@ -63,7 +64,7 @@ class CoordinatorFinished(Payload):
 
 @dataclass(frozen=True)
 class Simulation:
-    """What a finished run gave."""
+    """The results of a finished simulation."""
 
     summary: Figures
     coordinator: Figures  # what it received
@@ -99,7 +100,7 @@ def simulate(
         all_sites = list(folders.values()) if compare_alone else []
         for name, folder in folders.items():
             orders[name] = SiteOrder(folder=folder, protocol=protocol, all_sites=all_sites)
-        summaries, alone, on_own_rows, central, seen, reached = {}, {}, {}, None, {}, 0
+        summaries, baselines, seen, reached = {}, {}, {}, 0
         for name, event in executor.run_together(orders):
             match event:
                 case RoundEnded() if event.round > reached:
@@ -107,22 +108,19 @@ def simulate(
                     on_round(event.figures)
                 case SiteFinished():
                     summaries[name] = event.summary
-                case BaselineScored(kind="alone"):
-                    alone[name] = event.scores
-                case BaselineScored(kind="alone, on its own rows"):
-                    on_own_rows[name] = event.scores
-                case BaselineScored(kind="central"):
-                    central = event.scores
+                case BaselinesScored():
+                    baselines[name] = event
                 case CoordinatorFinished():
                     seen = event.model_dump()
         if len({summary["model_digest"] for summary in summaries.values()}) != 1:
             raise RunError("the sites ended with different models")
         in_order = [summaries[name] for name in sorted(summaries)]
         record = merge([Record.read(Path(summary["record"])) for summary in in_order])
-        record.protocol, record.central = protocol, central
-        record.alone = dict(sorted(alone.items()))
+        record.protocol = protocol
         for site in record.sites:
-            site.alone = on_own_rows.get(site.name)
+            if scores := baselines.get(site.name):
+                record.alone[site.name], site.alone = scores.alone, scores.on_own_rows
+                record.central = record.central or scores.central
         summary = in_order[0] | {"epsilon": record.epsilon} | _keep(in_order, record, out)
     if private:
         summary["not_released"] = ["metrics"]  # by a real run
@@ -158,12 +156,14 @@ def _keep(summaries: list[Figures], record: Record, out: Path) -> Figures:
 
 
 def _is_free(path: Path, model: Path, record: Record) -> bool:
-    """Tell whether the path holds nothing, or the record of an earlier, identical run."""
+    """Return whether the path holds nothing, or the record of an earlier, identical run."""
     try:
-        return not path.exists() or (model.exists() and _gist(Record.read(path)) == _gist(record))
+        return not path.exists() or (
+            model.exists() and _without_timings(Record.read(path)) == _without_timings(record)
+        )
     except InputError:
         return False
 
 
-def _gist(record: Record) -> Figures:
-    return record.model_dump(exclude={"rounds"})  # which have timings
+def _without_timings(record: Record) -> Figures:
+    return record.model_dump(exclude={"rounds"})

@@ -7,7 +7,7 @@ from mpcfed.runtime.node import Node, coordinate
 from mpcfed.simulation.executor import Emit
 from mpcfed.simulation.plain import sum_method
 from mpcfed.simulation.simulate import (
-    BaselineScored,
+    BaselinesScored,
     CoordinatorFinished,
     CoordinatorOrder,
     RoundEnded,
@@ -45,8 +45,9 @@ def run_site(order: SiteOrder, emit: Emit) -> None:
     training, held_out = zip(*sides, strict=True)
     place, everyones = order.all_sites.index(order.folder), pooled(held_out)
     alone = Baseline(plan, schema, training[place])
-    emit(BaselineScored(kind="alone", scores=alone.scores(everyones)))
-    emit(BaselineScored(kind="alone, on its own rows", scores=alone.scores(held_out[place])))
+    scored = BaselinesScored(
+        alone=alone.scores(everyones), on_own_rows=alone.scores(held_out[place])
+    )
     if own.index == 0:
-        central = Baseline(plan, schema, pooled(training))
-        emit(BaselineScored(kind="central", scores=central.scores(everyones)))
+        scored.central = Baseline(plan, schema, pooled(training)).scores(everyones)
+    emit(scored)

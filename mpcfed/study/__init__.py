@@ -1,1 +1,1 @@
-"""Grids of plans with their baselines, run in process."""
+"""Studies: grids of plans and their baselines, each run with all its sites in one process."""

@@ -15,9 +15,8 @@ from mpcfed.learning.plans.plan import Plan
 from mpcfed.simulation.loopback import PLAIN
 from mpcfed.simulation.scratch import scratch_folder
 from mpcfed.study import rehabilitation
-from mpcfed.study.case_settings import CaseSettings, as_run
 from mpcfed.study.results import Experiment, Index, Method, StudyCase, TableFacts, Value
-from mpcfed.study.study_file import ExperimentDesign, StudyFile
+from mpcfed.study.study_file import CaseSettings, ExperimentDesign, StudyFile, as_run
 from mpcfed.study.tasks import StudyTask, TableFile, file_digest
 from mpcfed.tables.division import Division
 from mpcfed.tables.encoding import encode
@@ -131,6 +130,7 @@ class _Planner:
     def _parse(
         self, name: str, design: ExperimentDesign
     ) -> list[tuple[str, dict[str, Value], CaseSettings]]:
+        """Return each distinct case's place in words, its given settings and its checked ones."""
         cases = {}
         for settings in map(as_run, design.cases()):
             values = (f"{each} = {settings[each]}" for each in design.varied if each in settings)

@@ -5,13 +5,12 @@ distributions, and how completion depends on the columns, are invented: no row i
 nothing that a model finds here says anything about rehabilitation.
 """
 
-import io
 from pathlib import Path
 
 import numpy as np
 
 from mpcfed.federation.files import replace_file
-from mpcfed.tables.writing import write_csv
+from mpcfed.tables.writing import as_csv
 
 ROWS, COMPLETED = 1041, 494
 LABEL = "Complete (synthetic)"  # so that the word follows into every model, record and plot
@@ -49,7 +48,5 @@ def generate() -> dict[str, np.ndarray]:
 
 
 def write(folder: Path) -> Path:
-    text = io.StringIO()
-    write_csv(generate(), text)
-    replace_file(folder / FILE_NAME, text.getvalue().encode())
+    replace_file(folder / FILE_NAME, as_csv(generate()))
     return folder / FILE_NAME

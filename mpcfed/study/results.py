@@ -1,4 +1,4 @@
-"""A study's folder, and how to read it. It needs no torch.
+"""Reads a study's folder, and writes its results as CSV. It needs no torch.
 
     study.json              the experiments, their cases, and the keys of each case's runs
     runs/KEY.result.json    a run's final figures, written last; `error` says why it failed
@@ -15,14 +15,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, StringConstraints, ValidationError
 
 from mpcfed.analysis.scores import Metrics
 from mpcfed.errors import InputError
 from mpcfed.federation.files import replace_file
-from mpcfed.learning.record import Record
+from mpcfed.tables.writing import csv_of_lines
 
 INDEX_FILE = "study.json"
 
@@ -35,7 +35,12 @@ Value = bool | int | float | str
 Key = Annotated[str, StringConstraints(pattern="^[0-9a-f]{20}$")]
 
 
+SheetLine = dict[str, Any]
+
+
 class TableFacts(BaseModel):
+    """What a report says about the table that a study ran on."""
+
     name: str  # a generated table's has the word "synthetic" in it
     synthetic: bool = False
     note: str = ""  # its credit, and what a reader should know of it
@@ -52,12 +57,16 @@ class StudyCase(BaseModel):
 
 
 class Experiment(BaseModel):
+    """A named set of cases that are compared with each other."""
+
     name: str
     varied: list[str]  # the settings in which its cases differ
     cases: list[StudyCase]
 
 
 class Index(BaseModel):
+    """The content of study.json."""
+
     format: Literal[1] = 1
     title: str
     table: TableFacts
@@ -65,7 +74,10 @@ class Index(BaseModel):
 
 
 class Result(BaseModel):
-    """Every method of a case and repeat is scored on the same pooled held-out rows."""
+    """A run's final figures.
+
+    Every method of a case and repeat is scored on the same pooled held-out rows.
+    """
 
     error: str | None = None
     seed: int = 0
@@ -85,6 +97,8 @@ class Result(BaseModel):
 
 
 class Spread(NamedTuple):
+    """The mean of a figure over the repeats, and how much it varies among them."""
+
     mean: float
     deviation: float | None  # the sample's standard deviation; None for a single repeat
 
@@ -102,7 +116,7 @@ class Runs:
         return self.model_path(key).with_suffix(".json")
 
     def result(self, key: str) -> Result | None:
-        """None if the run is still to come. A damaged one is too."""
+        """Return a run's result, or None if it is missing or damaged and so is still to come."""
         try:
             return Result.model_validate_json(self._result_path(key).read_bytes())
         except (FileNotFoundError, ValidationError):
@@ -144,21 +158,15 @@ class Study:
         return ((each, case) for each in self.index.experiments for case in each.cases)
 
     def finished(self, case: StudyCase, method: Method = "federated") -> list[str]:
-        """The keys, in the order of the repeats."""
+        """Return the keys of the runs that succeeded, in the order of the repeats."""
         keys = case.runs.get(method, [])
         return [key for key in keys if key in self.found and not self.found[key].error]
 
     def results(self, case: StudyCase, method: Method = "federated") -> list[Result]:
         return [self.found[key] for key in self.finished(case, method)]
 
-    def records(self, case: StudyCase, method: Method = "federated") -> list[Record]:
-        """A baseline's record has no rounds. In that of `alone`, the key `alone` scores each
-        site's model on the pooled rows, and `sites` scores it on the site's own.
-        """
-        return [Record.read(self.runs.record_path(key)) for key in self.finished(case, method)]
-
     def summary(self, case: StudyCase, method: Method = "federated") -> dict[str, Spread]:
-        """Each metric and cost over the repeats."""
+        """Return the spread of each metric and cost over the repeats."""
         figures = [result.figures for result in self.results(case, method)]
         names = dict.fromkeys(name for each in figures for name in each)
         spreads = {name: spread(each.get(name) for each in figures) for name in names}
@@ -166,7 +174,57 @@ class Study:
 
 
 def spread(values: Iterable[float | None]) -> Spread | None:
+    """Return the spread of the values that are known, or None if none is."""
     known = [value for value in values if value is not None]
     if not known:
         return None
     return Spread(statistics.fmean(known), statistics.stdev(known) if len(known) > 1 else None)
+
+
+def write_sheets(study: Study) -> None:
+    """Write results.csv and summary.csv for the runs that have ended so far."""
+    runs = [_flatten(study, line) for line in _run_lines(study)]
+    for name, lines in ("results.csv", runs), ("summary.csv", flat_summary(study)):
+        replace_file(study.runs.folder / name, csv_of_lines(lines).encode())
+
+
+def flat_summary(study: Study) -> list[SheetLine]:
+    return [_flatten(study, line) for line in summary_lines(study)]
+
+
+def summary_lines(study: Study) -> Iterator[SheetLine]:
+    """Yield the means and deviations over the repeats, for each case and method."""
+    for experiment, case in study.cases():
+        for method in case.runs:
+            figures: Metrics = {}
+            for name, (mean, deviation) in study.summary(case, method).items():
+                figures |= {name: mean, f"{name}_sd": deviation}
+            yield _line(
+                experiment, case, method, figures, repeats=len(study.finished(case, method))
+            )
+
+
+def _run_lines(study: Study) -> Iterator[SheetLine]:
+    for experiment, case in study.cases():
+        for method, keys in case.runs.items():
+            for repeat, key in enumerate(keys, 1):
+                if result := study.found.get(key):
+                    run = {"repeat": repeat, "key": key, "error": result.error}
+                    yield _line(experiment, case, method, result.figures, **run)
+
+
+def _line(
+    experiment: Experiment, case: StudyCase, method: Method, figures: Metrics, **details: object
+) -> SheetLine:
+    # A study scores exactly, which a real private run never does.
+    not_released = None if figures.get("epsilon") is None else "metrics"
+    head = {"experiment": experiment.name, "settings": case.settings, "method": method}
+    return head | details | {"not_released": not_released, "figures": figures}
+
+
+def _flatten(study: Study, line: SheetLine) -> SheetLine:
+    """Give each setting and figure a column. Settings get a prefix, since epsilon is both."""
+    every = dict.fromkeys(study.setting_names) | line.pop("settings")
+    head = {"table": study.index.table.name, "experiment": line.pop("experiment")}
+    figures: Metrics = line.pop("figures")
+    return head | {f"set_{name}": value for name, value in every.items()} | line | figures

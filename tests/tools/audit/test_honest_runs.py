@@ -7,7 +7,7 @@ import pytest
 
 import mpcfed
 from mpcfed.federation.folder import Folder
-from mpcfed.runtime.errands import try_links
+from mpcfed.runtime.node import try_links
 from mpcfed.tools.audit.journals import audit_journals
 from tests.helpers import QUICK, edit, in_threads, library_folders
 from tests.tools.audit.journalled import JournalledWorld, findings, read_lines
