@@ -10,10 +10,12 @@ from scipy.stats import spearmanr
 from mpcfed.learning.explain.explainer import Explainer
 from mpcfed.learning.explain.results import MOST_SHOWN, Importance, effect_text
 from mpcfed.report.explanations import CAUTION
+from mpcfed.report.figures import BLUE, INK, RED
 from mpcfed.report.findings import not_measured
-from mpcfed.report.page import BLUE, INK, RED, Block, Conclusion, FigureTable, counted
+from mpcfed.report.page import Block, Conclusion, FigureTable
 from mpcfed.report.parts import dot_tracks
 from mpcfed.report.subjects import Subject, distinct, noiseless_twins, subjects_of
+from mpcfed.report.wording import counted
 from mpcfed.study.results import Method, Study, spread
 from mpcfed.tables.table import Table
 

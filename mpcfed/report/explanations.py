@@ -17,20 +17,9 @@ from mpcfed.learning.explain.results import (
     value_text,
 )
 from mpcfed.report import figures
-from mpcfed.report.page import (
-    BLUE,
-    GREY,
-    MOST_LINES,
-    RED,
-    Block,
-    FigureTable,
-    Mark,
-    Page,
-    Picture,
-    Section,
-    colour,
-    counted,
-)
+from mpcfed.report.figures import BLUE, GREY, MOST_LINES, RED, colour
+from mpcfed.report.page import Block, FigureTable, Mark, Page, Picture, Section
+from mpcfed.report.wording import counted
 
 CAUTION = "This shows what the model relies on. It does not show what causes the outcome."
 

@@ -14,9 +14,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
-from mpcfed.report.page import GREY, INK, Picture
+from mpcfed.report.page import Picture
 from mpcfed.tables.names import printable
 
+# Okabe and Ito's, which people with colour blindness can tell apart.
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#8c6d31"]
+COLOURS += ["#a6d854", "#7f0a3c", "#f0d722", "#00494f"]  # more are needed for ten or twelve classes
+BLUE, RED = COLOURS[:2]
+GREY, INK = "#98a2ad", "#1c2733"
+MOST_LINES = 8  # a plot's legend names no more than this
 MOST_POINTS = 200  # a longer line is thinned to this many
 _STYLE: dict[Any, Any] = {
     "axes.edgecolor": GREY,
@@ -47,6 +53,10 @@ class PlotLine:
     y: Numbers
     band: tuple[Numbers, Numbers] | None = None
     dashed: bool = False
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
 
 
 def line_plot(

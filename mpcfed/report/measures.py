@@ -11,19 +11,10 @@ from math import hypot
 from typing import Literal, Self
 
 from mpcfed.analysis.scores import Metrics, Scores
-from mpcfed.learning.explain.results import value_text
 from mpcfed.learning.record import Record
+from mpcfed.report.wording import NAMES, RATES
 
 TOLERANCE = 0.01  # a smaller gap counts as none: in a rate, or as a part of an error
-RATES = {
-    "accuracy": "Accuracy",
-    "auc": "AUC",
-    "precision": "Precision",
-    "recall": "Recall",
-    "specificity": "Specificity",
-    "f1": "F1",
-}
-NAMES = RATES | {"rmse": "RMSE", "mae": "MAE", "loss": "Loss"}
 
 Standing = Literal["ahead", "level", "unclear", "behind"]
 
@@ -119,33 +110,6 @@ def half_interval(differences: Sequence[float]) -> float:
 
     count = len(differences)
     return float(stdtrit(count - 1, 0.975)) * statistics.stdev(differences) / math.sqrt(count)
-
-
-def in_words(metric: str) -> str:
-    """Return a metric's name as it is written within a sentence."""
-    return NAMES[metric] if NAMES[metric].isupper() else metric
-
-
-def score_text(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:z.3f}" if value == 0 or 1e-4 <= abs(value) < 10 else value_text(value)
-
-
-def epsilon_text(epsilon: float | None) -> str:
-    """Write an epsilon rounded up, so that it never promises too much."""
-    return "-" if epsilon is None else f"{math.ceil(round(epsilon * 100, 9)) / 100:g}"
-
-
-def seconds_text(seconds: float | None) -> str:
-    return "-" if seconds is None else f"{value_text(seconds, 3)} s"
-
-
-def bytes_text(size: float | None) -> str:
-    if size is None:
-        return "-"
-    power = min(int(math.log10(max(size, 1))) // 3, 3)
-    return f"{value_text(size / 1000**power, 3)} {('bytes', 'kB', 'MB', 'GB')[power]}"
 
 
 @dataclass(frozen=True)

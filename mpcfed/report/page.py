@@ -13,13 +13,7 @@ from mpcfed.federation.files import replace_file
 from mpcfed.tables.names import printable
 from mpcfed.tables.writing import csv_of_lines
 
-# Okabe and Ito's, which people with colour blindness can tell apart.
-COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#8c6d31"]
-COLOURS += ["#a6d854", "#7f0a3c", "#f0d722", "#00494f"]  # more are needed for ten or twelve classes
-BLUE, RED = COLOURS[:2]
-GREY, INK = "#98a2ad", "#1c2733"
 _START = b'<!doctype html>\n<html lang="en" data-generator="mpcfed">'
-MOST_LINES = 8  # a plot's legend names no more than this
 
 Legend = Sequence[tuple[str, str]]  # names and colours
 
@@ -127,11 +121,3 @@ def require_free(path: Path) -> None:
             if file.read(len(_START)) == _START:
                 return
     raise InputError(f"{path} exists and is not a page from mpcfed: give another name with --out")
-
-
-def colour(index: int) -> str:
-    return COLOURS[index % len(COLOURS)]
-
-
-def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'' if count == 1 else 's'}"

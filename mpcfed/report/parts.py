@@ -6,18 +6,10 @@ import numpy as np
 
 from mpcfed.analysis.scores import Scores
 from mpcfed.learning.record import Record
-from mpcfed.report.figures import PlotLine, line_plot
-from mpcfed.report.measures import NAMES, OwnRows, score_text
-from mpcfed.report.page import (
-    BLUE,
-    COLOURS,
-    GREY,
-    INK,
-    Block,
-    FigureTable,
-    Mark,
-    colour,
-)
+from mpcfed.report.figures import BLUE, COLOURS, GREY, INK, PlotLine, colour, line_plot
+from mpcfed.report.measures import OwnRows
+from mpcfed.report.page import Block, FigureTable, Mark
+from mpcfed.report.wording import NAMES, score_text
 
 METHOD_COLOURS = {"federated": BLUE, "central": INK, "alone": GREY}
 MOST_CONFUSED, MOST_CURVES = 20, 30  # classes in a matrix, and lines in a plot

@@ -8,20 +8,19 @@ from mpcfed.learning.explain.results import Importance
 from mpcfed.learning.record import Record
 from mpcfed.report import findings, parts
 from mpcfed.report.explanations import CAUTION, importance_blocks
-from mpcfed.report.figures import PlotLine, line_plot
-from mpcfed.report.measures import (
+from mpcfed.report.figures import BLUE, INK, PlotLine, line_plot
+from mpcfed.report.measures import Judge, compare_on_own_rows, site_pairs
+from mpcfed.report.page import Block, Conclusion, FigureTable, Page, Section
+from mpcfed.report.parts import METHOD_COLOURS, MOST_UNFOLDED
+from mpcfed.report.wording import (
     NAMES,
-    Judge,
     bytes_text,
-    compare_on_own_rows,
+    counted,
     epsilon_text,
     in_words,
     score_text,
     seconds_text,
-    site_pairs,
 )
-from mpcfed.report.page import BLUE, INK, Block, Conclusion, FigureTable, Page, Section, counted
-from mpcfed.report.parts import METHOD_COLOURS, MOST_UNFOLDED
 from mpcfed.simulation.loopback import PLAIN
 
 EXACT = (

@@ -10,22 +10,20 @@ from mpcfed.errors import InputError
 from mpcfed.learning.explain.results import value_text
 from mpcfed.report import findings, parts
 from mpcfed.report import study_plots as plots
-from mpcfed.report.measures import (
-    Gap,
-    Judge,
-    OwnRows,
+from mpcfed.report.figures import BLUE
+from mpcfed.report.measures import Gap, Judge, OwnRows, compare_on_own_rows, site_pairs
+from mpcfed.report.page import Block, Conclusion, FigureTable, Mark, Page, Section
+from mpcfed.report.parts import METHOD_COLOURS, MOST_UNFOLDED
+from mpcfed.report.run_page import EXACT
+from mpcfed.report.subjects import Subject, distinct, noiseless_twins, subjects_of
+from mpcfed.report.wording import (
     bytes_text,
-    compare_on_own_rows,
+    counted,
     epsilon_text,
     in_words,
     score_text,
     seconds_text,
-    site_pairs,
 )
-from mpcfed.report.page import BLUE, Block, Conclusion, FigureTable, Mark, Page, Section, counted
-from mpcfed.report.parts import METHOD_COLOURS, MOST_UNFOLDED
-from mpcfed.report.run_page import EXACT
-from mpcfed.report.subjects import Subject, distinct, noiseless_twins, subjects_of
 from mpcfed.simulation.loopback import PLAIN
 from mpcfed.study.results import Method, Spread, Study, flat_summary
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 import numpy as np
 
 from mpcfed.report import parts
-from mpcfed.report.figures import PlotLine, line_plot
-from mpcfed.report.measures import NAMES, in_words
-from mpcfed.report.page import GREY, INK, MOST_LINES, Picture, colour
+from mpcfed.report.figures import GREY, INK, MOST_LINES, PlotLine, colour, line_plot
+from mpcfed.report.page import Picture
 from mpcfed.report.parts import METHOD_COLOURS
 from mpcfed.report.subjects import Subject
+from mpcfed.report.wording import NAMES, in_words
 from mpcfed.study.results import Method
 
 SPREAD = "With several repeats, a line is their mean and its band one standard deviation."
