@@ -14,9 +14,9 @@ from mpcfed.simulation.loopback import PLAIN, write_folders
 from mpcfed.tables.division import Division
 from mpcfed.tables.encoding import encode
 from mpcfed.tables.names import numbered_names
+from mpcfed.tables.parquet import as_parquet
 from mpcfed.tables.source import Source
 from mpcfed.tables.table import Table
-from mpcfed.tables.writing import as_parquet
 
 DATA_FILE = "rows.parquet"
 

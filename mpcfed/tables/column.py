@@ -69,6 +69,16 @@ class Column:
         return self.values.str.strip_suffix(spellings.STORED_NUMBER)
 
     @cached_property
+    def missing(self) -> np.ndarray:
+        """Whether each of `values` stands for a missing value."""
+        return spellings.is_missing(self.values).to_numpy()
+
+    @property
+    def ranks(self) -> np.ndarray:
+        """The place of each of `values` in sorted order, from 1 and whatever its letter case."""
+        return self.canonical.str.to_lowercase().rank("dense").fill_null(0).to_numpy()
+
+    @cached_property
     def _hours(self) -> pl.Series | None:
         """Each of `values` in hours, if more of them are times than are numbers."""
         if self.holds_numbers or not self.values.str.contains(r"\d ?[:dhmsDHMS]").any():

@@ -41,20 +41,19 @@ class _Dialect(NamedTuple):
 
 
 def read_delimited(path: Path, file: BinaryIO, options: ReadOptions) -> Grid:
-    lines, all_ascii = _survey(file, "\n")
+    lines, all_ascii = _count_in_file(file, "\n")
     check_limits(path, rows=lines - HEAD_ROWS)
     if options.encoding or not all_ascii:
         file = io.BytesIO(_utf8(path, _rewound(file).read(), options.encoding))
     first = _rewound(file).read(_HEAD_BYTES)
     if re.search(rb"\r[^\n]", first):
         file = io.BytesIO(_rewound(file).read().replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
-        lines, _ = _survey(file, "\n")
+        lines, _ = _count_in_file(file, "\n")
     file.seek(max(0, file.seek(0, io.SEEK_END) - 1))
     lines += file.read(1) not in b"\n"  # the last line may have no end
     start = first.decode(errors="ignore")
-    dialects = [
-        _Dialect(mark, options.quotes is not False) for mark in options.separator or SEPARATORS
-    ]
+    quoted = options.quotes is not False
+    dialects = [_Dialect(mark, quoted) for mark in options.separator or SEPARATORS]
     dialect = max(dialects, key=lambda dialect: _regularity(start, dialect))
     separator = dialect.separator
     head, line_ends = _head(start, dialect, len(first) == _HEAD_BYTES)
@@ -77,7 +76,7 @@ def read_delimited(path: Path, file: BinaryIO, options: ReadOptions) -> Grid:
             cells = parser.read(file, skip)
     # polars pads a short row in silence, and does not say which row it could not read.
     if cells is None or (cells[:, -1].has_nulls() and parser.has_short_rows(file, skip, cells)):
-        (file, ragged), skip = _regular(path, file, dialect, header, names), 0
+        (file, ragged), skip = _as_strict_csv(path, file, dialect, header, names), 0
         cells = parser.read(file, skip)
     if options.quotes is None and cells.height < lines - line_ends[header]:
         _refuse_swallowed_rows(path, cells, separator, header + 2)
@@ -110,7 +109,7 @@ def _rewound(file: BinaryIO) -> BinaryIO:
     return file
 
 
-def _survey(file: BinaryIO, sign: str) -> tuple[int, bool]:
+def _count_in_file(file: BinaryIO, sign: str) -> tuple[int, bool]:
     """How often the sign occurs, and whether all is ASCII, without a copy of the whole file."""
     count, all_ascii = 0, True
     file.seek(0)
@@ -190,13 +189,10 @@ class _Parser:
         """Whether the file has fewer separators than its rows need."""
         mark = self._separator.encode()
         above = sum(line.count(mark) for line in islice(_rewound(file), skip))
-        within = cells.select(
-            pl.col(pl.String).str.count_matches(self._separator, literal=True).sum()
-        )
+        in_cells = pl.col(pl.String).str.count_matches(self._separator, literal=True).sum()
+        quoted = sum(count.item() for count in cells.select(in_cells))
         blank = cells.select(pl.all_horizontal(pl.all().is_null()).sum()).item()
-        found = (
-            _survey(file, self._separator)[0] - above - (sum(within.row(0)) if within.width else 0)
-        )
+        found = _count_in_file(file, self._separator)[0] - above - quoted
         return bool(found != (cells.height - blank) * (cells.width - 1))
 
 
@@ -211,7 +207,7 @@ def _number_type(values: set[str], point: bool) -> type[pl.DataType] | None:
     return None
 
 
-def _regular(
+def _as_strict_csv(
     path: Path, file: BinaryIO, dialect: _Dialect, header: int, names: list[str]
 ) -> tuple[BinaryIO, tuple[int, str] | None]:
     """The rows below the header as strict CSV, and the first that had too few or too many cells.

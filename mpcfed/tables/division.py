@@ -168,13 +168,13 @@ def public_strata(table: Table, schema: Schema, rows: Rows, name: str | None) ->
 def column_strata(table: Table, name: str) -> np.ndarray:
     """A code for each row to skew by: its value, or a quantity's decile. Missing is one more."""
     column = table.column(name)
-    codes, missing = table.own(column.codes), is_missing(column.values).to_numpy()
+    codes, missing = table.own(column.codes), column.missing
     numbers = column.numbers.to_numpy()
     if (~missing).sum() > _MOST_CODES and np.isfinite(numbers[~missing]).all():
         strata, known = np.zeros(len(codes), np.int64), ~missing[codes]
         strata[known] = 1 + _strata(numbers[codes[known]])
         return strata
-    ranks = column.canonical.str.to_lowercase().rank("dense").fill_null(0).to_numpy()
+    ranks = column.ranks
     _require_few_values(name, ranks.max())
     return np.asarray(np.where(missing, 0, ranks)[codes], np.int64)
 
@@ -209,9 +209,8 @@ def _groups(codes: np.ndarray) -> list[np.ndarray]:
 def _strata(labels: np.ndarray) -> np.ndarray:
     """Classes from 0; for a regression label, its deciles."""
     if labels.dtype.kind == "f" and len(labels):
-        labels = np.digitize(
-            labels, np.quantile(labels, np.linspace(0, 1, _REGRESSION_STRATA + 1))[1:-1]
-        )
+        deciles = np.quantile(labels, np.linspace(0, 1, _REGRESSION_STRATA + 1))[1:-1]
+        labels = np.digitize(labels, deciles)
     return np.unique(labels, return_inverse=True)[1]
 
 

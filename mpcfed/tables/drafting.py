@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,11 +29,11 @@ _NO |= {"control", "absent", "none"}
 _NEGATION = r"(no|not|non|ikke|ingen)[- _]?"
 
 
-@dataclass(frozen=True)
-class Draft:
+class Draft(NamedTuple):
+    """A drafted schema, with notes on what was left out or decided, and why."""
+
     schema: Schema
-    notes: list[str] = field(default_factory=list)
-    """What was left out or decided, and why."""
+    notes: list[str]
 
 
 class _LeftOutError(Exception):
@@ -65,8 +65,8 @@ def draft_schema(
     notes: list[str] = []
     if label:
         profile = Profile(table, label)
-        kinds["codes"] += [label] * holds_codes(profile)
-        drafted_label, notes = draft_label(profile, positive, codes=bool(kinds["codes"]))
+        kinds["codes"] = [label] if holds_codes(profile) else []
+        drafted_label, notes = _draft_label(profile, positive, codes=bool(kinds["codes"]))
 
     categories, rare, problems = {}, [], []
     for name in features:
@@ -108,11 +108,8 @@ def _notes_on(profile: Profile, kind: str) -> list[str]:
         return [f"{took} codes: each spelling is a category of its own."]
     if kind == "numbers" and profile.column.holds_times:
         return [f"{took} a number of hours, in which 1:30 is 1.5."]
-    if (
-        kind == "categories"
-        and profile.mostly(profile.numeric)
-        and not profile.all(profile.numeric)
-    ):
+    is_mixed = profile.mostly(profile.numeric) and not profile.all(profile.numeric)
+    if kind == "categories" and is_mixed:
         return [f"{took} categories: it mixes numbers and text."]
     return []
 
@@ -120,7 +117,7 @@ def _notes_on(profile: Profile, kind: str) -> list[str]:
 def _is_plain_quantity(table: Table, name: str) -> bool:
     """A short cut past the profile, for numbers with no sign of being codes or identifiers."""
     column = table.column(name)
-    if not column.holds_numbers or ColumnName(name).suggests_more_than_a_number:
+    if not column.holds_numbers or ColumnName(name).more_than_a_number:
         return False
     numbers = table.own(column.cells).to_numpy()
     numbers = numbers[~np.isnan(numbers)]
@@ -137,10 +134,10 @@ def _feature_kind(profile: Profile, persons: np.ndarray | None) -> str:
     if reason := why_it_identifies(profile):
         raise _LeftOutError(reason)
     codes = holds_codes(profile)
-    if not codes and profile.all(profile.matches(COMPACT_DATE)) and profile.holds_dates():
+    if not codes and profile.all_match(COMPACT_DATE) and profile.holds_dates():
         return "dates"
     if not codes and (numbers := profile.numbers()) is not None:
-        coded = profile.named.of_a_code and profile.repeats and not np.any(numbers % 1)
+        coded = profile.suggested.code and profile.repeats and not np.any(numbers % 1)
         if not coded:
             return "numbers"
     elif not codes and profile.holds_dates():
@@ -159,7 +156,7 @@ def _feature_kind(profile: Profile, persons: np.ndarray | None) -> str:
     return "codes" if codes else "categories"
 
 
-def draft_label(profile: Profile, positive: str | None, *, codes: bool) -> tuple[Label, list[str]]:
+def _draft_label(profile: Profile, positive: str | None, *, codes: bool) -> tuple[Label, list[str]]:
     """The label, and notes on what was decided."""
     name, path = profile.name, profile.table.path
     about = f"the label {quoted(name)}"

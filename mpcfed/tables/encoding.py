@@ -153,22 +153,23 @@ def _whole_column(table: Table, name: str, doubt: Doubt) -> tuple[pl.Series, flo
 
 
 def group_codes(table: Table, name: str) -> np.ndarray:
-    """A code from 0 for each distinct value of a column that may have no gaps."""
-    column = table.column(name)
-    codes = table.own(column.codes)
-    _require_all(table, name, is_missing(column.values).to_numpy()[codes])
-    ranks = column.canonical.str.to_lowercase().rank("dense").fill_null(0).to_numpy()[codes]
+    """Return each row's group, from 0, by the values of a column that may have no gaps."""
+    ranks = table.column(name).ranks[_codes_without_gaps(table, name)]
     used = np.cumsum(np.bincount(ranks) > 0) - 1
     return np.asarray(used[ranks])
 
 
-def _persons(table: Table, name: str) -> np.ndarray:
+def _codes_without_gaps(table: Table, name: str) -> np.ndarray:
     column = table.column(name)
     codes = table.own(column.codes)
-    _require_all(table, name, is_missing(column.values).to_numpy()[codes])
+    _require_all(table, name, column.missing[codes])
+    return codes
+
+
+def _persons(table: Table, name: str) -> np.ndarray:
     # A spreadsheet saves 007 as 7, and that must not make it another person.
-    names = column.canonical.fill_null("").str.replace(r"^0+(\d+)$", "$1")
-    return np.asarray(text_codes(names)[codes])
+    names = table.column(name).canonical.fill_null("").str.replace(r"^0+(\d+)$", "$1")
+    return np.asarray(text_codes(names)[_codes_without_gaps(table, name)])
 
 
 def _labels(table: Table, name: str, schema: Schema) -> np.ndarray:
@@ -208,7 +209,7 @@ def _category_indices(table: Table, name: str, schema: Schema) -> np.ndarray:
         otherwise = by_key.get(key(text), -1 if missing else _UNKNOWN)
         return by_key.get(key(canonical), otherwise)
 
-    spelled = zip(column.values, usual, is_missing(column.values), strict=True)
+    spelled = zip(column.values, usual, column.missing, strict=True)
     found = np.array([index(*value) for value in spelled], np.int32)
     return np.asarray(found.take(table.own(column.codes)))
 

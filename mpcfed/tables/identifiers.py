@@ -40,44 +40,43 @@ _YEARS_END = 2200
 
 def holds_codes(profile: Profile) -> bool:
     """Whether values that look like numbers are codes, to be compared as they are written."""
-    named, digits = profile.named, profile.matches(_DIGITS)
-    if not profile.cells(digits) or profile.column.holds_times:
+    suggested, digits = profile.suggested, profile.matches(_DIGITS)
+    if not profile.count_cells(digits) or profile.column.holds_times:
         return False
-    if named.of_a_code_system and not profile.all(profile.numeric):
+    if suggested.code_system and not profile.all(profile.numeric):
         return True
     lettered = profile.matches(_LETTERED)
     if not profile.all(digits | lettered):
         return False
-    if profile.cells(lettered & ~profile.numeric) > FEW_STRAYS:
+    if profile.count_cells(lettered & ~profile.numeric) > FEW_STRAYS:
         return True
-    if named.of_a_quantity:
+    if suggested.quantity:
         return False
     whole = profile.all(profile.matches(_WHOLE) | lettered)
     return _named_as_codes(profile, whole) or _shaped_as_codes(profile, whole)
 
 
 def _named_as_codes(profile: Profile, whole: bool) -> bool:
-    named = profile.named
+    suggested = profile.suggested
     # Short numbers are ordinary categories, in which `1.0` is `1`.
-    if profile.all(profile.matches(_SHORT if named.of_a_code_system else r"\d\d?(\.0)?")):
+    if profile.all_match(_SHORT if suggested.code_system else r"\d\d?(\.0)?"):
         return False
     if whole:
-        return named.of_a_code or (named.of_a_place and profile.repeats)
-    dotted = profile.all(profile.matches(rf"\d{{1,5}}(\.\d\d?)?|{_LETTERED}"))
-    return dotted and (named.of_a_diagnosis or (named.of_a_code and profile.repeats))
+        return suggested.code or (suggested.place and profile.repeats)
+    dotted = profile.all_match(rf"\d{{1,5}}(\.\d\d?)?|{_LETTERED}")
+    return dotted and (suggested.diagnosis or (suggested.code and profile.repeats))
 
 
 def _shaped_as_codes(profile: Profile, whole: bool) -> bool:
-    if profile.all(profile.matches(COMPACT_DATE)):
+    if profile.all_match(COMPACT_DATE):
         return False
-    if profile.cells(profile.matches(r"0\d.*")) and not profile.cells(
-        profile.matches(r"\d(\..*)?")
-    ):
+    has_leading_zeros = profile.count_cells(profile.matches(r"0\d.*"))
+    if has_leading_zeros and not profile.count_cells(profile.matches(r"\d(\..*)?")):
         # Measurements are padded too, but they are short and seldom recur.
         if whole:
-            return profile.repeats or profile.mostly(profile.matches(r"\d{4,}"))
-        return profile.repeats and profile.all(profile.matches(f"{_ICD_9}|{_LETTERED}"))
-    if profile.repeats and profile.all(profile.matches(rf"{_ICD_9}|[EV]\d{{2,3}}(\.\d\d?)?")):
+            return profile.repeats or profile.most_match(r"\d{4,}")
+        return profile.repeats and profile.all_match(f"{_ICD_9}|{_LETTERED}")
+    if profile.repeats and profile.all_match(rf"{_ICD_9}|[EV]\d{{2,3}}(\.\d\d?)?"):
         twins = not whole and FEW_VALUES >= len(profile.codes()) > profile.distinct
         return twins or not profile.all(profile.numeric)
     return profile.repeats and are_long_whole_numbers(profile)
@@ -86,78 +85,72 @@ def _shaped_as_codes(profile: Profile, whole: bool) -> bool:
 def are_long_whole_numbers(profile: Profile) -> bool:
     """Whether all values are longer than counts are, and neither round sums nor moments."""
     # Times recur only if they are rounded.
-    times = profile.all(profile.matches(_UNIX_TIME)) and (
-        not profile.repeats or profile.all(profile.matches(r"\d+0(\.0)?"))
+    times = profile.all_match(_UNIX_TIME) and (
+        not profile.repeats or profile.all_match(r"\d+0(\.0)?")
     )
     return (
-        not profile.named.of_a_quantity
-        and profile.all(profile.matches(r"\d{6,}(\.0)?"))
-        and profile.mostly(profile.matches(r"\d{8,}(\.0)?"))
-        and not profile.mostly(profile.matches(r"\d+000(\.0)?"))
-        and not profile.all(profile.matches(rf"(?:{COMPACT_DATE})(\d{{4}}|\d{{6}})?"))
+        not profile.suggested.quantity
+        and profile.all_match(r"\d{6,}(\.0)?")
+        and profile.most_match(r"\d{8,}(\.0)?")
+        and not profile.most_match(r"\d+000(\.0)?")
+        and not profile.all_match(rf"(?:{COMPACT_DATE})(\d{{4}}|\d{{6}})?")
         and not times
     )
 
 
 def why_it_identifies(profile: Profile) -> str | None:
     """The reason to take the column for an identifier, if there is one."""
-    if _is_named_so(profile):
+    if _is_named_as_identifier(profile):
         return "by its name, it identifies a person or a row"
     # Text that does not recur is left out in any case.
-    if profile.repeats and (
-        profile.mostly(profile.matches(_SHAPES)) or _is_text_identifier(profile)
-    ):
+    if profile.repeats and (profile.most_match(_SHAPES) or _is_text_identifier(profile)):
         return "its values look like identifiers"
-    if profile.all(profile.matches(r"\d+(\.0)?")) and _is_numbering(profile):
+    if profile.all_match(r"\d+(\.0)?") and _is_numbering(profile):
         return "it looks like an identifier"
     return None
 
 
-def _is_named_so(profile: Profile) -> bool:
-    named, numeric = profile.named, profile.all(profile.numeric)
-    if numeric and profile.mostly(profile.matches(r"-?\d+[.,]\d*[1-9]\d*")):
+def _is_named_as_identifier(profile: Profile) -> bool:
+    suggested, numeric = profile.suggested, profile.all(profile.numeric)
+    if numeric and profile.most_match(r"-?\d+[.,]\d*[1-9]\d*"):
         return False
-    if named.of_an_identifier_or_a_fact:
-        answers = profile.all(profile.matches(r"\d(\.0)?|\p{L}+"))
-        return not (answers and profile.distinct <= _FEW_ANSWERS and _rows_each(profile) >= 5)
-    if named.of_a_person and numeric:
-        return profile.distinct > _LONGEST_SCALE or profile.all(profile.matches(r"\d{3,}"))
-    if named.of_a_person:
+    if suggested.identifier_or_fact:
+        answers = profile.all_match(r"\d(\.0)?|\p{L}+")
+        return not (answers and profile.distinct <= _FEW_ANSWERS and _rows_per_value(profile) >= 5)
+    if suggested.person and numeric:
+        return profile.distinct > _LONGEST_SCALE or profile.all_match(r"\d{3,}")
+    if suggested.person:
         return profile.distinct > FEW_VALUES or (
-            profile.distinct > 2 and profile.mostly(profile.matches(rf".*\d.*|{_FULL_NAME}"))
+            profile.distinct > 2 and profile.most_match(rf".*\d.*|{_FULL_NAME}")
         )
-    return named.of_an_identifier
+    return suggested.identifier
 
 
-def _rows_each(profile: Profile) -> float:
+def _rows_per_value(profile: Profile) -> float:
     return profile.filled / profile.distinct
 
 
 def _is_text_identifier(profile: Profile) -> bool:
-    if (
-        profile.named.of_a_code_system
-        or profile.named.of_a_place
-        or profile.mostly(profile.numeric)
-    ):
+    if profile.suggested.code_system or profile.suggested.place or profile.mostly(profile.numeric):
         return False
     if profile.mostly(profile.matches(_DIGEST) & profile.matches(r"(.*\d\D+\d){2}.*")):
         return True
-    many = profile.distinct > FEW_VALUES and _rows_each(profile) < _FEW_ROWS
+    many = profile.distinct > FEW_VALUES and _rows_per_value(profile) < _FEW_ROWS
     serial = profile.matches(_SERIAL)
     if profile.all(serial) and profile.values(serial).str.extract(r"^(\D+)").n_unique() == 1:
-        long = profile.all(profile.matches(r"\D+[\d-]{5,}")) and profile.distinct > _FEW_ANSWERS
-        padded = profile.mostly(profile.matches(r"\D+0\d\d+")) and profile.distinct > FEW_VALUES
+        long = profile.all_match(r"\D+[\d-]{5,}") and profile.distinct > _FEW_ANSWERS
+        padded = profile.most_match(r"\D+0\d\d+") and profile.distinct > FEW_VALUES
         return many or long or padded
     opaque = profile.matches(_OPAQUE) & profile.matches(r".*\d.*") & ~profile.matches(_NOT_OPAQUE)
     dates = profile.column.readable("date_order") | profile.matches(SHORT_YEAR)
-    return many and (profile.mostly(opaque & ~dates) or profile.all(profile.matches(_FULL_NAME)))
+    return many and (profile.mostly(opaque & ~dates) or profile.all_match(_FULL_NAME))
 
 
 def _is_numbering(profile: Profile) -> bool:
-    named = profile.named
-    if named.of_a_quantity or named.of_a_code_system or profile.all(profile.matches(COMPACT_DATE)):
+    suggested = profile.suggested
+    if suggested.quantity or suggested.code_system or profile.all_match(COMPACT_DATE):
         return False
-    if (named.of_a_numbering or named.of_a_code) and not profile.repeats:
+    if (suggested.numbering or suggested.code) and not profile.repeats:
         return True
     if profile.distinct > _FEW_ANSWERS and are_long_whole_numbers(profile):
         widths = profile.values(profile.numeric).str.strip_suffix(".0").str.len_chars().to_numpy()
@@ -168,12 +161,11 @@ def _is_numbering(profile: Profile) -> bool:
     numbers = profile.column.numbers.to_numpy()[profile.counts > 0]
     least, span = np.nanmin(numbers), np.nanmax(numbers) - np.nanmin(numbers)
     running = span < 1.1 * profile.distinct
-    if profile.distinct == len(profile.table) and (running or named.ends_in_id):
+    if profile.distinct == len(profile.table) and (running or suggested.ends_in_id):
         return True
-    few_rows = _rows_each(profile) < _FEW_ROWS
+    few_rows = _rows_per_value(profile) < _FEW_ROWS
     many = profile.distinct > 10 * FEW_VALUES
-    keyed = named.of_a_numbering or named.of_a_code or named.ends_in_id
     return bool(
-        (keyed and (many or (few_rows and least >= 1000)))
-        or (running and least > _YEARS_END and not named.of_a_place)
+        (suggested.key and (many or (few_rows and least >= 1000)))
+        or (running and least > _YEARS_END and not suggested.place)
     )

@@ -51,7 +51,9 @@ def identities(rows: Rows, schema: Schema) -> np.ndarray:
     """
     if rows.persons is not None:
         return np.column_stack([rows.persons, np.zeros(len(rows), np.int64)])
-    found = np.column_stack([_feature_codes(rows, schema), np.zeros(len(rows), np.int64)])
+    # The label is left out. Otherwise a model would be scored on features that it had been
+    # trained on with the other label, and correcting a label would move its row.
+    found = np.column_stack([_row_codes(_features(rows, schema)), np.zeros(len(rows), np.int64)])
     common = np.flatnonzero(_is_common(rows, schema))
     codes = _row_codes(np.column_stack([found[common, 0], _label_codes(rows, schema)[common]]))
     order = np.argsort(codes, kind="stable")
@@ -74,12 +76,6 @@ def table_digest(rows: Rows, schema: Schema) -> str:
     columns = [_label_codes(rows, schema), *([] if rows.persons is None else [rows.persons])]
     codes = _row_codes(np.column_stack([_features(rows, schema), *columns]))
     return hashlib.sha256(np.sort(codes).astype("<i8").tobytes()).hexdigest()
-
-
-def _feature_codes(rows: Rows, schema: Schema) -> np.ndarray:
-    # The label is left out. Otherwise a model would be scored on features that it had been
-    # trained on with the other label, and correcting a label would move its row.
-    return _row_codes(_features(rows, schema))
 
 
 def _features(rows: Rows, schema: Schema) -> np.ndarray:

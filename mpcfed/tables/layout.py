@@ -124,10 +124,8 @@ def _refuse_second_header(path: Path, head: list[list[str]], header: int) -> Non
         return
     numeric = set.intersection(*map(_numbers_in, body))
     words = {cell.strip().lower() for place, cell in enumerate(second) if place in numeric}
-    if (
-        sum(word not in MISSING_QUANTITY and bool(re.search(r"[^\W\d]", word)) for word in words)
-        > 1
-    ):
+    units = [word for word in words - set(MISSING_QUANTITY) if re.search(r"[^\W\d]", word)]
+    if len(units) > 1:
         raise file_error(
             path,
             f"row {header + 2} looks like a second row of the header; remove it, or set"

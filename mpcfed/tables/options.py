@@ -4,14 +4,13 @@ from typing import Annotated, Literal, TypeVar
 
 from charset_normalizer.utils import iana_name
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     FiniteFloat,
     NonNegativeInt,
     PositiveInt,
-    field_validator,
 )
 
 _Value = TypeVar("_Value")
@@ -26,17 +25,19 @@ def _texts(given: object) -> object:
 
 
 _Texts = Annotated[tuple[str, ...], BeforeValidator(_texts)]
+# Strict, so that it raises ValueError for a name that the detector does not know.
+_Encoding = Annotated[str, AfterValidator(lambda name: iana_name(name, strict=True))]
 
 
-class ReadOptions(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+class ReadOptions(BaseModel, frozen=True, extra="forbid"):
+    """The settings of `--read`, and of [table] in site.toml. All of them are optional."""
 
     decimal: Literal[".", ","] | None = None
     date_order: Literal["day-first", "month-first"] | None = None
     sheet: str | None = None
     header_row: PositiveInt | None = None
     separator: Literal[",", ";", "\t", "|"] | None = None
-    encoding: str | None = None
+    encoding: _Encoding | None = None
     columns: dict[str, str] = {}
     """For a name in the schema, the file's own name for that column."""
     quotes: _IfSet[bool | None] = None
@@ -51,9 +52,3 @@ class ReadOptions(BaseModel):
     marks_in: _IfSet[dict[str, dict[str, FiniteFloat]]] = {}
     genuine: _IfSet[_Texts] = ()
     """Columns in which a value that looks like a placeholder is a real one."""
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, name: str | None) -> str | None:
-        # Strict, so that it raises ValueError for a name that the detector does not know.
-        return name if name is None else iana_name(name, strict=True)

@@ -17,6 +17,17 @@ _PERSON = (
     r"(patient|pat|pt|person|citizen|borger|subject|participant|client|customer|user|record"
     r"|member|resident|respondent|doctor|physician|surgeon|nurse|læge)"
 )
+_IDENTIFIER = (
+    rf"{_PERSON} ?({_ID}|name|navn)|(cpr|ssn|mrn|nhs|phone|telefon) ?{_ID}|id|uuid"
+    r"|(first|last|full|sur|for|efter) ?(name|navn)|unnamed 0|index level 0"
+)
+# These can also say whether someone has one, or was given it.
+_IDENTIFIER_OR_FACT = r"cpr|ssn|mrn|nhs|phone|telefon|e ?mail|address|adresse|name|navn"
+_PLACE = (
+    r"region|district|parish|sogn|town|city|state|hospital|sygehus|shak|clinic|site|centre"
+    r"|center|department|afdeling|ward|school|facility"
+)
+_WORDS_THAT_END_IN_ID = r".*(acid|lipid|fluid|liquid|solid|aid|oid| tid)"
 _QUANTITY = re.compile(
     r"\b(age|alder|years?|år|months?|weeks?|days?|dage|hours?|minutes?|seconds?|time|timestamp"
     r"|date|dato|duration|length|height|højde|weight|vægt|bmi|dose|level|score|rate|ratio|share"
@@ -39,69 +50,29 @@ FEW_STRAYS = 3  # no more cells of text than this among numbers are always mista
 
 
 class ColumnName:
+    """What a column's name suggests that it holds. A draft weighs that against its values."""
+
     def __init__(self, name: str) -> None:
-        self._words = " ".join(re.findall(r"[^\W_]+", name_key(name)))
+        words = " ".join(re.findall(r"[^\W_]+", name_key(name)))
 
-    def _is(self, pattern: str) -> bool:
-        return bool(re.fullmatch(pattern, self._words))
+        def reads(pattern: str) -> bool:
+            return bool(re.fullmatch(pattern, words))
 
-    @property
-    def suggests_more_than_a_number(self) -> bool:
-        personal = self.of_an_identifier or self.of_an_identifier_or_a_fact or self.of_a_person
-        keyed = self.of_a_code or self.of_a_numbering or self.ends_in_id
-        return personal or keyed or self.of_a_place
-
-    @property
-    def of_a_quantity(self) -> bool:
-        """As `age`, `zip_population` and `number_diagnoses` are, but not `age_code`."""
-        return bool(_QUANTITY.search(self._words)) and not self._is(r"(.* )?id|.*[ck]ode")
-
-    @property
-    def of_a_diagnosis(self) -> bool:
-        return bool(_DIAGNOSIS.search(self._words)) and not self.of_a_quantity
-
-    @property
-    def of_a_code_system(self) -> bool:
-        named = _CODE_SYSTEM.search(self._words) and not self._is(r".*(electrode|cathode)")
-        return self.of_a_diagnosis or (bool(named) and not self.of_a_quantity)
-
-    @property
-    def of_a_code(self) -> bool:
-        return self.of_a_code_system or self._is(r"(.* )?id")
-
-    @property
-    def of_a_place(self) -> bool:
-        return self._is(
-            r"region|district|parish|sogn|town|city|state|hospital|sygehus|shak|clinic|site|centre"
-            r"|center|department|afdeling|ward|school|facility"
-        )
-
-    @property
-    def of_an_identifier(self) -> bool:
-        """As `patient_id` and `surname` are."""
-        return self._is(
-            rf"{_PERSON} ?({_ID}|name|navn)|(cpr|ssn|mrn|nhs|phone|telefon) ?{_ID}|id|uuid"
-            r"|(first|last|full|sur|for|efter) ?(name|navn)|unnamed 0|index level 0"
-        )
-
-    @property
-    def of_an_identifier_or_a_fact(self) -> bool:
-        """As `phone` and `cpr` are: they can also say whether someone has one, or was given it."""
-        return self._is(r"cpr|ssn|mrn|nhs|phone|telefon|e ?mail|address|adresse|name|navn")
-
-    @property
-    def of_a_person(self) -> bool:
-        return self._is(_PERSON)
-
-    @property
-    def of_a_numbering(self) -> bool:
-        """As `visit_nr` and `index` are."""
-        return self._is(rf"(.* )?{_ID}|index|account|encounter|npi") and not self.of_a_quantity
-
-    @property
-    def ends_in_id(self) -> bool:
-        """As `visitid` does. `lipid` and `uric_acid` do not count."""
-        return self._is(r".*id") and not self._is(r".*(acid|lipid|fluid|liquid|solid|aid|oid| tid)")
+        # `zip_population` and `number_diagnoses` are quantities, but `age_code` is not.
+        self.quantity = bool(_QUANTITY.search(words)) and not reads(r"(.* )?id|.*[ck]ode")
+        self.diagnosis = bool(_DIAGNOSIS.search(words)) and not self.quantity
+        system = bool(_CODE_SYSTEM.search(words)) and not reads(r".*(electrode|cathode)")
+        self.code_system = self.diagnosis or (system and not self.quantity)
+        self.code = self.code_system or reads(r"(.* )?id")
+        self.place = reads(_PLACE)
+        self.person = reads(_PERSON)
+        self.identifier = reads(_IDENTIFIER)
+        self.identifier_or_fact = reads(_IDENTIFIER_OR_FACT)
+        self.numbering = reads(rf"(.* )?{_ID}|index|account|encounter|npi") and not self.quantity
+        self.ends_in_id = reads(r".*id") and not reads(_WORDS_THAT_END_IN_ID)
+        self.key = self.code or self.numbering or self.ends_in_id
+        personal = self.person or self.identifier or self.identifier_or_fact
+        self.more_than_a_number = personal or self.key or self.place
 
 
 class Profile:
@@ -109,7 +80,7 @@ class Profile:
 
     def __init__(self, table: Table, name: str) -> None:
         self.table, self.name, self.column = table, name, table.column(name)
-        self.named = ColumnName(name)
+        self.suggested = ColumnName(name)
         values = self.column.values
         codes = table.own(self.column.codes)
         # Beside `+` and no numbers, `-` is a test result, not a gap.
@@ -125,7 +96,7 @@ class Profile:
     def matches(self, pattern: str) -> pl.Series:
         return self.column.written.str.contains(f"^(?:{pattern})$").fill_null(False)
 
-    def cells(self, chosen: pl.Series) -> int:
+    def count_cells(self, chosen: pl.Series) -> int:
         return int(self.counts[(chosen & self._quantity).fill_null(False).to_numpy()].sum())
 
     def values(self, chosen: pl.Series) -> pl.Series:
@@ -133,10 +104,16 @@ class Profile:
         return self.column.written.filter(chosen & self._quantity & pl.Series(self.counts > 0))
 
     def all(self, chosen: pl.Series) -> bool:
-        return self.cells(chosen) > 0 and self.cells(~chosen) == 0
+        return self.count_cells(chosen) > 0 and self.count_cells(~chosen) == 0
 
     def mostly(self, chosen: pl.Series) -> bool:
-        return self.cells(chosen) > self.cells(~chosen)
+        return self.count_cells(chosen) > self.count_cells(~chosen)
+
+    def all_match(self, pattern: str) -> bool:
+        return self.all(self.matches(pattern))
+
+    def most_match(self, pattern: str) -> bool:
+        return self.mostly(self.matches(pattern))
 
     @property
     def repeats(self) -> bool:
@@ -148,13 +125,11 @@ class Profile:
         return self._counted(self.column.canonical, value_key)
 
     def codes(self) -> dict[str, int]:
-        """As `categories`, but `0389` is not `389`, and `250.10` is not `250.1`."""
+        """Return what `categories` does, but `0389` is not `389`, and `250.10` is not `250.1`."""
         written = self.column.written
         # pandas writes whole numbers as `2155.0` where their column has a gap.
-        fractions = self.matches(r".*\..*") & ~self.matches(r"\d+\.0")
-        if not self.cells(fractions) and (
-            not self.named.of_a_diagnosis or self.all(self.matches(r"\d+\.0"))
-        ):
+        has_fractions = self.count_cells(self.matches(r".*\..*") & ~self.matches(r"\d+\.0"))
+        if not has_fractions and (not self.suggested.diagnosis or self.all_match(r"\d+\.0")):
             written = written.str.strip_suffix(".0")
         return self._counted(written, code_key)
 
@@ -175,13 +150,15 @@ class Profile:
         return quantities(self.table, self.name, "decimal").drop_nulls().drop_nans().to_numpy()
 
     def _is_meant_as_numbers(self) -> bool:
-        strays, numbers = self.cells(~self.numeric), self.values(self.numeric)
+        strays, numbers = self.count_cells(~self.numeric), self.values(self.numeric)
         if not strays or numbers.is_empty():
             return not numbers.is_empty()
         marks = self.matches(f"{BOUND}|{SUPPRESSED}")
         small = numbers.str.contains(r"^(\d|10)(\.0)?$").all()
-        if self.cells(marks) > self.cells(~(self.numeric | marks)):
-            open_ended = small and not self.cells(marks & ~self.matches(r"[>≥].*|.*\+"))  # 0, 1, 2+
+        if self.count_cells(marks) > self.count_cells(~(self.numeric | marks)):
+            open_ended = small and not self.count_cells(
+                marks & ~self.matches(r"[>≥].*|.*\+")
+            )  # 0, 1, 2+
             bands = len(numbers) == 1 and len(self.values(marks)) > 1  # <30, 30, >30
             if not (open_ended or bands):
                 return True

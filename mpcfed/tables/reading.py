@@ -20,8 +20,6 @@ from mpcfed.tables.parquet import read_parquet
 from mpcfed.tables.table import POLARS_FAILURES, Grid, Table
 from mpcfed.tables.workbook import read_workbook
 
-__all__ = ["ReadOptions", "Table", "read_table"]
-
 _DAMAGE = (
     EOFError,
     gzip.BadGzipFile,

@@ -6,15 +6,7 @@ from operator import not_
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    FiniteFloat,
-    StringConstraints,
-    field_validator,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, field_validator, model_validator
 
 from mpcfed.errors import InputError
 from mpcfed.federation.configuration import Agreement
@@ -23,7 +15,7 @@ from mpcfed.federation.folder import FEDERATION_FILE
 from mpcfed.tables.limits import LIMITS
 from mpcfed.tables.names import MISSING, code_key, name_key, quoted, value_key
 
-Text = Annotated[str, StringConstraints(pattern=r"\S")]
+Text = Annotated[str, Field(pattern=r"\S")]
 Values = Annotated[tuple[Text, ...], Field(max_length=LIMITS["categories"])]
 _SHORTEST_CODE = 3
 # Categories are often codes, and `[1, 2, 3]` is how people type them.
@@ -103,6 +95,11 @@ class Schema(BaseModel):
         return [*self.numbers, *self.dates]
 
     @property
+    def bounded_names(self) -> list[str]:
+        """The columns that may have bounds: the numbers, and then a regression's label."""
+        return [*self.numbers, *([self.label.name] if self.label and not self.classes else [])]
+
+    @property
     def classes(self) -> tuple[str, ...]:
         return self.label.classes if self.label else ()
 
@@ -135,7 +132,7 @@ class Schema(BaseModel):
             _check_values(values, f"the categories of {quoted(name)}", self.holds_codes(name))
         if self.label and self.classes:
             _check_values(list(self.label.indices), "the label", self.holds_codes(self.label.name))
-        numbers = {*self.numbers, *([self.label.name] if self.label and not self.classes else [])}
+        numbers = set(self.bounded_names)
         for name, (low, high) in self.bounds.items():
             if name not in numbers:
                 raise ValueError(f"{quoted(name)} has bounds but is not listed under `numbers`")

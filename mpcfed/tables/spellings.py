@@ -88,12 +88,10 @@ def plain_numbers(cells: pl.Series, decimal: str | None) -> pl.Series | None:
 
 def plain_dates(cells: pl.Series) -> pl.Series | None:
     """A short cut past `date_readings`, for a column of ISO times in whole seconds."""
-    shaped = cells.str.contains(r"^[0-9]{4}-..-..[ T]..:..:[0-5][0-9](\.0+)?Z?$")
+    shaped = cells.str.contains(r"^[0-9]{4}-..-..[ T]..:..:[0-5][0-9](\.0+)?Z?$").fill_null(False)
     if not shaped.any():
         return None
-    text = (
-        cells.set(~shaped.fill_null(False), None).str.head(19).str.replace("T", " ", literal=True)
-    )
+    text = cells.set(~shaped, None).str.head(19).str.replace("T", " ", literal=True)
     times = text.str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="ms", strict=False, cache=False)
     return _if_complete(cells, times.dt.epoch("s").cast(pl.Float64))
 

@@ -4,6 +4,7 @@ import copy
 import difflib
 import json
 import logging
+import re
 import shlex
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -70,7 +71,6 @@ class Table:
         self._options = options
         self._grid = grid = _without_notes(path, grid, options)
         self._columns: dict[str, Column] = {}
-        columns = self._columns
         # Weak, or the columns would keep one another in memory until a full collection.
         peers: WeakSet[Column] = WeakSet()
 
@@ -86,21 +86,24 @@ class Table:
             cells = with_meanings(read, meanings_in(name, options))
             if not name_key(name):
                 self.unnamed_columns += cells.null_count() < len(cells)
-            elif name_key(name) in columns:
-                first, cause = columns[name_key(name)], f"two columns are named {quoted(name)}"
+            elif self.has(name):
+                first, cause = (
+                    self._columns[name_key(name)],
+                    f"two columns are named {quoted(name)}",
+                )
                 if name_key(name) in map(name_key, options.columns):
                     raise file_error(path, f"{cause}, once the option `columns` is applied")
                 if not first.cells.equals(cells):
                     self.doubled.add(first.name)
                     self.faults[first.name] = f"{cause}; rename one"
             else:
-                columns[name_key(name)] = column = Column(name, cells, convention)
+                self._columns[name_key(name)] = column = Column(name, cells, convention)
                 peers.add(column)
                 if place in grid.faults:
                     self.faults[name] = grid.faults[place]
                 if own in grid.settled:
                     column.settled = {doubt: getattr(grid.settled[own], doubt) for doubt in DOUBTS}
-        if not columns:
+        if not self._columns:
             raise file_error(path, "no column has a name")
         for name in (*options.missing_in, *options.marks_in, *options.genuine):
             self.own_name(name)  # a misspelt name must not pass unseen
@@ -226,7 +229,7 @@ class Table:
     def _refuse_totals(self) -> None:
         last = int(self._positions[-1])
         first_cell = next(cell for cell in self._grid.cells.row(last) if cell not in (None, ""))
-        if not pl.Series([str(first_cell)]).str.contains(_TOTALS).item():
+        if not re.search(_TOTALS, str(first_cell)):
             return
         repeats = self._grid.cells.select(pl.col(pl.String).eq(first_cell).sum())
         if sum(repeats.row(0)) == 1:

@@ -30,7 +30,7 @@ _NEVER_CALCULATED = (
 )
 
 
-UNCALCULATED = "#UNCALCULATED"
+_UNCALCULATED = "#UNCALCULATED"
 """The text that takes the place of a formula whose result the file does not hold."""
 
 Format = Callable[[float], str | None]
@@ -43,9 +43,8 @@ _VALUE_CELL = re.compile(
 )
 _ATTRIBUTE = re.compile(rb'(\w+)="([^"]*)"')
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})"')
-_BUILT_IN_FORMATS = {"46": "[h]:mm:ss"} | dict.fromkeys(
-    ("18", "19", "20", "21", "45", "47"), "h:mm"
-)
+_CLOCK_FORMATS = "18", "19", "20", "21", "45", "47"
+_BUILT_IN_FORMATS = {"46": "[h]:mm:ss"} | dict.fromkeys(_CLOCK_FORMATS, "h:mm")
 _LONGEST_CLOCK_DAYS = 366  # a greater number that is shown as a time of day has a date in it
 
 
@@ -53,7 +52,7 @@ def read_workbook(path: Path, file: BinaryIO, options: ReadOptions) -> Grid:
     prepared = _prepared(path, file)
     book = fastexcel.read_excel(prepared)
     name = _choose_sheet(path, book, options.sheet)
-    merged = merged_rows(zipfile.ZipFile(io.BytesIO(prepared)), name)
+    merged = _merged_rows(zipfile.ZipFile(io.BytesIO(prepared)), name)
 
     def load(kind: fastexcel.DType) -> pl.DataFrame:
         sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind)
@@ -63,14 +62,14 @@ def read_workbook(path: Path, file: BinaryIO, options: ReadOptions) -> Grid:
     head = [list(row) for row in text.head(HEAD_ROWS).fill_null("").rows()]
     header = find_header(path, head, options.header_row)
     names = column_names(head, header)
-    if UNCALCULATED in names:
+    if _UNCALCULATED in names:
         raise file_error(path, f"row {header + 1}: {_NEVER_CALCULATED}")
     views = [view.slice(header + 1) for view in (text, load("float"), load("boolean"))]
     cells = pl.DataFrame([_merge(*column) for column in zip(*views, strict=True)])
     faults = {
         place: f"row {header + 2 + row}, column {quoted(names[place])}: {_NEVER_CALCULATED}"
         for place, column in enumerate(views[0])
-        if (row := column.index_of(UNCALCULATED)) is not None
+        if (row := column.index_of(_UNCALCULATED)) is not None
     }
     return Grid(names, cells, header + 2, faults=faults)
 
@@ -83,11 +82,11 @@ def _prepared(path: Path, file: BinaryIO) -> bytes:
     prepared = io.BytesIO()
     with zipfile.ZipFile(file) as source, zipfile.ZipFile(prepared, "w") as target:
         check_limits(path, unpacked_bytes=sum(member.file_size for member in source.infolist()))
-        rewriter = CellRewriter(source)
+        rewriter = _CellRewriter(source)
         for name in set(source.namelist()):
             part = source.read(name)
             if "worksheets/" in name:
-                check_shape(path, *extent(part))
+                check_shape(path, *_extent(part))
                 part = rewriter.rewrite(part)
             target.writestr(name, part)
     return prepared.getvalue()
@@ -137,7 +136,7 @@ def _choose_sheet(path: Path, book: fastexcel.ExcelReader, wanted: str | None) -
     return names[0]
 
 
-def extent(sheet: bytes) -> tuple[int, int]:
+def _extent(sheet: bytes) -> tuple[int, int]:
     """The last row and the last column that hold a value."""
     rows, letters = 0, {b"A"}
     for cell in _FILLED_CELL.finditer(sheet):
@@ -146,7 +145,7 @@ def extent(sheet: bytes) -> tuple[int, int]:
     return rows, max(map(_column_number, letters))
 
 
-def merged_rows(book: zipfile.ZipFile, sheet_name: str) -> list[tuple[int, int, int]]:
+def _merged_rows(book: zipfile.ZipFile, sheet_name: str) -> list[tuple[int, int, int]]:
     """For each merged cell of several rows: its first column, first row and last row, from 0."""
     links = _elements(book, "xl/_rels/workbook.xml.rels", "Relationship")
     files = {link.get("Id"): PurePosixPath(link.get("Target", "")).name for link in links}
@@ -165,7 +164,7 @@ def merged_rows(book: zipfile.ZipFile, sheet_name: str) -> list[tuple[int, int, 
     ]
 
 
-class CellRewriter:
+class _CellRewriter:
     """Turns the cells that calamine would misread into the text that a spreadsheet shows."""
 
     def __init__(self, book: zipfile.ZipFile) -> None:
@@ -196,7 +195,7 @@ class CellRewriter:
         if attributes.get(b"t", b"n") == b"n":
             stand_in = value == b"0" and self._results_pending and _letters(cell) not in calculated
             if cell["formula"] and (stand_in or not value):
-                text = UNCALCULATED
+                text = _UNCALCULATED
             elif value and (shown := self._formats.get(attributes.get(b"s", b"0"))):
                 with suppress(ValueError, OverflowError):  # calamine judges a damaged value
                     text = shown(float(value))

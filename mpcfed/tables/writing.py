@@ -5,44 +5,16 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
-import polars as pl
 
-from mpcfed.federation.files import replace_file
-from mpcfed.tables.column import DOUBTS
 from mpcfed.tables.names import printable
-from mpcfed.tables.options import ReadOptions
-from mpcfed.tables.parquet import SETTLED, SETTLED_KEY
-from mpcfed.tables.table import Table
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
 _NUMBERS = float, int, np.number
 # After a semicolon too: a spreadsheet set to that separator starts a new cell there.
 _FORMULA_START = re.compile(r"""(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
-
-
-def write_table(table: Table, path: Path) -> None:
-    replace_file(path, as_parquet(table))
-
-
-def as_parquet(table: Table) -> bytes:
-    """The rows as Parquet that encodes exactly as they do."""
-    names = [name for name in table.names if name not in table.faults]
-    settled = {
-        column.name: ReadOptions.model_validate({doubt: column.choice(doubt) for doubt in DOUBTS})
-        for column in map(table.column, names)
-        if not column.holds_numbers
-    }
-    whole = pl.DataFrame({name: table.column(name).cells for name in names})
-    cells = whole[table.own(np.arange(whole.height))]  # far quicker than column by column
-    with io.BytesIO() as file:
-        cells.write_parquet(
-            file, metadata={SETTLED_KEY: SETTLED.dump_json(settled, exclude_defaults=True).decode()}
-        )
-        return file.getvalue()
 
 
 def as_csv(columns: Mapping[str, Sequence[Any] | np.ndarray], encoding: str = "utf-8") -> bytes:

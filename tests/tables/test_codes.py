@@ -9,9 +9,9 @@ from mpcfed.errors import InputError
 from mpcfed.learning.plans.plan import Design, Plan
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode, labelled_rows
+from mpcfed.tables.parquet import as_parquet
 from mpcfed.tables.reading import read_table
 from mpcfed.tables.schema import Schema
-from mpcfed.tables.writing import write_table
 
 CODES = [
     ("icd9_code", ["0389", "389", "042", "0042"]),
@@ -52,7 +52,7 @@ def test_codes_stored_as_numbers_are_categories(column_of, form):
 def test_a_zero_far_down_the_file_survives_a_simulated_site(column_of, tmp_path):
     table = column_of(["389", "42"] * 150 + ["0389"] * 5)
     schema = draft_schema(table, "y").schema
-    write_table(labelled_rows(table, schema), tmp_path / "part.parquet")
+    (tmp_path / "part.parquet").write_bytes(as_parquet(labelled_rows(table, schema)))
     indices = encode(read_table(tmp_path / "part.parquet"), schema).categories[:, 0]
     assert [schema.categories["x"][index] for index in indices[-7:-4]] == ["389", "42", "0389"]
 

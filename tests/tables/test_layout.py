@@ -13,8 +13,8 @@ from mpcfed.tables import reading
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode, quantities
 from mpcfed.tables.limits import LIMITS
+from mpcfed.tables.parquet import as_parquet
 from mpcfed.tables.schema import Schema
-from mpcfed.tables.writing import write_table
 
 BODY = "".join(f"{'NS'[i % 2]},{900 + i},{i % 3}\n" for i in range(30))
 TABLE = "region,people,wards\n" + BODY
@@ -107,7 +107,7 @@ def test_a_doubled_column_matters_only_if_it_is_used(table_of, tmp_path):
     assert drafted.notes == [
         "Left out 'Done?': several columns have that name; rename them to use them."
     ]
-    write_table(table, tmp_path / "part.parquet")
+    (tmp_path / "part.parquet").write_bytes(as_parquet(table))
     with pytest.raises(InputError, match="two columns are named 'done"):
         encode(table, Schema(categories={"done?": ["yes", "no"]}))
 

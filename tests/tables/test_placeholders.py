@@ -12,9 +12,9 @@ from mpcfed.errors import InputError
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode
 from mpcfed.tables.options import ReadOptions
+from mpcfed.tables.parquet import as_parquet
 from mpcfed.tables.reading import read_table
 from mpcfed.tables.schema import Schema
-from mpcfed.tables.writing import write_table
 
 AGES = [20 + 7 * i % 60 for i in range(60)]
 DAYS = [datetime.date(2023, 1, 1) + datetime.timedelta(6 * i) for i in range(60)]
@@ -72,7 +72,8 @@ def test_the_public_data_raise_no_alarm(data, file):
 
 
 def test_a_genuine_value_stays_also_at_a_simulated_site(column_of, tmp_path):
-    write_table(table := column_of([*AGES, 999], genuine=["X"]), tmp_path / "part.parquet")
+    table = column_of([*AGES, 999], genuine=["X"])
+    (tmp_path / "part.parquet").write_bytes(as_parquet(table))
     for part in table, read_table(tmp_path / "part.parquet"):
         assert encode(part, NUMBER).numbers[-1, 0] == 999
 

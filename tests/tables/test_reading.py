@@ -13,7 +13,8 @@ from pydantic import ValidationError
 from mpcfed.errors import InputError
 from mpcfed.tables.encoding import quantities
 from mpcfed.tables.limits import LIMITS
-from mpcfed.tables.reading import ReadOptions, read_table
+from mpcfed.tables.options import ReadOptions
+from mpcfed.tables.reading import read_table
 
 
 def test_text_is_as_written_without_padding(table_of):

@@ -5,16 +5,17 @@ import numpy as np
 import pytest
 
 from mpcfed.tables.encoding import encode
+from mpcfed.tables.parquet import as_parquet
 from mpcfed.tables.reading import read_table
 from mpcfed.tables.schema import Schema
-from mpcfed.tables.writing import write_csv, write_table
+from mpcfed.tables.writing import write_csv
 
 
 def test_a_part_that_is_ambiguous_alone_encodes_as_in_the_whole(table_of, tmp_path):
     table = table_of("x;seen;c;y\n1.234;01/02/2024;1,5;0\n2,5;13/02/2024;NA;1\n")
     label = {"name": "y", "kind": "regression"}
     schema = Schema(numbers=["x"], dates=["seen"], categories={"c": ["a", "1.5"]}, label=label)
-    write_table(table.take(np.array([0])), tmp_path / "part[0].parquet")
+    (tmp_path / "part[0].parquet").write_bytes(as_parquet(table.take(np.array([0]))))
     part = encode(read_table(tmp_path / "part[0].parquet"), schema)
     assert part.numbers.tolist() == encode(table, schema).numbers[:1].tolist()
     assert part.numbers.tolist() == [[1234, 1_706_745_600]]
@@ -50,6 +51,6 @@ def test_numbers_and_gaps():
 
 
 def test_a_column_name_is_never_a_pattern(table_of, tmp_path):
-    write_table(table_of("*,^a$\n1,x\n,y\n"), tmp_path / "part.parquet")
+    (tmp_path / "part.parquet").write_bytes(as_parquet(table_of("*,^a$\n1,x\n,y\n")))
     part = read_table(tmp_path / "part.parquet")
     assert (part.text("*"), part.text("^a$")) == (["1", None], ["x", "y"])

@@ -9,7 +9,7 @@ import numpy as np
 
 from mpcfed.errors import InputError
 from mpcfed.federation.files import validate
-from mpcfed.learning.plans.plan import Plan, bounded_names, layer_sizes, require_bounds
+from mpcfed.learning.plans.plan import Plan, layer_sizes, require_bounds
 from mpcfed.tables.schema import Rows, Schema
 from mpcfed.tables.statistics import quantities
 
@@ -95,7 +95,7 @@ def complete_plan(
 
 def draft_bounds(schema: Schema, rows: Rows) -> Schema:
     """Adds the bounds that are missing: the table's range, widened to round numbers."""
-    names = [*schema.numeric_names, *bounded_names(schema)[len(schema.numbers) :]]
+    names = [*schema.numeric_names, *schema.bounded_names[len(schema.numbers) :]]
     bounds = {}
     for name, column in zip(names, quantities(rows, schema).T, strict=True):
         values = column[~np.isnan(column)]
@@ -105,7 +105,7 @@ def draft_bounds(schema: Schema, rows: Rows) -> Schema:
         below, above = math.floor(low / step), math.ceil(high / step)
         edges = (round(n * step, -exponent) for n in (below, max(above, below + 1)))
         bounds[name] = min(next(edges), float(low)), max(next(edges), float(high))
-    wanted = {name: bounds[name] for name in bounded_names(schema)}
+    wanted = {name: bounds[name] for name in schema.bounded_names}
     return schema.model_copy(update={"bounds": wanted | schema.bounds})
 
 

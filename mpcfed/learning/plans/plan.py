@@ -233,12 +233,8 @@ def _weights(sizes: list[int]) -> int:
     return sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
 
 
-def bounded_names(schema: Schema) -> list[str]:
-    return [*schema.numbers, *([schema.label.name] if schema.label and not schema.classes else [])]
-
-
 def require_bounds(schema: Schema) -> None:
-    if missing := [name for name in bounded_names(schema) if name not in schema.bounds]:
+    if missing := [name for name in schema.bounded_names if name not in schema.bounds]:
         raise InputError(
             "differential privacy scales by public bounds: add [least, greatest] under"
             f" [schema.bounds] for {', '.join(map(repr, missing[:20]))}"

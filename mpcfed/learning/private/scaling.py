@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from mpcfed.learning.models.preprocessing import Preprocessing, frequencies_of
-from mpcfed.learning.plans.plan import bounded_names, require_bounds
+from mpcfed.learning.plans.plan import require_bounds
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.schema import Rows, Schema
 from mpcfed.tables.statistics import category_counts, centre, quantities
@@ -18,7 +18,7 @@ class PrivateScaling:
     def __init__(self, schema: Schema, rows: Rows) -> None:
         require_bounds(schema)
         self._schema, self._rows = schema, rows
-        bounds = [schema.bounds[name] for name in bounded_names(schema)]
+        bounds = [schema.bounds[name] for name in schema.bounded_names]
         bounds[len(schema.numbers) : len(schema.numbers)] = [DATE_BOUNDS] * len(schema.dates)
         self._low, self._high = np.array(bounds, np.float64).reshape(-1, 2).T
         self._width = self._high - self._low
