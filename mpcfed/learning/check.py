@@ -143,10 +143,10 @@ def _statement(agreement: Agreement, design: Design) -> list[str]:
     if schema:
         columns = [*schema.numeric_names, *schema.categories]
         label = listed([schema.label.name]) if schema.label else "nothing yet"
-        lines += [
+        lines.append(
             f"They train a {plan.model} model for {plan.rounds} rounds, to predict"
-            f" {label} from {len(columns)} columns: {listed(columns, 40)}.",
-        ]
+            f" {label} from {len(columns)} columns: {listed(columns, 40)}."
+        )
         if not plan.privacy:
             lines.append(
                 "Every site learns the totals over all sites of each column, category and class."

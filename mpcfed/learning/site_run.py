@@ -13,8 +13,8 @@ from mpcfed.errors import InputError, LocalError, RunError
 from mpcfed.federation.folder import Folder
 from mpcfed.jobs.runner import SECURE_SUM, Runner, SumMethod
 from mpcfed.learning.federated.recorder import Recorder
+from mpcfed.learning.federated.state import OwnMemory
 from mpcfed.learning.federated.training import TrainingTurn
-from mpcfed.learning.local.own_memory import OwnMemory
 from mpcfed.learning.models.model_file import Description, ModelFile, Origin, save_model
 from mpcfed.learning.models.weights import model_digest
 from mpcfed.learning.plans.plan import CUSTOM

@@ -43,9 +43,6 @@ class TableBinding(BaseModel):
     rows: int
     digest: str  # of the rows in any order
 
-    def save(self, path: Path) -> None:
-        replace_file(path, self.model_dump_json().encode())
-
     def change_since(self, path: Path) -> str | None:
         """Returns how the rows differ from those that the file records, if it does and they do."""
         try:
@@ -79,11 +76,8 @@ class SiteTraining:
     def __init__(
         self, folder: Folder, ledger: Ledger, stored: Contents, *, simulated: bool = False
     ) -> None:
-        self.folder, self._design, self.is_simulated = (
-            folder,
-            Design.of(folder.agreement),
-            simulated,
-        )
+        self.folder, self.is_simulated = folder, simulated
+        self._design = Design.of(folder.agreement)
         plan, earlier_terms = self._design.plan, stored_terms(stored.records) or {}
         # The first release shuffled the rows, so nobody can tell which of them it trained on.
         self._has_old_split = bool(earlier_terms) and "split" not in earlier_terms
@@ -98,9 +92,8 @@ class SiteTraining:
         workload = self._load_workload()
         if start:
             workload.start_from(start)
-        self.job = job = make_training(
-            plan, ledger, workload, folder.agreement.parameters, folder.index
-        )
+        parameters = folder.agreement.parameters
+        self.job = job = make_training(plan, ledger, workload, parameters, folder.index)
         job.releases_metrics = scores
         if not self._has_old_split:
             job.terms["split"] = f"{self.held_out.fraction:g} by seed {self.held_out.seed}"
@@ -129,7 +122,7 @@ class SiteTraining:
         """Record the rows of a run that has started, unless a sum already rests on others."""
         path = self.history_path(state, "rows.json")
         if self.binding and not (state.step and path.exists()):
-            self.binding.save(path)
+            replace_file(path, self.binding.model_dump_json().encode())
 
     def _require_same_rows(self, state: State) -> None:
         """A finished run may still hand its model to the others, whatever the table holds now."""

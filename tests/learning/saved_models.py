@@ -3,9 +3,8 @@
 import numpy as np
 import torch
 
-from mpcfed.learning.models.builtin import build_model
+from mpcfed.learning.models.builtin import Preprocessing, build_model
 from mpcfed.learning.models.model_file import Description, save_model
-from mpcfed.learning.models.preprocessing import Preprocessing
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode

@@ -10,8 +10,8 @@ from torch.nn.functional import cross_entropy, linear
 
 from mpcfed.errors import InputError, LocalError
 from mpcfed.learning import strategies
+from mpcfed.learning.federated.state import OwnMemory
 from mpcfed.learning.local.local_work import LocalWork
-from mpcfed.learning.local.own_memory import OwnMemory
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.learning.strategies import STRATEGIES, parse_strategy
 from mpcfed.learning.strategies.fedavg import FedAvg

@@ -44,7 +44,6 @@ class Explainer:
         rows = None if background is None else predictor.read(background)[0]
         self.effects = ColumnEffects(predictor, rows)
         privacy = predictor.file.description.plan.privacy
-        self._private = privacy is not None
         self.reference: Reference = "average"
         if background is not None:
             self.reference = "background"
@@ -54,13 +53,13 @@ class Explainer:
     @property
     def cautions(self) -> list[str]:
         """What a reader must be told along with any explanation of this model."""
-        found = []
-        if self._private:
+        plan, found = self.predictor.file.description.plan, []
+        if plan.privacy:
             found.append(
                 "The model is private, but this explanation has no noise: epsilon does not cover"
                 " what it shows of the rows that it was computed from."
             )
-        if self._schema.classes and self.predictor.file.description.plan.class_weights:
+        if self._schema.classes and plan.class_weights:
             found.append(
                 "The model was trained with class weights, so it may predict a rare class whose"
                 " chance is not the highest. The chances are calibrated."

@@ -58,22 +58,19 @@ class Importance(BaseModel):
 
     @property
     def subject(self) -> str:
-        if not self.probability:
-            return f"the predicted {self.label}"
-        if self.explains is None:
+        """The words for the output that is explained."""
+        if self.probability and self.explains is None:
             return "the chance of the predicted class"
-        return f"the chance that {self.label} is {self.explains}"
+        return f"the {_subject(self.label, self.explains)}"
 
     @property
     def method(self) -> str:
         """Sentences that say in which ways the figures are estimates, if in any."""
-        where = " at each site" * (self.sites > 1)
-        drawn = (
-            [f"At most {self.sample:,} rows{where} were explained, drawn at random."]
-            if self.sample
-            else []
-        )
-        return " ".join([*[ESTIMATED] * (not self.exact), *drawn])
+        sentences = [] if self.exact else [ESTIMATED]
+        if self.sample:
+            where = " at each site" if self.sites > 1 else ""
+            sentences += [f"At most {self.sample:,} rows{where} were explained, drawn at random."]
+        return " ".join(sentences)
 
 
 def require_shap() -> None:
@@ -100,10 +97,12 @@ def shown_effects(case: Case) -> list[Effect]:
 
 def headline(case: Case) -> str:
     output, base = (output_text(x, case.explains is not None) for x in (case.output, case.base))
-    what = f"The predicted {case.label}"
-    if case.explains is not None:
-        what = f"The chance that {case.label} is {case.explains}"
-    return f"{what} is {output}, against {base} for {REFERENCES[case.reference]}."
+    subject = _subject(case.label, case.explains)
+    return f"The {subject} is {output}, against {base} for {REFERENCES[case.reference]}."
+
+
+def _subject(label: str, class_: str | None) -> str:
+    return f"predicted {label}" if class_ is None else f"chance that {label} is {class_}"
 
 
 def output_text(output: float, probability: bool) -> str:

@@ -39,11 +39,8 @@ class Recorder:
             epsilon=self._epsilon(turn),
             sent_bytes=None if sent_bytes is None else sent_bytes - self._sent_bytes,
         )
-        if (
-            turn.state.model_round == number
-            and self._first.is_scored(turn.state)
-            and not self._first.unscored
-        ):
+        is_scored = self._first.is_scored(turn.state) and not self._first.unscored
+        if is_scored and turn.state.model_round == number:
             entry.metrics = metrics.summarise(turn.state.metrics) if turn.state.metrics else None
             entry.site_metrics = {
                 name: metrics.summarise(job.own_tally(turn)) for name, job in self._jobs.items()
@@ -64,9 +61,7 @@ class Recorder:
     ) -> Record:
         """`fine_tuned` has what `Training.fine_tune` returned, by the site's name."""
         job, schema = self._first, self._first.workload.schema
-        sites = [self._site(name, turn) for name in job.parameters.names]
-        for site in sites:
-            site.fine_tuned = (fine_tuned or {}).get(site.name)
+        sites = [self._site(name, turn, fine_tuned or {}) for name in job.parameters.names]
         return Record(
             plan=job.plan,
             protocol=self._protocol,
@@ -80,18 +75,13 @@ class Recorder:
             epsilon=self._epsilon(turn),
         )
 
-    def _site(self, name: str, turn: TrainingTurn) -> SiteRecord:
-        job = self._jobs.get(name)
-        if job is None:
-            return SiteRecord(name=name)
-        return SiteRecord(
-            name=name,
-            rows=job.workload.rows,
-            class_counts=job.workload.class_counts(),
-            scores=metrics.scores_of(job.own_tally(turn))
-            if job.releases_metrics and not job.unscored
-            else None,
-        )
+    def _site(self, name: str, turn: TrainingTurn, fine_tuned: Mapping[str, Scores]) -> SiteRecord:
+        site = SiteRecord(name=name, fine_tuned=fine_tuned.get(name))
+        if job := self._jobs.get(name):
+            site.rows, site.class_counts = job.workload.rows, job.workload.class_counts()
+            if job.releases_metrics and not job.unscored:
+                site.scores = metrics.scores_of(job.own_tally(turn))
+        return site
 
     def _epsilon(self, turn: TrainingTurn) -> float | None:
         if self._first.plan.privacy is None:

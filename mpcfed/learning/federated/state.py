@@ -1,12 +1,19 @@
 """What all sites know alike during training, and how early stopping changes it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Self
 
 import numpy as np
+import safetensors.numpy
 
-from mpcfed.jobs.state import JobState
+from mpcfed.errors import LocalError
+from mpcfed.federation.files import replace_file
+from mpcfed.jobs.state import JobState, as_part, part_of
 from mpcfed.protocol.state import Arrays
+
+NEVER = -1
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -60,3 +67,37 @@ class TrainingState(JobState):
         if not (self.best and self.failures) or self.kept_round is not None:
             return None
         return replace(self, model=self.best.model, metrics={}, kept_round=self.best.round)
+
+
+class OwnMemory:
+    """With no path it lasts as long as the process."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._path = path
+        self._kept: Arrays = {}
+
+    def read(self, run: bytes, number: int) -> Arrays:
+        if number == NEVER:
+            return {}
+        if self._path and not self._kept:
+            with suppress(OSError, safetensors.SafetensorError):
+                self._kept = safetensors.numpy.load(self._path.read_bytes())
+        if memory := part_of(self._kept, _key(run, number)):
+            return memory
+        raise LocalError(
+            f"{self._path} is missing, damaged or out of date, and the strategy cannot go on"
+            " without it: start a new run from the last model"
+        )
+
+    def write(self, run: bytes, memories: dict[int, Arrays]) -> None:
+        """Durable on return, so call it before dealing. All others are forgotten."""
+        kept: dict[str, np.ndarray] = {}
+        for number, memory in memories.items():
+            kept |= as_part(_key(run, number), memory)
+        if self._path:
+            replace_file(self._path, safetensors.numpy.save(kept))
+        self._kept = kept
+
+
+def _key(run: bytes, number: int) -> str:
+    return f"{run.hex()} {number}"

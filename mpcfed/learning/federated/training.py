@@ -17,9 +17,8 @@ from mpcfed.jobs.aggregations import Aggregation, Average, Sum
 from mpcfed.jobs.job import Job, Turn
 from mpcfed.jobs.step import Step
 from mpcfed.jobs.values import Entry, describe, flatten
-from mpcfed.learning.federated.state import TrainingState
+from mpcfed.learning.federated.state import NEVER, OwnMemory, TrainingState
 from mpcfed.learning.local.local_work import LocalWork
-from mpcfed.learning.local.own_memory import NEVER, OwnMemory
 from mpcfed.learning.local.workload import Gradients, Workload, trainable
 from mpcfed.learning.models.weights import SharedWeights, change_since, model_digest
 from mpcfed.learning.plans.plan import CUSTOM, Plan
@@ -104,7 +103,7 @@ class Training(Job[TrainingState, Scores | None]):
         key = next(iter((turn.state.model or self._first_weights).values()))
         if key is not self._last_tally[0]:
             self.load(turn)
-            self._last_tally = key, self.workload.tally(self._empty_tally())
+            self._last_tally = key, self.workload.tally()
         return self._last_tally[1]
 
     def fine_tune(self, turn: TrainingTurn) -> Scores:
@@ -113,7 +112,7 @@ class Training(Job[TrainingState, Scores | None]):
         self.load(turn)
         self._seed(turn.state.rounds)
         LocalWork(self.plan, workload, workload.gradients(self.plan.fine_tune), {}).train()
-        return metrics.scores_of(workload.tally(self._empty_tally()))
+        return metrics.scores_of(workload.tally())
 
     def require_no_divergence(self, turn: TrainingTurn) -> None:
         """Load the shared model, and refuse it if it fits far worse than an untrained one."""
@@ -133,14 +132,11 @@ class Training(Job[TrainingState, Scores | None]):
 
     def _statistics_step(self, turn: TrainingTurn) -> Step | None:
         known = turn.state.statistics
-        if (own_sums := self.workload.wanted_sums(known)) is None:
+        if (own_sums := self.workload.next_sums(known)) is None:
             return None
         return turn.exact_sum(
-            "statistics", own_sums(), lambda sums: replace(turn.state, statistics={**known, **sums})
+            "statistics", own_sums, lambda sums: replace(turn.state, statistics={**known, **sums})
         )
-
-    def _empty_tally(self) -> dict[str, np.ndarray]:
-        return metrics.empty_tally(self.workload.classes)
 
     def _metrics_step(self, turn: TrainingTurn) -> Step:
         """Return the first sum of a scoring."""
@@ -154,7 +150,8 @@ class Training(Job[TrainingState, Scores | None]):
             return part(self.own_tally(turn))
 
         part = partial(metrics.first_sum, rough=not self.has_ended(turn.state))
-        total = Sum(flatten(part(self._empty_tally()))[1], self.parameters.sites)
+        layout = flatten(part(metrics.empty_tally(self.workload.classes)))[1]
+        total = Sum(layout, self.parameters.sites)
         return Step("metrics", total, own, apply, optional=True, if_skipped=scored)
 
     def _ranks_step(self, turn: TrainingTurn) -> Step:

@@ -21,8 +21,8 @@ from mpcfed.analysis import metrics
 from mpcfed.analysis.scores import Scores
 from mpcfed.learning.local.local_work import adam
 from mpcfed.learning.local.table_workload import TableWorkload, tensor_batches
-from mpcfed.learning.local.workload import SCORING_BATCH, score
-from mpcfed.learning.models.preprocessing import calibrated
+from mpcfed.learning.local.workload import SCORING_BATCH
+from mpcfed.learning.models.builtin import calibrated
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.schema import Rows, Schema
@@ -46,18 +46,18 @@ class Baseline:
         self.plan = plan.model_copy(update={"privacy": None})
         self.workload = workload = TableWorkload(self.plan, schema, training, training, _CPU)
         sums: Arrays = {}
-        while more_sums := workload.wanted_sums(sums):
-            sums = {**sums, **more_sums()}
+        while more_sums := workload.next_sums(sums):
+            sums = {**sums, **more_sums}
         if plan.hidden_sizes:
-            fit_network(workload, plan.batch_size, plan.seed)
+            _fit_network(workload, plan.batch_size, plan.seed)
         else:
-            fit_linear(workload)
+            _fit_linear(workload)
 
     def scores(self, held_out: Rows) -> Scores:
         fitted = self.workload
         scored = TableWorkload(self.plan, fitted.schema, fitted.training, held_out, _CPU)
         scored.model, scored.preprocessing = fitted.model, fitted.preprocessing
-        return metrics.scores_of(scored.tally(metrics.empty_tally(scored.classes)))
+        return metrics.scores_of(scored.tally())
 
 
 def pooled(parts: Sequence[Rows]) -> Rows:
@@ -67,7 +67,7 @@ def pooled(parts: Sequence[Rows]) -> Rows:
     return Rows(*(None if each[0] is None else np.concatenate(each) for each in fields))  # type: ignore[arg-type]
 
 
-def fit_linear(workload: TableWorkload) -> None:
+def _fit_linear(workload: TableWorkload) -> None:
     """Minimises the penalised loss by L-BFGS.
 
     The penalty is that of scikit-learn's LogisticRegression and Ridge at their defaults. Without
@@ -99,7 +99,7 @@ def fit_linear(workload: TableWorkload) -> None:
     vector_to_parameters(torch.from_numpy(best).float(), parameters)
 
 
-def fit_network(workload: TableWorkload, batch_size: int, seed: int) -> None:
+def _fit_network(workload: TableWorkload, batch_size: int, seed: int) -> None:
     """Trains by Adam for as long as that helps on rows that the network has not seen.
 
     A network that minimises its training loss has mostly learnt noise. So a first run leaves some
@@ -171,9 +171,8 @@ def _loss_and_error_rate(workload: TableWorkload, rows: Tensor) -> np.ndarray:
     Reports then judge by accuracy, which often goes on rising after the loss has stopped falling.
     """
     totals = np.zeros(2)
-    for outputs, targets in score(
-        workload.model, map(workload.examples, torch.split(rows, SCORING_BATCH))
-    ):
+    batches = map(workload.examples, torch.split(rows, SCORING_BATCH))
+    for outputs, targets in workload.outputs(batches):
         logits = calibrated(outputs, workload.class_weights)
         errors = int((outputs.argmax(dim=1) != targets).sum()) if outputs.shape[1] > 2 else 0
         totals += float(workload.loss(logits, targets)) * len(targets), errors

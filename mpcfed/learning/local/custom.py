@@ -57,11 +57,8 @@ class CustomWorkload(Workload):
         if not hasattr(custom.training, "__len__") or not len(custom.training):
             raise InputError(f"the training data of {factory} must have a length, and not be empty")
         self._custom, self.batch_size, self._device = custom, plan.batch_size, device
-        self.model, self.classes, self.rows = (
-            custom.model.to(device),
-            custom.classes,
-            len(custom.training),
-        )
+        self.model = custom.model.to(device)
+        self.classes, self.rows = custom.classes, len(custom.training)
         self.loss = custom.loss.to(device) if isinstance(custom.loss, nn.Module) else custom.loss
 
     def epoch(self) -> Iterator[Batch]:

@@ -41,14 +41,10 @@ class LocalWork:
         offsets = self._offsets(pull, shift or {}) if pull or shift else []
         for gradients in self._gradients:
             self.steps += 1
-            if offsets:
-                gradients = [
-                    offset.add(parameter, alpha=pull).add_(0 if gradient is None else gradient)
-                    for gradient, parameter, offset in zip(
-                        gradients, parameters, offsets, strict=True
-                    )
-                ]
-            for optimizer, gradient in zip(optimizers, gradients, strict=True):
+            for place, (optimizer, gradient) in enumerate(zip(optimizers, gradients, strict=True)):
+                if offsets:
+                    correction = offsets[place].add(parameters[place], alpha=pull)
+                    gradient = correction.add_(0 if gradient is None else gradient)
                 if gradient is not None:
                     optimizer(gradient)
         return change_since(self.weights, read_arrays(self._parameters))

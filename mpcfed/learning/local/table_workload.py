@@ -1,7 +1,7 @@
 """What a site trains if the model is a built-in one, whose data is the site's table."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, partial
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,9 +10,8 @@ from torch.nn import functional
 
 from mpcfed.errors import InputError
 from mpcfed.learning.local.workload import SCORING_BATCH, Batch, Differentiate, Gradients, Workload
-from mpcfed.learning.models.builtin import build_model
+from mpcfed.learning.models.builtin import Preprocessing, build_model, class_weights
 from mpcfed.learning.models.model_file import ModelFile
-from mpcfed.learning.models.preprocessing import Preprocessing, class_weights
 from mpcfed.learning.plans.plan import Plan, require_memory
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables import statistics
@@ -41,14 +40,14 @@ class TableWorkload(Workload):
         super().start_from(file)
         self.preprocessing = file.description.preprocessing
 
-    def wanted_sums(self, known: Arrays) -> Callable[[], Arrays] | None:
+    def next_sums(self, known: Arrays) -> Arrays | None:
         if self.preprocessing is None:
             if "count" not in known:
-                return partial(statistics.first_sums, self.training, self.schema)
+                return statistics.first_sums(self.training, self.schema)
             if "squares" not in known:
                 own = statistics.first_sums(self.training, self.schema)
                 statistics.require_shared_columns(own, known, self.schema)
-                return partial(statistics.second_sums, self.training, self.schema, known)
+                return statistics.second_sums(self.training, self.schema, known)
             self.preprocessing = Preprocessing.from_sums(known, self.schema)
         return None
 
@@ -62,10 +61,7 @@ class TableWorkload(Workload):
         return class_weights(self._plan, self._ready)
 
     def differentiator(self) -> Differentiate:
-        weights = self.class_weights
-        if self.classes:
-            weights = (torch.ones(self.classes) if weights is None else weights).to(self._device)
-        return Backpropagation(self.model, self._plan.dropout, weights)
+        return Backpropagation(self.model, self._plan.dropout, self.class_weights)
 
     def in_label_units(self, values: np.ndarray) -> np.ndarray:
         return values if self.classes else self._ready.label_values(values)
@@ -100,9 +96,8 @@ class TableWorkload(Workload):
     def _as_tensors(self, rows: Rows) -> tuple[Tensor, Tensor]:
         if rows.labels is None:
             raise InputError("training needs labelled rows")
-        features, targets = self._ready.features(rows), self._ready.targets(rows.labels)
-        device = self._device
-        return torch.from_numpy(features).to(device), torch.from_numpy(targets).to(device)
+        features = torch.from_numpy(self._ready.features(rows)).to(self._device)
+        return features, torch.from_numpy(self._ready.targets(rows.labels)).to(self._device)
 
 
 def tensor_batches(inputs: Tensor, targets: Tensor, size: int, *, shuffle: bool) -> Iterator[Batch]:
@@ -127,8 +122,8 @@ class Backpropagation:
     def __init__(self, model: nn.Sequential, dropout: float, class_weights: Tensor | None) -> None:
         linear = [layer for layer in model if isinstance(layer, nn.Linear)]
         self._layers = [(e.weight.detach(), e.weight.detach().T, e.bias.detach()) for e in linear]
-        self._dropout, self._class_weights = dropout, class_weights
-        self._is_weighted = class_weights is not None and bool((class_weights != 1).any())
+        self._dropout, device = dropout, linear[0].weight.device
+        self._class_weights = None if class_weights is None else class_weights.to(device)
 
     @torch.inference_mode()  # which spares each small operation some bookkeeping
     def __call__(self, inputs: Tensor, targets: Tensor) -> Gradients:
@@ -153,10 +148,10 @@ class Backpropagation:
     def _errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Return the derivative of the mean loss by the outputs."""
         rows = targets.shape[0]
-        if self._class_weights is None:
+        if targets.is_floating_point():
             return outputs.sub_(targets).div_(rows / 2)
         errors = outputs.softmax(1).scatter_(1, targets.unsqueeze(1), -1, reduce="add")
-        if self._is_weighted:
+        if self._class_weights is not None:
             # Not divided by the batch's own weight, which would undo it at a site with one class.
             errors.mul_(self._class_weights[targets, None])
         return errors.div_(rows)

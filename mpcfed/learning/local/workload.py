@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from mpcfed.analysis import metrics
+from mpcfed.learning.models.builtin import Preprocessing, calibrated
 from mpcfed.learning.models.model_file import ModelFile
-from mpcfed.learning.models.preprocessing import Preprocessing, calibrated
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.schema import Schema
 
@@ -28,21 +28,6 @@ def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
     return {name: each for name, each in model.named_parameters() if each.requires_grad}
 
 
-def autograd(model: nn.Module, loss: Loss) -> Differentiate:
-    model.train()
-    parameters = list(trainable(model).values())
-    return lambda inputs, targets: torch.autograd.grad(
-        loss(model(inputs), targets), parameters, allow_unused=True
-    )
-
-
-@torch.no_grad()
-def score(model: nn.Module, batches: Iterable[Batch]) -> Iterator[tuple[Any, Tensor]]:
-    model.eval()
-    for inputs, targets in batches:
-        yield model(inputs), targets
-
-
 class Workload(ABC):
     model: nn.Module
     loss: Loss  # the mean over a batch
@@ -55,7 +40,7 @@ class Workload(ABC):
     def start_from(self, file: ModelFile) -> None:
         file.load_into(self.model)
 
-    def wanted_sums(self, known: Arrays) -> Callable[[], Arrays] | None:
+    def next_sums(self, known: Arrays) -> Arrays | None:
         """The next pooled sums that are needed before training, given those so far."""
         return None
 
@@ -69,7 +54,19 @@ class Workload(ABC):
         return None
 
     def differentiator(self) -> Differentiate:
-        return autograd(self.model, self.loss)
+        """Return a function that computes the gradients of a batch's mean loss."""
+        self.model.train()
+        parameters = list(trainable(self.model).values())
+        return lambda inputs, targets: torch.autograd.grad(
+            self.loss(self.model(inputs), targets), parameters, allow_unused=True
+        )
+
+    @torch.no_grad()
+    def outputs(self, batches: Iterable[Batch]) -> Iterator[tuple[Any, Tensor]]:
+        """Yield the model's outputs for each batch, with dropout off, and the batch's targets."""
+        self.model.eval()
+        for inputs, targets in batches:
+            yield self.model(inputs), targets
 
     def gradients(self, epochs: int) -> Iterator[Gradients]:
         """One batch's at a time, each at the weights that the model has when it is asked for."""
@@ -80,15 +77,13 @@ class Workload(ABC):
         """Returns the model's mean loss on some of the training rows, which are evenly spread."""
         sample = torch.arange(0, self.rows, -(-self.rows // _LOSS_SAMPLE))
         batches = map(self.examples, torch.split(sample, self.batch_size))
-        total = sum(
-            float(self.loss(*batch)) * len(batch[1]) for batch in score(self.model, batches)
-        )
+        total = sum(float(self.loss(*batch)) * len(batch[1]) for batch in self.outputs(batches))
         return total / len(sample)
 
-    def tally(self, tally: dict[str, np.ndarray]) -> Arrays:
+    def tally(self) -> Arrays:
         """Fill an empty tally with the model's results on the held-out rows."""
-        few = []
-        for outputs, targets in score(self.model, self.held_out()):
+        tally, few = metrics.empty_tally(self.classes), []
+        for outputs, targets in self.outputs(self.held_out()):
             tally["rows"] += len(targets)
             logits = calibrated(outputs, self.class_weights)
             tally["loss"] += float(self.loss(logits, targets)) * len(targets)

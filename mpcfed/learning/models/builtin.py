@@ -1,14 +1,21 @@
 """The built-in models."""
 
+import math
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 import torch
-from torch import nn
+from pydantic import BaseModel
+from torch import Tensor, nn
 
 from mpcfed.errors import InputError
 from mpcfed.learning.plans.plan import Plan, layer_sizes
-from mpcfed.tables.schema import Schema
+from mpcfed.protocol.state import Arrays
+from mpcfed.tables import statistics
+from mpcfed.tables.schema import Rows, Schema
+
+_BLOCK_ROWS = 8192  # so that the float64 intermediates stay small
 
 
 def build_model(plan: Plan, schema: Schema) -> nn.Sequential:
@@ -44,3 +51,75 @@ def _for_noise(weights: np.ndarray, *, first: bool, last: bool) -> np.ndarray:
         weights[:, 1::2] = -weights[:, : inputs - 1 : 2]
     weights *= 0.1 if first else 1 if last else 2
     return weights
+
+
+class Preprocessing(BaseModel):
+    """Numbers are scaled and categories one-hot. All are centred, so a missing value is 0."""
+
+    mean: list[float]  # of the numbers and dates, then of a regression label
+    scale: list[float]  # 0 if it was constant: the model knows nothing of it, and gets 0
+    frequencies: list[list[float]]  # of each category column's values
+    class_counts: list[int]
+
+    @classmethod
+    def from_sums(cls, sums: Arrays, schema: Schema) -> Self:
+        statistics.require_spread(sums, schema)
+        mean, deviation = statistics.mean_and_deviation(sums)
+        varies = deviation > abs(mean) * 1e-14
+        # The standard deviation for a normal column. Unlike it, this does not shrink when a column
+        # is seldom non-zero, as an edge pixel or a rare flag is, so such values do not blow up.
+        scale = sums["squares"] / np.where(varies, sums["distances"], np.inf) * np.sqrt(2 / np.pi)
+        return cls(
+            mean=mean.tolist(),
+            scale=scale.tolist(),
+            frequencies=frequencies_of(sums["categories"], schema),
+            class_counts=sums["classes"].tolist(),
+        )
+
+    def features(self, rows: Rows) -> np.ndarray:
+        count = rows.numbers.shape[1]
+        features = np.zeros((len(rows), count + sum(map(len, self.frequencies))), np.float32)
+        mean, scale = np.array(self.mean[:count]), np.array(self.scale[:count])
+        scale[scale == 0] = np.inf
+        for start in range(0, len(rows), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            features[block, :count] = statistics.centre(rows.numbers[block], mean) / scale
+        for codes, frequencies in zip(rows.categories.T, self.frequencies, strict=True):
+            size, known = len(frequencies), np.flatnonzero(codes >= 0)
+            features[known, count : count + size] = -np.array(frequencies, np.float32)
+            features[known, count + codes[known]] += 1
+            count += size
+        return features
+
+    def targets(self, labels: np.ndarray) -> np.ndarray:
+        if self.class_counts:
+            return labels
+        return np.asarray((labels - self.mean[-1]) / (self.scale[-1] or 1), np.float32)[:, None]
+
+    def label_values(self, outputs: np.ndarray) -> np.ndarray:
+        """A regression model's outputs, in the label's own units."""
+        return np.asarray(outputs.astype(np.float64) * self.scale[-1] + self.mean[-1])
+
+
+def frequencies_of(counts: np.ndarray, schema: Schema) -> list[list[float]]:
+    columns = statistics.by_category(counts, schema)
+    return [(column / max(math.fsum(column), 1)).tolist() for column in columns]
+
+
+def class_weights(plan: Plan, preprocessing: Preprocessing) -> Tensor | None:
+    """Return the inverse of each class's frequency, or None if the plan weighs no classes."""
+    counts = np.array(preprocessing.class_counts)
+    if not (plan.class_weights and counts.any()):
+        return None
+    balanced = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
+    return torch.tensor(balanced, dtype=torch.float32)
+
+
+def calibrated(outputs: Tensor, weights: Tensor | None) -> Tensor:
+    """Turn a model's outputs into logits whose softmax estimates each class's real chance.
+
+    Training with a weight for each class multiplies the model's odds of each class by that weight.
+    The stored model keeps this shift, and its largest output is the predicted class. Whatever is
+    shown as a probability must first go through this function.
+    """
+    return outputs if weights is None else outputs - weights.to(outputs).log()

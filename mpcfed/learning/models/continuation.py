@@ -17,15 +17,12 @@ log = logging.getLogger("mpcfed")
 
 def continued_plan(file: ModelFile, given: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the settings of a plan that starts from the model. Those given take precedence."""
-    earlier = file.description.plan
+    earlier, chosen = file.description.plan, {**given, "start_from": file.digest}
     if "privacy" in given:  # a private plan chooses the rest afresh
-        return earlier.model_dump(include={"model", "dropout"}) | {
-            **given,
-            "start_from": file.digest,
-        }
+        return earlier.model_dump(include={"model", "dropout"}) | chosen
     if earlier.privacy:
         raise InputError(f"{file.path} is from a private run: give --dp for this one too")
-    plan: dict[str, Any] = earlier.model_dump() | {**given, "start_from": file.digest}
+    plan: dict[str, Any] = earlier.model_dump() | chosen
     if file.description.table_schema and plan["held_out"]:
         plan["held_out"] = unseen_rows(file, plan["held_out"]).fraction
         if not plan["held_out"] and "patience" not in given:

@@ -14,7 +14,7 @@ from torch import nn
 
 from mpcfed.errors import InputError
 from mpcfed.federation.files import replace_file
-from mpcfed.learning.models.preprocessing import Preprocessing
+from mpcfed.learning.models.builtin import Preprocessing
 from mpcfed.learning.models.weights import model_digest
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.tables.schema import Schema

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 
 from mpcfed.errors import InputError
-from mpcfed.learning.models.builtin import build_model
+from mpcfed.learning.models.builtin import build_model, calibrated, class_weights
 from mpcfed.learning.models.model_file import ModelFile
-from mpcfed.learning.models.preprocessing import calibrated, class_weights
 from mpcfed.tables.encoding import encode, unlisted_categories
 from mpcfed.tables.names import listed
 from mpcfed.tables.schema import Rows, Schema
@@ -71,7 +70,7 @@ def predict_table(path: Path, table: Table, keep: Sequence[str] = ()) -> dict[st
     scored = np.array([problem is None for problem in problems])
     # If no row can be scored, the reader's error says which value is at fault.
     part = table.take(np.flatnonzero(scored)) if scored.any() else table
-    results = _scores(predictor, predictor.read(part)[1])
+    results = _predictions(predictor, predictor.read(part)[1])
     if not scored.all():
         log.warning(
             "Left %s of %s rows without a score, as they hold a category that the model has not"
@@ -100,12 +99,10 @@ def _unseen_categories(table: Table, schema: Schema) -> list[str | None]:
     ]
 
 
-def _scores(predictor: Predictor, outputs: torch.Tensor) -> dict[str, list[Any]]:
-    results: dict[str, list[Any]] = {}
-    if classes := predictor.schema.classes:
-        results["prediction"] = [classes[index] for index in outputs.argmax(dim=1).tolist()]
-        for name, chances in zip(classes, predictor.chances(outputs).T.numpy(), strict=True):
-            results[f"p({name})"] = chances.round(6).tolist()
-    else:
-        results["prediction"] = predictor.preprocessing.label_values(outputs[:, 0].numpy()).tolist()
-    return results
+def _predictions(predictor: Predictor, outputs: torch.Tensor) -> dict[str, list[Any]]:
+    classes = predictor.schema.classes
+    if not classes:
+        return {"prediction": predictor.preprocessing.label_values(outputs[:, 0].numpy()).tolist()}
+    results = {"prediction": [classes[index] for index in outputs.argmax(dim=1).tolist()]}
+    chances = zip(classes, predictor.chances(outputs).T.numpy(), strict=True)
+    return results | {f"p({name})": column.round(6).tolist() for name, column in chances}

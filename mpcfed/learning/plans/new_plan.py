@@ -34,7 +34,7 @@ def plan_settings(
             )
         as_given = validate(Plan, plan | {"privacy": {"rows": declared} | given["privacy"]}, "")
         as_given.require_trainable(schema)
-        plan = complete_plan(as_given.model_dump(exclude_unset=True), declared, schema)
+        plan = _with_private_defaults(as_given.model_dump(exclude_unset=True), schema)
         if schema and sample:
             schema = with_bounds(schema, sample)
         if schema and not given.get("start_from"):
@@ -46,7 +46,7 @@ def plan_settings(
         # Squared error has no bound on its gradient, and SGD diverges on many correlated columns.
         columns = len(schema.numeric_names) + len(schema.categories) + 1
         usual = plan.get("lr", Plan.model_fields["lr"].default)
-        plan["lr"] = min(usual, float(f"{0.5 / columns:.2g}"))
+        plan["lr"] = min(usual, _two_digits(0.5 / columns))
     checked = validate(Plan, plan, "")
     settings = {"plan": checked.model_dump(exclude_none=True)}
     if schema:
@@ -55,18 +55,9 @@ def plan_settings(
     return settings
 
 
-def with_bounds(schema: Schema, sample: Rows) -> Schema:
-    bounded = draft_bounds(schema, sample)
-    if bounded != schema:
-        log.info("Drafted bounds from the table. Like the schema, epsilon takes them as public.")
-    return bounded
-
-
-def complete_plan(
-    plan: Mapping[str, Any], rows: Mapping[str, int], schema: Schema | None
-) -> dict[str, Any]:
+def _with_private_defaults(plan: Mapping[str, Any], schema: Schema | None) -> dict[str, Any]:
     """Fills in what was not given."""
-    privacy = {"rows": dict(rows)} | plan["privacy"]
+    privacy = plan["privacy"]
     epsilon, total = privacy.get("epsilon") or 1, sum(privacy["rows"].values())
     is_linear = plan.get("model", "logistic") == "logistic"
     chosen: dict[str, Any]
@@ -93,7 +84,7 @@ def complete_plan(
     return chosen | dict(plan) | {"privacy": privacy}
 
 
-def draft_bounds(schema: Schema, rows: Rows) -> Schema:
+def with_bounds(schema: Schema, rows: Rows) -> Schema:
     """Adds the bounds that are missing: the table's range, widened to round numbers."""
     names = [*schema.numeric_names, *schema.bounded_names[len(schema.numbers) :]]
     bounds = {}
@@ -106,6 +97,8 @@ def draft_bounds(schema: Schema, rows: Rows) -> Schema:
         edges = (round(n * step, -exponent) for n in (below, max(above, below + 1)))
         bounds[name] = min(next(edges), float(low)), max(next(edges), float(high))
     wanted = {name: bounds[name] for name in schema.bounded_names}
+    if wanted.keys() - schema.bounds.keys():
+        log.info("Drafted bounds from the table. Like the schema, epsilon takes them as public.")
     return schema.model_copy(update={"bounds": wanted | schema.bounds})
 
 

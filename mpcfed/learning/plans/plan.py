@@ -2,10 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, BaseModel, Field, PositiveInt, model_validator
 
 from mpcfed.errors import InputError, Problems
 from mpcfed.federation.configuration import Agreement, as_terms
@@ -13,7 +14,6 @@ from mpcfed.federation.files import Settings, validate
 from mpcfed.federation.folder import FEDERATION_FILE
 from mpcfed.federation.resources import free_memory, soft_limit
 from mpcfed.learning.strategies import parse_strategy
-from mpcfed.privacy.ledger import Charge
 from mpcfed.protocol.messages import MAX_BODY_BYTES
 from mpcfed.tables.schema import Schema, agreed_schema
 
@@ -48,23 +48,8 @@ class Privacy(Settings):
     def unit(self) -> str:
         return "site" if self.mode == "site" else "row"
 
-    def require_rows_of(self, names: tuple[str, ...]) -> None:
-        if set(self.rows) != set(names):
-            raise InputError(f"plan.privacy.rows needs a figure for each of {', '.join(names)}")
 
-    def round_charge(self, noise: float, rows: int, batch_size: int, epochs: int) -> Charge:
-        """Client sampling is public, so it earns nothing here."""
-        if self.mode == "local":
-            return Charge(
-                noise, min(1, batch_size / rows), epochs * max(1, round(rows / batch_size))
-            )
-        return Charge(noise, self.rate if self.mode == "distributed" else 1, 1)
-
-    def statistics_charges(self) -> list[Charge]:
-        return [Charge(self.statistics_noise, 1, 1)] * 2 if self.statistics_noise else []
-
-
-def _normal(text: str) -> str:
+def _normalised(text: str) -> str:
     return text.replace(" ", "").lower()
 
 
@@ -77,7 +62,7 @@ def _check_lr(lr: float) -> float:
 
 
 def _check_model(model: str) -> str:
-    model = _normal(model)
+    model = _normalised(model)
     if not re.fullmatch(rf"logistic|{CUSTOM}|mlp:[1-9]\d{{0,3}}(,[1-9]\d{{0,3}}){{0,15}}", model):
         raise ValueError(
             "write logistic, or mlp: and the hidden layers' sizes, as in mlp:128,128."
@@ -102,7 +87,7 @@ class Plan(Settings):
         0.1, description="the learning rate at the sites"
     )
     optimizer: Literal["sgd", "rmsprop", "adam"] = Field("sgd", description="sgd, rmsprop or adam")
-    strategy: Annotated[str, AfterValidator(_normal)] = Field(
+    strategy: Annotated[str, AfterValidator(_normalised)] = Field(
         "fedavg", description="fedavg, fedprox:mu=0.1, scaffold, fedadam and so on"
     )
     stragglers: float = Field(
@@ -126,10 +111,7 @@ class Plan(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        try:
-            parse_strategy(self.strategy).require_fit(self)
-        except InputError as error:
-            raise ValueError(str(error)) from None
+        parse_strategy(self.strategy).require_fit(self)  # an InputError is a ValueError
         if self.patience and not (self.score_every and (self.held_out or self.model == CUSTOM)):
             raise ValueError(
                 "patience watches the held-out loss: it needs held_out and score_every"
@@ -179,7 +161,9 @@ class Design:
             schema = None if agreement.table_schema is None else agreed_schema(agreement)
         problems.raise_all()
         if plan.privacy:
-            plan.privacy.require_rows_of(agreement.parameters.names)
+            names = agreement.parameters.names
+            if set(plan.privacy.rows) != set(names):
+                raise InputError(f"plan.privacy.rows needs a figure for each of {', '.join(names)}")
             plan.require_trainable(schema)
         return cls(plan, schema)
 
@@ -193,21 +177,16 @@ class Design:
         return self.terms.keys() - self._terms(exclude_defaults=True).keys()
 
     def _terms(self, *, exclude_defaults: bool) -> dict[str, str]:
-        parts = {"plan": self.plan} | ({"schema": self.schema} if self.schema else {})
-        return {
-            term: text
-            for name, part in parts.items()
-            for term, text in as_terms(
-                name, part.model_dump(mode="json", exclude_defaults=exclude_defaults)
-            ).items()
-        }
+        dump = partial(BaseModel.model_dump, mode="json", exclude_defaults=exclude_defaults)
+        terms = as_terms("plan", dump(self.plan))
+        return terms | as_terms("schema", dump(self.schema)) if self.schema else terms
 
 
 def layer_sizes(plan: Plan, schema: Schema) -> list[int]:
     """The inputs, the hidden layers and the outputs."""
     features = len(schema.numeric_names) + sum(map(len, schema.categories.values()))
     sizes = [features, *plan.hidden_sizes, len(schema.classes) or 1]
-    if (weights := _weights(sizes)) > MAX_WEIGHTS:
+    if (weights := _count_weights(sizes)) > MAX_WEIGHTS:
         raise InputError(
             f"the model {plan.model} has {weights:,} weights, more than the limit of"
             f" {MAX_WEIGHTS:,} that a site can hold in memory and send: choose a smaller one"
@@ -217,7 +196,7 @@ def layer_sizes(plan: Plan, schema: Schema) -> list[int]:
 
 def require_memory(plan: Plan, schema: Schema, sites: int = 1) -> None:
     """For this many sites to train on this machine, each in a process of its own."""
-    weights = 0 if plan.model == CUSTOM else _weights(layer_sizes(plan, schema))
+    weights = 0 if plan.model == CUSTOM else _count_weights(layer_sizes(plan, schema))
     needed = sites * weights * _BYTES_PER_WEIGHT
     allowed = min(free_memory(), sites * soft_limit("AS"), sites * soft_limit("DATA"))
     if needed > allowed:
@@ -229,7 +208,7 @@ def require_memory(plan: Plan, schema: Schema, sites: int = 1) -> None:
         )
 
 
-def _weights(sizes: list[int]) -> int:
+def _count_weights(sizes: list[int]) -> int:
     return sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
 
 

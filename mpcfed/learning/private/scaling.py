@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from mpcfed.learning.models.preprocessing import Preprocessing, frequencies_of
+from mpcfed.learning.models.builtin import Preprocessing, frequencies_of
 from mpcfed.learning.plans.plan import require_bounds
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.schema import Rows, Schema
@@ -39,9 +39,8 @@ class PrivateScaling:
         """Zero stays zero where the bounds hold it, which keeps sparse rows short."""
         mean = np.where((self._low <= 0) & (self._high >= 0), 0, self._low + self._width / 2)
         scale = np.maximum(self._high - mean, mean - self._low) / SPREAD
-        return self._preprocessing(
-            mean, scale, np.zeros(sum(map(len, self._schema.categories.values())))
-        )
+        no_counts = np.zeros(sum(map(len, self._schema.categories.values())))
+        return self._preprocessing(mean, scale, no_counts)
 
     def from_sums(self, sums: Arrays, noise: float) -> Preprocessing:
         count, mean, categories = self._read(sums["first"])

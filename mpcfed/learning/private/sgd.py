@@ -5,7 +5,7 @@ Each row's gradient is clipped by itself, and one that is not finite counts as z
 
 import copy
 import warnings
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from mpcfed.errors import InputError
 from mpcfed.learning.local.table_workload import TableWorkload
-from mpcfed.learning.local.workload import Loss, Workload
+from mpcfed.learning.local.workload import Loss, Workload, trainable
 from mpcfed.privacy.noise import SecureRandom
 
 _MARGIN = 1e-6  # Opacus adds the same to each norm
@@ -26,20 +26,20 @@ class PrivateSGD:
 
     def __init__(self, workload: Workload, clip: float) -> None:
         self._workload, self._clip, self._random = workload, clip, SecureRandom()
-        self._parameters = [p.detach() for p in workload.model.parameters() if p.requires_grad]
-        self._sizes = [parameter.numel() for parameter in self._parameters]
-        self._total = torch.zeros(sum(self._sizes), device=self._parameters[0].device)
-        parts = zip(torch.split(self._total, self._sizes), self._parameters, strict=True)
+        parameters = list(trainable(workload.model).values())
+        sizes = [parameter.numel() for parameter in parameters]
+        self._total = torch.zeros(sum(sizes), device=parameters[0].device)
+        parts = zip(torch.split(self._total, sizes), parameters, strict=True)
         self._parts = [part.view_as(parameter) for part, parameter in parts]
-        self._clipper: Clipper
+        self._clipper: LayerClipper | OpacusClipper
         if isinstance(workload, TableWorkload) and self._total.is_cpu:
             self._clipper = LayerClipper(workload.model, self._random)
         else:
             self._clipper = OpacusClipper(workload.model, workload.loss)
         if not isinstance(workload, TableWorkload):
             for rows in 1, 2:  # so that a model that cannot be clipped fails before any charge
-                batch = workload.examples(torch.zeros(rows, dtype=torch.int64))
-                self._clipper.add_clipped(self._parts, *batch, clip)
+                inputs, targets = workload.examples(torch.zeros(rows, dtype=torch.int64))
+                self._clipper.add_clipped(self._parts, inputs, targets, clip)
 
     def clipped_sum(self, rate: float) -> Tensor:
         """Over a fresh Poisson sample of the rows. The next call overwrites it."""
@@ -54,23 +54,12 @@ class PrivateSGD:
         return self._parts
 
     def _add_sample(self, rate: float) -> Tensor:
-        sample, limit = (
-            self._random.poisson_sample(self._workload.rows, rate),
-            self._clipper.batch_limit,
-        )
+        sample = self._random.poisson_sample(self._workload.rows, rate)
+        limit = self._clipper.batch_limit
         for start in range(0, len(sample), limit):
-            inputs, targets = self._workload.examples(
-                torch.from_numpy(sample[start : start + limit])
-            )
-            self._clipper.add_clipped(self._parts, inputs, targets, self._clip)
+            batch = self._workload.examples(torch.from_numpy(sample[start : start + limit]))
+            self._clipper.add_clipped(self._parts, *batch, self._clip)
         return self._total
-
-
-class Clipper(Protocol):
-    batch_limit: int  # rows at a time, for the sake of memory
-
-    def add_clipped(self, total: list[Tensor], inputs: Any, targets: Tensor, clip: float) -> None:
-        """Add to `total`, which has a tensor for each trainable parameter."""
 
 
 def require_no_leaks(model: nn.Module, loss: Loss) -> None:
@@ -104,7 +93,7 @@ class LayerClipper:
     its input, so its norm is the product of theirs.
     """
 
-    batch_limit = 4096
+    batch_limit = 4096  # rows at a time, for the sake of memory
 
     def __init__(self, model: nn.Sequential, random: SecureRandom) -> None:
         linears = [layer for layer in model if isinstance(layer, nn.Linear)]
@@ -124,9 +113,8 @@ class LayerClipper:
         for (weight, _), gate in zip(self._layers[:0:-1], gates[::-1], strict=True):
             gradients.insert(0, gradients[0] @ weight * gate)
         layers = list(zip(gradients, activations, strict=True))
-        factors = clip_factors(
-            np.sqrt(sum(np.vecdot(g, g) * (np.vecdot(a, a) + 1) for g, a in layers)), clip
-        )
+        norms = np.sqrt(sum(np.vecdot(g, g) * (np.vecdot(a, a) + 1) for g, a in layers))
+        factors = clip_factors(norms, clip)
         if not factors.all():  # zero times NaN would still be NaN
             kept = factors > 0
             layers, factors = [(g[kept], a[kept]) for g, a in layers], factors[kept]
@@ -182,10 +170,8 @@ class OpacusClipper:
         with warnings.catch_warnings():  # torch remarks on the hooks that Opacus sets
             warnings.filterwarnings("ignore", "Full backward hook")
             torch.autograd.backward(losses)
-        samples = zip(
-            total, (getattr(p, "grad_sample", None) for p in self._parameters), strict=True
-        )
-        used = [(tensor, sample) for tensor, sample in samples if sample is not None]
+        samples = [getattr(parameter, "grad_sample", None) for parameter in self._parameters]
+        used = [(t, sample) for t, sample in zip(total, samples, strict=True) if sample is not None]
         if any(len(sample) != rows for _, sample in used):
             raise InputError(
                 "under differential privacy, every layer's input must keep the rows on its first"

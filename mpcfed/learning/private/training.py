@@ -42,10 +42,16 @@ class Budget:
         return epsilon_of(self.charges, self._privacy.delta)
 
     def _round_charge(self, noise: float, rows: int) -> Charge:
-        return self._privacy.round_charge(noise, rows, self._plan.batch_size, self._plan.epochs)
+        """Return the cost of one round. The sampling of sites is public, so it earns nothing."""
+        plan, privacy = self._plan, self._privacy
+        if privacy.mode == "local":
+            steps = plan.epochs * max(1, round(rows / plan.batch_size))
+            return Charge(noise, min(1, plan.batch_size / rows), steps)
+        return Charge(noise, privacy.rate if privacy.mode == "distributed" else 1, 1)
 
     def _whole_run(self, each: Charge) -> list[Charge]:
-        statistics = [] if self._plan.start_from else self._privacy.statistics_charges()
+        noise = self._privacy.statistics_noise
+        statistics = [Charge(noise, 1, 1)] * 2 if noise and not self._plan.start_from else []
         return [*statistics, each._replace(steps=each.steps * self._plan.rounds)]
 
     def _worst_cost(self, noise: float) -> float:
