@@ -59,18 +59,47 @@ class Survey(Job[SurveyState, dict[str, Any]]):
         return turn.exact_sum("statistics", own, lambda new: replace(state, sums={**known, **new}))
 
     def answer(self, turn: Turn[SurveyState]) -> dict[str, Any]:
-        return summarise(
-            turn.state.sums, self._known_keys(turn.state), self._schema, self._smallest
-        )
+        sums, schema, smallest = turn.state.sums, self._schema, self._smallest
+        rows, counts = int(sums["rows"]), sums["count"]
+        statistics.require_spread(sums, schema)
+        means, deviations = statistics.mean_and_deviation(sums)
+        levels = np.array(quantiles.LEVELS)
+        values, edges = quantiles.interpolate(self._known_keys(turn.state), counts), bin_edges(sums)
+
+        def presence(count: int) -> dict[str, Any]:
+            few = 0 < count < smallest
+            return {"count": None if few else count, "missing": None if few else 1 - count / rows}
+
+        columns: dict[str, dict[str, Any]] = {}
+        for i, name in enumerate(schema.numeric_names):
+            count = int(counts[i])
+            # A quantile is somebody's value, so enough rows must lie on either side of it.
+            hidden = np.minimum(levels, 1 - levels) * count < smallest
+            enough = count >= max(smallest, 1)
+            bins = _cells(sums["histograms"][i], smallest)
+            columns[name] = presence(count) | {
+                "kind": "number" if i < len(schema.numbers) else "date",
+                "mean": float(means[i]) if enough else None,
+                "std": float(deviations[i]) if enough and count > 1 else None,
+                "quantiles": dict(zip(map(str, levels), _figures(values[i], hidden), strict=True)),
+                "histogram": {"edges": edges[i].tolist(), "counts": bins} if enough else None,
+            }
+        frequencies = statistics.by_category(sums["categories"], schema)
+        for (name, categories), cells in zip(schema.categories.items(), frequencies, strict=True):
+            columns[name] = presence(int(cells.sum())) | {
+                "kind": "category",
+                "categories": dict(zip(categories, _cells(cells, smallest), strict=True)),
+            }
+        correlations = _correlations(sums, schema, smallest) if "pair counts" in sums else None
+        return {"rows": rows, "columns": columns, "correlations": correlations}
 
     def _search_step(self, turn: Turn[SurveyState]) -> Step:
         state, keys, done = turn.state, self._known_keys(turn.state), turn.state.searches
 
         def narrow(pooled: Arrays) -> SurveyState:
             wanted = quantiles.ranks(state.sums["count"])
-            return SurveyState(
-                state.sums, quantiles.settle(keys, done, pooled["below"], wanted), done + 1
-            )
+            settled = quantiles.settle(keys, done, pooled["below"], wanted)
+            return SurveyState(state.sums, settled, done + 1)
 
         own = {"below": quantiles.count_below(self._keys, keys, done)}
         return turn.exact_sum("statistics", own, narrow)
@@ -129,43 +158,6 @@ def bin_edges(sums: Arrays) -> np.ndarray:
     mean, deviation = statistics.mean_and_deviation(sums)
     steps = np.linspace(-2.5, 2.5, BINS + 1)
     return np.asarray(mean[:, None] + np.where(deviation > 0, deviation, 1)[:, None] * steps)
-
-
-def summarise(
-    sums: Arrays, quantile_keys: np.ndarray, schema: Schema, smallest: int
-) -> dict[str, Any]:
-    rows, counts = int(sums["rows"]), sums["count"]
-    statistics.require_spread(sums, schema)
-    means, deviations = statistics.mean_and_deviation(sums)
-    levels = np.array(quantiles.LEVELS)
-    values, edges = quantiles.interpolate(quantile_keys, counts), bin_edges(sums)
-
-    def presence(count: int) -> dict[str, Any]:
-        few = 0 < count < smallest
-        return {"count": None if few else count, "missing": None if few else 1 - count / rows}
-
-    columns: dict[str, dict[str, Any]] = {}
-    for i, name in enumerate(schema.numeric_names):
-        count = int(counts[i])
-        # A quantile is somebody's value, so enough rows must lie on either side of it.
-        hidden = np.minimum(levels, 1 - levels) * count < smallest
-        enough = count >= max(smallest, 1)
-        histogram = {"edges": edges[i].tolist(), "counts": _cells(sums["histograms"][i], smallest)}
-        columns[name] = presence(count) | {
-            "kind": "number" if i < len(schema.numbers) else "date",
-            "mean": float(means[i]) if enough else None,
-            "std": float(deviations[i]) if enough and count > 1 else None,
-            "quantiles": dict(zip(map(str, levels), _figures(values[i], hidden), strict=True)),
-            "histogram": histogram if enough else None,
-        }
-    frequencies = statistics.by_category(sums["categories"], schema)
-    for (name, categories), cells in zip(schema.categories.items(), frequencies, strict=True):
-        columns[name] = presence(int(cells.sum())) | {
-            "kind": "category",
-            "categories": dict(zip(categories, _cells(cells, smallest), strict=True)),
-        }
-    correlations = _correlations(sums, schema, smallest) if "pair counts" in sums else None
-    return {"rows": rows, "columns": columns, "correlations": correlations}
 
 
 def _correlations(sums: Arrays, schema: Schema, smallest: int) -> dict[str, Any]:

@@ -1,7 +1,11 @@
 """Metrics that can be pooled: each site tallies its held-out rows, and two sums open part of that.
 
-A tally's `by class` never leaves its site. `summarise` and `scores_of` read a site's own tally, or
-what the sums have opened.
+Counts by score and class would show the class of a row at a given score, so a tally's `by class`
+never leaves its site. The first sum opens counts by score alone. From those, each site knows every
+score's pooled rank, and which ranges of scores hold many rows. The second sum opens the ranks of
+each class, and its counts in those ranges, which give the AUC and the curves.
+
+`summarise` and `scores_of` read either a site's own tally, or what the sums have opened.
 """
 
 import math
@@ -9,8 +13,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpcfed.analysis import ranking
-from mpcfed.analysis.scores import Metrics, Scores
+from mpcfed.analysis.scores import Curve, Metrics, Scores
 from mpcfed.protocol.state import Arrays
 
 MAX_CLASSES_FOR_CURVES = 100  # and for the confusion matrix
@@ -19,6 +22,10 @@ _FINEST, _FARTHEST = 0.01, 100  # log-odds are binned evenly near zero, logarith
 _BINS = 4096
 _ROUGH_BINS = 1024  # for each of many classes, whose errors average out
 _LEAST_POOLED = 2  # rows in a class and outside it: a sum of one rank would point to its row
+
+
+LEAST_CELL_ROWS = 10
+MAX_CELLS = 200
 
 
 def empty_tally(classes: int | None) -> dict[str, np.ndarray]:
@@ -119,7 +126,7 @@ def scores_of(tally: Arrays) -> Scores:
     opened = _as_opened(tally, curves=True)
     cells = dict(zip(_labels(opened), opened.get("cells", ()), strict=False))
     curves = [
-        ranking.curve(label, area, cells[label])
+        _curve(label, area, cells[label])
         for label, area in _areas(opened).items()
         if label in cells and cells[label][:, 1].any()  # one cell makes no curve
     ]
@@ -140,8 +147,8 @@ def _ranked(
 ) -> dict[str, np.ndarray]:
     """Zeros for a class with too few rows."""
     by_class = by_class * _has_both_sides(opened, least)[:, None, None]
-    ranked = {"ranks": ranking.rank_sums(by_class[:, 1], opened["scores"])}
-    return ranked | ({"cells": ranking.in_cells(by_class, opened["scores"])} if curves else {})
+    ranked = {"ranks": _rank_sums(by_class[:, 1], opened["scores"])}
+    return ranked | ({"cells": _in_cells(by_class, opened["scores"])} if curves else {})
 
 
 def _labels(opened: Arrays) -> range:
@@ -159,7 +166,7 @@ def _areas(opened: Arrays) -> dict[int, float]:
     """The AUC of each class that has one."""
     rows, inside = int(opened["rows"]), opened["classes"][0].tolist()
     return {
-        label: ranking.auc(int(ranks), inside[label], rows - inside[label])
+        label: _auc(int(ranks), inside[label], rows - inside[label])
         for label, ranks in zip(_labels(opened), opened.get("ranks", ()), strict=False)
         if ranks and 0 < inside[label] < rows
     }
@@ -211,3 +218,50 @@ def _bin(log_odds: np.ndarray, bins: int) -> np.ndarray:
     inside = np.nan_to_num(np.clip(log_odds, -_FARTHEST, _FARTHEST))
     place = np.arcsinh(inside / _FINEST) / np.arcsinh(_FARTHEST / _FINEST)
     return np.asarray(np.clip((place + 1) * (bins / 2), 0, bins - 1).astype(int))
+
+
+def _rank_sums(in_class: np.ndarray, pooled: np.ndarray) -> np.ndarray:
+    """For each curve, twice the sum of the class's ranks. Rows in one bin share the middle one."""
+    doubled_ranks = 2 * np.cumsum(pooled, axis=1, dtype=np.int64) - pooled + 1
+    return np.asarray((in_class * doubled_ranks).sum(axis=1))
+
+
+def _auc(rank_sum: int, positives: int, negatives: int) -> float:
+    """The chance that a positive row outscores a negative one, by Mann and Whitney's U."""
+    return (rank_sum - positives * (positives + 1)) / 2 / positives / negatives
+
+
+def _in_cells(by_class: np.ndarray, pooled: np.ndarray) -> np.ndarray:
+    """The counts with neighbouring bins joined, and zeros after each curve's last cell."""
+    cells = np.zeros((len(pooled), 2, MAX_CELLS), np.int32)
+    for joined, counts, rows in zip(cells, by_class, pooled, strict=True):
+        starts = _cell_starts(rows)
+        joined[:, : len(starts)] = np.add.reduceat(counts, starts, axis=1)
+    return cells
+
+
+def _curve(label: int, area: float, cells: np.ndarray) -> Curve:
+    false, true = np.cumsum(cells[:, cells.any(axis=0)][:, ::-1], axis=1)
+    return Curve(
+        label=label,
+        auc=area,
+        false_positive_rate=[0, *(false / false[-1]).round(6)],
+        recall=[0, *(true / true[-1]).round(6)],
+        precision=[1, *(true / (true + false)).round(6)],
+    )
+
+
+def _cell_starts(rows: np.ndarray) -> list[int]:
+    """Each half of the bins is divided by itself.
+
+    The confusion matrix of two classes has the counts on either side of the middle, so it would
+    split a cell that lay across it.
+    """
+    below = np.concatenate([[0], np.cumsum(rows.clip(min=0))])  # a false sum may be negative
+    least, middle = max(LEAST_CELL_ROWS, math.ceil(below[-1] / MAX_CELLS)), len(rows) // 2
+    starts = []
+    for start, end in (0, middle), (middle, len(rows)):
+        while below[end] - below[start] >= least:
+            starts.append(start)
+            start = int(np.searchsorted(below, below[start] + least))
+    return [0, *starts[1:]]

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mpcfed.analysis.ranking import LEAST_CELL_ROWS
+from mpcfed.analysis.metrics import LEAST_CELL_ROWS
 from mpcfed.errors import InputError, LocalError, Problems
 from mpcfed.federation.configuration import COORDINATOR, Agreement, fingerprint
 from mpcfed.federation.folder import (
@@ -60,7 +60,7 @@ def check_folder(path: Path, seconds: float) -> Checkup:
         with problems:
             _check_machine(folder)
             if seconds > 0:
-                _check_links(folder, seconds, checkup)
+                _check_links(folder, seconds, checkup, problems.found)
     # A file that cannot be read fails several checks, but is one problem.
     lines = (line for problem in problems.found for line in problem.splitlines())
     checkup.problems = list(dict.fromkeys(lines))
@@ -112,8 +112,7 @@ def _check_machine(folder: Folder) -> None:
     problems.raise_all()
 
 
-def _check_links(folder: Folder, seconds: float, checkup: Checkup) -> None:
-    faults = []
+def _check_links(folder: Folder, seconds: float, checkup: Checkup, faults: list[str]) -> None:
     for party, link in try_links(folder, seconds).items():
         card = folder.agreement.cards[party]
         checkup.links[card.name] = link
@@ -124,8 +123,6 @@ def _check_links(folder: Folder, seconds: float, checkup: Checkup) -> None:
             )
         elif link not in LINKED:
             faults.append(f"{card.name} {link}")
-    if faults:
-        raise InputError("\n".join(faults))
 
 
 def _is_for_library(design: Design) -> bool:

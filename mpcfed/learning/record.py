@@ -1,6 +1,6 @@
 """The record of a run, which is saved as JSON beside its model. It needs no torch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal, Self
 
@@ -80,7 +80,7 @@ def merge(records: Sequence[Record]) -> Record:
     merged = {
         "sites": [record.sites[index] for index, record in enumerate(records)],
         "rounds": [_merge_round(views[number]) for number in sorted(views)],
-        "epsilon": _most([record.epsilon for record in records]),
+        "epsilon": greatest_epsilon(record.epsilon for record in records),
     }
     return records[0].model_copy(update=merged)
 
@@ -90,11 +90,11 @@ def _merge_round(views: list[RoundRecord]) -> RoundRecord:
         round=views[0].round,
         metrics=next((view.metrics for view in views if view.metrics), None),
         site_metrics={name: own for view in views for name, own in view.site_metrics.items()},
-        epsilon=_most([view.epsilon for view in views]),
+        epsilon=greatest_epsilon(view.epsilon for view in views),
         seconds=sum(view.seconds for view in views) / len(views),
         sent_bytes=sum(view.sent_bytes or 0 for view in views) // len(views),
     )
 
 
-def _most(epsilons: list[float | None]) -> float | None:
+def greatest_epsilon(epsilons: Iterable[float | None]) -> float | None:
     return max((epsilon for epsilon in epsilons if epsilon is not None), default=None)

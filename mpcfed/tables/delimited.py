@@ -44,7 +44,7 @@ def read_delimited(path: Path, file: BinaryIO, options: ReadOptions) -> Grid:
     lines, all_ascii = _count_in_file(file, "\n")
     check_limits(path, rows=lines - HEAD_ROWS)
     if options.encoding or not all_ascii:
-        file = io.BytesIO(_utf8(path, _rewound(file).read(), options.encoding))
+        file = _as_utf8(path, file, options.encoding)
     first = _rewound(file).read(_HEAD_BYTES)
     if re.search(rb"\r[^\n]", first):
         file = io.BytesIO(_rewound(file).read().replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
@@ -119,12 +119,12 @@ def _count_in_file(file: BinaryIO, sign: str) -> tuple[int, bool]:
     return count, all_ascii
 
 
-def _utf8(path: Path, content: bytes, encoding: str | None) -> bytes:
-    text = as_text(content, encoding)
+def _as_utf8(path: Path, file: BinaryIO, encoding: str | None) -> BinaryIO:
+    text = as_text(_rewound(file).read(), encoding)
     if text is None:
         expected = encoding or "UTF-8, UTF-16 or Windows-1252"
         raise file_error(path, f"it is not text in {expected}; save it as UTF-8, or set encoding")
-    return text.encode()
+    return io.BytesIO(text.encode())
 
 
 def _head(start: str, dialect: _Dialect, cut: bool = False) -> tuple[list[list[str]], list[int]]:

@@ -79,18 +79,17 @@ def _shaped_as_codes(profile: Profile, whole: bool) -> bool:
     if profile.repeats and profile.all_match(rf"{_ICD_9}|[EV]\d{{2,3}}(\.\d\d?)?"):
         twins = not whole and FEW_VALUES >= len(profile.codes()) > profile.distinct
         return twins or not profile.all(profile.numeric)
-    return profile.repeats and are_long_whole_numbers(profile)
+    return profile.repeats and _are_long_whole_numbers(profile)
 
 
-def are_long_whole_numbers(profile: Profile) -> bool:
+def _are_long_whole_numbers(profile: Profile) -> bool:
     """Whether all values are longer than counts are, and neither round sums nor moments."""
     # Times recur only if they are rounded.
     times = profile.all_match(_UNIX_TIME) and (
         not profile.repeats or profile.all_match(r"\d+0(\.0)?")
     )
     return (
-        not profile.suggested.quantity
-        and profile.all_match(r"\d{6,}(\.0)?")
+        profile.all_match(r"\d{6,}(\.0)?")
         and profile.most_match(r"\d{8,}(\.0)?")
         and not profile.most_match(r"\d+000(\.0)?")
         and not profile.all_match(rf"(?:{COMPACT_DATE})(\d{{4}}|\d{{6}})?")
@@ -120,9 +119,8 @@ def _is_named_as_identifier(profile: Profile) -> bool:
     if suggested.person and numeric:
         return profile.distinct > _LONGEST_SCALE or profile.all_match(r"\d{3,}")
     if suggested.person:
-        return profile.distinct > FEW_VALUES or (
-            profile.distinct > 2 and profile.most_match(rf".*\d.*|{_FULL_NAME}")
-        )
+        names_or_numbers = profile.distinct > 2 and profile.most_match(rf".*\d.*|{_FULL_NAME}")
+        return profile.distinct > FEW_VALUES or names_or_numbers
     return suggested.identifier
 
 
@@ -152,7 +150,7 @@ def _is_numbering(profile: Profile) -> bool:
         return False
     if (suggested.numbering or suggested.code) and not profile.repeats:
         return True
-    if profile.distinct > _FEW_ANSWERS and are_long_whole_numbers(profile):
+    if profile.distinct > _FEW_ANSWERS and _are_long_whole_numbers(profile):
         widths = profile.values(profile.numeric).str.strip_suffix(".0").str.len_chars().to_numpy()
         # Codes differ in length. Identifiers do so only where a leading zero was dropped.
         return bool(np.ptp(widths) <= (profile.distinct > FEW_VALUES))

@@ -34,7 +34,7 @@ def require_shared_columns(own: Arrays, pooled: Arrays, schema: Schema) -> None:
         raise RunError(OTHER_COLUMNS)
 
 
-def quantities(rows: Rows, schema: Schema) -> np.ndarray:
+def numeric_values(rows: Rows, schema: Schema) -> np.ndarray:
     """The numbers and dates, then the label if it is a number."""
     if schema.classes or rows.labels is None:
         return rows.numbers
@@ -43,7 +43,7 @@ def quantities(rows: Rows, schema: Schema) -> np.ndarray:
 
 def first_sums(rows: Rows, schema: Schema) -> dict[str, np.ndarray]:
     require_summable(rows, schema)
-    numbers, classes = quantities(rows, schema), len(schema.classes)
+    numbers, classes = numeric_values(rows, schema), len(schema.classes)
     present = ~np.isnan(numbers)
     labels = rows.labels if classes and rows.labels is not None else np.zeros(0, np.int64)
     return {
@@ -56,7 +56,7 @@ def first_sums(rows: Rows, schema: Schema) -> dict[str, np.ndarray]:
 
 
 def second_sums(rows: Rows, schema: Schema, first: Arrays) -> dict[str, np.ndarray]:
-    centred = centre(quantities(rows, schema), rough_mean(first))
+    centred = centre(numeric_values(rows, schema), rough_mean(first))
     squares = np.einsum("ij,ij->j", centred, centred)
     _refuse(squares >= _LARGEST_SUM, schema, "large")
     return {
@@ -68,7 +68,7 @@ def second_sums(rows: Rows, schema: Schema, first: Arrays) -> dict[str, np.ndarr
 
 def require_summable(rows: Rows, schema: Schema) -> None:
     """Refuse columns whose values or squares no secure sum can hold, whatever other sites have."""
-    numbers = quantities(rows, schema)
+    numbers = numeric_values(rows, schema)
     ends = (end.reduce(numbers, axis=None, initial=0) for end in (np.fmin, np.fmax))
     if max(map(abs, ends)) <= _ALWAYS_FITS:
         return

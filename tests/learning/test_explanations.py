@@ -7,7 +7,7 @@ import torch
 
 from mpcfed.errors import InputError, LocalError
 from mpcfed.learning.explain import effects as column_effects
-from mpcfed.learning.explain import games, results
+from mpcfed.learning.explain import results
 from mpcfed.learning.explain.explainer import Explainer
 from mpcfed.learning.local.baselines import Baseline
 from mpcfed.learning.models.model_file import Description, save_model
@@ -84,7 +84,7 @@ def test_effects_are_the_shapley_values(
     if method != "exact":
         monkeypatch.setattr(column_effects, "MOST_EXACT_COLUMNS", 0)
     if method == "estimated by changes":
-        monkeypatch.setattr(games, "_MOST_DENSE_COLUMNS", 0)
+        monkeypatch.setattr(column_effects, "_MOST_DENSE_COLUMNS", 0)
     source = pictures if label == "kind" else patients
     path = save_random_model(tmp_path / "m", source, label, model="mlp:16,16", class_weights=True)
     table, others = read(source), read(source).take(np.arange(20, 45))
@@ -156,7 +156,7 @@ def test_a_linear_model_has_its_exact_shapley_values_in_the_labels_units(tmp_pat
 def test_rows_in_blocks_get_the_values_that_they_get_alone(
     tmp_path, pictures, monkeypatch, background
 ):
-    monkeypatch.setattr(games, "_BLOCK_VALUES", 2000 if background else 200)
+    monkeypatch.setattr(column_effects, "_BLOCK_VALUES", 2000 if background else 200)
     monkeypatch.setattr(column_effects, "_BLOCK_PAYOFFS", 20_000 if background else 1000)
     table = read(pictures)
     path = save_random_model(tmp_path / "m", pictures, "kind", model="mlp:8")

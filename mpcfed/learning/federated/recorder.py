@@ -11,7 +11,7 @@ from mpcfed.analysis import metrics
 from mpcfed.analysis.scores import Scores
 from mpcfed.errors import LocalError
 from mpcfed.learning.federated.training import Training, TrainingTurn
-from mpcfed.learning.record import Record, RoundRecord, SiteRecord
+from mpcfed.learning.record import Record, RoundRecord, SiteRecord, greatest_epsilon
 
 
 class Recorder:
@@ -84,9 +84,7 @@ class Recorder:
         return site
 
     def _epsilon(self, turn: TrainingTurn) -> float | None:
-        if self._first.plan.privacy is None:
-            return None
-        return max(job.epsilon(turn) or 0 for job in self._jobs.values())
+        return greatest_epsilon(job.epsilon(turn) for job in self._jobs.values())
 
 
 def _read_history(path: Path) -> list[RoundRecord]:

@@ -19,8 +19,8 @@ from mpcfed.jobs.step import Step
 from mpcfed.jobs.values import Entry, describe, flatten
 from mpcfed.learning.federated.state import NEVER, OwnMemory, TrainingState
 from mpcfed.learning.local.local_work import LocalWork
-from mpcfed.learning.local.workload import Gradients, Workload, trainable
-from mpcfed.learning.models.weights import SharedWeights, change_since, model_digest
+from mpcfed.learning.local.workload import Gradients, Workload
+from mpcfed.learning.models.weights import SharedWeights, change_since, model_digest, trainable
 from mpcfed.learning.plans.plan import CUSTOM, Plan
 from mpcfed.learning.strategies import parse_strategy
 from mpcfed.learning.strategies.interface import Opened
@@ -226,10 +226,9 @@ class Training(Job[TrainingState, Scores | None]):
         part = math.fsum(weights[site] for site in members) / math.fsum(weights)
         update = {name: average[name] for name in (*self._trained, *self._strategy.counts)}
         change, memory = self._strategy.apply(Opened(update, old.memory, part, self.plan.lr))
+        changes = {**average, **change}  # an integer buffer's average is its new value
         model = {
-            name: each + change.get(name, average[name])
-            if each.dtype.kind == "f"
-            else average[name]
+            name: each + changes[name] if each.dtype.kind == "f" else average[name]
             for name, each in (old.model or self._first_weights).items()
         }
         member_in = None

@@ -7,7 +7,7 @@ until it converges, and takes none of the plan's rounds, learning rate, strategy
 import copy
 import math
 from collections.abc import Iterator, Sequence
-from itertools import count, islice
+from itertools import chain, count, islice
 
 import numpy as np
 import torch
@@ -145,17 +145,15 @@ def _stages(workload: TableWorkload, rows: Tensor, batch_size: int, steps: int) 
     parameters = [each.detach() for each in workload.model.parameters()]
     optimizers = [adam(each, _ADAM_RATE) for each in parameters]
     differentiate, examples = workload.differentiator(), workload.examples(rows)
-    batches = (
-        batch for _ in count() for batch in tensor_batches(*examples, batch_size, shuffle=True)
-    )
+    epochs = (tensor_batches(*examples, batch_size, shuffle=True) for _ in count())
+    batches = chain.from_iterable(epochs)
     for stage in count(1):
         totals = [torch.zeros_like(each) for each in parameters]
         for batch in islice(batches, steps):
-            for step, gradient, total, each in zip(
-                optimizers, differentiate(*batch), totals, parameters, strict=True
-            ):
+            for step, gradient in zip(optimizers, differentiate(*batch), strict=True):
                 if gradient is not None:
                     step(gradient)
+            for total, each in zip(totals, parameters, strict=True):
                 total.add_(each)
         latest = [each.clone() for each in parameters]
         for each, total in zip(parameters, totals, strict=True):

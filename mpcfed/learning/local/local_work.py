@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from mpcfed.errors import InputError
-from mpcfed.learning.local.workload import Gradients, Workload, trainable
-from mpcfed.learning.models.weights import change_since, read_arrays
+from mpcfed.learning.local.workload import Gradients, Workload
+from mpcfed.learning.models.weights import change_since, read_arrays, trainable
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.protocol.state import Arrays
 

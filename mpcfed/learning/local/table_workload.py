@@ -63,9 +63,6 @@ class TableWorkload(Workload):
     def differentiator(self) -> Differentiate:
         return Backpropagation(self.model, self._plan.dropout, self.class_weights)
 
-    def in_label_units(self, values: np.ndarray) -> np.ndarray:
-        return values if self.classes else self._ready.label_values(values)
-
     def epoch(self) -> Iterator[Batch]:
         return tensor_batches(*self._tensors, self._plan.batch_size, shuffle=True)
 

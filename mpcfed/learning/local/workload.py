@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from mpcfed.analysis import metrics
 from mpcfed.learning.models.builtin import Preprocessing, calibrated
 from mpcfed.learning.models.model_file import ModelFile
+from mpcfed.learning.models.weights import trainable
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.schema import Schema
 
@@ -22,10 +23,6 @@ Differentiate = Callable[[Any, Tensor], Gradients]  # the mean loss of a batch
 
 SCORING_BATCH = 4096
 _LOSS_SAMPLE = 1024
-
-
-def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
-    return {name: each for name, each in model.named_parameters() if each.requires_grad}
 
 
 class Workload(ABC):
@@ -91,10 +88,7 @@ class Workload(ABC):
                 # Calibration does not reorder rows of two classes, and the cells of their curve
                 # must part where the predicted class changes.
                 ranked = outputs if self.classes == 2 else logits
-                found, decisive, true = (
-                    self.in_label_units(each.cpu().double().numpy())
-                    for each in (ranked, outputs, targets)
-                )
+                found, decisive, true = map(self._in_label_units, (ranked, outputs, targets))
                 metrics.add_batch(tally, found, true, decisive)
                 if len(tally.get("by class", ())) and tally["rows"] <= metrics.MAX_RANKED_ROWS:
                     few.append((found, true))
@@ -102,8 +96,12 @@ class Workload(ABC):
                     few.clear()
         return metrics.with_exact_bins(tally, few) if few else tally
 
-    def in_label_units(self, values: np.ndarray) -> np.ndarray:
-        return values
+    def _in_label_units(self, values: Tensor) -> np.ndarray:
+        """Undo the scaling of a table's regression label. Other values stay as they are."""
+        array = values.cpu().double().numpy()
+        if self.preprocessing and not self.classes:
+            return self.preprocessing.label_values(array)
+        return array
 
     @abstractmethod
     def epoch(self) -> Iterable[Batch]:

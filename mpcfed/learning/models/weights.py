@@ -11,6 +11,10 @@ from mpcfed.jobs.values import flatten
 from mpcfed.protocol.state import Arrays, digest_arrays
 
 
+def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: each for name, each in model.named_parameters() if each.requires_grad}
+
+
 class SharedWeights:
     """A model's trainable parameters and its buffers, with tied ones counted once.
 

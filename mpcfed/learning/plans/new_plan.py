@@ -11,7 +11,7 @@ from mpcfed.errors import InputError
 from mpcfed.federation.files import validate
 from mpcfed.learning.plans.plan import Plan, layer_sizes, require_bounds
 from mpcfed.tables.schema import Rows, Schema
-from mpcfed.tables.statistics import quantities
+from mpcfed.tables.statistics import numeric_values
 
 log = logging.getLogger("mpcfed")
 
@@ -88,7 +88,7 @@ def with_bounds(schema: Schema, rows: Rows) -> Schema:
     """Adds the bounds that are missing: the table's range, widened to round numbers."""
     names = [*schema.numeric_names, *schema.bounded_names[len(schema.numbers) :]]
     bounds = {}
-    for name, column in zip(names, quantities(rows, schema).T, strict=True):
+    for name, column in zip(names, numeric_values(rows, schema).T, strict=True):
         values = column[~np.isnan(column)]
         low, high = (values.min(), values.max()) if len(values) else (0, 0)
         exponent = math.floor(math.log10(high - low or abs(high) or 1))

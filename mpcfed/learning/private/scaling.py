@@ -8,7 +8,7 @@ from mpcfed.learning.models.builtin import Preprocessing, frequencies_of
 from mpcfed.learning.plans.plan import require_bounds
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.schema import Rows, Schema
-from mpcfed.tables.statistics import category_counts, centre, quantities
+from mpcfed.tables.statistics import category_counts, centre, numeric_values
 
 DATE_BOUNDS = -2_208_988_800, 4_102_444_800  # the years 1900 and 2100
 SPREAD = 1.5  # what the greatest magnitude becomes when nothing but the bounds is known
@@ -52,7 +52,7 @@ class PrivateScaling:
 
     def _places(self) -> np.ndarray:
         """From 0 to 1 between the bounds, whatever the rows hold. NaN is missing."""
-        places = (quantities(self._rows, self._schema) - self._low) / self._width
+        places = (numeric_values(self._rows, self._schema) - self._low) / self._width
         return np.asarray(places.clip(0, 1))
 
     def _read(self, first: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

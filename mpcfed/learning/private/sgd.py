@@ -15,7 +15,8 @@ from torch import Tensor, nn
 
 from mpcfed.errors import InputError
 from mpcfed.learning.local.table_workload import TableWorkload
-from mpcfed.learning.local.workload import Loss, Workload, trainable
+from mpcfed.learning.local.workload import Loss, Workload
+from mpcfed.learning.models.weights import trainable
 from mpcfed.privacy.noise import SecureRandom
 
 _MARGIN = 1e-6  # Opacus adds the same to each norm
