@@ -29,15 +29,19 @@ BINS = 10
 
 @dataclass(frozen=True, repr=False, eq=False)
 class SurveyState(JobState):
+    """What all sites know alike while they describe their tables."""
+
     sums: Arrays = field(default_factory=dict)  # of counts, values, squares, pairs and bins
     quantile_keys: np.ndarray | None = None  # with as many bits as the search has settled
     searches: int = 0  # how many sums that search has taken
 
 
 class Survey(Job[SurveyState, dict[str, Any]]):
-    """Its schema has no label: `Schema.unlabelled` makes that a column like any other.
+    """The job that describes the pooled table, column by column.
 
-    A figure that rests on fewer than `smallest` rows is None in the answer.
+    Three sums open the counts, the moments and the histograms, and further sums search for the
+    quantiles. A figure that rests on fewer than `smallest` rows is None in the answer. The schema
+    must have no label: `Schema.unlabelled` makes that a column like any other.
     """
 
     state_type = SurveyState
@@ -94,6 +98,7 @@ class Survey(Job[SurveyState, dict[str, Any]]):
         return {"rows": rows, "columns": columns, "correlations": correlations}
 
     def _search_step(self, turn: Turn[SurveyState]) -> Step:
+        """Return the next sum of the search for the quantiles."""
         state, keys, done = turn.state, self._known_keys(turn.state), turn.state.searches
 
         def narrow(pooled: Arrays) -> SurveyState:
@@ -114,7 +119,7 @@ class Survey(Job[SurveyState, dict[str, Any]]):
         return [quantiles.sorted_keys(column) for column in self._rows.numbers.T]
 
     def _pairs(self, first: Arrays) -> dict[str, np.ndarray]:
-        """Entry (i, j) is over the rows that have both columns."""
+        """Return the sums for correlations. Entry (i, j) is over the rows with both columns."""
         numbers = self._rows.numbers
         if numbers.shape[1] > MAX_CORRELATED_COLUMNS:
             return {}
@@ -154,14 +159,18 @@ def stats_of_table(source: Source, division: Division, smallest: int) -> dict[st
 
 
 def bin_edges(sums: Arrays) -> np.ndarray:
-    """Equal bins over 2.5 deviations either side of the mean. An open bin lies at each end."""
+    """Return the edges of each column's histogram.
+
+    The bins are equal, and reach 2.5 deviations to either side of the mean. An open bin lies beyond
+    each end.
+    """
     mean, deviation = statistics.mean_and_deviation(sums)
     steps = np.linspace(-2.5, 2.5, BINS + 1)
     return np.asarray(mean[:, None] + np.where(deviation > 0, deviation, 1)[:, None] * steps)
 
 
 def _correlations(sums: Arrays, schema: Schema, smallest: int) -> dict[str, Any]:
-    """Pearson's, each over the rows that have both values."""
+    """Return Pearson's correlation of each pair of columns, over the rows that have both values."""
     counts, totals, squares = sums["pair counts"], sums["pair totals"], sums["pair squares"]
     with np.errstate(all="ignore"):
         spread = squares - totals**2 / counts
@@ -176,7 +185,7 @@ def _correlations(sums: Arrays, schema: Schema, smallest: int) -> dict[str, Any]
 
 
 def _cells(counts: np.ndarray, smallest: int) -> list[int | None]:
-    """Hides small cells, and one more where the total would give them away."""
+    """Return the counts with the small ones hidden, and one more if the total would show them."""
     hidden = (counts > 0) & (counts < smallest)
     others = np.flatnonzero(~hidden)
     cells, rows = hidden.sum(), counts[hidden].sum()
@@ -186,5 +195,6 @@ def _cells(counts: np.ndarray, smallest: int) -> list[int | None]:
 
 
 def _figures(values: np.ndarray, hidden: np.ndarray) -> list[float | None]:
+    """Return the values as floats, with None for those that are hidden or not finite."""
     hidden = hidden | ~np.isfinite(values)
     return [None if hide else float(value) for value, hide in zip(values, hidden, strict=True)]

@@ -29,7 +29,10 @@ MAX_CELLS = 200
 
 
 def empty_tally(classes: int | None) -> dict[str, np.ndarray]:
-    """For a number of classes, for regression (0), or for the loss alone (None)."""
+    """Return a tally of no rows.
+
+    `classes` is the number of classes, 0 for a regression, or None if only the loss is known.
+    """
     tally = {"rows": np.zeros((), np.int64), "loss": np.zeros(())}
     if classes == 0:
         tally |= {name: np.zeros(()) for name in ("absolute_error", "squared_error")}
@@ -48,7 +51,7 @@ def add_batch(
     targets: np.ndarray,
     decisive: np.ndarray | None = None,
 ) -> None:
-    """Tallies all but the rows and the loss. The outputs are logits, or predicted values.
+    """Add a batch of logits or predicted values to the tally, except for `rows` and `loss`.
 
     A row's predicted class is that of its largest `decisive` logit, by default its largest output.
     """
@@ -71,9 +74,9 @@ def add_batch(
 
 
 def with_exact_bins(tally: Arrays, batches: Sequence[tuple[np.ndarray, np.ndarray]]) -> Arrays:
-    """Adds a bin for each distinct score, which makes a site's own AUC exact. It cannot be summed.
+    """Return the tally with a bin for each distinct score, which makes a site's own AUC exact.
 
-    The batches are all the outputs and targets that were tallied.
+    The batches are all the outputs and targets that were tallied. The new bins cannot be summed.
     """
     outputs, targets = map(np.concatenate, zip(*batches, strict=True))
     curves, classes = len(tally["by class"]), outputs.shape[1]
@@ -84,7 +87,7 @@ def with_exact_bins(tally: Arrays, batches: Sequence[tuple[np.ndarray, np.ndarra
 
 
 def first_sum(tally: Arrays, *, rough: bool = False) -> dict[str, np.ndarray]:
-    """A site's part of it. Its `scores` count the rows of all classes together."""
+    """Return a site's part of the first sum, whose `scores` count all classes together."""
     part = {name: each for name, each in tally.items() if not name.endswith("by class")}
     if "by class" in tally:
         bins = _ROUGH_BINS if rough and len(tally["by class"]) > 4 else _BINS
@@ -93,17 +96,21 @@ def first_sum(tally: Arrays, *, rough: bool = False) -> dict[str, np.ndarray]:
 
 
 def needs_second_sum(opened: Arrays) -> bool:
+    """Return whether the first sum is open, and some class has enough rows to be ranked."""
     return "scores" in opened and bool(_has_both_sides(opened, _LEAST_POOLED).any())
 
 
 def second_sum(tally: Arrays, opened: Arrays, *, curves: bool) -> dict[str, np.ndarray]:
-    """A site's part of it, given the first."""
+    """Return a site's part of the second sum, given what the first has opened."""
     by_class = _in_bins(tally["by class"], opened["scores"].shape[1])
     return _ranked(by_class, opened, _LEAST_POOLED, curves=curves)
 
 
 def summarise(tally: Arrays) -> Metrics:
-    """Of two classes the second is the positive one. With more, a mean over the classes."""
+    """Return the metrics of a tally.
+
+    Of two classes, the second is the positive one. With more, each rate is a mean over the classes.
+    """
     rows = int(tally["rows"])
 
     def mean(total: np.ndarray) -> float | None:
@@ -121,6 +128,7 @@ def summarise(tally: Arrays) -> Metrics:
 
 
 def scores_of(tally: Arrays) -> Scores:
+    """Return the metrics, the curves and the confusion matrix of a tally."""
     if "classes" not in tally:
         return Scores(metrics=summarise(tally))
     opened = _as_opened(tally, curves=True)
@@ -134,7 +142,7 @@ def scores_of(tally: Arrays) -> Scores:
 
 
 def _as_opened(tally: Arrays, *, curves: bool) -> Arrays:
-    """A site's own tally as if it were both sums, though in its finest bins."""
+    """Return a site's own tally in the form of both opened sums, though in its finest bins."""
     if "by class" not in tally:
         return tally
     by_class = tally.get("exactly by class", tally["by class"])
@@ -145,25 +153,26 @@ def _as_opened(tally: Arrays, *, curves: bool) -> Arrays:
 def _ranked(
     by_class: np.ndarray, opened: Arrays, least: int, *, curves: bool
 ) -> dict[str, np.ndarray]:
-    """Zeros for a class with too few rows."""
+    """Return each class's sum of ranks, and its cells. A class with too few rows gets zeros."""
     by_class = by_class * _has_both_sides(opened, least)[:, None, None]
     ranked = {"ranks": _rank_sums(by_class[:, 1], opened["scores"])}
     return ranked | ({"cells": _in_cells(by_class, opened["scores"])} if curves else {})
 
 
 def _labels(opened: Arrays) -> range:
-    """The classes that are ranked against the rest."""
+    """Return the classes that are ranked against the rest."""
     classes = len(opened["confusion"])
     return range(classes == 2, classes)
 
 
 def _has_both_sides(opened: Arrays, least: int) -> np.ndarray:
+    """Return whether each class has at least this many rows both in it and outside it."""
     inside = opened["classes"][0][list(_labels(opened))]
     return np.asarray(np.minimum(inside, opened["rows"] - inside) >= least)
 
 
 def _areas(opened: Arrays) -> dict[int, float]:
-    """The AUC of each class that has one."""
+    """Return the AUC of each class that has one."""
     rows, inside = int(opened["rows"]), opened["classes"][0].tolist()
     return {
         label: _auc(int(ranks), inside[label], rows - inside[label])
@@ -173,12 +182,16 @@ def _areas(opened: Arrays) -> dict[int, float]:
 
 
 def _in_bins(counts: np.ndarray, bins: int) -> np.ndarray:
+    """Add up neighbouring counts, so that the last axis has this many bins."""
     step = counts.shape[-1] // bins
     return np.asarray(sum(counts[..., start::step] for start in range(step)))
 
 
 def _rates(counts: np.ndarray, rows: int) -> Metrics:
-    """As in scikit-learn, over the classes that occur or are predicted, and 0 / 0 is 0."""
+    """Return precision, recall, specificity and F1, as scikit-learn defines them.
+
+    Each is a mean over the classes that occur or are predicted, in which 0 / 0 counts as 0.
+    """
     binary = counts.shape[1] == 2
     true, predicted, both = counts[:, 1:] if binary else counts[:, counts.any(axis=0)]
     fractions = {
@@ -198,11 +211,15 @@ def _mean(values: np.ndarray) -> float | None:
 
 
 def _count(counts: np.ndarray, *indices: np.ndarray) -> None:
+    """Add one to the counts at each combination of indices."""
     np.add.at(counts.reshape(-1), np.ravel_multi_index(indices, counts.shape).ravel(), np.int32(1))
 
 
 def _log_odds(logits: np.ndarray) -> np.ndarray:
-    """Of each class against the mean of the rest, so that chance is 0, where bins are finest."""
+    """Return the log-odds of each class against the mean of the rest.
+
+    Chance then lies at 0, where the bins are finest.
+    """
     top = np.arange(len(logits)), logits.argmax(axis=1)
     with np.errstate(divide="ignore", invalid="ignore"):
         shifted = logits - logits[top][:, None]
@@ -221,18 +238,18 @@ def _bin(log_odds: np.ndarray, bins: int) -> np.ndarray:
 
 
 def _rank_sums(in_class: np.ndarray, pooled: np.ndarray) -> np.ndarray:
-    """For each curve, twice the sum of the class's ranks. Rows in one bin share the middle one."""
+    """Return twice the sum of each class's ranks. Rows in one bin share its middle rank."""
     doubled_ranks = 2 * np.cumsum(pooled, axis=1, dtype=np.int64) - pooled + 1
     return np.asarray((in_class * doubled_ranks).sum(axis=1))
 
 
 def _auc(rank_sum: int, positives: int, negatives: int) -> float:
-    """The chance that a positive row outscores a negative one, by Mann and Whitney's U."""
+    """Return the chance that a positive row outscores a negative one, by Mann and Whitney's U."""
     return (rank_sum - positives * (positives + 1)) / 2 / positives / negatives
 
 
 def _in_cells(by_class: np.ndarray, pooled: np.ndarray) -> np.ndarray:
-    """The counts with neighbouring bins joined, and zeros after each curve's last cell."""
+    """Join neighbouring bins into cells of many rows. Zeros follow each curve's last cell."""
     cells = np.zeros((len(pooled), 2, MAX_CELLS), np.int32)
     for joined, counts, rows in zip(cells, by_class, pooled, strict=True):
         starts = _cell_starts(rows)
@@ -252,7 +269,7 @@ def _curve(label: int, area: float, cells: np.ndarray) -> Curve:
 
 
 def _cell_starts(rows: np.ndarray) -> list[int]:
-    """Each half of the bins is divided by itself.
+    """Return the first bin of each cell, dividing each half of the bins by itself.
 
     The confusion matrix of two classes has the counts on either side of the middle, so it would
     split a cell that lay across it.

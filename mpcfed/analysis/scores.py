@@ -8,9 +8,10 @@ Metrics = dict[str, int | float | None]
 
 
 class Curve(BaseModel):
-    """One class against the rest, at falling thresholds.
+    """The curves of one class against the rest, at falling thresholds.
 
-    ROC is recall by false_positive_rate, and the precision-recall curve is precision by recall.
+    The ROC curve plots `recall` against `false_positive_rate`, and the precision-recall curve plots
+    `precision` against `recall`.
     """
 
     label: int  # the class's index

@@ -32,6 +32,8 @@ MAX_WAIT = 604_800
 
 @dataclass
 class Checkup:
+    """What `mpcfed check` reports about a folder. The fields are the keys of its JSON output."""
+
     statement: list[str] = field(default_factory=list)
     fingerprint: str | None = None
     rows: int | None = None
@@ -41,6 +43,7 @@ class Checkup:
 
 
 def check_folder(path: Path, seconds: float) -> Checkup:
+    """Check a party's folder, and try its links for this many seconds."""
     if not 0 <= seconds <= MAX_WAIT:
         raise InputError(f"--wait is from 0 to {MAX_WAIT:,} seconds")
     checkup, problems = Checkup(), Problems()
@@ -68,6 +71,7 @@ def check_folder(path: Path, seconds: float) -> Checkup:
 
 
 def _check_data(path: Path, folder: Folder | None, design: Design, checkup: Checkup) -> None:
+    """Read the site's rows as a run would, and note their number and the cost in privacy."""
     settings = read_settings(path)
     if settings.name == COORDINATOR or _is_for_library(design):
         return
@@ -96,7 +100,7 @@ def _check_data(path: Path, folder: Folder | None, design: Design, checkup: Chec
 
 
 def _check_machine(folder: Folder) -> None:
-    """Whether the party could store its run and open its links."""
+    """Raise an error unless the party could store its run and open its links."""
     problems = Problems()
     with problems:
         for name in "", STATE_FILE, JOURNAL_FILE, LEDGER_FILE, COPY_FILE, "models", "history":
@@ -113,6 +117,7 @@ def _check_machine(folder: Folder) -> None:
 
 
 def _check_links(folder: Folder, seconds: float, checkup: Checkup, faults: list[str]) -> None:
+    """Note the state of each link, and add a fault for each that does not work."""
     for party, link in try_links(folder, seconds).items():
         card = folder.agreement.cards[party]
         checkup.links[card.name] = link
@@ -126,6 +131,7 @@ def _check_links(folder: Folder, seconds: float, checkup: Checkup, faults: list[
 
 
 def _is_for_library(design: Design) -> bool:
+    """Return whether the federation serves the sites' own programs, and has nothing to train."""
     return design.schema is None and design.plan.model != CUSTOM
 
 
@@ -135,6 +141,7 @@ def _when_scored(plan: Plan) -> str:
 
 
 def _statement(agreement: Agreement, design: Design) -> list[str]:
+    """Return the sentences that say what a site agrees to by taking part."""
     parameters, plan, schema = agreement.parameters, design.plan, design.schema
     lines = [f"Run {agreement.run} has {parameters.sites} sites: {', '.join(parameters.names)}."]
     if schema:

@@ -15,7 +15,7 @@ MAX_RECORD_BYTES = 1 << 30
 
 
 class SiteRecord(BaseModel):
-    """A real peer knows only the name of another site."""
+    """What a record says of one site. A real peer knows only the name of another site."""
 
     name: str
     rows: int | None = None  # for training
@@ -37,6 +37,8 @@ class RoundRecord(BaseModel):
 
 
 class Record(BaseModel):
+    """The plan, the rounds and the final scores of one run, from which its report is made."""
+
     format: Literal[1] = 1
     plan: Plan
     protocol: str
@@ -68,11 +70,12 @@ class Record(BaseModel):
 
 
 def record_path(model: Path) -> Path:
+    """Return where the record of this model is kept."""
     return model.with_suffix(".json")
 
 
 def merge(records: Sequence[Record]) -> Record:
-    """One record of a simulation, from those of all its sites in order."""
+    """Merge the records of all a simulation's sites, which are in the sites' order, into one."""
     views: dict[int, list[RoundRecord]] = {}
     for record in records:
         for entry in record.rounds:

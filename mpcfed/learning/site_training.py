@@ -55,7 +55,7 @@ class TableBinding(BaseModel):
     digest: str  # of the rows in any order
 
     def change_since(self, path: Path) -> str | None:
-        """Returns how the rows differ from those that the file records, if it does and they do."""
+        """Return how the rows differ from those that the file records, if it does and they do."""
         try:
             first = TableBinding.model_validate_json(path.read_bytes())
         except (FileNotFoundError, ValidationError):  # no row can change sides even so
@@ -70,6 +70,7 @@ class TableBinding(BaseModel):
 def make_training(
     plan: Plan, ledger: Ledger, workload: Workload, parameters: Parameters, site: int
 ) -> Training:
+    """Return the job for the plan, which is a private one if the plan has privacy."""
     if plan.privacy is None:
         return Training(plan, workload, parameters, site)
     from mpcfed.learning.private.training import PrivateTraining  # Opacus takes seconds to import
@@ -79,6 +80,8 @@ def make_training(
 
 class SiteTraining:
     """A site's job, with what the site alone knows about it: its table, and its split.
+
+    Making one checks everything local, and opens no link.
 
     `stored` is what the folder's store has of the run. A simulation holds the whole table, so it
     scores exactly even under a private plan.
@@ -136,7 +139,10 @@ class SiteTraining:
             replace_file(path, self.binding.model_dump_json().encode())
 
     def _require_same_rows(self, state: State) -> None:
-        """A finished run may still hand its model to the others, whatever the table holds now."""
+        """Refuse to go on training if the table has changed since the run began.
+
+        A finished run only warns, since it may still have to hand its model to the others.
+        """
         change = self.binding and self.binding.change_since(self.history_path(state, "rows.json"))
         if not (change and state.step):
             return

@@ -24,8 +24,14 @@ Meanings = Mapping[str, float | None]
 
 
 class Column:
+    """The cells of one column, in all the rows of its file.
+
+    `values` lists the distinct cells, and `codes` says which of them each row holds. The other
+    arrays have an entry for each of `values`.
+    """
+
     def __init__(self, name: str, cells: pl.Series, convention: Callable[[Doubt], str | None]):
-        """`convention` gives the file's choice, for when the column's own cells show none."""
+        """Take `convention`, which gives the file's choice if the column's own cells show none."""
         self.name = name
         self.cells = cells
         self.settled: dict[Doubt, str | None] = {}
@@ -34,11 +40,15 @@ class Column:
 
     @property
     def holds_numbers(self) -> bool:
+        """Return whether the cells were parsed as numbers when the file was read."""
         return self.cells.dtype.is_numeric()
 
     @cached_property
     def _dictionary(self) -> tuple[pl.Series, np.ndarray]:
-        """The distinct cells, and each row's place among them; an empty cell's is one past."""
+        """Return the distinct cells, and each row's place among them.
+
+        The place of an empty cell is one past the last.
+        """
         if self.holds_numbers:
             distinct = self.cells.unique().drop_nulls().sort()
             places = np.searchsorted(distinct.to_numpy(), self.cells.fill_null(0).to_numpy())
@@ -54,33 +64,33 @@ class Column:
 
     @property
     def codes(self) -> np.ndarray:
-        """For each row, the place of its cell in `values`."""
+        """Return the place of each row's cell in `values`."""
         return self._dictionary[1]
 
     @cached_property
     def values(self) -> pl.Series:
-        """The distinct cells as tidy text, and last a null for the empty cell."""
+        """Return the distinct cells as tidy text, followed by a null for the empty cell."""
         to_text = spellings.number_text if self.holds_numbers else spellings.tidy
         return to_text(self._dictionary[0]).extend_constant(None, 1)
 
     @cached_property
     def written(self) -> pl.Series:
-        """Each of `values` as its owner sees it."""
+        """Return each of `values` as its owner sees it."""
         return self.values.str.strip_suffix(spellings.STORED_NUMBER)
 
     @cached_property
     def missing(self) -> np.ndarray:
-        """Whether each of `values` stands for a missing value."""
+        """Return whether each of `values` stands for a missing value."""
         return spellings.is_missing(self.values).to_numpy()
 
     @property
     def ranks(self) -> np.ndarray:
-        """The place of each of `values` in sorted order, from 1 and whatever its letter case."""
+        """Return the place of each of `values` in sorted order, from 1, ignoring letter case."""
         return self.canonical.str.to_lowercase().rank("dense").fill_null(0).to_numpy()
 
     @cached_property
     def _hours(self) -> pl.Series | None:
-        """Each of `values` in hours, if more of them are times than are numbers."""
+        """Return each of `values` in hours, or None unless more are times than are numbers."""
         if self.holds_numbers or not self.values.str.contains(r"\d ?[:dhmsDHMS]").any():
             return None
         hours = spellings.as_hours(self.values)
@@ -93,19 +103,19 @@ class Column:
 
     @cached_property
     def numbers(self) -> pl.Series:
-        """Each of `values` as a number; null if it is none, or ambiguous."""
+        """Return each of `values` as a number, or null if it is none or is ambiguous."""
         if self.holds_numbers:
             return self._dictionary[0].cast(pl.Float64).extend_constant(None, 1)
         return self._interpret("decimal")
 
     @cached_property
     def dates(self) -> pl.Series:
-        """Each of `values` in Unix seconds; null if it is no date, or ambiguous."""
+        """Return each of `values` in Unix seconds, or null if it is no date or is ambiguous."""
         return self._interpret("date_order")
 
     @cached_property
     def canonical(self) -> pl.Series:
-        """Each of `values` in a spelling that does not depend on how the file was saved."""
+        """Return each of `values` in a spelling that does not depend on how the file was saved."""
         if self.holds_numbers:
             return self.values
         text, lower = self.values, self.values.str.to_lowercase()
@@ -119,7 +129,7 @@ class Column:
         return spellings.number_text(self.numbers).zip_with(exact, canonical)
 
     def plain(self, doubt: Doubt) -> pl.Series | None:
-        """Each row's number or date, if the column is so regular that no cell needs a look."""
+        """Return each row's number or date quickly, or None if some cell needs a closer look."""
         if self.holds_numbers:
             return self.cells if doubt == "decimal" else None
         if doubt == "decimal":
@@ -127,6 +137,7 @@ class Column:
         return spellings.plain_dates(self.cells)
 
     def readings(self, doubt: Doubt) -> dict[str, pl.Series]:
+        """Return `values` as numbers or dates under each of the two possible conventions."""
         if doubt == "decimal" and self._hours is not None:
             return {".": self._hours, ",": self._hours}
         if doubt not in self._readings:
@@ -135,11 +146,12 @@ class Column:
         return self._readings[doubt]
 
     def readable(self, doubt: Doubt) -> pl.Series:
+        """Return whether each of `values` is a number or a date under some convention."""
         first, second = self.readings(doubt).values()
         return first.is_not_null() | second.is_not_null()
 
     def evidence(self, doubt: Doubt) -> set[str]:
-        """The conventions that some cell of this column cannot be read without."""
+        """Return the conventions that some cell of this column cannot be read without."""
         (one, first), (other, second) = self.readings(doubt).items()
         typed = ~self.values.str.ends_with(spellings.STORED_NUMBER)
         needs = {one: first.is_not_null() & second.is_null()}
@@ -147,7 +159,7 @@ class Column:
         return {choice for choice, cells in needs.items() if (cells & typed).any()}
 
     def choice(self, doubt: Doubt) -> str | None:
-        """The convention for this column's ambiguous cells, if it has any and one is known."""
+        """Return the convention for the ambiguous cells, or None if none is needed or known."""
         if doubt not in self.settled:
             first, second = self.readings(doubt).values()
             if not (first != second).any():
@@ -164,7 +176,10 @@ class Column:
 
 
 def meanings_in(name: str, options: ReadOptions) -> Meanings:
-    """What is declared for one column. That takes precedence over what is declared for all."""
+    """Return the missing codes and the marks that the site has declared for one column.
+
+    What is declared for that column takes precedence over what is declared for all.
+    """
     meanings: dict[str, float | None] = {**dict.fromkeys(options.missing), **options.marks}
     for column, codes in options.missing_in.items():
         if name_key(column) == name_key(name):
@@ -176,7 +191,7 @@ def meanings_in(name: str, options: ReadOptions) -> Meanings:
 
 
 def with_meanings(cells: pl.Series, meanings: Meanings) -> pl.Series:
-    """The column, with each declared cell replaced by what it stands for."""
+    """Return the cells, with each declared one replaced by what it stands for."""
     if not meanings:
         return cells
     declared = pl.Series(list(meanings), dtype=pl.String)
@@ -198,7 +213,7 @@ def with_meanings(cells: pl.Series, meanings: Meanings) -> pl.Series:
 
 
 def _places(found: pl.Series, wanted: pl.Series) -> pl.Series:
-    """For each entry of `found`, its place in `wanted`, or null."""
+    """Return the place in `wanted` of each entry of `found`, or null if it has none."""
     places = {value: place for place, value in enumerate(wanted) if value is not None}
     known = pl.Series(list(places), dtype=found.dtype)
     numbered = pl.Series(list(places.values()), dtype=pl.Int64)
@@ -210,7 +225,10 @@ def _squeezed(text: pl.Series) -> pl.Series:
 
 
 def _numbers(text: pl.Series) -> pl.Series:
-    """`-999` is also `-999,0`. It is not the code `0999`, nor `999.000`, which may be more."""
+    """Read texts as numbers, so that a declared `-999` also matches `-999,0`.
+
+    The code `0999` is not read, and nor is `999.000`, which may mean thousands.
+    """
     plain = text.str.replace("\u2212", "-").str.extract(
         r"^([+-]?(?:0|[1-9]\d*)(?:[.,](?:\d\d?|\d{4,}))?)(?:e\+00)?$"
     )
@@ -218,7 +236,7 @@ def _numbers(text: pl.Series) -> pl.Series:
 
 
 def _days(text: pl.Series) -> pl.Series:
-    """The day of each date with one reading, so that `9999-12-31` is also `31/12/9999 23:59`."""
+    """Read unambiguous dates as days, so that `9999-12-31` also matches `31/12/9999 23:59`."""
     first, second = spellings.date_readings(text).values()
     day = pl.when((first == second).fill_null(True)).then(pl.coalesce(first, second) // 86_400)
     return pl.select(day).to_series()

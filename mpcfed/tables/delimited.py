@@ -1,4 +1,4 @@
-"""CSV and TSV. The standard library reads the head for the layout, and polars the rest."""
+"""Reads CSV and TSV. The standard library reads the head for the layout, and polars the rest."""
 
 import csv
 import io
@@ -30,6 +30,8 @@ _WITH_COMMA = re.compile(r"[-+\d. ]*,\d[\d.,]*")
 
 
 class _Dialect(NamedTuple):
+    """How a file separates its cells, and whether quotes enclose them."""
+
     separator: str
     quoted: bool
 
@@ -85,11 +87,12 @@ def read_delimited(path: Path, file: BinaryIO, options: ReadOptions) -> Grid:
 
 
 def count_of(block: bytes, sign: str) -> int:
+    """Count a character in the block, which NumPy does faster than `bytes.count`."""
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(sign)))
 
 
 def _refuse_swallowed_rows(path: Path, cells: pl.DataFrame, separator: str, first_row: int) -> None:
-    """Refuses a quoted cell whose lines would each be a whole row if the quotes were plain text."""
+    """Refuse a quoted cell whose lines would each be a whole row if the quotes were plain text."""
     for place, column in enumerate(cells):
         if column.dtype.is_numeric() or cells.width < 2:
             continue
@@ -110,7 +113,7 @@ def _rewound(file: BinaryIO) -> BinaryIO:
 
 
 def _count_in_file(file: BinaryIO, sign: str) -> tuple[int, bool]:
-    """How often the sign occurs, and whether all is ASCII, without a copy of the whole file."""
+    """Return how often the sign occurs, and whether all is ASCII, without copying the file."""
     count, all_ascii = 0, True
     file.seek(0)
     while block := file.read(2**18):
@@ -128,7 +131,7 @@ def _as_utf8(path: Path, file: BinaryIO, encoding: str | None) -> BinaryIO:
 
 
 def _head(start: str, dialect: _Dialect, cut: bool = False) -> tuple[list[list[str]], list[int]]:
-    """The first rows, and the line on which each ends."""
+    """Return the first rows, and the line on which each ends. If `cut`, the last may be partial."""
     reader = dialect.reader(io.StringIO(start, newline=""))
     rows, line_ends = [], []
     with suppress(csv.Error):  # a later pass names the row
@@ -139,14 +142,18 @@ def _head(start: str, dialect: _Dialect, cut: bool = False) -> tuple[list[list[s
 
 
 def _regularity(start: str, dialect: _Dialect) -> int:
-    """How many of the first rows this separator splits into the same number of cells."""
+    """Return how many of the first rows this separator splits into the same number of cells."""
     rows = _head(start, dialect)[0]
     widths = Counter(len(row) for row in rows if len(row) > 1 and not row[0].startswith("# "))
     return max(widths.values(), default=0)
 
 
 class _Parser:
-    """Has polars parse plain numbers as it reads, in a third of the time that text takes."""
+    """Reads the rows below the header with polars.
+
+    Columns that hold plain numbers in the sample are parsed as they are read, which takes a third
+    of the time that text does.
+    """
 
     def __init__(self, dialect: _Dialect, width: int, sample: list[list[str]], point: bool) -> None:
         self._separator, self._quoted = dialect
@@ -186,7 +193,7 @@ class _Parser:
             return self.scan(file, skip).collect()
 
     def has_short_rows(self, file: BinaryIO, skip: int, cells: pl.DataFrame) -> bool:
-        """Whether the file has fewer separators than its rows need."""
+        """Return whether the file has fewer separators than its rows need."""
         mark = self._separator.encode()
         above = sum(line.count(mark) for line in islice(_rewound(file), skip))
         in_cells = pl.col(pl.String).str.count_matches(self._separator, literal=True).sum()
@@ -197,6 +204,7 @@ class _Parser:
 
 
 def _number_type(values: set[str], point: bool) -> type[pl.DataType] | None:
+    """Return the type in which polars can parse these cells, or None if they must stay text."""
     if all(map(_INTEGER.fullmatch, values)):
         # Fractions may follow short ones; long ones may be identifiers, which float64 would round.
         return pl.Float64 if point and max(map(len, values)) < 7 else pl.Int64
@@ -210,8 +218,9 @@ def _number_type(values: set[str], point: bool) -> type[pl.DataType] | None:
 def _as_strict_csv(
     path: Path, file: BinaryIO, dialect: _Dialect, header: int, names: list[str]
 ) -> tuple[BinaryIO, tuple[int, str] | None]:
-    """The rows below the header as strict CSV, and the first that had too few or too many cells.
+    """Rewrite the rows below the header as strict CSV.
 
+    Also return the place of the first row with too few or too many cells, and a message for it.
     Such a row is an error unless it proves to be a note below the table.
     """
     source = io.TextIOWrapper(io.BytesIO(_rewound(file).read()), encoding="utf-8", newline="")

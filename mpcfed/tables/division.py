@@ -27,6 +27,8 @@ _MOST_CODES = 30  # a column of numbers with more values than this is a quantity
 
 @dataclass(frozen=True)
 class Division:
+    """How a table is divided: among a number of sites, or by the values of a column."""
+
     sites: int | None = None
     partition: str | None = None  # a skewed one may name a column, as in skewed:diagnosis
     column: str | None = None
@@ -40,7 +42,7 @@ class Division:
     def divide(
         self, table: Table, rows: Rows, seed: int, private: Schema | None = None
     ) -> dict[str, np.ndarray]:
-        """Returns each site's row indices, by the site's name.
+        """Return each site's row indices, by the site's name.
 
         For a private plan, `private` is its schema, and no row then bears on another's site.
         """
@@ -72,7 +74,7 @@ class Division:
 
 
 def _require_other_people(rows: Rows, parts: Sequence[np.ndarray]) -> None:
-    """Refuses sites that hold different columns of mostly the same people."""
+    """Refuse sites that hold different columns of mostly the same people."""
     if rows.persons is None:
         return
     people = np.concatenate([np.unique(rows.persons[part]) for part in parts])
@@ -85,7 +87,7 @@ def _require_other_people(rows: Rows, parts: Sequence[np.ndarray]) -> None:
 
 
 def _site_names(values: list[str]) -> list[str]:
-    """A column's values as names that are safe for folders. Letter case does not order them."""
+    """Turn a column's values into distinct names, in lower case, that are safe for folders."""
     names: dict[str, None] = {COORDINATOR: None}
     for value in values:
         name = base = "-".join(re.findall(r"\w+", value.lower()))[:56].rstrip("-") or "site"
@@ -98,7 +100,7 @@ def _site_names(values: list[str]) -> list[str]:
 def partition(
     labels: np.ndarray, sites: int, name: str = "balanced", seed: int = 0
 ) -> list[np.ndarray]:
-    """The sorted row indices of each site. Every row is at one site, and no site is empty."""
+    """Return the sorted row indices of each site. Every row is at one site, and none is empty."""
     random = np.random.default_rng(seed)
     shares = _shares(len(labels), sites, name, random)
     sizes = 1 + _apportion(len(labels) - sites, shares)
@@ -124,7 +126,7 @@ def partition(
 def partition_by_lot(
     lots: np.ndarray, strata: np.ndarray, sites: int, name: str, seed: int
 ) -> list[np.ndarray]:
-    """Like `partition`, but each row's site follows from its own lot and stratum alone.
+    """Divide the rows as `partition` does, but by each row's own lot and stratum alone.
 
     Differential privacy needs that: if one row's absence moved others, epsilon would not cover it.
     """
@@ -146,7 +148,7 @@ def partition_by_lot(
 
 
 def public_strata(table: Table, schema: Schema, rows: Rows, name: str | None) -> np.ndarray:
-    """Returns a code for each row to skew by, which no other row bears on.
+    """Return a code for each row to skew by, which no other row bears on.
 
     That is the value of the named column or of the label, or else its tenth of the public bounds.
     """
@@ -166,7 +168,10 @@ def public_strata(table: Table, schema: Schema, rows: Rows, name: str | None) ->
 
 
 def column_strata(table: Table, name: str) -> np.ndarray:
-    """A code for each row to skew by: its value, or a quantity's decile. Missing is one more."""
+    """Return a code for each row to skew by: its value, or its decile if it is a quantity.
+
+    Missing values have a code of their own.
+    """
     column = table.column(name)
     codes, missing = table.own(column.codes), column.missing
     numbers = column.numbers.to_numpy()
@@ -180,7 +185,7 @@ def column_strata(table: Table, name: str) -> np.ndarray:
 
 
 def by_column(table: Table, column: str) -> dict[str, np.ndarray]:
-    """The row indices for each value of a column, by its name in sorted order."""
+    """Return the row indices for each value of a column, with the values in sorted order."""
     cells = table.column(column)
     codes = table.own(cells.codes)
     groups = _groups(group_codes(table, column))
@@ -189,7 +194,7 @@ def by_column(table: Table, column: str) -> dict[str, np.ndarray]:
 
 
 def _shares(rows: int, sites: int, name: str, random: np.random.Generator) -> np.ndarray:
-    """Returns the sites' sizes in proportion to one another."""
+    """Return the sites' sizes in proportion to one another."""
     if name not in PARTITIONS:
         raise InputError(f"no partition is named {quoted(name)}; use {', '.join(PARTITIONS)}")
     if not 1 <= sites <= rows:
@@ -203,11 +208,12 @@ def _require_few_values(name: str, count: int) -> None:
 
 
 def _groups(codes: np.ndarray) -> list[np.ndarray]:
+    """Return the indices of the rows that have each code, from code 0 on."""
     return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 
 
 def _strata(labels: np.ndarray) -> np.ndarray:
-    """Classes from 0; for a regression label, its deciles."""
+    """Number the classes from 0. A regression label is first turned into its deciles."""
     if labels.dtype.kind == "f" and len(labels):
         deciles = np.quantile(labels, np.linspace(0, 1, _REGRESSION_STRATA + 1))[1:-1]
         labels = np.digitize(labels, deciles)
@@ -215,7 +221,7 @@ def _strata(labels: np.ndarray) -> np.ndarray:
 
 
 def _apportion(total: int, shares: np.ndarray) -> np.ndarray:
-    """Whole numbers in proportion to the shares, which add up to the total."""
+    """Return whole numbers that are in proportion to the shares and add up to the total."""
     running = np.cumsum(shares)
     ends: np.ndarray = np.rint(running / running[-1] * total).astype(np.int64)
     return np.diff(ends, prepend=0)

@@ -37,7 +37,7 @@ class Draft(NamedTuple):
 
 
 class _LeftOutError(Exception):
-    """Why a column is no feature."""
+    """Says why a column is left out of the draft."""
 
 
 def draft_schema(
@@ -48,6 +48,7 @@ def draft_schema(
     ignore: Sequence[str] = (),
     person: str | None = None,
 ) -> Draft:
+    """Decide the kind of each column, and leave out those that are not fit to be features."""
     label = table.column(label).name if label else None
     person = table.column(person).name if person else None
     if label and label == person:
@@ -115,7 +116,10 @@ def _notes_on(profile: Profile, kind: str) -> list[str]:
 
 
 def _is_plain_quantity(table: Table, name: str) -> bool:
-    """A short cut past the profile, for numbers with no sign of being codes or identifiers."""
+    """Return whether the column holds numbers with no sign of being codes or identifiers.
+
+    This is a short cut, which spares such a column the making of a profile.
+    """
     column = table.column(name)
     if not column.holds_numbers or ColumnName(name).more_than_a_number:
         return False
@@ -129,6 +133,7 @@ def _is_plain_quantity(table: Table, name: str) -> bool:
 
 
 def _feature_kind(profile: Profile, persons: np.ndarray | None) -> str:
+    """Return the part of the schema that the column belongs in, or raise `_LeftOutError`."""
     if not profile.filled:
         raise _LeftOutError("it is empty")
     if reason := why_it_identifies(profile):
@@ -157,7 +162,7 @@ def _feature_kind(profile: Profile, persons: np.ndarray | None) -> str:
 
 
 def _draft_label(profile: Profile, positive: str | None, *, codes: bool) -> tuple[Label, list[str]]:
-    """The label, and notes on what was decided."""
+    """Decide the label's kind, classes and positive class. Return it with notes on that."""
     name, path = profile.name, profile.table.path
     about = f"the label {quoted(name)}"
     numbers = None if codes else profile.numbers()
@@ -197,7 +202,7 @@ def _draft_label(profile: Profile, positive: str | None, *, codes: bool) -> tupl
 
 
 def _evident_positive(first: str, second: str) -> str | None:
-    """The value that says yes, or whose partner says no, if that holds for just one of the two."""
+    """Return the value that says yes, or whose partner says no, if just one of the two does."""
     evident = [
         value
         for value, other in [(first, second), (second, first)]

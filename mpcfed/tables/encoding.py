@@ -1,4 +1,4 @@
-"""From a table to arrays, by a schema. A cell that does not fit is an error, never a gap."""
+"""Turns a table into arrays by a schema. A cell that does not fit is an error, never a gap."""
 
 import logging
 import re
@@ -29,7 +29,7 @@ _AMBIGUOUS = {
 
 
 def labelled_rows(table: Table, schema: Schema) -> Table:
-    """The table without the rows that lack a label. The user is told how many those are."""
+    """Return the table without the rows that lack a label, and say how many those are."""
     table = table.as_written(schema.code_columns)
     if not schema.label:
         return table
@@ -56,7 +56,7 @@ def labelled_rows(table: Table, schema: Schema) -> Table:
 
 
 def unlisted_categories(table: Table, schema: Schema) -> dict[str, np.ndarray]:
-    """For each column that holds a value which the schema does not list, the rows that hold one."""
+    """Return, by column, which rows hold a value that the schema does not list."""
     table = table.as_written(name for name in schema.code_columns if name in schema.categories)
     found = {
         name: _category_indices(table, name, schema) == _UNKNOWN
@@ -67,7 +67,10 @@ def unlisted_categories(table: Table, schema: Schema) -> dict[str, np.ndarray]:
 
 
 def encode(table: Table, schema: Schema, *, labelled: bool = True) -> Rows:
-    """The table's rows in the schema's order. Without labels, no person column is needed either."""
+    """Return the table's rows as arrays, in the schema's order.
+
+    If `labelled` is false, the table needs neither the label nor the person column.
+    """
     table = table.as_written(schema.code_columns)
     problems: list[InputError] = []
 
@@ -100,14 +103,14 @@ def _matrix(columns: Sequence[object], rows: int, dtype: type[np.number]) -> np.
 
 
 def quantities(table: Table, name: str, doubt: Doubt) -> pl.Series:
-    """A column of numbers, or of dates in Unix seconds: Float64, missing as null or NaN."""
+    """Return a column of numbers, or of dates in Unix seconds. A missing one is null or NaN."""
     return table.own(_whole_column(table, name, doubt)[0])
 
 
 def measurements(
     table: Table, name: str, doubt: Doubt, bounds: tuple[float, float] | None = None
 ) -> pl.Series:
-    """As `quantities`, but a placeholder or a value outside the bounds is an error."""
+    """Return what `quantities` does, but refuse a placeholder or a value outside the bounds."""
     whole, least, greatest = _whole_column(table, name, doubt)
     values = table.own(whole)
     find = number_placeholders if doubt == "decimal" else date_placeholders
@@ -128,7 +131,7 @@ def measurements(
 
 
 def _whole_column(table: Table, name: str, doubt: Doubt) -> tuple[pl.Series, float, float]:
-    """The quantities of all the file's rows, with the least and the greatest of them."""
+    """Return the quantities in all the file's rows, with the least and the greatest of them."""
     column = table.column(name)
     if (plain := column.plain(doubt)) is not None:
         values = plain.cast(pl.Float64)
@@ -193,7 +196,7 @@ def _categories(table: Table, name: str, schema: Schema) -> np.ndarray:
 
 
 def _category_indices(table: Table, name: str, schema: Schema) -> np.ndarray:
-    """Each row's index by the schema: -1 for a missing value, `_UNKNOWN` for an unlisted one."""
+    """Return each row's index in the schema's list: -1 if missing, `_UNKNOWN` if unlisted."""
     column, indices = table.column(name), schema.indices(name)
     key, usual = value_key, column.canonical
     if schema.holds_codes(name):

@@ -39,7 +39,7 @@ _YEARS_END = 2200
 
 
 def holds_codes(profile: Profile) -> bool:
-    """Whether values that look like numbers are codes, to be compared as they are written."""
+    """Return whether values that look like numbers are codes, to be compared as written."""
     suggested, digits = profile.suggested, profile.matches(_DIGITS)
     if not profile.count_cells(digits) or profile.column.holds_times:
         return False
@@ -57,6 +57,7 @@ def holds_codes(profile: Profile) -> bool:
 
 
 def _named_as_codes(profile: Profile, whole: bool) -> bool:
+    """Return whether the name suggests codes, and the values fit that."""
     suggested = profile.suggested
     # Short numbers are ordinary categories, in which `1.0` is `1`.
     if profile.all_match(_SHORT if suggested.code_system else r"\d\d?(\.0)?"):
@@ -68,6 +69,7 @@ def _named_as_codes(profile: Profile, whole: bool) -> bool:
 
 
 def _shaped_as_codes(profile: Profile, whole: bool) -> bool:
+    """Return whether the values alone show codes, by leading zeros, ICD-9's form or length."""
     if profile.all_match(COMPACT_DATE):
         return False
     has_leading_zeros = profile.count_cells(profile.matches(r"0\d.*"))
@@ -83,7 +85,7 @@ def _shaped_as_codes(profile: Profile, whole: bool) -> bool:
 
 
 def _are_long_whole_numbers(profile: Profile) -> bool:
-    """Whether all values are longer than counts are, and neither round sums nor moments."""
+    """Return whether all values are too long to be counts, and are no round sums or times."""
     # Times recur only if they are rounded.
     times = profile.all_match(_UNIX_TIME) and (
         not profile.repeats or profile.all_match(r"\d+0(\.0)?")
@@ -98,7 +100,7 @@ def _are_long_whole_numbers(profile: Profile) -> bool:
 
 
 def why_it_identifies(profile: Profile) -> str | None:
-    """The reason to take the column for an identifier, if there is one."""
+    """Return the reason to take the column for an identifier, or None if there is none."""
     if _is_named_as_identifier(profile):
         return "by its name, it identifies a person or a row"
     # Text that does not recur is left out in any case.
@@ -145,6 +147,7 @@ def _is_text_identifier(profile: Profile) -> bool:
 
 
 def _is_numbering(profile: Profile) -> bool:
+    """Return whether a column of whole numbers numbers people or rows, and measures nothing."""
     suggested = profile.suggested
     if suggested.quantity or suggested.code_system or profile.all_match(COMPACT_DATE):
         return False

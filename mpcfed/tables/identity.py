@@ -20,7 +20,7 @@ _COMMON_COMBINATIONS = 64
 
 
 def hold_out(rows: Rows, schema: Schema, fraction: float, seed: int) -> tuple[Rows, Rows]:
-    """Returns the training rows and the held-out rows.
+    """Return the training rows and the held-out rows.
 
     Each row's side follows from the seed and its own identity, so no other row can move it, and a
     person is on the same side at every site. A larger fraction holds out the same rows and more.
@@ -39,12 +39,12 @@ def hold_out(rows: Rows, schema: Schema, fraction: float, seed: int) -> tuple[Ro
 
 
 def text_codes(texts: Iterable[str]) -> np.ndarray:
-    """Returns a 64-bit hash of each text, whatever its letter case."""
+    """Return a 64-bit hash of each text, whatever its letter case."""
     return _hashes(text.casefold().encode() for text in texts)
 
 
 def identities(rows: Rows, schema: Schema) -> np.ndarray:
-    """Returns two integers for each row, which are equal for rows that must stay together.
+    """Return two integers for each row, which are equal for rows that must stay together.
 
     These are the rows of one person or, with no person column, rows with the same features. Equal
     rows that say too little to be one person's record are numbered instead, each class apart.
@@ -63,7 +63,7 @@ def identities(rows: Rows, schema: Schema) -> np.ndarray:
 
 
 def draw_lots(identities: np.ndarray, purpose: str, seed: int) -> np.ndarray:
-    """Returns a number in [0, 1) for each identity, independent of any other purpose's."""
+    """Return a number in [0, 1) for each identity, independent of any other purpose's."""
     key = hashlib.sha256(f"{purpose} {seed}".encode()).digest()
     # An identity is one block, so the cipher serves as a keyed hash of all rows at once.
     cipher = Cipher(algorithms.AES(key), modes.ECB()).encryptor()  # noqa: S305
@@ -72,7 +72,7 @@ def draw_lots(identities: np.ndarray, purpose: str, seed: int) -> np.ndarray:
 
 
 def table_digest(rows: Rows, schema: Schema) -> str:
-    """Returns a digest that is the same for the same rows in any order and any file format."""
+    """Return a digest that is the same for the same rows in any order and any file format."""
     columns = [_label_codes(rows, schema), *([] if rows.persons is None else [rows.persons])]
     codes = _row_codes(np.column_stack([_features(rows, schema), *columns]))
     return hashlib.sha256(np.sort(codes).astype("<i8").tobytes()).hexdigest()
@@ -99,7 +99,10 @@ def _number_codes(numbers: np.ndarray) -> np.ndarray:
 
 
 def _is_common(rows: Rows, schema: Schema) -> np.ndarray:
-    """A whole number n counts as one of n + 1 possible values, and a fraction as one of many."""
+    """Return whether each row has so few possible values that many people would share it.
+
+    A whole number n counts as one of n + 1 possible values, and a fraction as one of many.
+    """
     combinations = np.ones(len(rows))
     for values, places in zip(schema.categories.values(), rows.categories.T, strict=True):
         combinations[places >= 0] *= len(values)
@@ -114,6 +117,7 @@ def _is_common(rows: Rows, schema: Schema) -> np.ndarray:
 
 
 def _row_codes(matrix: np.ndarray) -> np.ndarray:
+    """Return a 64-bit hash of each row of the matrix."""
     data, width = matrix.astype("<i8", copy=False).tobytes(), 8 * matrix.shape[1]
     return _hashes(data[row * width : (row + 1) * width] for row in range(len(matrix)))
 

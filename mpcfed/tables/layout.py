@@ -29,7 +29,7 @@ _SENTENCE_WORDS = 3
 
 
 def find_header(path: Path, head: list[list[str]], header_row: int | None) -> int:
-    """The index in `head` of the first row that names the columns which most rows fill."""
+    """Return the index in `head` of the first row that names the columns which most rows fill."""
     filled = {i: {j for j, cell in enumerate(row) if cell.strip()} for i, row in enumerate(head)}
     filled = {index: columns for index, columns in filled.items() if columns}
     if not filled:
@@ -73,7 +73,10 @@ def find_header(path: Path, head: list[list[str]], header_row: int | None) -> in
 
 
 def column_names(head: list[list[str]], header: int) -> list[str]:
-    """The header's cells. In a header of two rows, the first names often stand in the upper one."""
+    """Return the names of the columns.
+
+    In a header of two rows, the first names often stand in the upper one.
+    """
     names = list(head[header])
     above = head[header - 1] if header else []
     if sum(bool(cell.strip()) for cell in above) > 1:
@@ -99,17 +102,18 @@ def _numbers_in(row: list[str]) -> set[int]:
 
 
 def _holds_figures(row: list[str]) -> bool:
-    """Whether it has a number other than a year, which could be a column's name."""
+    """Return whether the row has a number other than a year, which could be a column's name."""
     return any(is_number(cell) and not _YEAR.fullmatch(cell.strip()) for cell in row)
 
 
 def _is_data(row: list[str], following: list[str]) -> bool:
+    """Return whether the row has figures in at least half the columns where either row has."""
     numbers = _numbers_in(row)
     return _holds_figures(row) and 2 * len(numbers) >= len(numbers | _numbers_in(following))
 
 
 def _recurs(rows: list[list[str]]) -> bool:
-    """Whether the first row holds a number twice, or a word that its column holds again."""
+    """Return whether the first row holds a number twice, or a word that its column holds again."""
     first, *below = rows
     numbers = [cell for cell in first if is_number(cell)]
     words = {(place, cell) for place, cell in enumerate(first) if cell and not is_number(cell)}
@@ -117,7 +121,7 @@ def _recurs(rows: list[list[str]]) -> bool:
 
 
 def _refuse_second_header(path: Path, head: list[list[str]], header: int) -> None:
-    """Refuses a row of words, such as units, between the header and columns of numbers."""
+    """Refuse a row of words, such as units, between the header and columns of numbers."""
     second, *body = head[header + 1 : header + 12] or [[]]
     body = [row for row in body if "".join(row).strip()]
     if len(body) < 3 or _numbers_in(second):
@@ -134,7 +138,10 @@ def _refuse_second_header(path: Path, head: list[list[str]], header: int) -> Non
 
 
 def rows_above_notes(cells: pl.DataFrame, footer_rows: int | None) -> int:
-    """How many rows belong to the table. `footer_rows` counts the rows that hold anything."""
+    """Return how many rows belong to the table, above notes such as `Source: ...`.
+
+    `footer_rows` is the number of notes that the site has declared, not counting empty rows.
+    """
     if footer_rows == 0 or (footer_rows is None and cells.width < 2):
         return cells.height
     start = max(0, cells.height - HEAD_ROWS - (footer_rows or 0))
@@ -154,6 +161,7 @@ def rows_above_notes(cells: pl.DataFrame, footer_rows: int | None) -> int:
 
 
 def _filled(cells: pl.DataFrame, place: int) -> dict[int, str]:
+    """Return the text of each cell in this row that holds any, by its column."""
     texts = ("" if cell is None else str(cell).strip() for cell in cells.row(place))
     return {column: text for column, text in enumerate(texts) if text}
 

@@ -1,4 +1,4 @@
-"""When two names or values are the same, and how they are shown in a message."""
+"""Decides when two names or values are the same, and how they are shown in a message."""
 
 import re
 import unicodedata
@@ -22,12 +22,15 @@ def tidy_name(name: str) -> str:
 
 @lru_cache(1 << 14)
 def name_key(name: str) -> str:
-    """What is left of a column name without case, padding and the choice of `_` or space."""
+    """Return a key that is equal for column names which differ only in case, padding or `_`."""
     return " ".join(tidy_name(name).casefold().replace("_", " ").split())
 
 
 def value_key(value: str) -> tuple[float, str]:
-    """Equal for the same category (`Yes` and `yes`, `1` and `1.0`); sorts numbers first."""
+    """Return a key that is equal for the same category, such as `Yes` and `yes`, or `1` and `1.0`.
+
+    Numbers sort before text.
+    """
     text = tidy_name(value).casefold()
     if _PLAIN_NUMBER.fullmatch(text) and abs(float(text)) < EXACT_INTEGERS:
         return float(text), ""
@@ -35,12 +38,12 @@ def value_key(value: str) -> tuple[float, str]:
 
 
 def code_key(value: str) -> tuple[float, str]:
-    """As `value_key`, but `0389` is not `389`."""
+    """Return a key like `value_key`, by which `0389` differs from `389`."""
     return value_key(value)[0], tidy_name(value).casefold()
 
 
 def printable(text: str) -> str:
-    """The text with its control characters escaped, so that it cannot steer a terminal."""
+    """Escape the text's control characters, so that it cannot steer a terminal."""
     if text.isprintable():
         return text
     return "".join(

@@ -19,7 +19,10 @@ _IfSet = Annotated[_Value, Field(exclude_if=lambda value: value in (None, (), {}
 
 
 def _texts(given: object) -> object:
-    """TOML reads `-999` as a number and `9999-12-31` as a date, and one code needs no list."""
+    """Turn what was given into a list of texts.
+
+    TOML reads `-999` as a number and `9999-12-31` as a date, and a single code needs no list.
+    """
     items = given if isinstance(given, list | tuple) else [given]
     return [item if isinstance(item, list | dict) else str(item) for item in items]
 

@@ -1,4 +1,4 @@
-"""Parquet, whose columns have types of their own."""
+"""Reads and writes Parquet, whose columns have types of their own."""
 
 import io
 from pathlib import Path
@@ -31,7 +31,7 @@ def read_parquet(path: Path, file: BinaryIO) -> Grid:
 
 
 def _plain(column: pl.Series) -> pl.Series:
-    """The column as Int64, Float64 or text."""
+    """Return the column as Int64, Float64 or text."""
     kind = column.dtype
     if kind in (pl.Int64, pl.Float64):
         return column
@@ -51,7 +51,7 @@ def _plain(column: pl.Series) -> pl.Series:
 
 
 def as_parquet(table: Table) -> bytes:
-    """The rows as Parquet that encodes exactly as they do."""
+    """Return the table's rows as a Parquet file that encodes exactly as they do."""
     names = [name for name in table.names if name not in table.faults]
     settled = {
         column.name: ReadOptions.model_validate({doubt: column.choice(doubt) for doubt in DOUBTS})

@@ -36,7 +36,7 @@ _FAR_PAST = _day(1200)
 
 
 def number_placeholders(values: pl.Series, least: float, greatest: float) -> list[float]:
-    """The placeholders among a column's values."""
+    """Return the placeholders among a column's numbers, whose least and greatest are given."""
     if least not in _NUMBERS and greatest not in _NUMBERS:
         return []
     distinct, counts = np.unique(_filled(values), return_counts=True)
@@ -54,6 +54,7 @@ def _filled(values: pl.Series) -> np.ndarray:
 
 
 def _lies_apart(value: float, count: int, rest: np.ndarray, rest_counts: np.ndarray) -> bool:
+    """Return whether a value that occurs `count` times is far from the rest of its column."""
     ordinary = -99 < value < 777
     if ordinary and rest_counts.sum() < _ENOUGH:
         return False
@@ -74,7 +75,7 @@ def _lies_apart(value: float, count: int, rest: np.ndarray, rest_counts: np.ndar
 
 
 def date_placeholders(seconds: pl.Series, least: float, greatest: float) -> list[float]:
-    """The placeholders among a column's dates, which are in Unix seconds."""
+    """Return the placeholders among a column's dates, which are in Unix seconds."""
     if least // _DAY > _LIVING_MEMORY[-1] and greatest // _DAY < _FAR_FUTURE:
         return []
     distinct = np.unique(_filled(seconds))

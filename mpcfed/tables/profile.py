@@ -76,7 +76,10 @@ class ColumnName:
 
 
 class Profile:
-    """Methods that take `chosen` take a truth value for each of the column's distinct values."""
+    """How often each distinct value of a column occurs, and what kind of values they are.
+
+    An argument named `chosen` has a truth value for each of the column's distinct values.
+    """
 
     def __init__(self, table: Table, name: str) -> None:
         self.table, self.name, self.column = table, name, table.column(name)
@@ -94,19 +97,23 @@ class Profile:
         self._quantity = ~is_missing(values, MISSING_QUANTITY)
 
     def matches(self, pattern: str) -> pl.Series:
+        """Return whether each distinct value, as it is written, matches the whole pattern."""
         return self.column.written.str.contains(f"^(?:{pattern})$").fill_null(False)
 
     def count_cells(self, chosen: pl.Series) -> int:
+        """Return how many rows hold one of the chosen values. Missing values never count."""
         return int(self.counts[(chosen & self._quantity).fill_null(False).to_numpy()].sum())
 
     def values(self, chosen: pl.Series) -> pl.Series:
-        """The chosen values that some row holds, as they are written."""
+        """Return the chosen values that some row holds, as they are written."""
         return self.column.written.filter(chosen & self._quantity & pl.Series(self.counts > 0))
 
     def all(self, chosen: pl.Series) -> bool:
+        """Return whether some cells are filled, and all of those hold a chosen value."""
         return self.count_cells(chosen) > 0 and self.count_cells(~chosen) == 0
 
     def mostly(self, chosen: pl.Series) -> bool:
+        """Return whether more than half of the filled cells hold a chosen value."""
         return self.count_cells(chosen) > self.count_cells(~chosen)
 
     def all_match(self, pattern: str) -> bool:
@@ -117,11 +124,11 @@ class Profile:
 
     @property
     def repeats(self) -> bool:
-        """Whether values recur as categories do."""
+        """Return whether values recur as categories do."""
         return 2 * self.distinct <= self.filled or self.distinct <= min(5, max(2, self.filled - 1))
 
     def categories(self) -> dict[str, int]:
-        """The sorted values, each in its most common spelling, with their counts."""
+        """Return the sorted values, each in its most common spelling, with their counts."""
         return self._counted(self.column.canonical, value_key)
 
     def codes(self) -> dict[str, int]:
@@ -144,7 +151,10 @@ class Profile:
         }
 
     def numbers(self) -> np.ndarray | None:
-        """The filled cells, if the column is meant as numbers. A stray cell raises."""
+        """Return the filled cells, or None if the column is not meant as numbers.
+
+        A cell of stray text among numbers raises an error.
+        """
         if not self._is_meant_as_numbers():
             return None
         return quantities(self.table, self.name, "decimal").drop_nulls().drop_nans().to_numpy()
@@ -168,7 +178,7 @@ class Profile:
         return strays <= FEW_STRAYS or not scale
 
     def holds_dates(self) -> bool:
-        """Whether the column is meant as dates. A stray cell raises."""
+        """Return whether the column is meant as dates. A stray cell among them raises an error."""
         short = self.column.values.str.to_lowercase().str.contains(SHORT_YEAR)
         if not self.mostly(self.column.readable("date_order") | short):
             return False

@@ -58,6 +58,7 @@ def _starts_with(file: BinaryIO, magic: bytes) -> bool:
 
 
 def _unpacked(path: Path, file: BinaryIO) -> BinaryIO:
+    """Return the file's content, which is unpacked within the limits if it is gzipped."""
     if not _starts_with(file, b"\x1f\x8b"):
         return file
     with gzip.open(file) as packed:

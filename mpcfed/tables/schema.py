@@ -23,6 +23,8 @@ _CONFIG = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
 
 class Label(BaseModel):
+    """The column that a model predicts."""
+
     model_config = _CONFIG
 
     name: Text
@@ -34,7 +36,7 @@ class Label(BaseModel):
 
     @property
     def indices(self) -> dict[str, int]:
-        """Each value that the column may hold, with the index of its class."""
+        """Return each value that the column may hold, with the index of its class."""
         if self.negative:
             return dict.fromkeys(self.negative, 0) | {self.classes[1]: 1}
         return {value: index for index, value in enumerate(self.classes)}
@@ -57,6 +59,8 @@ class Label(BaseModel):
 
 
 class Schema(BaseModel):
+    """The [schema] table of federation.toml: the columns that every site has, by their kinds."""
+
     model_config = _CONFIG
 
     numbers: tuple[Text, ...] = ()
@@ -71,13 +75,13 @@ class Schema(BaseModel):
     """Columns of categories, or the label, whose values are compared as they are written."""
 
     def indices(self, name: str) -> dict[str, int]:
-        """The index of each value of a column of categories, or of the label."""
+        """Return the index of each value of a column of categories, or of the label."""
         if self.label and name == self.label.name:
             return self.label.indices
         return {value: index for index, value in enumerate(self.categories[name])}
 
     def holds_codes(self, name: str) -> bool:
-        """Whether the column is under `codes`, or lists a pair such as `0389` and `389`."""
+        """Return whether the column is under `codes`, or lists a pair such as `0389` and `389`."""
         values = self.indices(name)
         twins = len(set(map(value_key, values))) < len(values)
         return name in self.codes or (twins and min(map(len, values)) >= _SHORTEST_CODE)
@@ -96,7 +100,7 @@ class Schema(BaseModel):
 
     @property
     def bounded_names(self) -> list[str]:
-        """The columns that may have bounds: the numbers, and then a regression's label."""
+        """Return the columns that may have bounds: the numbers, then a regression's label."""
         return [*self.numbers, *([self.label.name] if self.label and not self.classes else [])]
 
     @property
@@ -104,7 +108,7 @@ class Schema(BaseModel):
         return self.label.classes if self.label else ()
 
     def unlabelled(self) -> "Schema":
-        """For describing a table: the label is a column like any other, and nothing is split."""
+        """Return the schema with the label as an ordinary column, and with no person column."""
         columns = self.model_dump(exclude={"label", "person"})
         if self.label and self.classes:
             columns["categories"][self.label.name] = list(self.label.indices)
@@ -142,6 +146,7 @@ class Schema(BaseModel):
 
 
 def agreed_schema(agreement: Agreement) -> Schema:
+    """Return the schema in federation.toml, which must have one."""
     if agreement.table_schema is None:
         raise InputError(f"{FEDERATION_FILE} has no [schema]: `mpcfed init --table` drafts one")
     return validate(Schema, agreement.table_schema, f"{FEDERATION_FILE}: schema")

@@ -29,7 +29,7 @@ def read_schema(path: Path) -> Schema:
 
 @dataclass(frozen=True)
 class Source:
-    """A table, and what to make of its columns."""
+    """A table that a command is given, and what the command is to make of its columns."""
 
     path: Path
     label: str | None = None
@@ -40,11 +40,12 @@ class Source:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def read(self, also_ignore: Sequence[str] = ()) -> tuple[Table, Schema]:
-        """The rows that can be trained on, which are those with a label, and the schema."""
+        """Return the rows that have a label, and so can be trained on, and the schema."""
         table, schema = self.read_all(also_ignore)
         return labelled_rows(table, schema), schema
 
     def read_all(self, also_ignore: Sequence[str] = ()) -> tuple[Table, Schema]:
+        """Return all the table's rows, and the schema that is named or drafted for it."""
         table = read_table(self.path, validate(ReadOptions, self.options, "--read"))
         if self.schema:
             if self.label or self.positive or self.ignore or self.person:
@@ -62,6 +63,7 @@ class Source:
 
 
 def read_site_rows(folder: Path, settings: SiteSettings, schema: Schema) -> Rows:
+    """Read and encode the labelled rows of the table that a site's site.toml names."""
     where = folder / SITE_FILE
     if not (path := settings.data_path(folder)):
         raise InputError(f"{where} names no table: add a line such as data = 'rows.csv'")

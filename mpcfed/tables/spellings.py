@@ -56,7 +56,7 @@ _CLOCK = r"^\d+:\d\d$"
 
 
 def tidy(cells: pl.Series) -> pl.Series:
-    """Text without padding, with accents composed, and with null for an empty cell."""
+    """Return the text without padding, with accents composed, and with null for an empty cell."""
     text = cells.str.normalize("NFC").str.replace_all(r"^[\s\x00\ufeff]+|[\s\x00]+$", "")
     return text.set(text == "", None)
 
@@ -66,17 +66,17 @@ def is_missing(text: pl.Series, spellings: list[str] = MISSING) -> pl.Series:
 
 
 def number_text(numbers: pl.Series) -> pl.Series:
-    """The shortest text that gives the number back: `1`, not `1.0`."""
+    """Return the shortest text that gives each number back, such as `1` for 1.0."""
     return numbers.cast(pl.String).str.strip_suffix(".0")
 
 
 def stored_number_text(numbers: pl.Series) -> pl.Series:
-    """Numbers as text that has one reading, whichever decimal mark the text around them has."""
+    """Write numbers so that they have one reading, whichever decimal mark their column has."""
     return number_text(numbers).str.replace(r"^(-?\d+\.\d+)$", "${1}" + STORED_NUMBER)
 
 
 def plain_numbers(cells: pl.Series, decimal: str | None) -> pl.Series | None:
-    """A short cut past `number_readings`, for a column with one mark that is clearly decimal."""
+    """Parse a column quickly if its one mark is clearly decimal, or else return None."""
     marks = [mark for mark in ".," if cells.str.contains(mark, literal=True).any()]
     if marks:
         clear = cells.head(1000).str.contains(r"[.,](\d\d?|\d{4,})$").any()
@@ -87,7 +87,7 @@ def plain_numbers(cells: pl.Series, decimal: str | None) -> pl.Series | None:
 
 
 def plain_dates(cells: pl.Series) -> pl.Series | None:
-    """A short cut past `date_readings`, for a column of ISO times in whole seconds."""
+    """Parse a column quickly if it holds ISO times in whole seconds, or else return None."""
     shaped = cells.str.contains(r"^[0-9]{4}-..-..[ T]..:..:[0-5][0-9](\.0+)?Z?$").fill_null(False)
     if not shaped.any():
         return None
@@ -101,7 +101,7 @@ def _if_complete(cells: pl.Series, parsed: pl.Series) -> pl.Series | None:
 
 
 def number_readings(text: pl.Series) -> dict[str, pl.Series]:
-    """Each text as a number under either decimal mark; null where it is not one."""
+    """Read each text as a number under either decimal mark. It is null where it is no number."""
     percent = text.str.ends_with("%")
     text = (
         text.str.replace_many(_LOOKALIKES)
@@ -124,7 +124,7 @@ def number_readings(text: pl.Series) -> dict[str, pl.Series]:
 
 
 def date_readings(text: pl.Series) -> dict[str, pl.Series]:
-    """Each text as Unix seconds under either order of day and month. No zone means UTC."""
+    """Read each text as Unix seconds under either order of day and month. No zone means UTC."""
     pattern = rf"^(?<day>{'|'.join(_DAYS)}){_TIME}$"
     text = text.str.replace_many(_LOOKALIKES).str.to_lowercase()
     # ASCII only: a digit of another script would match, and then count as no hour at all.
@@ -167,7 +167,10 @@ def date_readings(text: pl.Series) -> dict[str, pl.Series]:
 
 
 def as_hours(text: pl.Series) -> pl.Series:
-    """Each text as hours, or null. All are null if the column holds ratios, such as titres."""
+    """Read each duration or time of day as a number of hours, and any other text as null.
+
+    All are null if the column holds ratios, such as titres.
+    """
     text = text.str.to_lowercase().str.replace(r"(h ?\d+)m\b", "${1}min")
     possible = text.str.contains(r"^-?(?:[0-9]|pt?[0-9])[0-9a-z:.,+ ]*$").fill_null(False)
     ratios = text.str.contains(r"^1:(\d|[6-9]\d|\d{3,})$").any()
@@ -201,7 +204,7 @@ def _in_form(text: pl.Series, form: str) -> pl.Series:
 
 
 def clock_text(seconds: float) -> str:
-    """A duration as `30:00:00`, to the millisecond."""
+    """Write a duration as `30:00:00`, to the millisecond."""
     minutes, milliseconds = divmod(round(abs(seconds) * 1000), 60_000)
     text = f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
     return "-" * (seconds < 0) + text.removesuffix(".000")

@@ -23,7 +23,7 @@ OTHER_COLUMNS = (
 
 
 def require_shared_columns(own: Arrays, pooled: Arrays, schema: Schema) -> None:
-    """Refuses to go on if, by the first sums, no other site has any of this site's features."""
+    """Refuse to go on if, by the first sums, no other site has any of this site's features."""
 
     def counts(sums: Arrays) -> np.ndarray:
         categories = [column.sum() for column in by_category(sums["categories"], schema)]
@@ -35,13 +35,14 @@ def require_shared_columns(own: Arrays, pooled: Arrays, schema: Schema) -> None:
 
 
 def numeric_values(rows: Rows, schema: Schema) -> np.ndarray:
-    """The numbers and dates, then the label if it is a number."""
+    """Return the columns of numbers and of dates, and then the label if it is a number."""
     if schema.classes or rows.labels is None:
         return rows.numbers
     return np.column_stack([rows.numbers, rows.labels])
 
 
 def first_sums(rows: Rows, schema: Schema) -> dict[str, np.ndarray]:
+    """Return a site's counts of rows, values, categories and classes, and its totals."""
     require_summable(rows, schema)
     numbers, classes = numeric_values(rows, schema), len(schema.classes)
     present = ~np.isnan(numbers)
@@ -56,6 +57,7 @@ def first_sums(rows: Rows, schema: Schema) -> dict[str, np.ndarray]:
 
 
 def second_sums(rows: Rows, schema: Schema, first: Arrays) -> dict[str, np.ndarray]:
+    """Return a site's sums of deviations from the pooled mean, which the first sums give."""
     centred = centre(numeric_values(rows, schema), rough_mean(first))
     squares = np.einsum("ij,ij->j", centred, centred)
     _refuse(squares >= _LARGEST_SUM, schema, "large")
@@ -96,18 +98,22 @@ def _refuse(is_faulty: np.ndarray, schema: Schema, size: str) -> None:
 
 
 def centre(numbers: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    """A missing value counts as the mean."""
+    """Subtract the mean from each column. A missing value becomes 0."""
     centred: np.ndarray = numbers - mean
     centred[np.isnan(centred)] = 0
     return centred
 
 
 def rough_mean(first: Arrays) -> np.ndarray:
+    """Return each column's mean by the first sums alone, which rounding may have moved."""
     return np.asarray(first["total"] / np.maximum(first["count"], 1))
 
 
 def mean_and_deviation(sums: Arrays) -> tuple[np.ndarray, np.ndarray]:
-    """From both sums. The deviation divides by n - 1, and is 0 for fewer than two values."""
+    """Return each column's mean and standard deviation, from both pooled sums.
+
+    The deviation divides by n - 1, and is 0 for fewer than two values.
+    """
     count = sums["count"]
     correction = sums["residual"] / np.maximum(count, 1)  # what rounding did to the rough mean
     squares = np.maximum(sums["squares"] - correction * sums["residual"], 0)
@@ -115,6 +121,7 @@ def mean_and_deviation(sums: Arrays) -> tuple[np.ndarray, np.ndarray]:
 
 
 def category_counts(rows: Rows, schema: Schema) -> np.ndarray:
+    """Count the rows in each category, for all the columns in one vector."""
     counts = [
         np.bincount(codes + 1, minlength=len(values) + 1)[1:]
         for codes, values in zip(rows.categories.T, schema.categories.values(), strict=True)
@@ -123,6 +130,6 @@ def category_counts(rows: Rows, schema: Schema) -> np.ndarray:
 
 
 def by_category(counts: np.ndarray, schema: Schema) -> list[np.ndarray]:
-    """The entries for each category column, out of one vector for all."""
+    """Split a vector of counts into the part for each column of categories."""
     ends = np.cumsum([len(values) for values in schema.categories.values()], dtype=np.int64)
     return np.split(counts, ends)[:-1]

@@ -121,12 +121,12 @@ class Table:
 
     @property
     def names(self) -> list[str]:
-        """The column names, sorted, so that their order in the file has no effect."""
+        """Return the column names, sorted, so that their order in the file has no effect."""
         return [self._columns[key].name for key in sorted(self._columns)]
 
     @property
     def row_numbers(self) -> np.ndarray:
-        """Each row's number as a spreadsheet shows it."""
+        """Return each row's number as a spreadsheet shows it."""
         return np.asarray(self._positions + self._grid.first_row)
 
     @property
@@ -134,7 +134,7 @@ class Table:
         return self.own(np.arange(self._grid.cells.height))
 
     def own(self, whole: _Array) -> _Array:
-        """This table's part of an array that has an entry for each row of the file."""
+        """Return this table's part of an array that has an entry for each row of the file."""
         return whole if self._rows is None else whole[self._rows]
 
     def take(self, indices: np.ndarray) -> "Table":
@@ -146,12 +146,13 @@ class Table:
         return name_key(name) in self._columns
 
     def column(self, name: str) -> Column:
+        """Return the column with this name, or raise an error if it is absent or unusable."""
         if fault := self.faults.get(self.own_name(name)):
             raise file_error(self.path, fault)
         return self._columns[name_key(name)]
 
     def own_name(self, name: str) -> str:
-        """The column's name as the file spells it."""
+        """Return the column's name as the file spells it."""
         if self.has(name):
             return self._columns[name_key(name)].name
         near = difflib.get_close_matches(name_key(name), self._columns)
@@ -162,11 +163,11 @@ class Table:
         raise file_error(self.path, f"no column is named {quoted(name)}; {hint}")
 
     def is_genuine(self, name: str) -> bool:
-        """Whether it is known that the column holds no placeholders."""
+        """Return whether the column is known to hold no placeholders."""
         return self._grid.checked or name_key(name) in map(name_key, self._options.genuine)
 
     def text(self, column_name: str) -> list[str | None]:
-        """The cells as written, without padding; None where the value is missing."""
+        """Return the cells as they are written, without padding. A missing value is None."""
         cells = self.as_written([column_name]).column(column_name).cells
         if cells.dtype.is_numeric():
             cells = spellings.number_text(cells)
@@ -175,7 +176,7 @@ class Table:
         return text.str.strip_suffix(spellings.STORED_NUMBER).to_list()
 
     def as_written(self, names: Iterable[str]) -> "Table":
-        """The table with these columns as text, since as numbers they lose the zeros of `007`."""
+        """Return the table with these columns as text, since a number loses the zeros of `007`."""
         parsed = self._parsed(names)
         if not parsed:
             return self
@@ -193,14 +194,14 @@ class Table:
         return table
 
     def with_leading_zeros(self, names: Iterable[str]) -> set[str]:
-        """Those of the columns that were parsed as numbers although a cell is written as `007`."""
+        """Return those columns that were parsed as numbers although a cell is written as `007`."""
         if not (parsed := self._parsed(names)):
             return set()
         padded = self._read_again(parsed, pl.all().str.contains(r"^\s*0\d").any()).row(0)
         return {column.name for column, found in zip(parsed, padded, strict=True) if found}
 
     def error(self, name: str, bad: np.ndarray, cause: str, *, advice: bool = False) -> InputError:
-        """Names the first of the rows marked `bad`. The cell's text is for this site alone.
+        """Return an error that names the first row marked `bad`. Its text is for this site alone.
 
         With `advice`, `{missing}`, `{marks}` and `{genuine}` in the cause become those options.
         """
@@ -215,7 +216,7 @@ class Table:
         return file_error(self.path, f"{place}: {shown} {cause}{more}")
 
     def _parsed(self, names: Iterable[str]) -> list[Column]:
-        """Those of the columns that hold numbers here, and text in the file."""
+        """Return those of the columns that hold numbers here, but text in the file."""
         columns = (self._columns[name_key(name)] for name in names if self.has(name))
         return [c for c in columns if c.holds_numbers and self._grid.text is not None]
 
@@ -239,13 +240,14 @@ class Table:
 
 
 def raise_problems(problems: list[InputError]) -> None:
+    """Raise one error that lists the first of these problems, if there are any."""
     if problems:
         lines = [str(problem) for problem in problems[:MOST_PROBLEMS]]
         raise InputError("\n".join(lines + ["and more"] * (len(problems) > MOST_PROBLEMS)))
 
 
 def _options_for(name: str, cell: str) -> dict[str, str]:
-    """The options that would settle a cell, as a command line and as site.toml take them."""
+    """Return the options that would settle a cell, as a command line and as site.toml take them."""
     cell = cell.removesuffix(" 00:00:00")[:60]
     column, value = (json.dumps(text, ensure_ascii=False) for text in (name, cell))
     forms = {
@@ -260,7 +262,7 @@ def _options_for(name: str, cell: str) -> dict[str, str]:
 
 
 def _without_notes(path: Path, grid: Grid, options: ReadOptions) -> Grid:
-    """The grid without the notes below it, which may have any number of cells."""
+    """Return the grid without the notes below it, which may have any number of cells."""
     rows = grid.cells.height
     if grid.first_row > 1:  # a format with a header row, which people edit
         rows = rows_above_notes(grid.cells, options.footer_rows)
@@ -278,7 +280,7 @@ def _without_notes(path: Path, grid: Grid, options: ReadOptions) -> Grid:
 
 
 def _filled_rows(cells: pl.DataFrame) -> np.ndarray | None:
-    """The positions of the rows that hold anything, or None if all do."""
+    """Return the positions of the rows that hold anything, or None if all do."""
     if any(column.dtype.is_numeric() and not column.has_nulls() for column in cells):
         return None
     empty = pl.int_range(cells.height, eager=True)
@@ -294,7 +296,7 @@ def _filled_rows(cells: pl.DataFrame) -> np.ndarray | None:
 
 
 def _shown_by(columns: Iterable[Column], grid: Grid, doubt: Doubt) -> str | None:
-    """The convention that the file's columns of numbers, or of dates, agree on."""
+    """Return the convention that the file's columns of numbers, or of dates, agree on."""
     if doubt == "decimal" and grid.decimal:
         return grid.decimal
     shown: set[str] = set()

@@ -75,7 +75,7 @@ def read_workbook(path: Path, file: BinaryIO, options: ReadOptions) -> Grid:
 
 
 def _prepared(path: Path, file: BinaryIO) -> bytes:
-    """The workbook, within the limits, and with the cells that calamine would misread as text.
+    """Check the workbook's size, and turn the cells that calamine would misread into text.
 
     The limits are checked here because calamine allocates the rectangle around a sheet's cells.
     """
@@ -95,7 +95,7 @@ def _prepared(path: Path, file: BinaryIO) -> bytes:
 def _filled_down(
     path: Path, sheet: fastexcel.ExcelSheet, merged: list[tuple[int, int, int]]
 ) -> pl.DataFrame:
-    """The sheet's cells, with the value of a merged cell in each row that it covers."""
+    """Return the sheet's cells, with the value of a merged cell in each row that it covers."""
     frame = sheet.to_polars()
     names = {column.absolute_index: column.name for column in sheet.selected_columns}
     spans = [(names[at], first, last + 1) for at, first, last in merged if at in names]
@@ -108,7 +108,7 @@ def _filled_down(
 
 
 def _merge(text: pl.Series, numbers: pl.Series, truths: pl.Series) -> pl.Series:
-    """One column from three views of it, as the text view rounds numbers to nine decimals.
+    """Make one column from three views of it, as the text view rounds to nine decimals.
 
     The number view also parses text, which the view as truth values does not.
     """
@@ -137,7 +137,7 @@ def _choose_sheet(path: Path, book: fastexcel.ExcelReader, wanted: str | None) -
 
 
 def _extent(sheet: bytes) -> tuple[int, int]:
-    """The last row and the last column that hold a value."""
+    """Return the last row and the last column that hold a value."""
     rows, letters = 0, {b"A"}
     for cell in _FILLED_CELL.finditer(sheet):
         letters.add(cell[1])
@@ -146,7 +146,7 @@ def _extent(sheet: bytes) -> tuple[int, int]:
 
 
 def _merged_rows(book: zipfile.ZipFile, sheet_name: str) -> list[tuple[int, int, int]]:
-    """For each merged cell of several rows: its first column, first row and last row, from 0."""
+    """Return the first column, first row and last row, from 0, of each cell merged over rows."""
     links = _elements(book, "xl/_rels/workbook.xml.rels", "Relationship")
     files = {link.get("Id"): PurePosixPath(link.get("Target", "")).name for link in links}
     parts = [
@@ -189,7 +189,10 @@ class _CellRewriter:
         return _VALUE_CELL.sub(partial(self._cell, calculated), sheet)
 
     def _cell(self, calculated: set[bytes], cell: re.Match[bytes]) -> bytes:
-        """`calculated` holds the columns in which some formula has a result other than 0."""
+        """Return the XML of one cell, as text if calamine would misread it.
+
+        `calculated` holds the columns in which some formula has a result other than 0.
+        """
         attributes, value = dict(_ATTRIBUTE.findall(cell["attributes"])), cell["value"]
         text = None
         if attributes.get(b"t", b"n") == b"n":
@@ -223,7 +226,7 @@ def _elements(book: zipfile.ZipFile, part: str, path: str) -> list[ElementTree.E
 
 
 def _text_formats(book: zipfile.ZipFile) -> dict[bytes, Format]:
-    """By a cell's style, how to write it, for the styles of times and of codes such as `02155`."""
+    """Return a function to write a cell for each style of times, or of codes such as `02155`."""
     codes = _BUILT_IN_FORMATS | {
         entry.get("numFmtId", ""): entry.get("formatCode", "")
         for entry in _elements(book, "xl/styles.xml", "numFmts/numFmt")

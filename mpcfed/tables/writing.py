@@ -1,4 +1,4 @@
-"""Tables for another mpcfed to read, and results for people to open in a spreadsheet."""
+"""Writes results as CSV, for people to open in a spreadsheet."""
 
 import csv
 import io
@@ -32,7 +32,7 @@ def write_csv(columns: Mapping[str, Sequence[Any] | np.ndarray], file: TextIO) -
 
 
 def csv_of_lines(lines: Sequence[Mapping[str, Any]]) -> str:
-    """With a column for every name that a line has."""
+    """Return CSV text with a row for each line, and a column for every name that a line has."""
     text, names = io.StringIO(), dict.fromkeys(name for line in lines for name in line)
     write_csv({name: [line.get(name) for line in lines] for name in names}, text)
     return text.getvalue()

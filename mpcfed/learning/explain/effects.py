@@ -45,7 +45,7 @@ Play = Callable[[np.ndarray], np.ndarray]
 
 
 class Games(NamedTuple):
-    """Several games. The last four fields have a row for each."""
+    """A batch of games. The last four fields have a row for each game."""
 
     inputs: Tensor  # of the rows that are explained
     references: Tensor  # the inputs of the rows that they are compared with
@@ -86,21 +86,21 @@ class ColumnEffects:
         self.importance_rows = min(max(affordable, _LEAST_IMPORTANCE_ROWS), _MOST_IMPORTANCE_ROWS)
 
     def of_rows(self, rows: Rows, classes: np.ndarray) -> np.ndarray:
-        """Returns the effects by row, class and column. `classes` lists some for each row.
+        """Return the effects by row, class and column. `classes` lists some for each row.
 
         A row's effects on a class add up to its output less the `base`.
         """
         return np.concatenate(list(self._blocks(rows, classes, self.row_orders)))
 
     def total_sizes(self, rows: Rows, class_: int | None) -> np.ndarray:
-        """Returns the size of each column's effect summed over the rows, by a sample of many."""
+        """Return the size of each column's effect summed over the rows, by a sample of many."""
         drawn = sample(rows, self.importance_rows)
         blocks = self._blocks(drawn, self.classes(drawn, class_)[:, None], self.importance_orders)
         total = sum((abs(each).sum(axis=(0, 1)) for each in blocks), np.zeros(len(self.columns)))
         return np.asarray(total * len(rows) / max(len(drawn), 1))
 
     def classes(self, rows: Rows, wanted: int | None) -> np.ndarray:
-        """Returns each row's class to explain: by default the second of two, or the predicted."""
+        """Return each row's class to explain: by default the second of two, or the predicted."""
         count = len(self._predictor.schema.classes)
         if wanted is None and count > 2:
             return np.asarray(self._predictor.outputs(rows).argmax(dim=1))
@@ -114,7 +114,7 @@ class ColumnEffects:
         return int(-(-orders // len(self._references)) * len(self._references))
 
     def _choose_importance_orders(self) -> int | None:
-        """A mean over many rows needs less precision in each, so the work goes to more rows."""
+        """Choose few orders, since a mean over many rows needs less precision in each."""
         work, references = _IMPORTANCE_WORK / _AMPLE_IMPORTANCE_ROWS, len(self._references)
         least = _LEAST_IMPORTANCE_ORDERS * (1 if self.background is None else 2)
         most = max(_MOST_IMPORTANCE_ORDERS, references)
@@ -123,7 +123,7 @@ class ColumnEffects:
         return None if few and self._row_cost(None) <= max(work, self._row_cost(orders)) else orders
 
     def _shape(self, orders: int | None) -> tuple[int, int]:
-        """Returns the number of games for a row, and of coalitions in each."""
+        """Return the number of games for a row, and of coalitions in each."""
         if orders is None:
             return len(self._references), 2 ** len(self.columns)
         return orders, 2 * len(self.columns) + 1
@@ -169,11 +169,12 @@ class ColumnEffects:
 
 
 def sample(rows: Rows, most: int) -> Rows:
+    """Return at most this many of the rows, and the same ones each time."""
     return rows if len(rows) <= most else rows.take(sample_indices(len(rows), most))
 
 
 def sample_indices(count: int, most: int) -> np.ndarray:
-    """Draws the same indices each time, so that a repeated release tells nothing new."""
+    """Draw the same indices each time, so that a repeated release tells nothing new."""
     return np.random.default_rng(0).choice(count, min(count, most), replace=False)
 
 
@@ -196,17 +197,17 @@ class GameModel:
         self._units = [len(each) for each in model.parameters() if each.ndim == 1]
 
     def cost(self, coalitions: int) -> int:
-        """Estimates the work of one game with that many coalitions, in multiplications."""
+        """Estimate the work of one game with that many coalitions, in multiplications."""
         later = sum(each.numel() for each in self._later.parameters())
         play = later + _COST_OF_A_UNIT * sum(self._units) + _COST_OF_A_PLAY
         return coalitions * play + _COST_OF_A_UNIT * self._first_weights.numel()
 
     def outputs(self, inputs: Tensor) -> Tensor:
-        """Returns each class's chance, or a regression's value in the label's units."""
+        """Return each class's chance, or a regression's value in the label's units."""
         return self._payoffs(self._first(inputs))
 
     def play(self, games: Games, coalitions: np.ndarray) -> np.ndarray:
-        """Returns a row for each coalition, with the payoffs of each game's classes in turn."""
+        """Return a row for each coalition, with the payoffs of each game's classes in turn."""
         most_plays = max(_BLOCK_VALUES // max(self._units), 1)
         parts = torch.split(torch.from_numpy(coalitions), most_plays)
         members = [self._prepared(part) for part in parts]
@@ -214,7 +215,7 @@ class GameModel:
         return torch.cat([self._play(games, block, members) for block in blocks], dim=1).numpy()
 
     def _prepared(self, coalitions: Tensor) -> Tensor:
-        """Returns the coalitions as numbers, or for many columns as the changes between them."""
+        """Return the coalitions as numbers, or for many columns as the changes between them."""
         members = coalitions.double()
         if self.columns <= _MOST_DENSE_COLUMNS:
             return members
@@ -246,7 +247,7 @@ class GameModel:
 
 
 def exact_values(play: Play, players: int) -> np.ndarray:
-    """Plays every coalition, and returns a row of values for each player."""
+    """Play every coalition, and return a row of values for each player."""
     coalitions = (np.arange(2**players)[:, None] >> np.arange(players) & 1).astype(bool)
     others = coalitions.sum(axis=1, keepdims=True) - coalitions
     weights = np.where(coalitions, 1, -1) / (players * comb(players - 1, others))
@@ -254,7 +255,7 @@ def exact_values(play: Play, players: int) -> np.ndarray:
 
 
 def estimated_values(play: Play, players: int) -> np.ndarray:
-    """Estimates the values by shap's permutation explainer, from one order and its reverse.
+    """Estimate the values by shap's permutation explainer, from one order and its reverse.
 
     The order is always the same. If each game gives its players their places at random, the
     estimates are unbiased and independent, so their mean converges to the Shapley values.

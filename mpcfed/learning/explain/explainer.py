@@ -52,7 +52,7 @@ class Explainer:
 
     @property
     def cautions(self) -> list[str]:
-        """What a reader must be told along with any explanation of this model."""
+        """Return what a reader must be told along with any explanation of this model."""
         plan, found = self.predictor.file.description.plan, []
         if plan.privacy:
             found.append(
@@ -72,7 +72,7 @@ class Explainer:
         return found
 
     def cases(self, table: Table, numbers: Sequence[int]) -> list[Case]:
-        """Explains the rows that have these numbers in the file."""
+        """Explain the rows that have these numbers in the file."""
         rows, outputs = self.predictor.read(pick(table, numbers))
         explained, classes = self.effects.classes(rows, self._class), self._schema.classes
         all_effects, cases = self.effects.of_rows(rows, explained[:, None])[:, 0], []
@@ -106,16 +106,16 @@ class Explainer:
         return cases
 
     def importance(self, table: Table) -> Importance:
-        """Finds the mean size of each column's effect over the table's rows."""
+        """Find the mean size of each column's effect over the table's rows."""
         return self.summarise(self.tally(self.predictor.read(table)[0]), 1)
 
     def tally(self, rows: Rows) -> dict[str, np.ndarray]:
-        """Returns one site's part of the sums that `summarise` takes."""
+        """Return one site's part of the sums that `summarise` takes."""
         sizes = self.effects.total_sizes(rows, self._class)
         return {"sizes": sizes, "rows": np.array(len(rows))}
 
     def summarise(self, tally: Arrays, sites: int) -> Importance:
-        """Turns the sum of that many sites' tallies into the columns' importance."""
+        """Turn the sum of that many sites' tallies into the columns' importance."""
         rows, most = int(tally["rows"]), self.effects.importance_rows
         means = tally["sizes"] / rows
         classes, columns = self._schema.classes, self.effects.columns
@@ -136,7 +136,7 @@ class Explainer:
     def images(
         self, table: Table, numbers: Sequence[int], shape: tuple[int, int]
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """Returns the rows as pictures, and each pixel's effect on the likeliest classes."""
+        """Return the rows as pictures, and each pixel's effect on the likeliest classes."""
         rows, outputs = self.predictor.read(pick(table, numbers))
         places = self._pixel_places(table, math.prod(shape))
 
@@ -153,7 +153,7 @@ class Explainer:
         return as_pictures(rows.numbers), by_class
 
     def _pixel_places(self, table: Table, pixels: int) -> list[int]:
-        """Places the pixels by the table's columns, since a schema may leave out blank ones."""
+        """Place the pixels by the table's columns, since a schema may leave out blank ones."""
         own = [name_key(name) for name in self._schema.numbers]
         patterns = {re.sub(r"\d+", "#", name) for name in own}
         if len(patterns) != 1 or len(own) != len(self.effects.columns):
@@ -175,6 +175,7 @@ class Explainer:
         raise InputError(f"the model has no class {quoted(name)}, only {listed(classes)}")
 
     def _typical(self) -> list[float | str | None]:
+        """Return each column's mean or commonest category, for a row to be shown beside."""
         preprocessing, rows = self.predictor.preprocessing, self.effects.background
         if self.reference == "bounds":
             return [None] * len(self.effects.columns)
@@ -189,7 +190,7 @@ class Explainer:
         return self._cells(means, np.array([c.argmax() if c.any() else -1 for c in counts]))
 
     def _cells(self, numbers: np.ndarray, codes: np.ndarray) -> list[float | str | None]:
-        """Returns one row's values as its table has them."""
+        """Return one row's values as its table has them."""
         cells: list[float | str | None] = [
             None if math.isnan(x) else x if place < len(self._schema.numbers) else _date(x)
             for place, x in enumerate(numbers.tolist())
@@ -199,7 +200,7 @@ class Explainer:
 
 
 def pick(table: Table, numbers: Sequence[int]) -> Table:
-    """Returns the rows with these numbers, as a spreadsheet and `predict` count them."""
+    """Return the rows with these numbers, as a spreadsheet and `predict` count them."""
     if len(numbers) > MOST_CASES:
         raise InputError(f"at most {MOST_CASES} rows can be explained at a time")
     known = table.row_numbers
@@ -218,7 +219,7 @@ def _date(seconds: float) -> str:
 
 
 def importance_of_federation(folder: Folder) -> Importance:
-    """Pools it for the model of the folder's run, and saves it there for the run's report."""
+    """Pool the importance for the model of the folder's run, and save it for the report."""
     run = folder.agreement.run
     model = folder.path / "models" / f"{run}.safetensors"
     with Runner(folder) as runner:
@@ -238,7 +239,7 @@ def importance_of_federation(folder: Folder) -> Importance:
 
 
 def importance_of_table(explainer: Explainer, table: Table, division: Division) -> Importance:
-    """Pools it over the sites of one divided table, all in this process."""
+    """Pool the importance over the sites of one divided table, all in this process."""
     rows = explainer.predictor.read(table)[0]
     parts = division.divide(table, rows, seed=0).values()
     # One machine does every site's work, so the sites share one sample of a large table.

@@ -58,14 +58,14 @@ class Importance(BaseModel):
 
     @property
     def subject(self) -> str:
-        """The words for the output that is explained."""
+        """Return the words for the output that is explained."""
         if self.probability and self.explains is None:
             return "the chance of the predicted class"
         return f"the {_subject(self.label, self.explains)}"
 
     @property
     def method(self) -> str:
-        """Sentences that say in which ways the figures are estimates, if in any."""
+        """Return sentences that say in which ways the figures are estimates, if in any."""
         sentences = [] if self.exact else [ESTIMATED]
         if self.sample:
             where = " at each site" if self.sites > 1 else ""
@@ -82,12 +82,12 @@ def require_shap() -> None:
 
 
 def importance_path(model: Path) -> Path:
-    """Returns where a model's pooled importance is kept, for its report."""
+    """Return where a model's pooled importance is kept, for its report."""
     return model.with_suffix(".importance.json")
 
 
 def shown_effects(case: Case) -> list[Effect]:
-    """Returns the largest effects, and the rest as one, so that they still add up."""
+    """Return the largest effects, and the rest as one, so that they still add up."""
     if len(case.effects) <= MOST_SHOWN + 1:
         return case.effects
     rest = case.effects[MOST_SHOWN:]
@@ -96,6 +96,7 @@ def shown_effects(case: Case) -> list[Effect]:
 
 
 def headline(case: Case) -> str:
+    """Return a sentence that compares the row's output with that of the reference."""
     output, base = (output_text(x, case.explains is not None) for x in (case.output, case.base))
     subject = _subject(case.label, case.explains)
     return f"The {subject} is {output}, against {base} for {REFERENCES[case.reference]}."
@@ -112,18 +113,20 @@ def output_text(output: float, probability: bool) -> str:
 
 
 def effect_text(effect: float, probability: bool, sign: str = "+") -> str:
-    """Writes an effect in percentage points, or in the label's units."""
+    """Write an effect in percentage points, or in the label's units."""
     if probability:
         return f"{100 * effect:{sign}z.1f}"
     return ("-" if effect < 0 else sign) + value_text(abs(effect), 3)
 
 
 def value_text(value: float | str | None, digits: int = 4) -> str:
+    """Write a cell's value for people to read, with about this many digits."""
     if value is None or isinstance(value, str):
         return value or ""
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value:z.{digits}g}"
 
 
 def effect_cells(effect: Effect, probability: bool) -> tuple[str, str, str, str]:
+    """Return an effect as a row of a table: column, value, typical value and effect."""
     value = "missing" if effect.value is None else value_text(effect.value, 7)
     return effect.column, value, value_text(effect.typical), effect_text(effect.effect, probability)

@@ -15,10 +15,10 @@ from mpcfed.learning.record import Record, RoundRecord, SiteRecord, greatest_eps
 
 
 class Recorder:
-    """Call `note` with every turn, and `record` with the last.
+    """Collects the figures of each round. Call `note` with every turn, and `record` with the last.
 
-    `jobs` are those of the sites that this process holds. With a `history` file, the rounds
-    outlive the process. They are not in the shared state, which is stored every round.
+    `jobs` are those of the sites that this process holds. With a `history` file, the rounds outlive
+    the process. They are not in the shared state, which is stored every round.
     """
 
     def __init__(
@@ -30,7 +30,10 @@ class Recorder:
         self._time, self._sent_bytes = time.monotonic(), 0
 
     def note(self, turn: TrainingTurn, sent_bytes: int | None = None) -> RoundRecord | None:
-        """The round that this turn completes, if any. `sent_bytes` is a site's total so far."""
+        """Record and return the round that this turn completes, if it completes one.
+
+        `sent_bytes` is all that the site has sent so far.
+        """
         number, last = turn.state.rounds, self._rounds[-1].round if self._rounds else 0
         if number <= last or self._first.awaits_metrics(turn.state):
             return None
@@ -59,7 +62,10 @@ class Recorder:
         simulated: bool = False,
         fine_tuned: Mapping[str, Scores] | None = None,
     ) -> Record:
-        """`fine_tuned` has what `Training.fine_tune` returned, by the site's name."""
+        """Return the record of the whole run.
+
+        `fine_tuned` holds what `Training.fine_tune` returned, by the site's name.
+        """
         job, schema = self._first, self._first.workload.schema
         sites = [self._site(name, turn, fine_tuned or {}) for name in job.parameters.names]
         return Record(
@@ -76,6 +82,7 @@ class Recorder:
         )
 
     def _site(self, name: str, turn: TrainingTurn, fine_tuned: Mapping[str, Scores]) -> SiteRecord:
+        """Return one site's part of the record, which is only a name if the site is elsewhere."""
         site = SiteRecord(name=name, fine_tuned=fine_tuned.get(name))
         if job := self._jobs.get(name):
             site.rows, site.class_counts = job.workload.rows, job.workload.class_counts()

@@ -1,4 +1,4 @@
-"""What all sites know alike during training, and how early stopping changes it."""
+"""What training keeps between rounds: the state that all sites share, and each site's memory."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -28,7 +28,7 @@ class BestModel(JobState):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class TrainingState(JobState):
-    """The names of the fields are part of the stored format."""
+    """What all sites know alike. The names of the fields are part of the stored format."""
 
     statistics: Arrays = field(default_factory=dict)  # pooled sums, for scaling the inputs
     model: Arrays = field(default_factory=dict)  # empty until the first round has ended
@@ -43,7 +43,7 @@ class TrainingState(JobState):
 
     @property
     def model_round(self) -> int:
-        """The round that made the model: the last, unless early stopping has gone back."""
+        """Return the round that made the model: the last, unless early stopping went back."""
         return self.rounds if self.kept_round is None else self.kept_round
 
     @property
@@ -70,13 +70,21 @@ class TrainingState(JobState):
 
 
 class OwnMemory:
-    """With no path it lasts as long as the process."""
+    """What a strategy keeps at one site from round to round. It never leaves the site.
+
+    A site cannot tell, when it deals, whether its update will be in the sum, and it may be away
+    when that is settled. So it keeps both the old memory and the new, each under the round that
+    made it, and the shared state says in which round the site was last a member.
+
+    With no path, the memory lasts only as long as the process.
+    """
 
     def __init__(self, path: Path | None = None) -> None:
         self._path = path
         self._kept: Arrays = {}
 
     def read(self, run: bytes, number: int) -> Arrays:
+        """Return the memory that the round with this number made."""
         if number == NEVER:
             return {}
         if self._path and not self._kept:
@@ -90,7 +98,10 @@ class OwnMemory:
         )
 
     def write(self, run: bytes, memories: dict[int, Arrays]) -> None:
-        """Durable on return, so call it before dealing. All others are forgotten."""
+        """Store these memories by their rounds, and forget all others.
+
+        They are durable on return, so call this before dealing.
+        """
         kept: dict[str, np.ndarray] = {}
         for number, memory in memories.items():
             kept |= as_part(_key(run, number), memory)

@@ -93,6 +93,7 @@ class Training(Job[TrainingState, Scores | None]):
         return self.releases_metrics and (on_the_way or self.has_ended(state))
 
     def awaits_metrics(self, state: TrainingState) -> bool:
+        """Return whether a sum that scores the current model comes before any more training."""
         # They need every site, so one that has just missed a round is waited for only at the end.
         is_worth_trying = not state.missed or self.has_ended(state)
         is_due = is_worth_trying and not state.scored and self.is_scored(state)
@@ -131,6 +132,7 @@ class Training(Job[TrainingState, Scores | None]):
             )
 
     def _statistics_step(self, turn: TrainingTurn) -> Step | None:
+        """Return the next sum that the scaling of the inputs needs, or None once it is known."""
         known = turn.state.statistics
         if (own_sums := self.workload.next_sums(known)) is None:
             return None
@@ -206,6 +208,7 @@ class Training(Job[TrainingState, Scores | None]):
         return islice(gradients, int(draw.integers(steps)) + 1 if straggles else None)
 
     def _planned_gradients(self) -> tuple[Iterator[Gradients], int]:
+        """Return the gradients of all the local steps that the plan asks for, and their number."""
         plan, workload = self.plan, self.workload
         steps = plan.epochs * math.ceil(workload.rows / plan.batch_size)
         return workload.gradients(plan.epochs), steps
@@ -221,7 +224,10 @@ class Training(Job[TrainingState, Scores | None]):
     def _apply(
         self, turn: TrainingTurn, dealers: Sequence[int], average: Arrays, members: Collection[int]
     ) -> TrainingState:
-        """Use only correctly rounded operations, which give the same bits on every machine."""
+        """Return the state after a round whose average has been opened.
+
+        This uses only correctly rounded operations, which give the same bits on every machine.
+        """
         old, weights = turn.state, turn.weights
         part = math.fsum(weights[site] for site in members) / math.fsum(weights)
         update = {name: average[name] for name in (*self._trained, *self._strategy.counts)}

@@ -54,6 +54,7 @@ class Baseline:
             _fit_linear(workload)
 
     def scores(self, held_out: Rows) -> Scores:
+        """Return the model's scores on these rows."""
         fitted = self.workload
         scored = TableWorkload(self.plan, fitted.schema, fitted.training, held_out, _CPU)
         scored.model, scored.preprocessing = fitted.model, fitted.preprocessing
@@ -61,14 +62,14 @@ class Baseline:
 
 
 def pooled(parts: Sequence[Rows]) -> Rows:
-    """Joins the rows of several sites."""
+    """Join the rows of several sites."""
     names = "numbers", "categories", "labels", "persons"
     fields = ([getattr(part, name) for part in parts] for name in names)
     return Rows(*(None if each[0] is None else np.concatenate(each) for each in fields))  # type: ignore[arg-type]
 
 
 def _fit_linear(workload: TableWorkload) -> None:
-    """Minimises the penalised loss by L-BFGS.
+    """Minimise the penalised loss by L-BFGS.
 
     The penalty is that of scikit-learn's LogisticRegression and Ridge at their defaults. Without
     one, classes that can be separated would have no best fit.
@@ -100,7 +101,7 @@ def _fit_linear(workload: TableWorkload) -> None:
 
 
 def _fit_network(workload: TableWorkload, batch_size: int, seed: int) -> None:
-    """Trains by Adam for as long as that helps on rows that the network has not seen.
+    """Train by Adam for as long as that helps on rows that the network has not seen.
 
     A network that minimises its training loss has mostly learnt noise. So a first run leaves some
     training rows out, to find the last stage that still improves on them. A second run of that
@@ -125,7 +126,7 @@ def _fit_network(workload: TableWorkload, batch_size: int, seed: int) -> None:
 
 
 def _validation_split(workload: TableWorkload, seed: int) -> tuple[Tensor, Tensor]:
-    """Returns the indices of the rows to fit and of those to validate on, keeping persons whole."""
+    """Return the indices of the rows to fit and of those to validate on, keeping persons whole."""
     persons = workload.training.persons
     if persons is None or len(np.unique(persons)) < _VALIDATION_PART:
         persons = np.arange(workload.rows)
@@ -137,7 +138,7 @@ def _validation_split(workload: TableWorkload, seed: int) -> tuple[Tensor, Tenso
 
 
 def _stages(workload: TableWorkload, rows: Tensor, batch_size: int, steps: int) -> Iterator[int]:
-    """Trains without end, and yields the number of each stage that it completes.
+    """Train without end, and yield the number of each stage that it completes.
 
     At each yield the model holds the mean of that stage's weights, in which the noise of single
     batches cancels. Training then goes on from the last step's weights.
@@ -164,7 +165,7 @@ def _stages(workload: TableWorkload, rows: Tensor, batch_size: int, steps: int) 
 
 
 def _loss_and_error_rate(workload: TableWorkload, rows: Tensor) -> np.ndarray:
-    """Returns the mean loss, and the error rate if there are more than two classes.
+    """Return the mean loss, and the error rate if there are more than two classes.
 
     Reports then judge by accuracy, which often goes on rising after the loss has stopped falling.
     """

@@ -23,7 +23,10 @@ _torch_uniform = Tensor.uniform_
 
 @dataclass(frozen=True)
 class Context:
-    """What a factory is told. It is called with torch's generator seeded alike at every site."""
+    """What a factory is told about its site.
+
+    The factory is called with torch's generator seeded alike at every site.
+    """
 
     name: str
     index: int
@@ -48,6 +51,8 @@ class Custom:
 
 
 class CustomWorkload(Workload):
+    """The model and the datasets that a site's own factory returns."""
+
     def __init__(self, factory: str, context: Context, plan: Plan, device: torch.device) -> None:
         make = _import(factory, context.folder)
         torch.manual_seed(plan.seed)
@@ -88,7 +93,10 @@ class CustomWorkload(Workload):
 
 
 def _import(factory: str, folder: Path) -> Any:
-    """`module:function`, installed or in the folder; or `path/to/file.py:function`."""
+    """Import a factory that is named as `module:function` or as `path/to/file.py:function`.
+
+    The module may be installed, or lie in the site's folder.
+    """
     module, _, function = factory.rpartition(":")
     if not module or not function:
         raise InputError(f"{factory!r} is not a factory: write module:function")

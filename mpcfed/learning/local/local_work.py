@@ -22,7 +22,7 @@ _EPSILON = 1e-8
 
 
 class LocalWork:
-    """Does what `SiteWork` describes. It is made with the shared weights in the model."""
+    """Implements `SiteWork`. The model must hold the shared weights when this is made."""
 
     def __init__(
         self, plan: Plan, workload: Workload, gradients: Iterable[Gradients], memory: Arrays
@@ -62,6 +62,7 @@ class LocalWork:
         return {name: total / rows for name, total in totals.items()}
 
     def _offsets(self, pull: float, shift: Arrays) -> list[Tensor]:
+        """Return the part of each gradient's correction that is the same in every step."""
         return [
             torch.as_tensor(shift.get(name, 0) - pull * self.weights[name]).to(parameter)
             for name, parameter in self._parameters.items()
@@ -101,10 +102,11 @@ OPTIMIZERS = {"sgd": sgd, "rmsprop": rmsprop, "adam": adam}
 
 
 def _root_mean_square(square: Tensor, gradient: Tensor, decay: float, scale: float) -> Tensor:
+    """Update the running mean of squared gradients, and return its root plus epsilon."""
     square.mul_(decay).addcmul_(gradient, gradient, value=1 - decay)
     return square.sqrt().add_(_EPSILON * scale)
 
 
 def _zeros(parameter: Tensor) -> Tensor:
-    """At least float32, since in half precision the squares and the epsilon would vanish."""
+    """Return zeros of at least float32, since in half precision small squares would vanish."""
     return torch.zeros_like(parameter, dtype=torch.promote_types(parameter.dtype, torch.float32))

@@ -19,6 +19,11 @@ from mpcfed.tables.schema import Rows, Schema
 
 
 class TableWorkload(Workload):
+    """A built-in model with a site's training rows and held-out rows.
+
+    It can make batches only once `next_sums` or `start_from` has set its preprocessing.
+    """
+
     model: nn.Sequential
     schema: Schema
 
@@ -98,6 +103,7 @@ class TableWorkload(Workload):
 
 
 def tensor_batches(inputs: Tensor, targets: Tensor, size: int, *, shuffle: bool) -> Iterator[Batch]:
+    """Yield the rows in batches of this size, shuffled by torch's generator if that is asked."""
     blocks: Iterable[Iterable[Tensor]] = [(inputs, targets)]
     if shuffle:
         # Gathering many batches at once is quicker, and still needs little memory.
@@ -113,7 +119,8 @@ def tensor_batches(inputs: Tensor, targets: Tensor, size: int, *, shuffle: bool)
 class Backpropagation:
     """Computes a built-in model's gradients by hand, since autograd is slow on small batches.
 
-    The loss is cross-entropy with a weight for each class, or squared error with no weights.
+    The loss is squared error if the targets are real numbers. Otherwise it is cross-entropy, with a
+    weight for each class if there are class weights.
     """
 
     def __init__(self, model: nn.Sequential, dropout: float, class_weights: Tensor | None) -> None:

@@ -26,6 +26,8 @@ _LOSS_SAMPLE = 1024
 
 
 class Workload(ABC):
+    """A model with one site's data and loss. Training needs to know nothing more of them."""
+
     model: nn.Module
     loss: Loss  # the mean over a batch
     rows: int  # for training
@@ -35,19 +37,23 @@ class Workload(ABC):
     preprocessing: Preprocessing | None = None
 
     def start_from(self, file: ModelFile) -> None:
+        """Take the model's first weights from a saved model."""
         file.load_into(self.model)
 
     def next_sums(self, known: Arrays) -> Arrays | None:
-        """The next pooled sums that are needed before training, given those so far."""
+        """Return this site's part of the next pooled sum that must come before training.
+
+        `known` holds the pooled sums so far. Return None once no more are needed.
+        """
         return None
 
     def class_counts(self) -> list[int] | None:
-        """Of the training rows, if that takes no pass over them."""
+        """Return how many training rows each class has, or None if that is costly to find out."""
         return None
 
     @property
     def class_weights(self) -> Tensor | None:
-        """The weight that training gives each class, or None if all count alike."""
+        """Return the weight that training gives each class, or None if all count alike."""
         return None
 
     def differentiator(self) -> Differentiate:
@@ -66,19 +72,22 @@ class Workload(ABC):
             yield self.model(inputs), targets
 
     def gradients(self, epochs: int) -> Iterator[Gradients]:
-        """One batch's at a time, each at the weights that the model has when it is asked for."""
+        """Yield the gradients of one batch after another.
+
+        Each is computed at the weights that the model has when it is asked for.
+        """
         differentiate = self.differentiator()
         return (differentiate(*batch) for _ in range(epochs) for batch in self.epoch())
 
     def training_loss(self) -> float:
-        """Returns the model's mean loss on some of the training rows, which are evenly spread."""
+        """Return the model's mean loss on some of the training rows, which are evenly spread."""
         sample = torch.arange(0, self.rows, -(-self.rows // _LOSS_SAMPLE))
         batches = map(self.examples, torch.split(sample, self.batch_size))
         total = sum(float(self.loss(*batch)) * len(batch[1]) for batch in self.outputs(batches))
         return total / len(sample)
 
     def tally(self) -> Arrays:
-        """Fill an empty tally with the model's results on the held-out rows."""
+        """Return a tally of the model's results on the held-out rows."""
         tally, few = metrics.empty_tally(self.classes), []
         for outputs, targets in self.outputs(self.held_out()):
             tally["rows"] += len(targets)
@@ -105,11 +114,12 @@ class Workload(ABC):
 
     @abstractmethod
     def epoch(self) -> Iterable[Batch]:
-        """The training data once, shuffled by torch's generator."""
+        """Return all the training rows in batches, shuffled by torch's generator."""
 
     @abstractmethod
     def examples(self, indices: Tensor) -> Batch:
-        """These training rows."""
+        """Return the training rows with these indices as one batch."""
 
     @abstractmethod
-    def held_out(self) -> Iterable[Batch]: ...
+    def held_out(self) -> Iterable[Batch]:
+        """Return the held-out rows in batches."""

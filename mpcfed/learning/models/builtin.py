@@ -1,4 +1,4 @@
-"""The built-in models."""
+"""The built-in models: their layers, and how a table's rows become their inputs and targets."""
 
 import math
 from itertools import pairwise
@@ -19,7 +19,11 @@ _BLOCK_ROWS = 8192  # so that the float64 intermediates stay small
 
 
 def build_model(plan: Plan, schema: Schema) -> nn.Sequential:
-    """Linear, ReLU and Dropout for each hidden layer, then Linear with an output for each class."""
+    """Build the plan's model with its seeded first weights.
+
+    Each hidden layer is a Linear, a ReLU and a Dropout. The last layer is a Linear with an output
+    for each class, or with one output for a regression.
+    """
     sizes = layer_sizes(plan, schema)
     if not sizes[0]:
         raise InputError("the schema has no column to learn from")
@@ -39,7 +43,7 @@ def build_model(plan: Plan, schema: Schema) -> nn.Sequential:
 
 
 def _for_noise(weights: np.ndarray, *, first: bool, last: bool) -> np.ndarray:
-    """First weights from which a network learns the most in few and noisy steps.
+    """Reshape first weights so that a network learns the most in few and noisy steps.
 
     Hidden units come in opposite pairs, so it starts out linear. The first layer starts small,
     since its random part would be noise too, and so gets most of each clipped gradient.
@@ -54,7 +58,10 @@ def _for_noise(weights: np.ndarray, *, first: bool, last: bool) -> np.ndarray:
 
 
 class Preprocessing(BaseModel):
-    """Numbers are scaled and categories one-hot. All are centred, so a missing value is 0."""
+    """Turns rows into a model's inputs, by statistics that are pooled over all sites.
+
+    Numbers are scaled and categories are one-hot. All are centred, so a missing value becomes 0.
+    """
 
     mean: list[float]  # of the numbers and dates, then of a regression label
     scale: list[float]  # 0 if it was constant: the model knows nothing of it, and gets 0
@@ -63,6 +70,7 @@ class Preprocessing(BaseModel):
 
     @classmethod
     def from_sums(cls, sums: Arrays, schema: Schema) -> Self:
+        """Make the preprocessing from the two pooled sums of `tables.statistics`."""
         statistics.require_spread(sums, schema)
         mean, deviation = statistics.mean_and_deviation(sums)
         varies = deviation > abs(mean) * 1e-14
@@ -77,6 +85,7 @@ class Preprocessing(BaseModel):
         )
 
     def features(self, rows: Rows) -> np.ndarray:
+        """Return the model's inputs for these rows, as float32."""
         count = rows.numbers.shape[1]
         features = np.zeros((len(rows), count + sum(map(len, self.frequencies))), np.float32)
         mean, scale = np.array(self.mean[:count]), np.array(self.scale[:count])
@@ -92,16 +101,18 @@ class Preprocessing(BaseModel):
         return features
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
+        """Return what the model should predict: class indices, or the scaled label as a column."""
         if self.class_counts:
             return labels
         return np.asarray((labels - self.mean[-1]) / (self.scale[-1] or 1), np.float32)[:, None]
 
     def label_values(self, outputs: np.ndarray) -> np.ndarray:
-        """A regression model's outputs, in the label's own units."""
+        """Return a regression model's outputs in the label's own units."""
         return np.asarray(outputs.astype(np.float64) * self.scale[-1] + self.mean[-1])
 
 
 def frequencies_of(counts: np.ndarray, schema: Schema) -> list[list[float]]:
+    """Return the frequency of each value in each column of categories, given their counts."""
     columns = statistics.by_category(counts, schema)
     return [(column / max(math.fsum(column), 1)).tolist() for column in columns]
 

@@ -16,7 +16,7 @@ log = logging.getLogger("mpcfed")
 
 
 def continued_plan(file: ModelFile, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the settings of a plan that starts from the model. Those given take precedence."""
+    """Return the settings of a plan that starts from the model. Those given take precedence."""
     earlier, chosen = file.description.plan, {**given, "start_from": file.digest}
     if "privacy" in given:  # a private plan chooses the rest afresh
         return earlier.model_dump(include={"model", "dropout"}) | chosen
@@ -31,7 +31,7 @@ def continued_plan(file: ModelFile, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def unseen_rows(file: ModelFile, fraction: float) -> HeldOut:
-    """Returns as much of the fraction as the model has never been trained on, by its own seed."""
+    """Return as much of the fraction as the model has never been trained on, by its own seed."""
     unseen = file.description.held_out or HeldOut(fraction=0, seed=0)
     if unseen.fraction < fraction:
         part = f"all but {unseen.fraction:g}" if unseen.fraction else "any"
@@ -46,7 +46,7 @@ def unseen_rows(file: ModelFile, fraction: float) -> HeldOut:
 def continued_thresholds(
     file: ModelFile, names: Sequence[str], given: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Returns the protocol, colluders and dropouts: those given, or else the earlier run's."""
+    """Return the protocol, colluders and dropouts: those given, or else the earlier run's."""
     earlier = _earlier_parameters(file)
     if earlier is None:
         return dict(given)
@@ -63,7 +63,7 @@ def continued_thresholds(
 
 
 def require_accounted_for(file: ModelFile, names: Sequence[str], mode: str) -> None:
-    """Refuses a private run among these sites from a model whose cost their ledgers cannot know."""
+    """Refuse a private run among these sites from a model whose cost their ledgers cannot know."""
     description = file.description
     if not description.plan.privacy:
         raise InputError(
@@ -82,7 +82,7 @@ def require_accounted_for(file: ModelFile, names: Sequence[str], mode: str) -> N
 
 
 def require_in_ledger(file: ModelFile, name: str, ledger: Ledger) -> None:
-    """Refuses a private model that this site helped to train, if its ledger does not know that."""
+    """Refuse a private model that this site helped to train, if its ledger does not know that."""
     origin = file.description.origin
     if name in file.description.sites and not ledger.knows(origin.run if origin else None):
         raise InputError(
@@ -92,6 +92,7 @@ def require_in_ledger(file: ModelFile, name: str, ledger: Ledger) -> None:
 
 
 def _is_simulated(file: ModelFile) -> bool:
+    """Return whether the model comes from a simulation, which no ledger records."""
     if file.description.format > 1:
         return file.description.origin is None
     with suppress(InputError):  # in format 1, only the record beside the model says
@@ -100,6 +101,7 @@ def _is_simulated(file: ModelFile) -> bool:
 
 
 def _earlier_parameters(file: ModelFile) -> Parameters | None:
+    """Return the protocol and the thresholds of the run that made the model, if known."""
     description = file.description
     if origin := description.origin:
         return Parameters.choose(

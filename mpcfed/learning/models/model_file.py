@@ -54,13 +54,15 @@ class Description(BaseModel, validate_by_name=True):
 
 @dataclass(frozen=True)
 class ModelFile:
+    """A saved model that has been read: its description and its tensors."""
+
     path: Path
     description: Description
     tensors: dict[str, torch.Tensor]
 
     @classmethod
     def read(cls, path: Path) -> "ModelFile":
-        """Reads a model, and refuses one that has changed since it was saved."""
+        """Read a model, and refuse one that has changed since it was saved."""
         try:
             path.open("rb").close()  # safetensors gives no cause for a file that it cannot open
             with safetensors.safe_open(path, "pt") as file:
@@ -102,5 +104,5 @@ def save_model(path: Path, model: nn.Module, description: Description) -> None:
 
 
 def _checksum(description: dict[str, Any], digest: str) -> str:
-    """It covers the description too, since a damaged mean or class would change predictions."""
+    """Hash the description with the tensors, since a damaged mean would change predictions too."""
     return hashlib.sha256((digest + json.dumps(description, sort_keys=True)).encode()).hexdigest()

@@ -38,7 +38,10 @@ class Predictor:
         self._class_weights = class_weights(description.plan, self.preprocessing)
 
     def read(self, table: Table) -> tuple[Rows, torch.Tensor]:
-        """The rows, which need no label and may pass the bounds, and the model's outputs."""
+        """Return the table's rows, and the model's outputs for them.
+
+        The rows need no label, and may lie outside the schema's bounds.
+        """
         rows = encode(table, self.schema.model_copy(update={"bounds": {}}), labelled=False)
         outputs = self.outputs(rows)
         if not (finite := outputs.isfinite().all(dim=1).numpy()).all():
@@ -53,7 +56,7 @@ class Predictor:
             return torch.cat([self.model(self.features(rows.take(block))) for block in blocks])
 
     def chances(self, outputs: torch.Tensor) -> torch.Tensor:
-        """Returns each class's probability, which is calibrated whatever the class weights."""
+        """Return each class's probability, which is calibrated whatever the class weights."""
         return calibrated(outputs, self._class_weights).softmax(dim=-1)
 
     def features(self, rows: Rows) -> torch.Tensor:
@@ -61,7 +64,7 @@ class Predictor:
 
 
 def predict_table(path: Path, table: Table, keep: Sequence[str] = ()) -> dict[str, list[Any]]:
-    """Columns: the row's number in the file, those kept, the prediction, and each probability.
+    """Return columns with each row's number, the kept cells, the prediction and the chances.
 
     A row with a category that the model has not seen gets no score, and `problem` says why.
     """
@@ -88,7 +91,7 @@ def predict_table(path: Path, table: Table, keep: Sequence[str] = ()) -> dict[st
 
 
 def _unseen_categories(table: Table, schema: Schema) -> list[str | None]:
-    """For each row, the words that name its columns with an unseen category, or None."""
+    """Return a message for each row that holds an unseen category, and None for the others."""
     columns: defaultdict[int, list[str]] = defaultdict(list)
     for name, unseen in unlisted_categories(table, schema).items():
         for row in np.flatnonzero(unseen).tolist():

@@ -32,6 +32,7 @@ class SharedWeights:
         self._names = list(first_names.values())
 
     def read(self, but_for: Collection[str] = ()) -> dict[str, np.ndarray]:
+        """Return copies of the shared tensors, except for those named in `but_for`."""
         names = [name for name in self._names if name not in but_for]
         tensors = self._tensors() if names else {}
         return read_arrays({name: tensors[name] for name in names})
@@ -47,7 +48,7 @@ class SharedWeights:
 
 
 def read_arrays(tensors: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
-    """Copies, in the same order."""
+    """Copy the tensors into arrays, in the same order. Half precision becomes float32."""
     arrays, _ = flatten(tensors)
     return {
         name: arrays[name].astype(np.float32 if each.dtype == torch.half else arrays[name].dtype)
@@ -56,7 +57,7 @@ def read_arrays(tensors: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
 
 
 def change_since(before: Arrays, after: Arrays) -> dict[str, np.ndarray]:
-    """The change in each real array, and the new value of each integer one."""
+    """Return the change in each real array, and the new value of each integer one."""
     # An attention mask of -inf that stays as it is has not changed by NaN.
     return {
         name: np.subtract(new, before[name], np.zeros_like(new), where=new != before[name])

@@ -24,7 +24,11 @@ def plan_settings(
     sample: Rows | None,
     rows: Mapping[str, int | None],
 ) -> dict[str, Any]:
-    """A private plan also needs each site's public number of rows, and a sample to draft bounds."""
+    """Return the checked [plan] and [schema], with defaults for what was not given.
+
+    A private plan also needs `rows`, each site's public number of rows. If its schema lacks bounds,
+    they are drafted from the `sample`.
+    """
     plan = dict(given)
     if given.get("privacy"):
         declared = {name: count for name, count in rows.items() if count}
@@ -56,7 +60,7 @@ def plan_settings(
 
 
 def _with_private_defaults(plan: Mapping[str, Any], schema: Schema | None) -> dict[str, Any]:
-    """Fills in what was not given."""
+    """Fill in the settings that a private plan was not given, from public figures alone."""
     privacy = plan["privacy"]
     epsilon, total = privacy.get("epsilon") or 1, sum(privacy["rows"].values())
     is_linear = plan.get("model", "logistic") == "logistic"
@@ -85,7 +89,7 @@ def _with_private_defaults(plan: Mapping[str, Any], schema: Schema | None) -> di
 
 
 def with_bounds(schema: Schema, rows: Rows) -> Schema:
-    """Adds the bounds that are missing: the table's range, widened to round numbers."""
+    """Return the schema with any missing bounds: the rows' range, widened to round numbers."""
     names = [*schema.numeric_names, *schema.bounded_names[len(schema.numbers) :]]
     bounds = {}
     for name, column in zip(names, numeric_values(rows, schema).T, strict=True):

@@ -27,6 +27,8 @@ _BYTES_PER_WEIGHT = 36  # at a site's peak under fedavg, rounded down from a mea
 
 
 class Privacy(Settings):
+    """The [plan.privacy] table: what differential privacy protects, and how strongly."""
+
     mode: Literal["local", "distributed", "site"]
     epsilon: float | None = Field(None, ge=0.05, le=1000)
     noise: float | None = Field(None, ge=0.01, le=1e6)  # with both, it must meet the epsilon
@@ -46,6 +48,7 @@ class Privacy(Settings):
 
     @property
     def unit(self) -> str:
+        """Return what epsilon protects: a whole site, or one row."""
         return "site" if self.mode == "site" else "row"
 
 
@@ -72,6 +75,8 @@ def _check_model(model: str) -> str:
 
 
 class Plan(Settings):
+    """The [plan] table: which model is trained, and how. All sites must have the same."""
+
     model: Annotated[str, AfterValidator(_check_model)] = Field(
         "logistic", description=f"logistic, mlp:64, mlp:128,128 and so on, or {CUSTOM}"
     )
@@ -121,6 +126,7 @@ class Plan(Settings):
         return self
 
     def _require_private(self, mode: str) -> None:
+        """Refuse the settings for which this mode of privacy would not keep its promise."""
         if mode not in (modes := parse_strategy(self.strategy).privacy_modes):
             raise ValueError(
                 f"{self.strategy} does not keep to what the {mode} mode of privacy accounts for."
@@ -149,11 +155,14 @@ class Plan(Settings):
 
 @dataclass(frozen=True)
 class Design:
+    """The plan and the schema of a federation, which together say what it trains."""
+
     plan: Plan
     schema: Schema | None
 
     @classmethod
     def of(cls, agreement: Agreement) -> Self:
+        """Read them from federation.toml, and report the problems of both at once."""
         problems, schema = Problems(), None
         with problems:
             plan = validate(Plan, agreement.plan, f"{FEDERATION_FILE}: plan")
@@ -169,11 +178,12 @@ class Design:
 
     @property
     def terms(self) -> dict[str, str]:
+        """Return every setting as a named text, for the sites to compare when a run starts."""
         return self._terms(exclude_defaults=False)
 
     @property
     def default_terms(self) -> set[str]:
-        """The names of the terms whose settings have their defaults."""
+        """Return the names of the terms whose settings have their defaults."""
         return self.terms.keys() - self._terms(exclude_defaults=True).keys()
 
     def _terms(self, *, exclude_defaults: bool) -> dict[str, str]:
@@ -183,7 +193,10 @@ class Design:
 
 
 def layer_sizes(plan: Plan, schema: Schema) -> list[int]:
-    """The inputs, the hidden layers and the outputs."""
+    """Return the widths of the inputs, the hidden layers and the outputs.
+
+    A model that is too large to be sent is refused here, before any memory is asked for.
+    """
     features = len(schema.numeric_names) + sum(map(len, schema.categories.values()))
     sizes = [features, *plan.hidden_sizes, len(schema.classes) or 1]
     if (weights := _count_weights(sizes)) > MAX_WEIGHTS:
@@ -195,7 +208,7 @@ def layer_sizes(plan: Plan, schema: Schema) -> list[int]:
 
 
 def require_memory(plan: Plan, schema: Schema, sites: int = 1) -> None:
-    """For this many sites to train on this machine, each in a process of its own."""
+    """Refuse a model that this many sites cannot train here, each in a process of its own."""
     weights = 0 if plan.model == CUSTOM else _count_weights(layer_sizes(plan, schema))
     needed = sites * weights * _BYTES_PER_WEIGHT
     allowed = min(free_memory(), sites * soft_limit("AS"), sites * soft_limit("DATA"))

@@ -15,6 +15,8 @@ SPREAD = 1.5  # what the greatest magnitude becomes when nothing but the bounds 
 
 
 class PrivateScaling:
+    """Works out a table's preprocessing without opening any exact statistic."""
+
     def __init__(self, schema: Schema, rows: Rows) -> None:
         require_bounds(schema)
         self._schema, self._rows = schema, rows
@@ -24,25 +26,32 @@ class PrivateScaling:
         self._width = self._high - self._low
 
     def first_sums(self) -> tuple[np.ndarray, float]:
-        """Counts, totals on a scale of -1 to 1, and category counts; and a row's greatest norm."""
+        """Return this site's part of the first sum, and the greatest norm that one row can add.
+
+        The sum holds the counts, the totals on a scale from -1 to 1, and the counts of categories.
+        """
         places = self._places()
         counts, totals = (~np.isnan(places)).sum(axis=0), 2 * np.nansum(places - 0.5, axis=0)
         sums = np.concatenate([counts, totals, category_counts(self._rows, self._schema)])
         return sums, math.sqrt(2 * len(counts) + len(self._schema.categories))
 
     def second_sums(self, first: np.ndarray) -> tuple[np.ndarray, float]:
-        """Each column's total distance from the noised mean."""
+        """Return each column's total distance from the noised mean, and one row's greatest norm."""
         sums = abs(centre(self._places(), self._read(first)[1])).sum(axis=0)
         return sums, math.sqrt(max(len(sums), 1))
 
     def from_bounds(self) -> Preprocessing:
-        """Zero stays zero where the bounds hold it, which keeps sparse rows short."""
+        """Scale by the bounds alone.
+
+        Zero stays zero where the bounds hold it, which keeps the norm of a sparse row small.
+        """
         mean = np.where((self._low <= 0) & (self._high >= 0), 0, self._low + self._width / 2)
         scale = np.maximum(self._high - mean, mean - self._low) / SPREAD
         no_counts = np.zeros(sum(map(len, self._schema.categories.values())))
         return self._preprocessing(mean, scale, no_counts)
 
     def from_sums(self, sums: Arrays, noise: float) -> Preprocessing:
+        """Scale by the two noised sums, whose noise multiplier is given."""
         count, mean, categories = self._read(sums["first"])
         # A distance that may be mere noise would blow the column up.
         distance = np.maximum(sums["second"], 3 * noise * math.sqrt(len(count))) / count
@@ -51,12 +60,12 @@ class PrivateScaling:
         return self._preprocessing(self._low + mean * self._width, scale * self._width, categories)
 
     def _places(self) -> np.ndarray:
-        """From 0 to 1 between the bounds, whatever the rows hold. NaN is missing."""
+        """Return each value's place between its bounds, clipped to 0 to 1. NaN is missing."""
         places = (numeric_values(self._rows, self._schema) - self._low) / self._width
         return np.asarray(places.clip(0, 1))
 
     def _read(self, first: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The counts, the means from 0 to 1, and the category counts."""
+        """Split the first sum into the counts, the means from 0 to 1, and the category counts."""
         count, total, categories = np.split(first, [len(self._low), 2 * len(self._low)])
         count = np.maximum(count, 1)
         return count, (0.5 + total / 2 / count).clip(0, 1), np.maximum(categories, 0)

@@ -23,7 +23,10 @@ _MARGIN = 1e-6  # Opacus adds the same to each norm
 
 
 class PrivateSGD:
-    """Gradients are flat float32 vectors, in the order of the trainable parameters."""
+    """Computes sums of clipped gradients over secret samples of a site's rows.
+
+    A gradient is a flat float32 vector, in the order of the trainable parameters.
+    """
 
     def __init__(self, workload: Workload, clip: float) -> None:
         self._workload, self._clip, self._random = workload, clip, SecureRandom()
@@ -43,12 +46,15 @@ class PrivateSGD:
                 self._clipper.add_clipped(self._parts, inputs, targets, clip)
 
     def clipped_sum(self, rate: float) -> Tensor:
-        """Over a fresh Poisson sample of the rows. The next call overwrites it."""
+        """Return the sum over a fresh Poisson sample of the rows. The next call overwrites it."""
         self._total.zero_()
         return self._add_sample(rate)
 
     def noised_mean(self, rate: float, noise: float, expected_rows: float) -> list[Tensor]:
-        """For each parameter, until the next call. An empty sample is noised like any other."""
+        """Return the noised mean gradient of each parameter, which the next call overwrites.
+
+        An empty sample is noised like any other.
+        """
         normal = torch.from_numpy(self._random.normal(len(self._total), np.float32))
         torch.mul(normal.to(self._total.device), noise * self._clip, out=self._total)
         self._add_sample(rate).div_(expected_rows)
@@ -64,7 +70,10 @@ class PrivateSGD:
 
 
 def require_no_leaks(model: nn.Module, loss: Loss) -> None:
-    """Refuses what takes in rows without noise, or ties them together. Opacus lets some through."""
+    """Refuse layers that take in rows without noise, or tie rows together.
+
+    Opacus's own validation lets some of them through.
+    """
     names = [name for name, _ in model.named_buffers()]
     for name, module in model.named_modules():
         options = getattr(module, "max_norm", None), getattr(module, "scale_grad_by_freq", None)
@@ -83,15 +92,17 @@ def require_no_leaks(model: nn.Module, loss: Loss) -> None:
 
 
 def clip_factors(norms: Any, clip: float) -> np.ndarray:
-    """0 where the norm is not finite."""
+    """Return the factors that bring the norms within the clip, and 0 for one that is not finite."""
     return np.asarray(np.fmax(clip / np.maximum(norms + _MARGIN, clip), 0))
 
 
 class LayerClipper:
-    """For the built-in models on a CPU, in NumPy, whose small operations cost less than torch's.
+    """Clips the gradients of a built-in model on a CPU.
 
-    A Linear layer's gradient for one row is the outer product of the gradient at its output and
-    its input, so its norm is the product of theirs.
+    It works in NumPy, whose small operations cost less than torch's.
+
+    A Linear layer's gradient for one row is the outer product of the gradient at its output and its
+    input, so its norm is the product of theirs.
     """
 
     batch_limit = 4096  # rows at a time, for the sake of memory
@@ -104,6 +115,7 @@ class LayerClipper:
 
     @np.errstate(all="ignore")
     def add_clipped(self, total: list[Tensor], inputs: Any, targets: Tensor, clip: float) -> None:
+        """Add each row's clipped gradient to `total`, which has a tensor for each parameter."""
         activations, gates = [inputs.numpy()], []
         for weight, bias in self._layers[:-1]:
             hidden = activations[-1] @ weight.T + bias
@@ -125,7 +137,10 @@ class LayerClipper:
             biases.numpy()[:] += g.sum(axis=0)
 
     def _gate(self, hidden: np.ndarray) -> np.ndarray:
-        """ReLU and dropout in one. A mask from a public seed would tie each row to its place."""
+        """Return the factor that applies both ReLU and dropout.
+
+        The mask is secret, since one from a public seed would tie each row to its place.
+        """
         gate = (hidden > 0).astype(np.float32)
         if self._dropout:
             gate *= self._random.uniform(gate.size).reshape(gate.shape) > self._dropout
@@ -134,7 +149,7 @@ class LayerClipper:
 
 
 def _loss_gradients(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Each row's, of squared error for numbers and of cross-entropy for classes."""
+    """Return each row's gradient by the outputs, of squared error or of cross-entropy."""
     if targets.dtype.kind == "f":
         return np.asarray(2 * (outputs - targets))
     chances: np.ndarray = np.exp(outputs - outputs.max(axis=1, keepdims=True))
@@ -144,7 +159,7 @@ def _loss_gradients(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 class OpacusClipper:
-    """For any model that Opacus supports."""
+    """Clips the gradients of any model that Opacus supports."""
 
     batch_limit = 64
 
@@ -162,6 +177,7 @@ class OpacusClipper:
         self._twin, self._loss = GradSampleModule(twin, loss_reduction="sum"), loss
 
     def add_clipped(self, total: list[Tensor], inputs: Any, targets: Tensor, clip: float) -> None:
+        """Add each row's clipped gradient to `total`, which has a tensor for each parameter."""
         self._twin.zero_grad(set_to_none=True)
         outputs, rows = self._twin(inputs), len(targets)
         if not isinstance(outputs, Tensor):

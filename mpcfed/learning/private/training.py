@@ -27,7 +27,10 @@ from mpcfed.protocol.state import Arrays
 
 
 class Budget:
-    """The noise is the same at every site: enough for the one whom the plan costs the most."""
+    """How much noise a private plan needs, and what the plan then costs one site.
+
+    The noise is the same at every site, and is enough for the one whom the plan costs the most.
+    """
 
     def __init__(self, plan: Plan, privacy: Privacy, site: str) -> None:
         self._plan, self._privacy = plan, privacy
@@ -39,6 +42,7 @@ class Budget:
 
     @property
     def plan_cost(self) -> float:
+        """Return the epsilon that the whole run costs this site."""
         return epsilon_of(self.charges, self._privacy.delta)
 
     def _round_charge(self, noise: float, rows: int) -> Charge:
@@ -55,12 +59,16 @@ class Budget:
         return [*statistics, each._replace(steps=each.steps * self._plan.rounds)]
 
     def _worst_cost(self, noise: float) -> float:
+        """Return the greatest epsilon that the whole run costs any site, with this noise."""
         charges = {self._round_charge(noise, rows) for rows in self._privacy.rows.values()}
         return max(epsilon_of(self._whole_run(each), self._privacy.delta) for each in charges)
 
 
 class PrivateTraining(Training):
-    """Each of its steps names its charge, which the runner enters in the ledger."""
+    """One site's part in training with differential privacy.
+
+    Each of its steps names its charge, which the runner enters in the ledger.
+    """
 
     def __init__(
         self,
@@ -143,7 +151,7 @@ class PrivateTraining(Training):
         return np.random.default_rng([self.plan.seed, self.site, rounds])  # torch's stays secret
 
     def _planned_gradients(self) -> tuple[Iterator[Gradients], int]:
-        """In the local mode, whatever a strategy or an optimizer makes of these costs nothing."""
+        """Return noised gradients in the local mode, so that any use of them costs no more."""
         if self._privacy.mode == "site":
             return super()._planned_gradients()
         noise, rate, steps = self.budget.round_charge

@@ -19,7 +19,7 @@ STRATEGIES = (
 
 
 def parse_strategy(text: str) -> Strategy:
-    """A name, and perhaps settings, as in fedadam:server_lr=0.1,tau=0.01."""
+    """Make a strategy from its name and any settings, as in fedadam:server_lr=0.1,tau=0.01."""
     name, _, listed = text.partition(":")
     known = {each.lower(): each for each in STRATEGIES}
     if name not in known:

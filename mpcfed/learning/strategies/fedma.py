@@ -27,7 +27,10 @@ class FedMA(Strategy):
 
 
 def match(trained: Arrays, shared: Arrays) -> Arrays:
-    """The arrays are each layer's weight and then its bias, from the inputs on."""
+    """Return the trained model with each hidden layer's neurons in the shared model's order.
+
+    Both models list each layer's weight and then its bias, from the inputs on.
+    """
     from scipy.optimize import linear_sum_assignment  # slow to import, and a plan imports this
 
     matched, names = dict(trained), list(shared)

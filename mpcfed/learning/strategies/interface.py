@@ -35,7 +35,9 @@ class Opened(NamedTuple):
 
 
 class Strategy(Settings, ABC):
-    """Its fields are its settings. Arrays go by the names of the model's trainable parameters.
+    """A way to turn the sites' local work into the next model. Its fields are its settings.
+
+    Arrays go by the names of the model's trainable parameters.
 
     A round opens one average. An update must not hold the same vector twice under factors that
     differ among sites: two such sums can be solved for two sites' vectors.
@@ -50,10 +52,10 @@ class Strategy(Settings, ABC):
 
     @abstractmethod
     def update(self, site: SiteWork) -> Arrays:
-        """This site's part of the average."""
+        """Do the round's local work, and return this site's part of the average."""
 
     def apply(self, opened: Opened) -> tuple[Arrays, Arrays]:
-        """What to add to each parameter, and the memory for the next round.
+        """Return what to add to each parameter, and the memory for the next round.
 
         Every site must get the same bits, so use only + - * / and sqrt, element by element.
         """
