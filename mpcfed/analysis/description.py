@@ -31,8 +31,8 @@ BINS = 10
 class SurveyState(JobState):
     """What all sites know alike while they describe their tables."""
 
-    sums: Arrays = field(default_factory=dict)  # of counts, values, squares, pairs and bins
-    quantile_keys: np.ndarray | None = None  # with as many bits as the search has settled
+    sums: Arrays = field(default_factory=dict)  # the pooled counts, moments and histograms
+    quantile_keys: np.ndarray | None = None  # the bits that the search has settled so far
     searches: int = 0  # how many sums that search has taken
 
 

@@ -25,5 +25,5 @@ class Scores(BaseModel):
     """All that is known of one model on one set of held-out rows."""
 
     metrics: Metrics
-    curves: list[Curve] = []  # of two classes, only the second's
+    curves: list[Curve] = []  # with two classes, only the second has a curve
     confusion: list[list[int]] = []  # a row for each true class, a column for each predicted one

@@ -18,11 +18,11 @@ class SiteRecord(BaseModel):
     """What a record says of one site. A real peer knows only the name of another site."""
 
     name: str
-    rows: int | None = None  # for training
-    class_counts: list[int] | None = None  # of those rows
-    scores: Scores | None = None  # of the final model, on this site's held-out rows
-    fine_tuned: Scores | None = None  # of the site's own second model, on the same rows
-    alone: Scores | None = None  # of a baseline from this site's rows only, on the same rows
+    rows: int | None = None  # the number of training rows
+    class_counts: list[int] | None = None  # how many of those rows each class has
+    scores: Scores | None = None  # the final model's, on this site's held-out rows
+    fine_tuned: Scores | None = None  # the fine-tuned model's, on the same rows
+    alone: Scores | None = None  # those of a baseline that knows only this site's rows
 
 
 class RoundRecord(BaseModel):
@@ -32,8 +32,8 @@ class RoundRecord(BaseModel):
     metrics: Metrics | None = None  # pooled; None if it was not scored, or a site was away
     site_metrics: dict[str, Metrics] = {}
     epsilon: float | None = None  # spent by the run so far
-    seconds: float = 0  # since the round before, with its scoring
-    sent_bytes: int | None = None  # by one site in that time; of several, their mean
+    seconds: float = 0  # the time since the round before, scoring included
+    sent_bytes: int | None = None  # what a site sent in that time, as a mean over sites
 
 
 class Record(BaseModel):
@@ -47,8 +47,8 @@ class Record(BaseModel):
     classes: list[str] = []
     sites: list[SiteRecord]
     rounds: list[RoundRecord]  # a peer lacks those that it was away for
-    model_round: int  # whose model was kept: the last, or the best if the run stopped early
-    scores: Scores | None = None  # of that model, pooled
+    model_round: int  # the round whose model was kept: the last, or the best if it stopped early
+    scores: Scores | None = None  # that model's, on all sites' held-out rows
     epsilon: float | None = None
     # The baselines, on the same pooled held-out rows:
     central: Scores | None = None  # trained on all sites' rows in one place

@@ -52,7 +52,7 @@ class TableBinding(BaseModel):
     """
 
     rows: int
-    digest: str  # of the rows in any order
+    digest: str  # it does not depend on the order of the rows
 
     def change_since(self, path: Path) -> str | None:
         """Return how the rows differ from those that the file records, if it does and they do."""
@@ -228,7 +228,7 @@ def train_site(
                 _save_unfinished(site, job.turn_at(peer.state, peer.weights), recorder)
                 raise
             summary = _finish(site, turn, recorder, is_new=turn.shared.round > first_round)
-            if plan.privacy and plan.start_from:  # whose cost is in the model too
+            if plan.privacy and plan.start_from:  # the earlier model's cost counts too
                 summary["spent"] = runner.gate.spent()
             on_finish(summary)
 

@@ -83,7 +83,7 @@ class Column:
         """Return whether each of `values` stands for a missing value."""
         return spellings.is_missing(self.values).to_numpy()
 
-    @property
+    @cached_property
     def ranks(self) -> np.ndarray:
         """Return the place of each of `values` in sorted order, from 1, ignoring letter case."""
         return self.canonical.str.to_lowercase().rank("dense").fill_null(0).to_numpy()

@@ -179,9 +179,8 @@ def column_strata(table: Table, name: str) -> np.ndarray:
         strata, known = np.zeros(len(codes), np.int64), ~missing[codes]
         strata[known] = 1 + _strata(numbers[codes[known]])
         return strata
-    ranks = column.ranks
-    _require_few_values(name, ranks.max())
-    return np.asarray(np.where(missing, 0, ranks)[codes], np.int64)
+    _require_few_values(name, column.ranks.max())
+    return np.asarray(np.where(missing, 0, column.ranks)[codes], np.int64)
 
 
 def by_column(table: Table, column: str) -> dict[str, np.ndarray]:

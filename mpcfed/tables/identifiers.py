@@ -32,7 +32,7 @@ _OPAQUE = r"[\w.#/-]{7,}"
 # ICD-10, ATC, LOINC and NDC codes, and months or quarters.
 _NOT_OPAQUE = r"[A-Z]{1,2}\d\d\.?\w{0,4}|\d+-\d|\d{4,5}-\d{3,4}-\d\d?|\d{4}-?[A-Z]?\d\d?"
 _FULL_NAME = r"\p{Lu}[\p{L}'-]+,?( \p{Lu}[\p{L}'.-]*){1,3}"
-_FEW_ROWS = 10  # of one person
+_FEW_ROWS = 10  # one person seldom has more rows than this
 _FEW_ANSWERS = 5
 _LONGEST_SCALE = 10
 _YEARS_END = 2200

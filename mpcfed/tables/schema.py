@@ -30,7 +30,7 @@ class Label(BaseModel):
     name: Text
     kind: Literal["binary", "multiclass", "regression"]
     classes: Values = ()
-    """In index order. A binary label's positive class is the second."""
+    """The classes, in the order of their indices. A binary label's positive class is the second."""
     negative: Values | None = None
     """The values that make up a binary label's first class, where it has several."""
 

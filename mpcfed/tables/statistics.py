@@ -14,7 +14,7 @@ from mpcfed.tables.schema import Rows, Schema
 
 _LARGEST_SUM = 2.0**FLOAT_EXPONENT
 _SMALLEST_SQUARES = 1000 / _LARGEST_SUM  # below it, a sum keeps fewer than three digits
-_ALWAYS_FITS = 1e18  # in a table with the most rows that are read
+_ALWAYS_FITS = 1e18  # values of this size can be summed even in the largest table
 
 OTHER_COLUMNS = (
     "the sites hold different columns, as if each had its own part of the same people's records."

@@ -49,11 +49,11 @@ class Grid:
     decimal: str | None = None
     """The decimal mark, where the format implies one."""
     settled: Mapping[str, ReadOptions] = field(default_factory=dict)
-    """By column, the conventions of the table that these rows were taken from."""
+    """Each column's conventions in the table that these rows were taken from."""
     checked: bool = False
     """Whether these rows were taken from a table in which no placeholder was found."""
     faults: Mapping[int, str] = field(default_factory=dict)
-    """By a column's place, why it cannot be used."""
+    """The reason why a column cannot be used, by the column's place."""
     ragged: tuple[int, str] | None = None
     """The place of the first row with too few or too many cells, and the message for it."""
 
@@ -66,7 +66,7 @@ class Table:
         self.path = path
         self.unnamed_columns = 0
         self.faults: dict[str, str] = {}
-        """By name, why a column cannot be used. That is an error only if something uses it."""
+        """Why each faulty column cannot be used. That is an error only if something uses it."""
         self.doubled: set[str] = set()
         self._options = options
         self._grid = grid = _without_notes(path, grid, options)

@@ -31,12 +31,12 @@ MOST_EXACT_COLUMNS = 14
 # Work is counted in multiplications and not in seconds, so that every site does the same.
 _ROW_WORK, _IMPORTANCE_WORK = 5e9, 6e10
 _LEAST_ORDERS, _MOST_ORDERS = 64, 2048  # for a row that is explained by itself
-_LEAST_IMPORTANCE_ORDERS, _MOST_IMPORTANCE_ORDERS = 4, 16  # with a background, more
+_LEAST_IMPORTANCE_ORDERS, _MOST_IMPORTANCE_ORDERS = 4, 16  # a background needs more
 _LEAST_IMPORTANCE_ROWS, _AMPLE_IMPORTANCE_ROWS, _MOST_IMPORTANCE_ROWS = 100, 1000, 10_000
-_BLOCK_PAYOFFS = 1 << 21  # that are held in memory at a time
+_BLOCK_PAYOFFS = 1 << 21  # this many payoffs are held in memory at a time
 
 
-_BLOCK_VALUES = 1 << 17  # in the widest layer at a time, so that they stay in the cache
+_BLOCK_VALUES = 1 << 17  # this many of the widest layer's values fit in the cache
 _MOST_DENSE_COLUMNS = 64  # with more, it is quicker to add only what each coalition changes
 _COST_OF_A_UNIT, _COST_OF_A_PLAY = 60, 1000  # measured roughly, in multiplications
 
@@ -47,12 +47,12 @@ Play = Callable[[np.ndarray], np.ndarray]
 class Games(NamedTuple):
     """A batch of games. The last four fields have a row for each game."""
 
-    inputs: Tensor  # of the rows that are explained
+    inputs: Tensor  # the inputs of the rows that are explained
     references: Tensor  # the inputs of the rows that they are compared with
     row: Tensor  # an index into `inputs`
     reference: Tensor  # an index into `references`
     places: Tensor  # each column's place among the players
-    classes: Tensor  # those whose chances are the payoffs
+    classes: Tensor  # the classes whose chances are the payoffs
 
 
 class ColumnEffects:

@@ -32,14 +32,14 @@ class TrainingState(JobState):
 
     statistics: Arrays = field(default_factory=dict)  # pooled sums, for scaling the inputs
     model: Arrays = field(default_factory=dict)  # empty until the first round has ended
-    memory: Arrays = field(default_factory=dict)  # the strategy's
-    rounds: int = 0  # of training
+    memory: Arrays = field(default_factory=dict)  # the strategy's shared memory
+    rounds: int = 0  # the number of rounds of training so far
     missed: bool = False  # a site that was to train in the last round is not in its sum
     member_in: np.ndarray | None = None  # the last round whose sum held each site's update
     scored: bool = False  # the model's scoring has been made or given up
     metrics: Arrays = field(default_factory=dict)  # what that scoring has opened
     best: BestModel | None = None
-    kept_round: int | None = None  # whose model early stopping has gone back to
+    kept_round: int | None = None  # the round whose model early stopping has gone back to
 
     @property
     def model_round(self) -> int:

@@ -18,7 +18,7 @@ from mpcfed.tables.schema import Schema
 Batch = tuple[Any, Tensor]
 Loss = Callable[[Any, Tensor], Tensor]
 Gradients = Sequence[Tensor | None]  # one for each trainable parameter, or None if it was unused
-Differentiate = Callable[[Any, Tensor], Gradients]  # the mean loss of a batch
+Differentiate = Callable[[Any, Tensor], Gradients]  # it takes a batch's inputs and targets
 
 
 SCORING_BATCH = 4096
@@ -29,8 +29,8 @@ class Workload(ABC):
     """A model with one site's data and loss. Training needs to know nothing more of them."""
 
     model: nn.Module
-    loss: Loss  # the mean over a batch
-    rows: int  # for training
+    loss: Loss  # it gives the mean loss of a batch
+    rows: int  # the number of training rows
     batch_size = SCORING_BATCH  # how many examples the model can be given at once
     classes: int | None  # 0 for regression; None if only the loss is known
     schema: Schema | None = None

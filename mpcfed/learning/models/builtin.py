@@ -63,9 +63,9 @@ class Preprocessing(BaseModel):
     Numbers are scaled and categories are one-hot. All are centred, so a missing value becomes 0.
     """
 
-    mean: list[float]  # of the numbers and dates, then of a regression label
-    scale: list[float]  # 0 if it was constant: the model knows nothing of it, and gets 0
-    frequencies: list[list[float]]  # of each category column's values
+    mean: list[float]  # the means of the numbers and dates, then of a regression label
+    scale: list[float]  # 0 marks a constant column, whose input is then always 0
+    frequencies: list[list[float]]  # how common each value of each category column is
     class_counts: list[int]
 
     @classmethod

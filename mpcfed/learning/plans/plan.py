@@ -23,7 +23,7 @@ MIN_LR, MAX_LR = 1e-30, 1e38  # steps are taken in float32
 
 
 MAX_WEIGHTS = MAX_BODY_BYTES // 4  # an update travels as one message, with four bytes a weight
-_BYTES_PER_WEIGHT = 36  # at a site's peak under fedavg, rounded down from a measurement
+_BYTES_PER_WEIGHT = 36  # a site's peak memory under fedavg, as measured and rounded down
 
 
 class Privacy(Settings):
@@ -31,12 +31,12 @@ class Privacy(Settings):
 
     mode: Literal["local", "distributed", "site"]
     epsilon: float | None = Field(None, ge=0.05, le=1000)
-    noise: float | None = Field(None, ge=0.01, le=1e6)  # with both, it must meet the epsilon
+    noise: float | None = Field(None, ge=0.01, le=1e6)  # it must meet any given epsilon
     delta: float = Field(1e-5, gt=0, le=0.01)
     clip: float = Field(1, ge=1e-6, le=1e6)
-    rate: float = Field(0.5, gt=0, le=1)  # of the rows in each step, in the distributed mode
+    rate: float = Field(0.5, gt=0, le=1)  # a row's chance to be in a distributed step
     statistics_noise: float | None = Field(None, ge=0.01, le=1e6)  # None: scale by bounds alone
-    rows: dict[str, PositiveInt]  # of each site: a public figure, which need not be the true one
+    rows: dict[str, PositiveInt]  # each site's public number of rows, which need not be exact
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -13,10 +13,10 @@ class SiteWork(Protocol):
     """One round's work on a site's own rows. Arrays go by the names of the model's parameters."""
 
     lr: float
-    weights: dict[str, np.ndarray]  # the shared ones
-    memory: Arrays  # the strategy's, which all sites share
-    own: Arrays  # the site's; what is put here is kept if the update is in the sum
-    steps: int  # that `train` has taken
+    weights: dict[str, np.ndarray]  # the shared model's weights at the start of the round
+    memory: Arrays  # the strategy's memory, which all sites share
+    own: Arrays  # the site's own memory; a new one is kept if the update is in the sum
+    steps: int  # how many steps `train` has taken
 
     def train(self, pull: float = 0, shift: Arrays | None = None) -> Arrays:
         """Take the round's steps on gradient + pull * (w - shared) + shift. Return the change."""
@@ -28,7 +28,7 @@ class SiteWork(Protocol):
 class Opened(NamedTuple):
     """What every site knows alike once a round's sum is open."""
 
-    average: Arrays  # of the members' updates, by their weights
+    average: Arrays  # the weighted average of the members' updates
     memory: Arrays  # what `apply` returned in the last round; empty at first
     part: float  # the members' part of the weight of all sites
     lr: float
@@ -43,8 +43,8 @@ class Strategy(Settings, ABC):
     differ among sites: two such sums can be solved for two sites' vectors.
     """
 
-    privacy_modes: ClassVar[tuple[str, ...]] = ()  # those whose epsilon holds with it
-    counts: ClassVar[tuple[str, ...]] = ()  # whole numbers that an update holds besides
+    privacy_modes: ClassVar[tuple[str, ...]] = ()  # the modes whose epsilon holds with it
+    counts: ClassVar[tuple[str, ...]] = ()  # the names of any whole numbers in an update
     has_own_memory: ClassVar[bool] = False
 
     def require_fit(self, plan: Any) -> None:

@@ -15,11 +15,11 @@ from mpcfed.learning.strategies.interface import Opened, SiteWork, Strategy
 from mpcfed.protocol.state import Arrays
 
 STEPS = "(steps)"
-_PARTS = 1 << 24  # of a step, since an average of counts is rounded to a whole number
+_PARTS = 1 << 24  # steps are counted in parts, since an average of counts is rounded
 
 
 class Scaffold(Strategy):
-    privacy_modes = ("local",)  # where all of it follows from noised gradients
+    privacy_modes = ("local",)  # there, everything follows from noised gradients
     counts = (STEPS,)
     has_own_memory = True
 
