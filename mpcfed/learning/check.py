@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mpcfed.analysis.ranking import LEAST_CELL_ROWS
+from mpcfed.analysis.metrics import LEAST_CELL_ROWS
 from mpcfed.errors import InputError, LocalError, Problems
 from mpcfed.federation.configuration import COORDINATOR, Agreement, fingerprint
 from mpcfed.federation.folder import (
@@ -22,7 +22,7 @@ from mpcfed.federation.resources import may_pass, require_writable
 from mpcfed.learning.plans.plan import CUSTOM, Design, Plan
 from mpcfed.network.links import LINKED, UNLINKED
 from mpcfed.privacy.ledger import COPY_FILE, LEDGER_FILE
-from mpcfed.runtime.errands import try_links
+from mpcfed.runtime.node import try_links
 from mpcfed.runtime.store import Contents, inspect_store
 from mpcfed.tables.names import listed
 from mpcfed.tables.source import read_site_rows
@@ -32,6 +32,8 @@ MAX_WAIT = 604_800
 
 @dataclass
 class Checkup:
+    """What `mpcfed check` reports about a folder. The fields are the keys of its JSON output."""
+
     statement: list[str] = field(default_factory=list)
     fingerprint: str | None = None
     rows: int | None = None
@@ -41,6 +43,7 @@ class Checkup:
 
 
 def check_folder(path: Path, seconds: float) -> Checkup:
+    """Check a party's folder, and try its links for this many seconds."""
     if not 0 <= seconds <= MAX_WAIT:
         raise InputError(f"--wait is from 0 to {MAX_WAIT:,} seconds")
     checkup, problems = Checkup(), Problems()
@@ -60,7 +63,7 @@ def check_folder(path: Path, seconds: float) -> Checkup:
         with problems:
             _check_machine(folder)
             if seconds > 0:
-                _check_links(folder, seconds, checkup)
+                _check_links(folder, seconds, checkup, problems.found)
     # A file that cannot be read fails several checks, but is one problem.
     lines = (line for problem in problems.found for line in problem.splitlines())
     checkup.problems = list(dict.fromkeys(lines))
@@ -68,6 +71,7 @@ def check_folder(path: Path, seconds: float) -> Checkup:
 
 
 def _check_data(path: Path, folder: Folder | None, design: Design, checkup: Checkup) -> None:
+    """Read the site's rows as a run would, and note their number and the cost in privacy."""
     settings = read_settings(path)
     if settings.name == COORDINATOR or _is_for_library(design):
         return
@@ -96,7 +100,7 @@ def _check_data(path: Path, folder: Folder | None, design: Design, checkup: Chec
 
 
 def _check_machine(folder: Folder) -> None:
-    """Whether the party could store its run and open its links."""
+    """Raise an error unless the party could store its run and open its links."""
     problems = Problems()
     with problems:
         for name in "", STATE_FILE, JOURNAL_FILE, LEDGER_FILE, COPY_FILE, "models", "history":
@@ -112,8 +116,8 @@ def _check_machine(folder: Folder) -> None:
     problems.raise_all()
 
 
-def _check_links(folder: Folder, seconds: float, checkup: Checkup) -> None:
-    faults = []
+def _check_links(folder: Folder, seconds: float, checkup: Checkup, faults: list[str]) -> None:
+    """Note the state of each link, and add a fault for each that does not work."""
     for party, link in try_links(folder, seconds).items():
         card = folder.agreement.cards[party]
         checkup.links[card.name] = link
@@ -124,11 +128,10 @@ def _check_links(folder: Folder, seconds: float, checkup: Checkup) -> None:
             )
         elif link not in LINKED:
             faults.append(f"{card.name} {link}")
-    if faults:
-        raise InputError("\n".join(faults))
 
 
 def _is_for_library(design: Design) -> bool:
+    """Return whether the federation serves the sites' own programs, and has nothing to train."""
     return design.schema is None and design.plan.model != CUSTOM
 
 
@@ -138,15 +141,16 @@ def _when_scored(plan: Plan) -> str:
 
 
 def _statement(agreement: Agreement, design: Design) -> list[str]:
+    """Return the sentences that say what a site agrees to by taking part."""
     parameters, plan, schema = agreement.parameters, design.plan, design.schema
     lines = [f"Run {agreement.run} has {parameters.sites} sites: {', '.join(parameters.names)}."]
     if schema:
         columns = [*schema.numeric_names, *schema.categories]
         label = listed([schema.label.name]) if schema.label else "nothing yet"
-        lines += [
+        lines.append(
             f"They train a {plan.model} model for {plan.rounds} rounds, to predict"
-            f" {label} from {len(columns)} columns: {listed(columns, 40)}.",
-        ]
+            f" {label} from {len(columns)} columns: {listed(columns, 40)}."
+        )
         if not plan.privacy:
             lines.append(
                 "Every site learns the totals over all sites of each column, category and class."

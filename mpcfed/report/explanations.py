@@ -17,20 +17,9 @@ from mpcfed.learning.explain.results import (
     value_text,
 )
 from mpcfed.report import figures
-from mpcfed.report.page import (
-    BLUE,
-    GREY,
-    MOST_LINES,
-    RED,
-    Block,
-    FigureTable,
-    Mark,
-    Page,
-    Picture,
-    Section,
-    colour,
-    counted,
-)
+from mpcfed.report.figures import BLUE, GREY, MOST_LINES, RED, colour
+from mpcfed.report.page import Block, FigureTable, Mark, Page, Picture, Section
+from mpcfed.report.wording import counted
 
 CAUTION = "This shows what the model relies on. It does not show what causes the outcome."
 
@@ -97,6 +86,7 @@ def importance_blocks(importance: Importance, most: int = MOST_SHOWN) -> list[Bl
 
 
 def decisions(cases: Sequence[Case]) -> Picture:
+    """Draw how the columns lead from the base to the prediction, for each case."""
     effects = [{effect.column: effect.effect for effect in case.effects} for case in cases]
     columns = sorted(effects[0], key=lambda name: sum(abs(each[name]) for each in effects))
     steps = np.array([[each[name] for name in columns] for each in effects])

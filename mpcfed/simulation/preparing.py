@@ -14,9 +14,9 @@ from mpcfed.simulation.loopback import PLAIN, write_folders
 from mpcfed.tables.division import Division
 from mpcfed.tables.encoding import encode
 from mpcfed.tables.names import numbered_names
+from mpcfed.tables.parquet import as_parquet
 from mpcfed.tables.source import Source
 from mpcfed.tables.table import Table
-from mpcfed.tables.writing import as_parquet
 
 DATA_FILE = "rows.parquet"
 
@@ -70,7 +70,7 @@ def prepare(
 
 
 def _locate(factory: str) -> str:
-    """A module in the current folder is named by its path, since the sites run elsewhere."""
+    """Name a factory's module by its path if it is in this folder, as the sites run elsewhere."""
     module, _, function = factory.rpartition(":")
     file = Path(module if module.endswith(".py") else f"{module}.py")
     return f"{file.absolute()}:{function}" if file.is_file() else factory

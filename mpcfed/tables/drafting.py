@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,15 +29,15 @@ _NO |= {"control", "absent", "none"}
 _NEGATION = r"(no|not|non|ikke|ingen)[- _]?"
 
 
-@dataclass(frozen=True)
-class Draft:
+class Draft(NamedTuple):
+    """A drafted schema, with notes on what was left out or decided, and why."""
+
     schema: Schema
-    notes: list[str] = field(default_factory=list)
-    """What was left out or decided, and why."""
+    notes: list[str]
 
 
 class _LeftOutError(Exception):
-    """Why a column is no feature."""
+    """Says why a column is left out of the draft."""
 
 
 def draft_schema(
@@ -48,6 +48,7 @@ def draft_schema(
     ignore: Sequence[str] = (),
     person: str | None = None,
 ) -> Draft:
+    """Decide the kind of each column, and leave out those that are not fit to be features."""
     label = table.column(label).name if label else None
     person = table.column(person).name if person else None
     if label and label == person:
@@ -65,8 +66,8 @@ def draft_schema(
     notes: list[str] = []
     if label:
         profile = Profile(table, label)
-        kinds["codes"] += [label] * holds_codes(profile)
-        drafted_label, notes = draft_label(profile, positive, codes=bool(kinds["codes"]))
+        kinds["codes"] = [label] if holds_codes(profile) else []
+        drafted_label, notes = _draft_label(profile, positive, codes=bool(kinds["codes"]))
 
     categories, rare, problems = {}, [], []
     for name in features:
@@ -108,19 +109,19 @@ def _notes_on(profile: Profile, kind: str) -> list[str]:
         return [f"{took} codes: each spelling is a category of its own."]
     if kind == "numbers" and profile.column.holds_times:
         return [f"{took} a number of hours, in which 1:30 is 1.5."]
-    if (
-        kind == "categories"
-        and profile.mostly(profile.numeric)
-        and not profile.all(profile.numeric)
-    ):
+    is_mixed = profile.mostly(profile.numeric) and not profile.all(profile.numeric)
+    if kind == "categories" and is_mixed:
         return [f"{took} categories: it mixes numbers and text."]
     return []
 
 
 def _is_plain_quantity(table: Table, name: str) -> bool:
-    """A short cut past the profile, for numbers with no sign of being codes or identifiers."""
+    """Return whether the column holds numbers with no sign of being codes or identifiers.
+
+    This is a short cut, which spares such a column the making of a profile.
+    """
     column = table.column(name)
-    if not column.holds_numbers or ColumnName(name).suggests_more_than_a_number:
+    if not column.holds_numbers or ColumnName(name).more_than_a_number:
         return False
     numbers = table.own(column.cells).to_numpy()
     numbers = numbers[~np.isnan(numbers)]
@@ -132,15 +133,16 @@ def _is_plain_quantity(table: Table, name: str) -> bool:
 
 
 def _feature_kind(profile: Profile, persons: np.ndarray | None) -> str:
+    """Return the part of the schema that the column belongs in, or raise `_LeftOutError`."""
     if not profile.filled:
         raise _LeftOutError("it is empty")
     if reason := why_it_identifies(profile):
         raise _LeftOutError(reason)
     codes = holds_codes(profile)
-    if not codes and profile.all(profile.matches(COMPACT_DATE)) and profile.holds_dates():
+    if not codes and profile.all_match(COMPACT_DATE) and profile.holds_dates():
         return "dates"
     if not codes and (numbers := profile.numbers()) is not None:
-        coded = profile.named.of_a_code and profile.repeats and not np.any(numbers % 1)
+        coded = profile.suggested.code and profile.repeats and not np.any(numbers % 1)
         if not coded:
             return "numbers"
     elif not codes and profile.holds_dates():
@@ -159,8 +161,8 @@ def _feature_kind(profile: Profile, persons: np.ndarray | None) -> str:
     return "codes" if codes else "categories"
 
 
-def draft_label(profile: Profile, positive: str | None, *, codes: bool) -> tuple[Label, list[str]]:
-    """The label, and notes on what was decided."""
+def _draft_label(profile: Profile, positive: str | None, *, codes: bool) -> tuple[Label, list[str]]:
+    """Decide the label's kind, classes and positive class. Return it with notes on that."""
     name, path = profile.name, profile.table.path
     about = f"the label {quoted(name)}"
     numbers = None if codes else profile.numbers()
@@ -200,7 +202,7 @@ def draft_label(profile: Profile, positive: str | None, *, codes: bool) -> tuple
 
 
 def _evident_positive(first: str, second: str) -> str | None:
-    """The value that says yes, or whose partner says no, if that holds for just one of the two."""
+    """Return the value that says yes, or whose partner says no, if just one of the two does."""
     evident = [
         value
         for value, other in [(first, second), (second, first)]

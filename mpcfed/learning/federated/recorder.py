@@ -11,14 +11,14 @@ from mpcfed.analysis import metrics
 from mpcfed.analysis.scores import Scores
 from mpcfed.errors import LocalError
 from mpcfed.learning.federated.training import Training, TrainingTurn
-from mpcfed.learning.record import Record, RoundRecord, SiteRecord
+from mpcfed.learning.record import Record, RoundRecord, SiteRecord, greatest_epsilon
 
 
 class Recorder:
-    """Call `note` with every turn, and `record` with the last.
+    """Collects the figures of each round. Call `note` with every turn, and `record` with the last.
 
-    `jobs` are those of the sites that this process holds. With a `history` file, the rounds
-    outlive the process. They are not in the shared state, which is stored every round.
+    `jobs` are those of the sites that this process holds. With a `history` file, the rounds outlive
+    the process. They are not in the shared state, which is stored every round.
     """
 
     def __init__(
@@ -30,7 +30,10 @@ class Recorder:
         self._time, self._sent_bytes = time.monotonic(), 0
 
     def note(self, turn: TrainingTurn, sent_bytes: int | None = None) -> RoundRecord | None:
-        """The round that this turn completes, if any. `sent_bytes` is a site's total so far."""
+        """Record and return the round that this turn completes, if it completes one.
+
+        `sent_bytes` is all that the site has sent so far.
+        """
         number, last = turn.state.rounds, self._rounds[-1].round if self._rounds else 0
         if number <= last or self._first.awaits_metrics(turn.state):
             return None
@@ -39,11 +42,8 @@ class Recorder:
             epsilon=self._epsilon(turn),
             sent_bytes=None if sent_bytes is None else sent_bytes - self._sent_bytes,
         )
-        if (
-            turn.state.model_round == number
-            and self._first.is_scored(turn.state)
-            and not self._first.unscored
-        ):
+        is_scored = self._first.is_scored(turn.state) and not self._first.unscored
+        if is_scored and turn.state.model_round == number:
             entry.metrics = metrics.summarise(turn.state.metrics) if turn.state.metrics else None
             entry.site_metrics = {
                 name: metrics.summarise(job.own_tally(turn)) for name, job in self._jobs.items()
@@ -62,11 +62,12 @@ class Recorder:
         simulated: bool = False,
         fine_tuned: Mapping[str, Scores] | None = None,
     ) -> Record:
-        """`fine_tuned` has what `Training.fine_tune` returned, by the site's name."""
+        """Return the record of the whole run.
+
+        `fine_tuned` holds what `Training.fine_tune` returned, by the site's name.
+        """
         job, schema = self._first, self._first.workload.schema
-        sites = [self._site(name, turn) for name in job.parameters.names]
-        for site in sites:
-            site.fine_tuned = (fine_tuned or {}).get(site.name)
+        sites = [self._site(name, turn, fine_tuned or {}) for name in job.parameters.names]
         return Record(
             plan=job.plan,
             protocol=self._protocol,
@@ -80,23 +81,17 @@ class Recorder:
             epsilon=self._epsilon(turn),
         )
 
-    def _site(self, name: str, turn: TrainingTurn) -> SiteRecord:
-        job = self._jobs.get(name)
-        if job is None:
-            return SiteRecord(name=name)
-        return SiteRecord(
-            name=name,
-            rows=job.workload.rows,
-            class_counts=job.workload.class_counts(),
-            scores=metrics.scores_of(job.own_tally(turn))
-            if job.releases_metrics and not job.unscored
-            else None,
-        )
+    def _site(self, name: str, turn: TrainingTurn, fine_tuned: Mapping[str, Scores]) -> SiteRecord:
+        """Return one site's part of the record, which is only a name if the site is elsewhere."""
+        site = SiteRecord(name=name, fine_tuned=fine_tuned.get(name))
+        if job := self._jobs.get(name):
+            site.rows, site.class_counts = job.workload.rows, job.workload.class_counts()
+            if job.releases_metrics and not job.unscored:
+                site.scores = metrics.scores_of(job.own_tally(turn))
+        return site
 
     def _epsilon(self, turn: TrainingTurn) -> float | None:
-        if self._first.plan.privacy is None:
-            return None
-        return max(job.epsilon(turn) or 0 for job in self._jobs.values())
+        return greatest_epsilon(job.epsilon(turn) for job in self._jobs.values())
 
 
 def _read_history(path: Path) -> list[RoundRecord]:

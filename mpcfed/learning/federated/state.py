@@ -1,12 +1,19 @@
-"""What all sites know alike during training, and how early stopping changes it."""
+"""What training keeps between rounds: the state that all sites share, and each site's memory."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Self
 
 import numpy as np
+import safetensors.numpy
 
-from mpcfed.jobs.state import JobState
+from mpcfed.errors import LocalError
+from mpcfed.federation.files import replace_file
+from mpcfed.jobs.state import JobState, as_part, part_of
 from mpcfed.protocol.state import Arrays
+
+NEVER = -1
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -21,22 +28,22 @@ class BestModel(JobState):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class TrainingState(JobState):
-    """The names of the fields are part of the stored format."""
+    """What all sites know alike. The names of the fields are part of the stored format."""
 
     statistics: Arrays = field(default_factory=dict)  # pooled sums, for scaling the inputs
     model: Arrays = field(default_factory=dict)  # empty until the first round has ended
-    memory: Arrays = field(default_factory=dict)  # the strategy's
-    rounds: int = 0  # of training
+    memory: Arrays = field(default_factory=dict)  # the strategy's shared memory
+    rounds: int = 0  # the number of rounds of training so far
     missed: bool = False  # a site that was to train in the last round is not in its sum
     member_in: np.ndarray | None = None  # the last round whose sum held each site's update
     scored: bool = False  # the model's scoring has been made or given up
     metrics: Arrays = field(default_factory=dict)  # what that scoring has opened
     best: BestModel | None = None
-    kept_round: int | None = None  # whose model early stopping has gone back to
+    kept_round: int | None = None  # the round whose model early stopping has gone back to
 
     @property
     def model_round(self) -> int:
-        """The round that made the model: the last, unless early stopping has gone back."""
+        """Return the round that made the model: the last, unless early stopping went back."""
         return self.rounds if self.kept_round is None else self.kept_round
 
     @property
@@ -60,3 +67,48 @@ class TrainingState(JobState):
         if not (self.best and self.failures) or self.kept_round is not None:
             return None
         return replace(self, model=self.best.model, metrics={}, kept_round=self.best.round)
+
+
+class OwnMemory:
+    """What a strategy keeps at one site from round to round. It never leaves the site.
+
+    A site cannot tell, when it deals, whether its update will be in the sum, and it may be away
+    when that is settled. So it keeps both the old memory and the new, each under the round that
+    made it, and the shared state says in which round the site was last a member.
+
+    With no path, the memory lasts only as long as the process.
+    """
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._path = path
+        self._kept: Arrays = {}
+
+    def read(self, run: bytes, number: int) -> Arrays:
+        """Return the memory that the round with this number made."""
+        if number == NEVER:
+            return {}
+        if self._path and not self._kept:
+            with suppress(OSError, safetensors.SafetensorError):
+                self._kept = safetensors.numpy.load(self._path.read_bytes())
+        if memory := part_of(self._kept, _key(run, number)):
+            return memory
+        raise LocalError(
+            f"{self._path} is missing, damaged or out of date, and the strategy cannot go on"
+            " without it: start a new run from the last model"
+        )
+
+    def write(self, run: bytes, memories: dict[int, Arrays]) -> None:
+        """Store these memories by their rounds, and forget all others.
+
+        They are durable on return, so call this before dealing.
+        """
+        kept: dict[str, np.ndarray] = {}
+        for number, memory in memories.items():
+            kept |= as_part(_key(run, number), memory)
+        if self._path:
+            replace_file(self._path, safetensors.numpy.save(kept))
+        self._kept = kept
+
+
+def _key(run: bytes, number: int) -> str:
+    return f"{run.hex()} {number}"

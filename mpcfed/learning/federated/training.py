@@ -17,11 +17,10 @@ from mpcfed.jobs.aggregations import Aggregation, Average, Sum
 from mpcfed.jobs.job import Job, Turn
 from mpcfed.jobs.step import Step
 from mpcfed.jobs.values import Entry, describe, flatten
-from mpcfed.learning.federated.state import TrainingState
+from mpcfed.learning.federated.state import NEVER, OwnMemory, TrainingState
 from mpcfed.learning.local.local_work import LocalWork
-from mpcfed.learning.local.own_memory import NEVER, OwnMemory
-from mpcfed.learning.local.workload import Gradients, Workload, trainable
-from mpcfed.learning.models.weights import SharedWeights, change_since, model_digest
+from mpcfed.learning.local.workload import Gradients, Workload
+from mpcfed.learning.models.weights import SharedWeights, change_since, model_digest, trainable
 from mpcfed.learning.plans.plan import CUSTOM, Plan
 from mpcfed.learning.strategies import parse_strategy
 from mpcfed.learning.strategies.interface import Opened
@@ -94,6 +93,7 @@ class Training(Job[TrainingState, Scores | None]):
         return self.releases_metrics and (on_the_way or self.has_ended(state))
 
     def awaits_metrics(self, state: TrainingState) -> bool:
+        """Return whether a sum that scores the current model comes before any more training."""
         # They need every site, so one that has just missed a round is waited for only at the end.
         is_worth_trying = not state.missed or self.has_ended(state)
         is_due = is_worth_trying and not state.scored and self.is_scored(state)
@@ -104,7 +104,7 @@ class Training(Job[TrainingState, Scores | None]):
         key = next(iter((turn.state.model or self._first_weights).values()))
         if key is not self._last_tally[0]:
             self.load(turn)
-            self._last_tally = key, self.workload.tally(self._empty_tally())
+            self._last_tally = key, self.workload.tally()
         return self._last_tally[1]
 
     def fine_tune(self, turn: TrainingTurn) -> Scores:
@@ -113,7 +113,7 @@ class Training(Job[TrainingState, Scores | None]):
         self.load(turn)
         self._seed(turn.state.rounds)
         LocalWork(self.plan, workload, workload.gradients(self.plan.fine_tune), {}).train()
-        return metrics.scores_of(workload.tally(self._empty_tally()))
+        return metrics.scores_of(workload.tally())
 
     def require_no_divergence(self, turn: TrainingTurn) -> None:
         """Load the shared model, and refuse it if it fits far worse than an untrained one."""
@@ -132,15 +132,13 @@ class Training(Job[TrainingState, Scores | None]):
             )
 
     def _statistics_step(self, turn: TrainingTurn) -> Step | None:
+        """Return the next sum that the scaling of the inputs needs, or None once it is known."""
         known = turn.state.statistics
-        if (own_sums := self.workload.wanted_sums(known)) is None:
+        if (own_sums := self.workload.next_sums(known)) is None:
             return None
         return turn.exact_sum(
-            "statistics", own_sums(), lambda sums: replace(turn.state, statistics={**known, **sums})
+            "statistics", own_sums, lambda sums: replace(turn.state, statistics={**known, **sums})
         )
-
-    def _empty_tally(self) -> dict[str, np.ndarray]:
-        return metrics.empty_tally(self.workload.classes)
 
     def _metrics_step(self, turn: TrainingTurn) -> Step:
         """Return the first sum of a scoring."""
@@ -154,7 +152,8 @@ class Training(Job[TrainingState, Scores | None]):
             return part(self.own_tally(turn))
 
         part = partial(metrics.first_sum, rough=not self.has_ended(turn.state))
-        total = Sum(flatten(part(self._empty_tally()))[1], self.parameters.sites)
+        layout = flatten(part(metrics.empty_tally(self.workload.classes)))[1]
+        total = Sum(layout, self.parameters.sites)
         return Step("metrics", total, own, apply, optional=True, if_skipped=scored)
 
     def _ranks_step(self, turn: TrainingTurn) -> Step:
@@ -209,6 +208,7 @@ class Training(Job[TrainingState, Scores | None]):
         return islice(gradients, int(draw.integers(steps)) + 1 if straggles else None)
 
     def _planned_gradients(self) -> tuple[Iterator[Gradients], int]:
+        """Return the gradients of all the local steps that the plan asks for, and their number."""
         plan, workload = self.plan, self.workload
         steps = plan.epochs * math.ceil(workload.rows / plan.batch_size)
         return workload.gradients(plan.epochs), steps
@@ -224,15 +224,17 @@ class Training(Job[TrainingState, Scores | None]):
     def _apply(
         self, turn: TrainingTurn, dealers: Sequence[int], average: Arrays, members: Collection[int]
     ) -> TrainingState:
-        """Use only correctly rounded operations, which give the same bits on every machine."""
+        """Return the state after a round whose average has been opened.
+
+        This uses only correctly rounded operations, which give the same bits on every machine.
+        """
         old, weights = turn.state, turn.weights
         part = math.fsum(weights[site] for site in members) / math.fsum(weights)
         update = {name: average[name] for name in (*self._trained, *self._strategy.counts)}
         change, memory = self._strategy.apply(Opened(update, old.memory, part, self.plan.lr))
+        changes = {**average, **change}  # an integer buffer's average is its new value
         model = {
-            name: each + change.get(name, average[name])
-            if each.dtype.kind == "f"
-            else average[name]
+            name: each + changes[name] if each.dtype.kind == "f" else average[name]
             for name, each in (old.model or self._first_weights).items()
         }
         member_in = None

@@ -7,7 +7,7 @@ until it converges, and takes none of the plan's rounds, learning rate, strategy
 import copy
 import math
 from collections.abc import Iterator, Sequence
-from itertools import count, islice
+from itertools import chain, count, islice
 
 import numpy as np
 import torch
@@ -21,8 +21,8 @@ from mpcfed.analysis import metrics
 from mpcfed.analysis.scores import Scores
 from mpcfed.learning.local.local_work import adam
 from mpcfed.learning.local.table_workload import TableWorkload, tensor_batches
-from mpcfed.learning.local.workload import SCORING_BATCH, score
-from mpcfed.learning.models.preprocessing import calibrated
+from mpcfed.learning.local.workload import SCORING_BATCH
+from mpcfed.learning.models.builtin import calibrated
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.schema import Rows, Schema
@@ -46,29 +46,30 @@ class Baseline:
         self.plan = plan.model_copy(update={"privacy": None})
         self.workload = workload = TableWorkload(self.plan, schema, training, training, _CPU)
         sums: Arrays = {}
-        while more_sums := workload.wanted_sums(sums):
-            sums = {**sums, **more_sums()}
+        while more_sums := workload.next_sums(sums):
+            sums = {**sums, **more_sums}
         if plan.hidden_sizes:
-            fit_network(workload, plan.batch_size, plan.seed)
+            _fit_network(workload, plan.batch_size, plan.seed)
         else:
-            fit_linear(workload)
+            _fit_linear(workload)
 
     def scores(self, held_out: Rows) -> Scores:
+        """Return the model's scores on these rows."""
         fitted = self.workload
         scored = TableWorkload(self.plan, fitted.schema, fitted.training, held_out, _CPU)
         scored.model, scored.preprocessing = fitted.model, fitted.preprocessing
-        return metrics.scores_of(scored.tally(metrics.empty_tally(scored.classes)))
+        return metrics.scores_of(scored.tally())
 
 
 def pooled(parts: Sequence[Rows]) -> Rows:
-    """Joins the rows of several sites."""
+    """Join the rows of several sites."""
     names = "numbers", "categories", "labels", "persons"
     fields = ([getattr(part, name) for part in parts] for name in names)
     return Rows(*(None if each[0] is None else np.concatenate(each) for each in fields))  # type: ignore[arg-type]
 
 
-def fit_linear(workload: TableWorkload) -> None:
-    """Minimises the penalised loss by L-BFGS.
+def _fit_linear(workload: TableWorkload) -> None:
+    """Minimise the penalised loss by L-BFGS.
 
     The penalty is that of scikit-learn's LogisticRegression and Ridge at their defaults. Without
     one, classes that can be separated would have no best fit.
@@ -99,8 +100,8 @@ def fit_linear(workload: TableWorkload) -> None:
     vector_to_parameters(torch.from_numpy(best).float(), parameters)
 
 
-def fit_network(workload: TableWorkload, batch_size: int, seed: int) -> None:
-    """Trains by Adam for as long as that helps on rows that the network has not seen.
+def _fit_network(workload: TableWorkload, batch_size: int, seed: int) -> None:
+    """Train by Adam for as long as that helps on rows that the network has not seen.
 
     A network that minimises its training loss has mostly learnt noise. So a first run leaves some
     training rows out, to find the last stage that still improves on them. A second run of that
@@ -125,7 +126,7 @@ def fit_network(workload: TableWorkload, batch_size: int, seed: int) -> None:
 
 
 def _validation_split(workload: TableWorkload, seed: int) -> tuple[Tensor, Tensor]:
-    """Returns the indices of the rows to fit and of those to validate on, keeping persons whole."""
+    """Return the indices of the rows to fit and of those to validate on, keeping persons whole."""
     persons = workload.training.persons
     if persons is None or len(np.unique(persons)) < _VALIDATION_PART:
         persons = np.arange(workload.rows)
@@ -137,7 +138,7 @@ def _validation_split(workload: TableWorkload, seed: int) -> tuple[Tensor, Tenso
 
 
 def _stages(workload: TableWorkload, rows: Tensor, batch_size: int, steps: int) -> Iterator[int]:
-    """Trains without end, and yields the number of each stage that it completes.
+    """Train without end, and yield the number of each stage that it completes.
 
     At each yield the model holds the mean of that stage's weights, in which the noise of single
     batches cancels. Training then goes on from the last step's weights.
@@ -145,17 +146,15 @@ def _stages(workload: TableWorkload, rows: Tensor, batch_size: int, steps: int) 
     parameters = [each.detach() for each in workload.model.parameters()]
     optimizers = [adam(each, _ADAM_RATE) for each in parameters]
     differentiate, examples = workload.differentiator(), workload.examples(rows)
-    batches = (
-        batch for _ in count() for batch in tensor_batches(*examples, batch_size, shuffle=True)
-    )
+    epochs = (tensor_batches(*examples, batch_size, shuffle=True) for _ in count())
+    batches = chain.from_iterable(epochs)
     for stage in count(1):
         totals = [torch.zeros_like(each) for each in parameters]
         for batch in islice(batches, steps):
-            for step, gradient, total, each in zip(
-                optimizers, differentiate(*batch), totals, parameters, strict=True
-            ):
+            for step, gradient in zip(optimizers, differentiate(*batch), strict=True):
                 if gradient is not None:
                     step(gradient)
+            for total, each in zip(totals, parameters, strict=True):
                 total.add_(each)
         latest = [each.clone() for each in parameters]
         for each, total in zip(parameters, totals, strict=True):
@@ -166,14 +165,13 @@ def _stages(workload: TableWorkload, rows: Tensor, batch_size: int, steps: int) 
 
 
 def _loss_and_error_rate(workload: TableWorkload, rows: Tensor) -> np.ndarray:
-    """Returns the mean loss, and the error rate if there are more than two classes.
+    """Return the mean loss, and the error rate if there are more than two classes.
 
     Reports then judge by accuracy, which often goes on rising after the loss has stopped falling.
     """
     totals = np.zeros(2)
-    for outputs, targets in score(
-        workload.model, map(workload.examples, torch.split(rows, SCORING_BATCH))
-    ):
+    batches = map(workload.examples, torch.split(rows, SCORING_BATCH))
+    for outputs, targets in workload.outputs(batches):
         logits = calibrated(outputs, workload.class_weights)
         errors = int((outputs.argmax(dim=1) != targets).sum()) if outputs.shape[1] > 2 else 0
         totals += float(workload.loss(logits, targets)) * len(targets), errors

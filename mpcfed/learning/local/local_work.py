@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from mpcfed.errors import InputError
-from mpcfed.learning.local.workload import Gradients, Workload, trainable
-from mpcfed.learning.models.weights import change_since, read_arrays
+from mpcfed.learning.local.workload import Gradients, Workload
+from mpcfed.learning.models.weights import change_since, read_arrays, trainable
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.protocol.state import Arrays
 
@@ -22,7 +22,7 @@ _EPSILON = 1e-8
 
 
 class LocalWork:
-    """Does what `SiteWork` describes. It is made with the shared weights in the model."""
+    """Implements `SiteWork`. The model must hold the shared weights when this is made."""
 
     def __init__(
         self, plan: Plan, workload: Workload, gradients: Iterable[Gradients], memory: Arrays
@@ -41,14 +41,10 @@ class LocalWork:
         offsets = self._offsets(pull, shift or {}) if pull or shift else []
         for gradients in self._gradients:
             self.steps += 1
-            if offsets:
-                gradients = [
-                    offset.add(parameter, alpha=pull).add_(0 if gradient is None else gradient)
-                    for gradient, parameter, offset in zip(
-                        gradients, parameters, offsets, strict=True
-                    )
-                ]
-            for optimizer, gradient in zip(optimizers, gradients, strict=True):
+            for place, (optimizer, gradient) in enumerate(zip(optimizers, gradients, strict=True)):
+                if offsets:
+                    correction = offsets[place].add(parameters[place], alpha=pull)
+                    gradient = correction.add_(0 if gradient is None else gradient)
                 if gradient is not None:
                     optimizer(gradient)
         return change_since(self.weights, read_arrays(self._parameters))
@@ -66,6 +62,7 @@ class LocalWork:
         return {name: total / rows for name, total in totals.items()}
 
     def _offsets(self, pull: float, shift: Arrays) -> list[Tensor]:
+        """Return the part of each gradient's correction that is the same in every step."""
         return [
             torch.as_tensor(shift.get(name, 0) - pull * self.weights[name]).to(parameter)
             for name, parameter in self._parameters.items()
@@ -105,10 +102,11 @@ OPTIMIZERS = {"sgd": sgd, "rmsprop": rmsprop, "adam": adam}
 
 
 def _root_mean_square(square: Tensor, gradient: Tensor, decay: float, scale: float) -> Tensor:
+    """Update the running mean of squared gradients, and return its root plus epsilon."""
     square.mul_(decay).addcmul_(gradient, gradient, value=1 - decay)
     return square.sqrt().add_(_EPSILON * scale)
 
 
 def _zeros(parameter: Tensor) -> Tensor:
-    """At least float32, since in half precision the squares and the epsilon would vanish."""
+    """Return zeros of at least float32, since in half precision small squares would vanish."""
     return torch.zeros_like(parameter, dtype=torch.promote_types(parameter.dtype, torch.float32))

@@ -2,10 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, BaseModel, Field, PositiveInt, model_validator
 
 from mpcfed.errors import InputError, Problems
 from mpcfed.federation.configuration import Agreement, as_terms
@@ -13,7 +14,6 @@ from mpcfed.federation.files import Settings, validate
 from mpcfed.federation.folder import FEDERATION_FILE
 from mpcfed.federation.resources import free_memory, soft_limit
 from mpcfed.learning.strategies import parse_strategy
-from mpcfed.privacy.ledger import Charge
 from mpcfed.protocol.messages import MAX_BODY_BYTES
 from mpcfed.tables.schema import Schema, agreed_schema
 
@@ -23,18 +23,20 @@ MIN_LR, MAX_LR = 1e-30, 1e38  # steps are taken in float32
 
 
 MAX_WEIGHTS = MAX_BODY_BYTES // 4  # an update travels as one message, with four bytes a weight
-_BYTES_PER_WEIGHT = 36  # at a site's peak under fedavg, rounded down from a measurement
+_BYTES_PER_WEIGHT = 36  # a site's peak memory under fedavg, as measured and rounded down
 
 
 class Privacy(Settings):
+    """The [plan.privacy] table: what differential privacy protects, and how strongly."""
+
     mode: Literal["local", "distributed", "site"]
     epsilon: float | None = Field(None, ge=0.05, le=1000)
-    noise: float | None = Field(None, ge=0.01, le=1e6)  # with both, it must meet the epsilon
+    noise: float | None = Field(None, ge=0.01, le=1e6)  # it must meet any given epsilon
     delta: float = Field(1e-5, gt=0, le=0.01)
     clip: float = Field(1, ge=1e-6, le=1e6)
-    rate: float = Field(0.5, gt=0, le=1)  # of the rows in each step, in the distributed mode
+    rate: float = Field(0.5, gt=0, le=1)  # a row's chance to be in a distributed step
     statistics_noise: float | None = Field(None, ge=0.01, le=1e6)  # None: scale by bounds alone
-    rows: dict[str, PositiveInt]  # of each site: a public figure, which need not be the true one
+    rows: dict[str, PositiveInt]  # each site's public number of rows, which need not be exact
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -46,25 +48,11 @@ class Privacy(Settings):
 
     @property
     def unit(self) -> str:
+        """Return what epsilon protects: a whole site, or one row."""
         return "site" if self.mode == "site" else "row"
 
-    def require_rows_of(self, names: tuple[str, ...]) -> None:
-        if set(self.rows) != set(names):
-            raise InputError(f"plan.privacy.rows needs a figure for each of {', '.join(names)}")
 
-    def round_charge(self, noise: float, rows: int, batch_size: int, epochs: int) -> Charge:
-        """Client sampling is public, so it earns nothing here."""
-        if self.mode == "local":
-            return Charge(
-                noise, min(1, batch_size / rows), epochs * max(1, round(rows / batch_size))
-            )
-        return Charge(noise, self.rate if self.mode == "distributed" else 1, 1)
-
-    def statistics_charges(self) -> list[Charge]:
-        return [Charge(self.statistics_noise, 1, 1)] * 2 if self.statistics_noise else []
-
-
-def _normal(text: str) -> str:
+def _normalised(text: str) -> str:
     return text.replace(" ", "").lower()
 
 
@@ -77,7 +65,7 @@ def _check_lr(lr: float) -> float:
 
 
 def _check_model(model: str) -> str:
-    model = _normal(model)
+    model = _normalised(model)
     if not re.fullmatch(rf"logistic|{CUSTOM}|mlp:[1-9]\d{{0,3}}(,[1-9]\d{{0,3}}){{0,15}}", model):
         raise ValueError(
             "write logistic, or mlp: and the hidden layers' sizes, as in mlp:128,128."
@@ -87,6 +75,8 @@ def _check_model(model: str) -> str:
 
 
 class Plan(Settings):
+    """The [plan] table: which model is trained, and how. All sites must have the same."""
+
     model: Annotated[str, AfterValidator(_check_model)] = Field(
         "logistic", description=f"logistic, mlp:64, mlp:128,128 and so on, or {CUSTOM}"
     )
@@ -102,7 +92,7 @@ class Plan(Settings):
         0.1, description="the learning rate at the sites"
     )
     optimizer: Literal["sgd", "rmsprop", "adam"] = Field("sgd", description="sgd, rmsprop or adam")
-    strategy: Annotated[str, AfterValidator(_normal)] = Field(
+    strategy: Annotated[str, AfterValidator(_normalised)] = Field(
         "fedavg", description="fedavg, fedprox:mu=0.1, scaffold, fedadam and so on"
     )
     stragglers: float = Field(
@@ -126,10 +116,7 @@ class Plan(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        try:
-            parse_strategy(self.strategy).require_fit(self)
-        except InputError as error:
-            raise ValueError(str(error)) from None
+        parse_strategy(self.strategy).require_fit(self)  # an InputError is a ValueError
         if self.patience and not (self.score_every and (self.held_out or self.model == CUSTOM)):
             raise ValueError(
                 "patience watches the held-out loss: it needs held_out and score_every"
@@ -139,6 +126,7 @@ class Plan(Settings):
         return self
 
     def _require_private(self, mode: str) -> None:
+        """Refuse the settings for which this mode of privacy would not keep its promise."""
         if mode not in (modes := parse_strategy(self.strategy).privacy_modes):
             raise ValueError(
                 f"{self.strategy} does not keep to what the {mode} mode of privacy accounts for."
@@ -167,11 +155,14 @@ class Plan(Settings):
 
 @dataclass(frozen=True)
 class Design:
+    """The plan and the schema of a federation, which together say what it trains."""
+
     plan: Plan
     schema: Schema | None
 
     @classmethod
     def of(cls, agreement: Agreement) -> Self:
+        """Read them from federation.toml, and report the problems of both at once."""
         problems, schema = Problems(), None
         with problems:
             plan = validate(Plan, agreement.plan, f"{FEDERATION_FILE}: plan")
@@ -179,35 +170,36 @@ class Design:
             schema = None if agreement.table_schema is None else agreed_schema(agreement)
         problems.raise_all()
         if plan.privacy:
-            plan.privacy.require_rows_of(agreement.parameters.names)
+            names = agreement.parameters.names
+            if set(plan.privacy.rows) != set(names):
+                raise InputError(f"plan.privacy.rows needs a figure for each of {', '.join(names)}")
             plan.require_trainable(schema)
         return cls(plan, schema)
 
     @property
     def terms(self) -> dict[str, str]:
+        """Return every setting as a named text, for the sites to compare when a run starts."""
         return self._terms(exclude_defaults=False)
 
     @property
     def default_terms(self) -> set[str]:
-        """The names of the terms whose settings have their defaults."""
+        """Return the names of the terms whose settings have their defaults."""
         return self.terms.keys() - self._terms(exclude_defaults=True).keys()
 
     def _terms(self, *, exclude_defaults: bool) -> dict[str, str]:
-        parts = {"plan": self.plan} | ({"schema": self.schema} if self.schema else {})
-        return {
-            term: text
-            for name, part in parts.items()
-            for term, text in as_terms(
-                name, part.model_dump(mode="json", exclude_defaults=exclude_defaults)
-            ).items()
-        }
+        dump = partial(BaseModel.model_dump, mode="json", exclude_defaults=exclude_defaults)
+        terms = as_terms("plan", dump(self.plan))
+        return terms | as_terms("schema", dump(self.schema)) if self.schema else terms
 
 
 def layer_sizes(plan: Plan, schema: Schema) -> list[int]:
-    """The inputs, the hidden layers and the outputs."""
+    """Return the widths of the inputs, the hidden layers and the outputs.
+
+    A model that is too large to be sent is refused here, before any memory is asked for.
+    """
     features = len(schema.numeric_names) + sum(map(len, schema.categories.values()))
     sizes = [features, *plan.hidden_sizes, len(schema.classes) or 1]
-    if (weights := _weights(sizes)) > MAX_WEIGHTS:
+    if (weights := _count_weights(sizes)) > MAX_WEIGHTS:
         raise InputError(
             f"the model {plan.model} has {weights:,} weights, more than the limit of"
             f" {MAX_WEIGHTS:,} that a site can hold in memory and send: choose a smaller one"
@@ -216,8 +208,8 @@ def layer_sizes(plan: Plan, schema: Schema) -> list[int]:
 
 
 def require_memory(plan: Plan, schema: Schema, sites: int = 1) -> None:
-    """For this many sites to train on this machine, each in a process of its own."""
-    weights = 0 if plan.model == CUSTOM else _weights(layer_sizes(plan, schema))
+    """Refuse a model that this many sites cannot train here, each in a process of its own."""
+    weights = 0 if plan.model == CUSTOM else _count_weights(layer_sizes(plan, schema))
     needed = sites * weights * _BYTES_PER_WEIGHT
     allowed = min(free_memory(), sites * soft_limit("AS"), sites * soft_limit("DATA"))
     if needed > allowed:
@@ -229,16 +221,12 @@ def require_memory(plan: Plan, schema: Schema, sites: int = 1) -> None:
         )
 
 
-def _weights(sizes: list[int]) -> int:
+def _count_weights(sizes: list[int]) -> int:
     return sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
 
 
-def bounded_names(schema: Schema) -> list[str]:
-    return [*schema.numbers, *([schema.label.name] if schema.label and not schema.classes else [])]
-
-
 def require_bounds(schema: Schema) -> None:
-    if missing := [name for name in bounded_names(schema) if name not in schema.bounds]:
+    if missing := [name for name in schema.bounded_names if name not in schema.bounds]:
         raise InputError(
             "differential privacy scales by public bounds: add [least, greatest] under"
             f" [schema.bounds] for {', '.join(map(repr, missing[:20]))}"

@@ -5,7 +5,7 @@ Each row's gradient is clipped by itself, and one that is not finite counts as z
 
 import copy
 import warnings
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,65 +16,64 @@ from torch import Tensor, nn
 from mpcfed.errors import InputError
 from mpcfed.learning.local.table_workload import TableWorkload
 from mpcfed.learning.local.workload import Loss, Workload
+from mpcfed.learning.models.weights import trainable
 from mpcfed.privacy.noise import SecureRandom
 
 _MARGIN = 1e-6  # Opacus adds the same to each norm
 
 
 class PrivateSGD:
-    """Gradients are flat float32 vectors, in the order of the trainable parameters."""
+    """Computes sums of clipped gradients over secret samples of a site's rows.
+
+    A gradient is a flat float32 vector, in the order of the trainable parameters.
+    """
 
     def __init__(self, workload: Workload, clip: float) -> None:
         self._workload, self._clip, self._random = workload, clip, SecureRandom()
-        self._parameters = [p.detach() for p in workload.model.parameters() if p.requires_grad]
-        self._sizes = [parameter.numel() for parameter in self._parameters]
-        self._total = torch.zeros(sum(self._sizes), device=self._parameters[0].device)
-        parts = zip(torch.split(self._total, self._sizes), self._parameters, strict=True)
+        parameters = list(trainable(workload.model).values())
+        sizes = [parameter.numel() for parameter in parameters]
+        self._total = torch.zeros(sum(sizes), device=parameters[0].device)
+        parts = zip(torch.split(self._total, sizes), parameters, strict=True)
         self._parts = [part.view_as(parameter) for part, parameter in parts]
-        self._clipper: Clipper
+        self._clipper: LayerClipper | OpacusClipper
         if isinstance(workload, TableWorkload) and self._total.is_cpu:
             self._clipper = LayerClipper(workload.model, self._random)
         else:
             self._clipper = OpacusClipper(workload.model, workload.loss)
         if not isinstance(workload, TableWorkload):
             for rows in 1, 2:  # so that a model that cannot be clipped fails before any charge
-                batch = workload.examples(torch.zeros(rows, dtype=torch.int64))
-                self._clipper.add_clipped(self._parts, *batch, clip)
+                inputs, targets = workload.examples(torch.zeros(rows, dtype=torch.int64))
+                self._clipper.add_clipped(self._parts, inputs, targets, clip)
 
     def clipped_sum(self, rate: float) -> Tensor:
-        """Over a fresh Poisson sample of the rows. The next call overwrites it."""
+        """Return the sum over a fresh Poisson sample of the rows. The next call overwrites it."""
         self._total.zero_()
         return self._add_sample(rate)
 
     def noised_mean(self, rate: float, noise: float, expected_rows: float) -> list[Tensor]:
-        """For each parameter, until the next call. An empty sample is noised like any other."""
+        """Return the noised mean gradient of each parameter, which the next call overwrites.
+
+        An empty sample is noised like any other.
+        """
         normal = torch.from_numpy(self._random.normal(len(self._total), np.float32))
         torch.mul(normal.to(self._total.device), noise * self._clip, out=self._total)
         self._add_sample(rate).div_(expected_rows)
         return self._parts
 
     def _add_sample(self, rate: float) -> Tensor:
-        sample, limit = (
-            self._random.poisson_sample(self._workload.rows, rate),
-            self._clipper.batch_limit,
-        )
+        sample = self._random.poisson_sample(self._workload.rows, rate)
+        limit = self._clipper.batch_limit
         for start in range(0, len(sample), limit):
-            inputs, targets = self._workload.examples(
-                torch.from_numpy(sample[start : start + limit])
-            )
-            self._clipper.add_clipped(self._parts, inputs, targets, self._clip)
+            batch = self._workload.examples(torch.from_numpy(sample[start : start + limit]))
+            self._clipper.add_clipped(self._parts, *batch, self._clip)
         return self._total
 
 
-class Clipper(Protocol):
-    batch_limit: int  # rows at a time, for the sake of memory
-
-    def add_clipped(self, total: list[Tensor], inputs: Any, targets: Tensor, clip: float) -> None:
-        """Add to `total`, which has a tensor for each trainable parameter."""
-
-
 def require_no_leaks(model: nn.Module, loss: Loss) -> None:
-    """Refuses what takes in rows without noise, or ties them together. Opacus lets some through."""
+    """Refuse layers that take in rows without noise, or tie rows together.
+
+    Opacus's own validation lets some of them through.
+    """
     names = [name for name, _ in model.named_buffers()]
     for name, module in model.named_modules():
         options = getattr(module, "max_norm", None), getattr(module, "scale_grad_by_freq", None)
@@ -93,18 +92,20 @@ def require_no_leaks(model: nn.Module, loss: Loss) -> None:
 
 
 def clip_factors(norms: Any, clip: float) -> np.ndarray:
-    """0 where the norm is not finite."""
+    """Return the factors that bring the norms within the clip, and 0 for one that is not finite."""
     return np.asarray(np.fmax(clip / np.maximum(norms + _MARGIN, clip), 0))
 
 
 class LayerClipper:
-    """For the built-in models on a CPU, in NumPy, whose small operations cost less than torch's.
+    """Clips the gradients of a built-in model on a CPU.
 
-    A Linear layer's gradient for one row is the outer product of the gradient at its output and
-    its input, so its norm is the product of theirs.
+    It works in NumPy, whose small operations cost less than torch's.
+
+    A Linear layer's gradient for one row is the outer product of the gradient at its output and its
+    input, so its norm is the product of theirs.
     """
 
-    batch_limit = 4096
+    batch_limit = 4096  # rows at a time, for the sake of memory
 
     def __init__(self, model: nn.Sequential, random: SecureRandom) -> None:
         linears = [layer for layer in model if isinstance(layer, nn.Linear)]
@@ -114,6 +115,7 @@ class LayerClipper:
 
     @np.errstate(all="ignore")
     def add_clipped(self, total: list[Tensor], inputs: Any, targets: Tensor, clip: float) -> None:
+        """Add each row's clipped gradient to `total`, which has a tensor for each parameter."""
         activations, gates = [inputs.numpy()], []
         for weight, bias in self._layers[:-1]:
             hidden = activations[-1] @ weight.T + bias
@@ -124,9 +126,8 @@ class LayerClipper:
         for (weight, _), gate in zip(self._layers[:0:-1], gates[::-1], strict=True):
             gradients.insert(0, gradients[0] @ weight * gate)
         layers = list(zip(gradients, activations, strict=True))
-        factors = clip_factors(
-            np.sqrt(sum(np.vecdot(g, g) * (np.vecdot(a, a) + 1) for g, a in layers)), clip
-        )
+        norms = np.sqrt(sum(np.vecdot(g, g) * (np.vecdot(a, a) + 1) for g, a in layers))
+        factors = clip_factors(norms, clip)
         if not factors.all():  # zero times NaN would still be NaN
             kept = factors > 0
             layers, factors = [(g[kept], a[kept]) for g, a in layers], factors[kept]
@@ -136,7 +137,10 @@ class LayerClipper:
             biases.numpy()[:] += g.sum(axis=0)
 
     def _gate(self, hidden: np.ndarray) -> np.ndarray:
-        """ReLU and dropout in one. A mask from a public seed would tie each row to its place."""
+        """Return the factor that applies both ReLU and dropout.
+
+        The mask is secret, since one from a public seed would tie each row to its place.
+        """
         gate = (hidden > 0).astype(np.float32)
         if self._dropout:
             gate *= self._random.uniform(gate.size).reshape(gate.shape) > self._dropout
@@ -145,7 +149,7 @@ class LayerClipper:
 
 
 def _loss_gradients(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Each row's, of squared error for numbers and of cross-entropy for classes."""
+    """Return each row's gradient by the outputs, of squared error or of cross-entropy."""
     if targets.dtype.kind == "f":
         return np.asarray(2 * (outputs - targets))
     chances: np.ndarray = np.exp(outputs - outputs.max(axis=1, keepdims=True))
@@ -155,7 +159,7 @@ def _loss_gradients(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 class OpacusClipper:
-    """For any model that Opacus supports."""
+    """Clips the gradients of any model that Opacus supports."""
 
     batch_limit = 64
 
@@ -173,6 +177,7 @@ class OpacusClipper:
         self._twin, self._loss = GradSampleModule(twin, loss_reduction="sum"), loss
 
     def add_clipped(self, total: list[Tensor], inputs: Any, targets: Tensor, clip: float) -> None:
+        """Add each row's clipped gradient to `total`, which has a tensor for each parameter."""
         self._twin.zero_grad(set_to_none=True)
         outputs, rows = self._twin(inputs), len(targets)
         if not isinstance(outputs, Tensor):
@@ -182,10 +187,8 @@ class OpacusClipper:
         with warnings.catch_warnings():  # torch remarks on the hooks that Opacus sets
             warnings.filterwarnings("ignore", "Full backward hook")
             torch.autograd.backward(losses)
-        samples = zip(
-            total, (getattr(p, "grad_sample", None) for p in self._parameters), strict=True
-        )
-        used = [(tensor, sample) for tensor, sample in samples if sample is not None]
+        samples = [getattr(parameter, "grad_sample", None) for parameter in self._parameters]
+        used = [(t, sample) for t, sample in zip(total, samples, strict=True) if sample is not None]
         if any(len(sample) != rows for _, sample in used):
             raise InputError(
                 "under differential privacy, every layer's input must keep the rows on its first"
