@@ -29,15 +29,19 @@ BINS = 10
 
 @dataclass(frozen=True, repr=False, eq=False)
 class SurveyState(JobState):
-    sums: Arrays = field(default_factory=dict)  # of counts, values, squares, pairs and bins
-    quantile_keys: np.ndarray | None = None  # with as many bits as the search has settled
+    """What all sites know alike while they describe their tables."""
+
+    sums: Arrays = field(default_factory=dict)  # the pooled counts, moments and histograms
+    quantile_keys: np.ndarray | None = None  # the bits that the search has settled so far
     searches: int = 0  # how many sums that search has taken
 
 
 class Survey(Job[SurveyState, dict[str, Any]]):
-    """Its schema has no label: `Schema.unlabelled` makes that a column like any other.
+    """The job that describes the pooled table, column by column.
 
-    A figure that rests on fewer than `smallest` rows is None in the answer.
+    Three sums open the counts, the moments and the histograms, and further sums search for the
+    quantiles. A figure that rests on fewer than `smallest` rows is None in the answer. The schema
+    must have no label: `Schema.unlabelled` makes that a column like any other.
     """
 
     state_type = SurveyState
@@ -59,18 +63,48 @@ class Survey(Job[SurveyState, dict[str, Any]]):
         return turn.exact_sum("statistics", own, lambda new: replace(state, sums={**known, **new}))
 
     def answer(self, turn: Turn[SurveyState]) -> dict[str, Any]:
-        return summarise(
-            turn.state.sums, self._known_keys(turn.state), self._schema, self._smallest
-        )
+        sums, schema, smallest = turn.state.sums, self._schema, self._smallest
+        rows, counts = int(sums["rows"]), sums["count"]
+        statistics.require_spread(sums, schema)
+        means, deviations = statistics.mean_and_deviation(sums)
+        levels = np.array(quantiles.LEVELS)
+        values, edges = quantiles.interpolate(self._known_keys(turn.state), counts), bin_edges(sums)
+
+        def presence(count: int) -> dict[str, Any]:
+            few = 0 < count < smallest
+            return {"count": None if few else count, "missing": None if few else 1 - count / rows}
+
+        columns: dict[str, dict[str, Any]] = {}
+        for i, name in enumerate(schema.numeric_names):
+            count = int(counts[i])
+            # A quantile is somebody's value, so enough rows must lie on either side of it.
+            hidden = np.minimum(levels, 1 - levels) * count < smallest
+            enough = count >= max(smallest, 1)
+            bins = _cells(sums["histograms"][i], smallest)
+            columns[name] = presence(count) | {
+                "kind": "number" if i < len(schema.numbers) else "date",
+                "mean": float(means[i]) if enough else None,
+                "std": float(deviations[i]) if enough and count > 1 else None,
+                "quantiles": dict(zip(map(str, levels), _figures(values[i], hidden), strict=True)),
+                "histogram": {"edges": edges[i].tolist(), "counts": bins} if enough else None,
+            }
+        frequencies = statistics.by_category(sums["categories"], schema)
+        for (name, categories), cells in zip(schema.categories.items(), frequencies, strict=True):
+            columns[name] = presence(int(cells.sum())) | {
+                "kind": "category",
+                "categories": dict(zip(categories, _cells(cells, smallest), strict=True)),
+            }
+        correlations = _correlations(sums, schema, smallest) if "pair counts" in sums else None
+        return {"rows": rows, "columns": columns, "correlations": correlations}
 
     def _search_step(self, turn: Turn[SurveyState]) -> Step:
+        """Return the next sum of the search for the quantiles."""
         state, keys, done = turn.state, self._known_keys(turn.state), turn.state.searches
 
         def narrow(pooled: Arrays) -> SurveyState:
             wanted = quantiles.ranks(state.sums["count"])
-            return SurveyState(
-                state.sums, quantiles.settle(keys, done, pooled["below"], wanted), done + 1
-            )
+            settled = quantiles.settle(keys, done, pooled["below"], wanted)
+            return SurveyState(state.sums, settled, done + 1)
 
         own = {"below": quantiles.count_below(self._keys, keys, done)}
         return turn.exact_sum("statistics", own, narrow)
@@ -85,7 +119,7 @@ class Survey(Job[SurveyState, dict[str, Any]]):
         return [quantiles.sorted_keys(column) for column in self._rows.numbers.T]
 
     def _pairs(self, first: Arrays) -> dict[str, np.ndarray]:
-        """Entry (i, j) is over the rows that have both columns."""
+        """Return the sums for correlations. Entry (i, j) is over the rows with both columns."""
         numbers = self._rows.numbers
         if numbers.shape[1] > MAX_CORRELATED_COLUMNS:
             return {}
@@ -125,51 +159,18 @@ def stats_of_table(source: Source, division: Division, smallest: int) -> dict[st
 
 
 def bin_edges(sums: Arrays) -> np.ndarray:
-    """Equal bins over 2.5 deviations either side of the mean. An open bin lies at each end."""
+    """Return the edges of each column's histogram.
+
+    The bins are equal, and reach 2.5 deviations to either side of the mean. An open bin lies beyond
+    each end.
+    """
     mean, deviation = statistics.mean_and_deviation(sums)
     steps = np.linspace(-2.5, 2.5, BINS + 1)
     return np.asarray(mean[:, None] + np.where(deviation > 0, deviation, 1)[:, None] * steps)
 
 
-def summarise(
-    sums: Arrays, quantile_keys: np.ndarray, schema: Schema, smallest: int
-) -> dict[str, Any]:
-    rows, counts = int(sums["rows"]), sums["count"]
-    statistics.require_spread(sums, schema)
-    means, deviations = statistics.mean_and_deviation(sums)
-    levels = np.array(quantiles.LEVELS)
-    values, edges = quantiles.interpolate(quantile_keys, counts), bin_edges(sums)
-
-    def presence(count: int) -> dict[str, Any]:
-        few = 0 < count < smallest
-        return {"count": None if few else count, "missing": None if few else 1 - count / rows}
-
-    columns: dict[str, dict[str, Any]] = {}
-    for i, name in enumerate(schema.numeric_names):
-        count = int(counts[i])
-        # A quantile is somebody's value, so enough rows must lie on either side of it.
-        hidden = np.minimum(levels, 1 - levels) * count < smallest
-        enough = count >= max(smallest, 1)
-        histogram = {"edges": edges[i].tolist(), "counts": _cells(sums["histograms"][i], smallest)}
-        columns[name] = presence(count) | {
-            "kind": "number" if i < len(schema.numbers) else "date",
-            "mean": float(means[i]) if enough else None,
-            "std": float(deviations[i]) if enough and count > 1 else None,
-            "quantiles": dict(zip(map(str, levels), _figures(values[i], hidden), strict=True)),
-            "histogram": histogram if enough else None,
-        }
-    frequencies = statistics.by_category(sums["categories"], schema)
-    for (name, categories), cells in zip(schema.categories.items(), frequencies, strict=True):
-        columns[name] = presence(int(cells.sum())) | {
-            "kind": "category",
-            "categories": dict(zip(categories, _cells(cells, smallest), strict=True)),
-        }
-    correlations = _correlations(sums, schema, smallest) if "pair counts" in sums else None
-    return {"rows": rows, "columns": columns, "correlations": correlations}
-
-
 def _correlations(sums: Arrays, schema: Schema, smallest: int) -> dict[str, Any]:
-    """Pearson's, each over the rows that have both values."""
+    """Return Pearson's correlation of each pair of columns, over the rows that have both values."""
     counts, totals, squares = sums["pair counts"], sums["pair totals"], sums["pair squares"]
     with np.errstate(all="ignore"):
         spread = squares - totals**2 / counts
@@ -184,7 +185,7 @@ def _correlations(sums: Arrays, schema: Schema, smallest: int) -> dict[str, Any]
 
 
 def _cells(counts: np.ndarray, smallest: int) -> list[int | None]:
-    """Hides small cells, and one more where the total would give them away."""
+    """Return the counts with the small ones hidden, and one more if the total would show them."""
     hidden = (counts > 0) & (counts < smallest)
     others = np.flatnonzero(~hidden)
     cells, rows = hidden.sum(), counts[hidden].sum()
@@ -194,5 +195,6 @@ def _cells(counts: np.ndarray, smallest: int) -> list[int | None]:
 
 
 def _figures(values: np.ndarray, hidden: np.ndarray) -> list[float | None]:
+    """Return the values as floats, with None for those that are hidden or not finite."""
     hidden = hidden | ~np.isfinite(values)
     return [None if hide else float(value) for value, hide in zip(values, hidden, strict=True)]

@@ -1,6 +1,6 @@
 """The record of a run, which is saved as JSON beside its model. It needs no torch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal, Self
 
@@ -15,14 +15,14 @@ MAX_RECORD_BYTES = 1 << 30
 
 
 class SiteRecord(BaseModel):
-    """A real peer knows only the name of another site."""
+    """What a record says of one site. A real peer knows only the name of another site."""
 
     name: str
-    rows: int | None = None  # for training
-    class_counts: list[int] | None = None  # of those rows
-    scores: Scores | None = None  # of the final model, on this site's held-out rows
-    fine_tuned: Scores | None = None  # of the site's own second model, on the same rows
-    alone: Scores | None = None  # of a baseline from this site's rows only, on the same rows
+    rows: int | None = None  # the number of training rows
+    class_counts: list[int] | None = None  # how many of those rows each class has
+    scores: Scores | None = None  # the final model's, on this site's held-out rows
+    fine_tuned: Scores | None = None  # the fine-tuned model's, on the same rows
+    alone: Scores | None = None  # those of a baseline that knows only this site's rows
 
 
 class RoundRecord(BaseModel):
@@ -32,11 +32,13 @@ class RoundRecord(BaseModel):
     metrics: Metrics | None = None  # pooled; None if it was not scored, or a site was away
     site_metrics: dict[str, Metrics] = {}
     epsilon: float | None = None  # spent by the run so far
-    seconds: float = 0  # since the round before, with its scoring
-    sent_bytes: int | None = None  # by one site in that time; of several, their mean
+    seconds: float = 0  # the time since the round before, scoring included
+    sent_bytes: int | None = None  # what a site sent in that time, as a mean over sites
 
 
 class Record(BaseModel):
+    """The plan, the rounds and the final scores of one run, from which its report is made."""
+
     format: Literal[1] = 1
     plan: Plan
     protocol: str
@@ -45,8 +47,8 @@ class Record(BaseModel):
     classes: list[str] = []
     sites: list[SiteRecord]
     rounds: list[RoundRecord]  # a peer lacks those that it was away for
-    model_round: int  # whose model was kept: the last, or the best if the run stopped early
-    scores: Scores | None = None  # of that model, pooled
+    model_round: int  # the round whose model was kept: the last, or the best if it stopped early
+    scores: Scores | None = None  # that model's, on all sites' held-out rows
     epsilon: float | None = None
     # The baselines, on the same pooled held-out rows:
     central: Scores | None = None  # trained on all sites' rows in one place
@@ -68,11 +70,12 @@ class Record(BaseModel):
 
 
 def record_path(model: Path) -> Path:
+    """Return where the record of this model is kept."""
     return model.with_suffix(".json")
 
 
 def merge(records: Sequence[Record]) -> Record:
-    """One record of a simulation, from those of all its sites in order."""
+    """Merge the records of all a simulation's sites, which are in the sites' order, into one."""
     views: dict[int, list[RoundRecord]] = {}
     for record in records:
         for entry in record.rounds:
@@ -80,7 +83,7 @@ def merge(records: Sequence[Record]) -> Record:
     merged = {
         "sites": [record.sites[index] for index, record in enumerate(records)],
         "rounds": [_merge_round(views[number]) for number in sorted(views)],
-        "epsilon": _most([record.epsilon for record in records]),
+        "epsilon": greatest_epsilon(record.epsilon for record in records),
     }
     return records[0].model_copy(update=merged)
 
@@ -90,11 +93,11 @@ def _merge_round(views: list[RoundRecord]) -> RoundRecord:
         round=views[0].round,
         metrics=next((view.metrics for view in views if view.metrics), None),
         site_metrics={name: own for view in views for name, own in view.site_metrics.items()},
-        epsilon=_most([view.epsilon for view in views]),
+        epsilon=greatest_epsilon(view.epsilon for view in views),
         seconds=sum(view.seconds for view in views) / len(views),
         sent_bytes=sum(view.sent_bytes or 0 for view in views) // len(views),
     )
 
 
-def _most(epsilons: list[float | None]) -> float | None:
+def greatest_epsilon(epsilons: Iterable[float | None]) -> float | None:
     return max((epsilon for epsilon in epsilons if epsilon is not None), default=None)

@@ -1,4 +1,4 @@
-"""CSV and TSV. The standard library reads the head for the layout, and polars the rest."""
+"""Reads CSV and TSV. The standard library reads the head for the layout, and polars the rest."""
 
 import csv
 import io
@@ -30,6 +30,8 @@ _WITH_COMMA = re.compile(r"[-+\d. ]*,\d[\d.,]*")
 
 
 class _Dialect(NamedTuple):
+    """How a file separates its cells, and whether quotes enclose them."""
+
     separator: str
     quoted: bool
 
@@ -41,20 +43,19 @@ class _Dialect(NamedTuple):
 
 
 def read_delimited(path: Path, file: BinaryIO, options: ReadOptions) -> Grid:
-    lines, all_ascii = _survey(file, "\n")
+    lines, all_ascii = _count_in_file(file, "\n")
     check_limits(path, rows=lines - HEAD_ROWS)
     if options.encoding or not all_ascii:
-        file = io.BytesIO(_utf8(path, _rewound(file).read(), options.encoding))
+        file = _as_utf8(path, file, options.encoding)
     first = _rewound(file).read(_HEAD_BYTES)
     if re.search(rb"\r[^\n]", first):
         file = io.BytesIO(_rewound(file).read().replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
-        lines, _ = _survey(file, "\n")
+        lines, _ = _count_in_file(file, "\n")
     file.seek(max(0, file.seek(0, io.SEEK_END) - 1))
     lines += file.read(1) not in b"\n"  # the last line may have no end
     start = first.decode(errors="ignore")
-    dialects = [
-        _Dialect(mark, options.quotes is not False) for mark in options.separator or SEPARATORS
-    ]
+    quoted = options.quotes is not False
+    dialects = [_Dialect(mark, quoted) for mark in options.separator or SEPARATORS]
     dialect = max(dialects, key=lambda dialect: _regularity(start, dialect))
     separator = dialect.separator
     head, line_ends = _head(start, dialect, len(first) == _HEAD_BYTES)
@@ -77,7 +78,7 @@ def read_delimited(path: Path, file: BinaryIO, options: ReadOptions) -> Grid:
             cells = parser.read(file, skip)
     # polars pads a short row in silence, and does not say which row it could not read.
     if cells is None or (cells[:, -1].has_nulls() and parser.has_short_rows(file, skip, cells)):
-        (file, ragged), skip = _regular(path, file, dialect, header, names), 0
+        (file, ragged), skip = _as_strict_csv(path, file, dialect, header, names), 0
         cells = parser.read(file, skip)
     if options.quotes is None and cells.height < lines - line_ends[header]:
         _refuse_swallowed_rows(path, cells, separator, header + 2)
@@ -86,11 +87,12 @@ def read_delimited(path: Path, file: BinaryIO, options: ReadOptions) -> Grid:
 
 
 def count_of(block: bytes, sign: str) -> int:
+    """Count a character in the block, which NumPy does faster than `bytes.count`."""
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(sign)))
 
 
 def _refuse_swallowed_rows(path: Path, cells: pl.DataFrame, separator: str, first_row: int) -> None:
-    """Refuses a quoted cell whose lines would each be a whole row if the quotes were plain text."""
+    """Refuse a quoted cell whose lines would each be a whole row if the quotes were plain text."""
     for place, column in enumerate(cells):
         if column.dtype.is_numeric() or cells.width < 2:
             continue
@@ -110,8 +112,8 @@ def _rewound(file: BinaryIO) -> BinaryIO:
     return file
 
 
-def _survey(file: BinaryIO, sign: str) -> tuple[int, bool]:
-    """How often the sign occurs, and whether all is ASCII, without a copy of the whole file."""
+def _count_in_file(file: BinaryIO, sign: str) -> tuple[int, bool]:
+    """Return how often the sign occurs, and whether all is ASCII, without copying the file."""
     count, all_ascii = 0, True
     file.seek(0)
     while block := file.read(2**18):
@@ -120,16 +122,16 @@ def _survey(file: BinaryIO, sign: str) -> tuple[int, bool]:
     return count, all_ascii
 
 
-def _utf8(path: Path, content: bytes, encoding: str | None) -> bytes:
-    text = as_text(content, encoding)
+def _as_utf8(path: Path, file: BinaryIO, encoding: str | None) -> BinaryIO:
+    text = as_text(_rewound(file).read(), encoding)
     if text is None:
         expected = encoding or "UTF-8, UTF-16 or Windows-1252"
         raise file_error(path, f"it is not text in {expected}; save it as UTF-8, or set encoding")
-    return text.encode()
+    return io.BytesIO(text.encode())
 
 
 def _head(start: str, dialect: _Dialect, cut: bool = False) -> tuple[list[list[str]], list[int]]:
-    """The first rows, and the line on which each ends."""
+    """Return the first rows, and the line on which each ends. If `cut`, the last may be partial."""
     reader = dialect.reader(io.StringIO(start, newline=""))
     rows, line_ends = [], []
     with suppress(csv.Error):  # a later pass names the row
@@ -140,14 +142,18 @@ def _head(start: str, dialect: _Dialect, cut: bool = False) -> tuple[list[list[s
 
 
 def _regularity(start: str, dialect: _Dialect) -> int:
-    """How many of the first rows this separator splits into the same number of cells."""
+    """Return how many of the first rows this separator splits into the same number of cells."""
     rows = _head(start, dialect)[0]
     widths = Counter(len(row) for row in rows if len(row) > 1 and not row[0].startswith("# "))
     return max(widths.values(), default=0)
 
 
 class _Parser:
-    """Has polars parse plain numbers as it reads, in a third of the time that text takes."""
+    """Reads the rows below the header with polars.
+
+    Columns that hold plain numbers in the sample are parsed as they are read, which takes a third
+    of the time that text does.
+    """
 
     def __init__(self, dialect: _Dialect, width: int, sample: list[list[str]], point: bool) -> None:
         self._separator, self._quoted = dialect
@@ -187,20 +193,18 @@ class _Parser:
             return self.scan(file, skip).collect()
 
     def has_short_rows(self, file: BinaryIO, skip: int, cells: pl.DataFrame) -> bool:
-        """Whether the file has fewer separators than its rows need."""
+        """Return whether the file has fewer separators than its rows need."""
         mark = self._separator.encode()
         above = sum(line.count(mark) for line in islice(_rewound(file), skip))
-        within = cells.select(
-            pl.col(pl.String).str.count_matches(self._separator, literal=True).sum()
-        )
+        in_cells = pl.col(pl.String).str.count_matches(self._separator, literal=True).sum()
+        quoted = sum(count.item() for count in cells.select(in_cells))
         blank = cells.select(pl.all_horizontal(pl.all().is_null()).sum()).item()
-        found = (
-            _survey(file, self._separator)[0] - above - (sum(within.row(0)) if within.width else 0)
-        )
+        found = _count_in_file(file, self._separator)[0] - above - quoted
         return bool(found != (cells.height - blank) * (cells.width - 1))
 
 
 def _number_type(values: set[str], point: bool) -> type[pl.DataType] | None:
+    """Return the type in which polars can parse these cells, or None if they must stay text."""
     if all(map(_INTEGER.fullmatch, values)):
         # Fractions may follow short ones; long ones may be identifiers, which float64 would round.
         return pl.Float64 if point and max(map(len, values)) < 7 else pl.Int64
@@ -211,11 +215,12 @@ def _number_type(values: set[str], point: bool) -> type[pl.DataType] | None:
     return None
 
 
-def _regular(
+def _as_strict_csv(
     path: Path, file: BinaryIO, dialect: _Dialect, header: int, names: list[str]
 ) -> tuple[BinaryIO, tuple[int, str] | None]:
-    """The rows below the header as strict CSV, and the first that had too few or too many cells.
+    """Rewrite the rows below the header as strict CSV.
 
+    Also return the place of the first row with too few or too many cells, and a message for it.
     Such a row is an error unless it proves to be a note below the table.
     """
     source = io.TextIOWrapper(io.BytesIO(_rewound(file).read()), encoding="utf-8", newline="")

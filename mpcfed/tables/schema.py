@@ -6,15 +6,7 @@ from operator import not_
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    FiniteFloat,
-    StringConstraints,
-    field_validator,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, field_validator, model_validator
 
 from mpcfed.errors import InputError
 from mpcfed.federation.configuration import Agreement
@@ -23,7 +15,7 @@ from mpcfed.federation.folder import FEDERATION_FILE
 from mpcfed.tables.limits import LIMITS
 from mpcfed.tables.names import MISSING, code_key, name_key, quoted, value_key
 
-Text = Annotated[str, StringConstraints(pattern=r"\S")]
+Text = Annotated[str, Field(pattern=r"\S")]
 Values = Annotated[tuple[Text, ...], Field(max_length=LIMITS["categories"])]
 _SHORTEST_CODE = 3
 # Categories are often codes, and `[1, 2, 3]` is how people type them.
@@ -31,18 +23,20 @@ _CONFIG = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
 
 class Label(BaseModel):
+    """The column that a model predicts."""
+
     model_config = _CONFIG
 
     name: Text
     kind: Literal["binary", "multiclass", "regression"]
     classes: Values = ()
-    """In index order. A binary label's positive class is the second."""
+    """The classes, in the order of their indices. A binary label's positive class is the second."""
     negative: Values | None = None
     """The values that make up a binary label's first class, where it has several."""
 
     @property
     def indices(self) -> dict[str, int]:
-        """Each value that the column may hold, with the index of its class."""
+        """Return each value that the column may hold, with the index of its class."""
         if self.negative:
             return dict.fromkeys(self.negative, 0) | {self.classes[1]: 1}
         return {value: index for index, value in enumerate(self.classes)}
@@ -65,6 +59,8 @@ class Label(BaseModel):
 
 
 class Schema(BaseModel):
+    """The [schema] table of federation.toml: the columns that every site has, by their kinds."""
+
     model_config = _CONFIG
 
     numbers: tuple[Text, ...] = ()
@@ -79,13 +75,13 @@ class Schema(BaseModel):
     """Columns of categories, or the label, whose values are compared as they are written."""
 
     def indices(self, name: str) -> dict[str, int]:
-        """The index of each value of a column of categories, or of the label."""
+        """Return the index of each value of a column of categories, or of the label."""
         if self.label and name == self.label.name:
             return self.label.indices
         return {value: index for index, value in enumerate(self.categories[name])}
 
     def holds_codes(self, name: str) -> bool:
-        """Whether the column is under `codes`, or lists a pair such as `0389` and `389`."""
+        """Return whether the column is under `codes`, or lists a pair such as `0389` and `389`."""
         values = self.indices(name)
         twins = len(set(map(value_key, values))) < len(values)
         return name in self.codes or (twins and min(map(len, values)) >= _SHORTEST_CODE)
@@ -103,11 +99,16 @@ class Schema(BaseModel):
         return [*self.numbers, *self.dates]
 
     @property
+    def bounded_names(self) -> list[str]:
+        """Return the columns that may have bounds: the numbers, then a regression's label."""
+        return [*self.numbers, *([self.label.name] if self.label and not self.classes else [])]
+
+    @property
     def classes(self) -> tuple[str, ...]:
         return self.label.classes if self.label else ()
 
     def unlabelled(self) -> "Schema":
-        """For describing a table: the label is a column like any other, and nothing is split."""
+        """Return the schema with the label as an ordinary column, and with no person column."""
         columns = self.model_dump(exclude={"label", "person"})
         if self.label and self.classes:
             columns["categories"][self.label.name] = list(self.label.indices)
@@ -135,7 +136,7 @@ class Schema(BaseModel):
             _check_values(values, f"the categories of {quoted(name)}", self.holds_codes(name))
         if self.label and self.classes:
             _check_values(list(self.label.indices), "the label", self.holds_codes(self.label.name))
-        numbers = {*self.numbers, *([self.label.name] if self.label and not self.classes else [])}
+        numbers = set(self.bounded_names)
         for name, (low, high) in self.bounds.items():
             if name not in numbers:
                 raise ValueError(f"{quoted(name)} has bounds but is not listed under `numbers`")
@@ -145,6 +146,7 @@ class Schema(BaseModel):
 
 
 def agreed_schema(agreement: Agreement) -> Schema:
+    """Return the schema in federation.toml, which must have one."""
     if agreement.table_schema is None:
         raise InputError(f"{FEDERATION_FILE} has no [schema]: `mpcfed init --table` drafts one")
     return validate(Schema, agreement.table_schema, f"{FEDERATION_FILE}: schema")

@@ -23,7 +23,10 @@ _torch_uniform = Tensor.uniform_
 
 @dataclass(frozen=True)
 class Context:
-    """What a factory is told. It is called with torch's generator seeded alike at every site."""
+    """What a factory is told about its site.
+
+    The factory is called with torch's generator seeded alike at every site.
+    """
 
     name: str
     index: int
@@ -48,6 +51,8 @@ class Custom:
 
 
 class CustomWorkload(Workload):
+    """The model and the datasets that a site's own factory returns."""
+
     def __init__(self, factory: str, context: Context, plan: Plan, device: torch.device) -> None:
         make = _import(factory, context.folder)
         torch.manual_seed(plan.seed)
@@ -57,11 +62,8 @@ class CustomWorkload(Workload):
         if not hasattr(custom.training, "__len__") or not len(custom.training):
             raise InputError(f"the training data of {factory} must have a length, and not be empty")
         self._custom, self.batch_size, self._device = custom, plan.batch_size, device
-        self.model, self.classes, self.rows = (
-            custom.model.to(device),
-            custom.classes,
-            len(custom.training),
-        )
+        self.model = custom.model.to(device)
+        self.classes, self.rows = custom.classes, len(custom.training)
         self.loss = custom.loss.to(device) if isinstance(custom.loss, nn.Module) else custom.loss
 
     def epoch(self) -> Iterator[Batch]:
@@ -91,7 +93,10 @@ class CustomWorkload(Workload):
 
 
 def _import(factory: str, folder: Path) -> Any:
-    """`module:function`, installed or in the folder; or `path/to/file.py:function`."""
+    """Import a factory that is named as `module:function` or as `path/to/file.py:function`.
+
+    The module may be installed, or lie in the site's folder.
+    """
     module, _, function = factory.rpartition(":")
     if not module or not function:
         raise InputError(f"{factory!r} is not a factory: write module:function")

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 
 from mpcfed.errors import InputError
-from mpcfed.learning.models.builtin import build_model
+from mpcfed.learning.models.builtin import build_model, calibrated, class_weights
 from mpcfed.learning.models.model_file import ModelFile
-from mpcfed.learning.models.preprocessing import calibrated, class_weights
 from mpcfed.tables.encoding import encode, unlisted_categories
 from mpcfed.tables.names import listed
 from mpcfed.tables.schema import Rows, Schema
@@ -39,7 +38,10 @@ class Predictor:
         self._class_weights = class_weights(description.plan, self.preprocessing)
 
     def read(self, table: Table) -> tuple[Rows, torch.Tensor]:
-        """The rows, which need no label and may pass the bounds, and the model's outputs."""
+        """Return the table's rows, and the model's outputs for them.
+
+        The rows need no label, and may lie outside the schema's bounds.
+        """
         rows = encode(table, self.schema.model_copy(update={"bounds": {}}), labelled=False)
         outputs = self.outputs(rows)
         if not (finite := outputs.isfinite().all(dim=1).numpy()).all():
@@ -54,7 +56,7 @@ class Predictor:
             return torch.cat([self.model(self.features(rows.take(block))) for block in blocks])
 
     def chances(self, outputs: torch.Tensor) -> torch.Tensor:
-        """Returns each class's probability, which is calibrated whatever the class weights."""
+        """Return each class's probability, which is calibrated whatever the class weights."""
         return calibrated(outputs, self._class_weights).softmax(dim=-1)
 
     def features(self, rows: Rows) -> torch.Tensor:
@@ -62,7 +64,7 @@ class Predictor:
 
 
 def predict_table(path: Path, table: Table, keep: Sequence[str] = ()) -> dict[str, list[Any]]:
-    """Columns: the row's number in the file, those kept, the prediction, and each probability.
+    """Return columns with each row's number, the kept cells, the prediction and the chances.
 
     A row with a category that the model has not seen gets no score, and `problem` says why.
     """
@@ -71,7 +73,7 @@ def predict_table(path: Path, table: Table, keep: Sequence[str] = ()) -> dict[st
     scored = np.array([problem is None for problem in problems])
     # If no row can be scored, the reader's error says which value is at fault.
     part = table.take(np.flatnonzero(scored)) if scored.any() else table
-    results = _scores(predictor, predictor.read(part)[1])
+    results = _predictions(predictor, predictor.read(part)[1])
     if not scored.all():
         log.warning(
             "Left %s of %s rows without a score, as they hold a category that the model has not"
@@ -89,7 +91,7 @@ def predict_table(path: Path, table: Table, keep: Sequence[str] = ()) -> dict[st
 
 
 def _unseen_categories(table: Table, schema: Schema) -> list[str | None]:
-    """For each row, the words that name its columns with an unseen category, or None."""
+    """Return a message for each row that holds an unseen category, and None for the others."""
     columns: defaultdict[int, list[str]] = defaultdict(list)
     for name, unseen in unlisted_categories(table, schema).items():
         for row in np.flatnonzero(unseen).tolist():
@@ -100,12 +102,10 @@ def _unseen_categories(table: Table, schema: Schema) -> list[str | None]:
     ]
 
 
-def _scores(predictor: Predictor, outputs: torch.Tensor) -> dict[str, list[Any]]:
-    results: dict[str, list[Any]] = {}
-    if classes := predictor.schema.classes:
-        results["prediction"] = [classes[index] for index in outputs.argmax(dim=1).tolist()]
-        for name, chances in zip(classes, predictor.chances(outputs).T.numpy(), strict=True):
-            results[f"p({name})"] = chances.round(6).tolist()
-    else:
-        results["prediction"] = predictor.preprocessing.label_values(outputs[:, 0].numpy()).tolist()
-    return results
+def _predictions(predictor: Predictor, outputs: torch.Tensor) -> dict[str, list[Any]]:
+    classes = predictor.schema.classes
+    if not classes:
+        return {"prediction": predictor.preprocessing.label_values(outputs[:, 0].numpy()).tolist()}
+    results = {"prediction": [classes[index] for index in outputs.argmax(dim=1).tolist()]}
+    chances = zip(classes, predictor.chances(outputs).T.numpy(), strict=True)
+    return results | {f"p({name})": column.round(6).tolist() for name, column in chances}

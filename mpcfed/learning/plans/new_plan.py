@@ -9,9 +9,9 @@ import numpy as np
 
 from mpcfed.errors import InputError
 from mpcfed.federation.files import validate
-from mpcfed.learning.plans.plan import Plan, bounded_names, layer_sizes, require_bounds
+from mpcfed.learning.plans.plan import Plan, layer_sizes, require_bounds
 from mpcfed.tables.schema import Rows, Schema
-from mpcfed.tables.statistics import quantities
+from mpcfed.tables.statistics import numeric_values
 
 log = logging.getLogger("mpcfed")
 
@@ -24,7 +24,11 @@ def plan_settings(
     sample: Rows | None,
     rows: Mapping[str, int | None],
 ) -> dict[str, Any]:
-    """A private plan also needs each site's public number of rows, and a sample to draft bounds."""
+    """Return the checked [plan] and [schema], with defaults for what was not given.
+
+    A private plan also needs `rows`, each site's public number of rows. If its schema lacks bounds,
+    they are drafted from the `sample`.
+    """
     plan = dict(given)
     if given.get("privacy"):
         declared = {name: count for name, count in rows.items() if count}
@@ -34,7 +38,7 @@ def plan_settings(
             )
         as_given = validate(Plan, plan | {"privacy": {"rows": declared} | given["privacy"]}, "")
         as_given.require_trainable(schema)
-        plan = complete_plan(as_given.model_dump(exclude_unset=True), declared, schema)
+        plan = _with_private_defaults(as_given.model_dump(exclude_unset=True), schema)
         if schema and sample:
             schema = with_bounds(schema, sample)
         if schema and not given.get("start_from"):
@@ -46,7 +50,7 @@ def plan_settings(
         # Squared error has no bound on its gradient, and SGD diverges on many correlated columns.
         columns = len(schema.numeric_names) + len(schema.categories) + 1
         usual = plan.get("lr", Plan.model_fields["lr"].default)
-        plan["lr"] = min(usual, float(f"{0.5 / columns:.2g}"))
+        plan["lr"] = min(usual, _two_digits(0.5 / columns))
     checked = validate(Plan, plan, "")
     settings = {"plan": checked.model_dump(exclude_none=True)}
     if schema:
@@ -55,18 +59,9 @@ def plan_settings(
     return settings
 
 
-def with_bounds(schema: Schema, sample: Rows) -> Schema:
-    bounded = draft_bounds(schema, sample)
-    if bounded != schema:
-        log.info("Drafted bounds from the table. Like the schema, epsilon takes them as public.")
-    return bounded
-
-
-def complete_plan(
-    plan: Mapping[str, Any], rows: Mapping[str, int], schema: Schema | None
-) -> dict[str, Any]:
-    """Fills in what was not given."""
-    privacy = {"rows": dict(rows)} | plan["privacy"]
+def _with_private_defaults(plan: Mapping[str, Any], schema: Schema | None) -> dict[str, Any]:
+    """Fill in the settings that a private plan was not given, from public figures alone."""
+    privacy = plan["privacy"]
     epsilon, total = privacy.get("epsilon") or 1, sum(privacy["rows"].values())
     is_linear = plan.get("model", "logistic") == "logistic"
     chosen: dict[str, Any]
@@ -93,11 +88,11 @@ def complete_plan(
     return chosen | dict(plan) | {"privacy": privacy}
 
 
-def draft_bounds(schema: Schema, rows: Rows) -> Schema:
-    """Adds the bounds that are missing: the table's range, widened to round numbers."""
-    names = [*schema.numeric_names, *bounded_names(schema)[len(schema.numbers) :]]
+def with_bounds(schema: Schema, rows: Rows) -> Schema:
+    """Return the schema with any missing bounds: the rows' range, widened to round numbers."""
+    names = [*schema.numeric_names, *schema.bounded_names[len(schema.numbers) :]]
     bounds = {}
-    for name, column in zip(names, quantities(rows, schema).T, strict=True):
+    for name, column in zip(names, numeric_values(rows, schema).T, strict=True):
         values = column[~np.isnan(column)]
         low, high = (values.min(), values.max()) if len(values) else (0, 0)
         exponent = math.floor(math.log10(high - low or abs(high) or 1))
@@ -105,7 +100,9 @@ def draft_bounds(schema: Schema, rows: Rows) -> Schema:
         below, above = math.floor(low / step), math.ceil(high / step)
         edges = (round(n * step, -exponent) for n in (below, max(above, below + 1)))
         bounds[name] = min(next(edges), float(low)), max(next(edges), float(high))
-    wanted = {name: bounds[name] for name in bounded_names(schema)}
+    wanted = {name: bounds[name] for name in schema.bounded_names}
+    if wanted.keys() - schema.bounds.keys():
+        log.info("Drafted bounds from the table. Like the schema, epsilon takes them as public.")
     return schema.model_copy(update={"bounds": wanted | schema.bounds})
 
 
