@@ -170,8 +170,9 @@ def _codes_without_gaps(table: Table, name: str) -> np.ndarray:
 
 
 def _persons(table: Table, name: str) -> np.ndarray:
-    # A spreadsheet saves 007 as 7, and that must not make it another person.
-    names = table.column(name).canonical.fill_null("").str.replace(r"^0+(\d+)$", "$1")
+    # A spreadsheet saves 007 as 7, and one site's 010150-1234 is another's 0101501234.
+    names = table.column(name).canonical.fill_null("").str.replace_all(r"[-\s]", "")
+    names = names.str.replace(r"^0+(\d+)$", "$1")
     return np.asarray(text_codes(names)[_codes_without_gaps(table, name)])
 
 

@@ -68,6 +68,19 @@ def test_a_person_is_on_one_side_at_all_sites(here, there, seed):
     assert not trained & held
 
 
+@pytest.mark.parametrize("form", ["010150{}", "10150{}", "010 150 {}"])
+def test_a_person_is_on_one_side_however_a_site_writes_the_number(table_of, form):
+    schema = Schema(numbers=["x"], person="who")
+
+    def held(written):
+        lines = [f"{written.format(n)},{n}" for n in range(1000, 1100)]
+        rows = encode(table_of("\n".join(["who,x", *lines])), schema)
+        return hold_out(rows, schema, 0.3, 0)[1].numbers.tolist()
+
+    assert 0 < len(held(form)) < 50
+    assert held(form) == held("010150-{}")
+
+
 def test_the_fraction_and_the_seed_decide_and_copies_stay_together():
     records = [(n / 7, n % 3, n % 2, 0) for n in range(1, 14_000, 7)]
     trained, held = sides(records * 3, False, 0.2, 0)
