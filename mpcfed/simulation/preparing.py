@@ -13,8 +13,8 @@ from mpcfed.protocol.parameters import Parameters
 from mpcfed.simulation.loopback import PLAIN, write_folders
 from mpcfed.tables.division import Division
 from mpcfed.tables.encoding import encode
+from mpcfed.tables.formats.parquet import as_parquet
 from mpcfed.tables.names import numbered_names
-from mpcfed.tables.parquet import as_parquet
 from mpcfed.tables.source import Source
 from mpcfed.tables.table import Table
 

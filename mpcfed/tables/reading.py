@@ -12,13 +12,13 @@ from xml.etree.ElementTree import ParseError
 import fastexcel
 from pydantic import ValidationError
 
-from mpcfed.tables.delimited import SEPARATORS, count_of, read_delimited
+from mpcfed.tables.formats.delimited import SEPARATORS, count_of, read_delimited
+from mpcfed.tables.formats.parquet import read_parquet
+from mpcfed.tables.formats.workbook import read_workbook
 from mpcfed.tables.layout import HEAD_ROWS
 from mpcfed.tables.limits import check_limits, file_error
 from mpcfed.tables.options import ReadOptions
-from mpcfed.tables.parquet import read_parquet
 from mpcfed.tables.table import POLARS_FAILURES, Grid, Table
-from mpcfed.tables.workbook import read_workbook
 
 _DAMAGE = (
     EOFError,

@@ -9,7 +9,7 @@ from mpcfed.errors import InputError
 from mpcfed.learning.plans.plan import Design, Plan
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode, labelled_rows
-from mpcfed.tables.parquet import as_parquet
+from mpcfed.tables.formats.parquet import as_parquet
 from mpcfed.tables.reading import read_table
 from mpcfed.tables.schema import Schema
 

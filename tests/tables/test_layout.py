@@ -12,8 +12,8 @@ from mpcfed.errors import InputError
 from mpcfed.tables import reading
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode, quantities
+from mpcfed.tables.formats.parquet import as_parquet
 from mpcfed.tables.limits import LIMITS
-from mpcfed.tables.parquet import as_parquet
 from mpcfed.tables.schema import Schema
 
 BODY = "".join(f"{'NS'[i % 2]},{900 + i},{i % 3}\n" for i in range(30))

@@ -11,8 +11,8 @@ from mpcfed.cli.options import read_options
 from mpcfed.errors import InputError
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode
+from mpcfed.tables.formats.parquet import as_parquet
 from mpcfed.tables.options import ReadOptions
-from mpcfed.tables.parquet import as_parquet
 from mpcfed.tables.reading import read_table
 from mpcfed.tables.schema import Schema
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from mpcfed.tables.encoding import encode
-from mpcfed.tables.parquet import as_parquet
+from mpcfed.tables.formats.parquet import as_parquet
 from mpcfed.tables.reading import read_table
 from mpcfed.tables.schema import Schema
 from mpcfed.tables.writing import write_csv

@@ -1,0 +1,1 @@
+"""A reader for each file format. `reading.py`, beside this package, chooses among them."""
