@@ -1,6 +1,5 @@
 """The flights of a program, in which holders turn shares of a sum into shares of the outputs."""
 
-import os
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -82,11 +81,8 @@ class Computing:
         """Begin with this site's share of the sum. Call it after `expect`."""
         site, parameters = self._site, self._site.parameters
         degree = computing_degree(parameters.colluders, parameters.quorum)
-        self._begin_work(
-            partial(
-                Evaluator, circuit, holders, site.index, degree, self._scheme, share, os.urandom
-            )
-        )
+        arguments = circuit, holders, site.index, degree, self._scheme, share, site.randomness
+        self._begin_work(partial(Evaluator, *arguments))
 
     def abandon(self) -> None:
         """End the attempt, and forget all of it but any outputs."""

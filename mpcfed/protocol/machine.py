@@ -1,6 +1,7 @@
 """The site's and the coordinator's state machines share this interface to their driver."""
 
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -61,6 +62,7 @@ class Machine(ABC):
         self.observe: Callable[[RoundEvent], None] = lambda event: None  # for a stopwatch, say
         # A driver runs long work in another thread, and calls `advance` when it is done.
         self.offload: Callable[[Callable[[], None]], None] = lambda work: work()
+        self.randomness: Callable[[int], bytes] = os.urandom  # a site may be given another
         self.away: set[int] = set()  # the parties that cannot be reached now
         self.left: dict[int, Reason] = {}  # those that have said that they leave, and why
         # The sites to or from which a long message is on its way. The driver keeps it up to date.

@@ -81,7 +81,7 @@ class Site(Machine):
         summation: Summation = SECURE,
     ) -> None:
         super().__init__(parameters, index)
-        self._randomness, self._summation = randomness, summation
+        self.randomness, self._summation = randomness, summation
         self._start = RunStart(self, terms, adjustable, weight, randomness(NONCE_BYTES), records)
         self._catch_up = CatchUp(self)
         self._inbox = Inbox(index)
@@ -160,7 +160,7 @@ class Site(Machine):
     def deal(self, number: int, elements: Array) -> None:
         """Deal a vector in the given round, if it is not too late. Its memory is used up."""
         if number == self.state.round and self.may_deal:
-            self._rounds[number].deal(elements, self._randomness)
+            self._rounds[number].deal(elements, self.randomness)
 
     def sit_out(self, number: int, *, wide: bool) -> None:
         """Deal nothing in the given round, and with `wide` ask for the wide field."""
