@@ -31,7 +31,13 @@ FIELDS = {
     "Vote": [*BINDING, bytes, bytes, bool, bytes],
     "Piece": [*BINDING, int],
     "Want": [*BINDING, bytes],
+    "ProgramTask": [*BINDING, str, int, bool, bytes, int, bool, bytes, int],
+    "Flight": [*BINDING, int],
+    "OutputReport": [bytes, int, bytes, bool],
+    "OutputProposal": [bytes, int, bytes],
+    "OutputVote": [*BINDING, bytes],
 } | dict.fromkeys(["Slice", "Fetch", "Done", "Snapshot"], BINDING)
+WITH_BODY = {"Hello", "Task", "Deal", "Piece", "Slice", "Snapshot", "ProgramTask", "Flight"}
 TRAILER = "flags rank direction session echo number ack attempt failed_attempt size head_size"
 CHUNK_LIMIT, HEAD_LIMIT, BODY_LIMIT, TRAILER_SIZE = 524_288, 1024, 900_000_000, 65
 pack, unhex = msgpack.packb, bytes.fromhex
@@ -236,7 +242,7 @@ def parse(head, body):
     sections = [int] * (len(fields) - len(FIELDS[kind])) if kind == "Task" else []
     require([type(field) for field in fields] == FIELDS[kind] + sections)
     require(all(0 <= field < 2**48 for field in fields if type(field) is int))
-    require(not body or kind in ("Hello", "Task", "Deal", "Piece", "Slice", "Snapshot"))
+    require(not body or kind in WITH_BODY)
     return [kind, *fields]
 
 
@@ -282,9 +288,11 @@ def begin(given):
     start.fields = [*start.binding, start.purpose, start.size, start.wide]
     start.fields += [to_set(start.dealers), start.least, start.optional]
     start.sections = given["task"].get("sections", [])
-    start.fields += start.sections
-    start.body = pack_terms(start.layout) if start.layout else b""
-    start.digest = sha256(pack([1, "Task", *start.fields]) + start.body).digest()
+    start.has_program = "program" in given["task"]
+    start.kind = "ProgramTask" if start.has_program else "Task"
+    start.fields += [unhex(start.program), start.outputs] if start.has_program else start.sections
+    start.body = pack_terms(start.layout) if start.layout or start.has_program else b""
+    start.digest = sha256(pack([1, start.kind, *start.fields]) + start.body).digest()
     start.prime, start.lengths = WIDE if start.wide else NARROW, start.sections or [start.size]
     start.primes = [nth_prime(start.prime, j) for j in range(len(start.lengths))]
     start.widths = [-(-length // start.packing) for length in start.lengths]
@@ -311,24 +319,45 @@ def deal(given, task, dealer, party):
     return [joined(shares) for shares in zip(*parts, strict=True)], sent
 
 
-def first_round(given):
-    task, parties, sites = begin(given), given["parties"], range(given["sites"])
-    prime, binding, coordinator = task.prime, task.binding, given["sites"]
-    present = [i for i in sites if parties[i]["does"] != "vanish"]
-    messages, shares, go_wide, total = [], {}, False, None
+class Transcript:
+    """All that is sent in a run's start and first round."""
 
-    def send(sender, recipients, kind, fields, body=b""):
+    def __init__(self, given):
+        self.task, self.sites, self.messages = begin(given), range(given["sites"]), []
+
+    def send(self, sender, recipients, kind, fields, body=b""):
         head = pack([1, kind, *fields])
-        messages.extend([sender, i, head.hex(), body.hex()] for i in recipients if i != sender)
+        self.messages += [[sender, i, head.hex(), body.hex()] for i in recipients if i != sender]
 
+    def send_opening(self, shares, rows):
+        """The openers, whose shares are given by site, open these rows of secrets."""
+        binding, prime, columns = self.task.binding, self.task.prime, len(rows[0])
+        for k, opener in enumerate(shares):
+            cut = slice(columns * k // len(shares), columns * (k + 1) // len(shares))
+            for i, own in shares.items():
+                self.send(i, [opener], "Piece", [*binding, opener], to_words(own[cut], prime))
+            secrets = to_words(joined(row[cut] for row in rows), prime)
+            self.send(opener, self.sites, "Slice", binding, secrets)
+
+    def ending_with(self, total):
+        return {"run": self.task.run.hex(), "total": total, "messages": sorted(self.messages)}
+
+
+def agree(given, transcript):
+    """Plays the start and steps 1 to 3. Returns each opener's share of the sum, if there is one."""
+    task, sites, send = transcript.task, transcript.sites, transcript.send
+    parties = given["parties"]
+    prime, binding, coordinator = task.prime, task.binding, given["sites"]
+    present = [i for i in sites if not parties[i]["does"].endswith("vanish")]
+    shares, go_wide = {}, False
     for i, party in enumerate(parties):
         send(i, sites, "Hello", [*task.greetings[i], b"", 0, 0], pack_terms(given["terms"]))
-        if i in present and task.body:
-            send(i, sites, "Task", task.fields, task.body)
+        if party["does"] != "vanish" and task.body:
+            send(i, sites, task.kind, task.fields, task.body)
         if party["does"] == "ask for the wide field":
             send(i, sites, "SitOut", [*binding, True])
             go_wide = not task.wide
-        if party["does"] == "deal":
+        if party["does"].startswith("deal"):
             shares[i], seeds = deal(given, task, i, party)
             for j in sites:
                 seeded = j in seeds and not given["protocol"].endswith("textbook")
@@ -336,7 +365,7 @@ def first_round(given):
                 send(i, [j], "Deal", [*binding, task.digest, unhex(party["tag"]), seeded], body)
 
     # Nothing is lost, so all present sites hold the same shares and make the same report.
-    outstanding = 0 if task.optional else len(set(task.dealers) - set(present))
+    outstanding = 0 if task.optional else len(set(task.dealers) - set(present) - set(shares))
     advice = 2 if go_wide else 0 if len(shares) + outstanding >= task.least else 1
     members, openers = (list(shares), present) if advice == 0 else ([], [])
     choice = [to_set(members), to_set(openers), go_wide]
@@ -344,28 +373,30 @@ def first_round(given):
     for i in present:
         send(i, [coordinator], "Report", [task.run, 0, to_set(shares), task.least, advice])
     if len(present) < len(sites) - task.dropouts or (advice == 0 and len(members) < task.least):
-        return {"run": task.run.hex(), "total": None, "messages": sorted(messages)}  # all wait
+        return {}  # all wait
     send(coordinator, sites, "Proposal", [task.run, 0, *choice])
     for i in present:
         send(i, sites, "Vote", [*binding, *choice, dealings])
+    return {
+        i: [sum(shares[m][i][c] for m in members) % p for c, p in enumerate(task.column_primes)]
+        for i in openers
+    }
 
-    sums = {i: [] for i in openers}
+
+def first_round(given):
+    transcript = Transcript(given)
+    task, sums = transcript.task, agree(given, transcript)
+    if not sums:
+        return transcript.ending_with(None)
     rows = [[] for _ in range(task.packing)]
-    for c, own in enumerate(task.column_primes if members else []):
-        column = {i: [sum(shares[member][i][c] for member in members) % own] for i in openers}
-        for i in openers:
-            sums[i] += column[i]
-        for row, secret in zip(rows, open_rows(given, own, column), strict=True):
+    for c, prime in enumerate(task.column_primes):
+        column = {i: [own[c]] for i, own in sums.items()}
+        for row, secret in zip(rows, open_rows(given, prime, column), strict=True):
             row += secret
-    for k, opener in enumerate(openers):
-        cut = slice(task.columns * k // len(openers), task.columns * (k + 1) // len(openers))
-        for i in openers:
-            send(i, [opener], "Piece", [*binding, opener], to_words(sums[i][cut], prime))
-        send(opener, sites, "Slice", binding, to_words(joined(row[cut] for row in rows), prime))
-    if members:
-        sections = zip(*(cut_up(row, task.widths) for row in rows), strict=True)
-        total = joined(joined(own)[:n] for own, n in zip(sections, task.lengths, strict=True))
-    return {"run": task.run.hex(), "total": total, "messages": sorted(messages)}
+    transcript.send_opening(sums, rows)
+    sections = zip(*(cut_up(row, task.widths) for row in rows), strict=True)
+    total = joined(joined(own)[:n] for own, n in zip(sections, task.lengths, strict=True))
+    return transcript.ending_with(total)
 
 
 def joined(lists):
@@ -381,7 +412,8 @@ def guard(given, case):
         needed = not task.optional and len(set(task.dealers) - {sender}) < task.least
         require(fields[0] < 2 or sender == sites or (task.dropouts and not needed), "stopped")
         return
-    require(kind != "Report" and (kind == "Proposal") == (sender == sites))
+    is_proposal = kind in ("Proposal", "OutputProposal")
+    require(kind not in ("Report", "OutputReport") and is_proposal == (sender == sites))
     if kind == "Hello":
         nonce, weight, run, _, seen = fields
         require(len(nonce) == 32 and 0.001 <= weight <= 1e12)
@@ -390,13 +422,15 @@ def guard(given, case):
         require(nonce == task.greetings[sender][0])
         require(seen == 0, "stopped")
         return
-    require(fields[0] == task.run)
-    if fields[1] > 0:
-        return  # it waits for its round
-    require(kind == "Proposal" or fields[:3] == task.binding, "stopped")
-    # A Vote, Piece, Slice or Want is not checked before a winner, and no Snapshot was asked for.
-    if kind == "Task":
-        require(task.dropouts or [fields, body] == [task.fields, task.body], "stopped")
+    require(is_proposal or fields[0] == task.run)
+    if fields[0] != task.run or fields[1] > 0:
+        return  # it is ignored, or waits for its round
+    require(is_proposal or fields[:3] == task.binding, "stopped")
+    # No vote, Piece, Slice or Want is checked before a winner, and no Snapshot was asked for.
+    if kind == "Flight" and task.has_program and fields[3] > 0:
+        require(fields[3] == 1 and len(body) <= 32)
+    if kind == "OutputProposal" and task.has_program and (openers := from_set(fields[2], sites)):
+        require(len(openers) >= sites - task.dropouts)
     if kind == "Deal":
         digest, tag, seeded = fields[3:]
         require(digest == task.digest and sender in task.dealers and len(tag) == 16)
@@ -409,7 +443,7 @@ def guard(given, case):
 
 
 def answer(kind, given, rounds):
-    """Returns a case's `expect`. `rounds` maps the names in rounds.json to their `given`."""
+    """Returns a case's `expect`. `rounds` maps the name of each whole round to its `given`."""
     case = SimpleNamespace(**given)
     try:
         match kind:

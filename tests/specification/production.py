@@ -12,12 +12,25 @@ import numpy as np
 from mpcfed import Error, Field
 from mpcfed.arithmetic.field import fields_from
 from mpcfed.arithmetic.seeds import expand
+from mpcfed.compute import Evaluator, computing_degree, output_scheme
+from mpcfed.compute.circuit import SHARED, Circuit, Operation
+from mpcfed.compute.program import InputSlot, OutputSlot, Program
+from mpcfed.compute.wires import Builder
 from mpcfed.errors import RunError
 from mpcfed.jobs.aggregations import Average, Sum
 from mpcfed.jobs.values import flatten
 from mpcfed.network.channel import TRAILER_BYTES, Channel
 from mpcfed.protocol.coordinator import Coordinator
-from mpcfed.protocol.messages import FIELDS, Task, decode, encode, is_wide, pack_terms, to_bitmap
+from mpcfed.protocol.messages import (
+    FIELDS,
+    ProgramTask,
+    Task,
+    decode,
+    encode,
+    is_wide,
+    pack_terms,
+    to_bitmap,
+)
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.site import Site
 from mpcfed.protocol.state import State
@@ -28,6 +41,12 @@ VECTORS = Path(__file__).parents[2] / "protocols" / "vectors"
 
 def cases(kind):
     return json.loads((VECTORS / f"{kind}.json").read_bytes())
+
+
+def whole_rounds():
+    """Maps the name of each case that plays a whole round to its `given`."""
+    both = cases("rounds") + cases("programs")
+    return {case["name"]: case["given"] for case in both if "parties" in case["given"]}
 
 
 def answer(kind, given):
@@ -117,6 +136,11 @@ def frames(given):
 def rounds(given):
     run = _Run(given)
     for site, party in zip(run.sites, given["parties"], strict=True):
+        if party["does"] == "deal and vanish":
+            site.deal(0, run.field.elements(party["elements"]))
+            run.exchange()
+            run.vanish(site.index)
+    for site, party in zip(run.sites, given["parties"], strict=True):
         if party["does"] == "deal":
             site.deal(0, run.field.elements(party["elements"]))
         elif party["does"] == "ask for the wide field":
@@ -132,11 +156,71 @@ def rounds(given):
 
 
 def guards(given):
-    (context,) = [case["given"] for case in cases("rounds") if case["name"] == given["round"]]
-    site = _Run(context).sites[given["recipient"]]
+    site = _Run(whole_rounds()[given["round"]]).sites[given["recipient"]]
     site.receive(given["sender"], _message(given))
     site.advance(0)
     return "refused" if site.take_effects().refusals else "accepted"
+
+
+def programs(given):
+    return {"forms": _forms, "flights": _flights, "round": rounds}[given["of"]](given)
+
+
+def _forms(given):
+    def slots(form):
+        if isinstance(form.get("kind"), str):
+            return OutputSlot(**form | {"shape": tuple(form["shape"])})
+        return form
+
+    inputs = [InputSlot(*form[:2], tuple(form[2]), *form[3:]) for form in given["inputs"]]
+    result = json.loads(json.dumps(given["result"]), object_hook=slots)
+    program = Program(_circuit(given["gates"]), inputs, result, given["failures"])
+    value = {s.name: np.reshape(v, s.shape) for s, v in zip(inputs, given["value"], strict=True)}
+    elements = program.encode(value.get(None, value)).tolist()
+    decoded = program.decode(Field.WIDE.elements(given["outputs"]))
+    flat = json.loads(json.dumps(decoded, default=lambda array: array.ravel().tolist()))
+    return {"program": program.digest.hex(), "elements": elements, "result": flat}
+
+
+def _flights(given):
+    chosen, circuit = _parameters(given), _circuit(given["gates"])
+    degree, scheme = computing_degree(chosen.colluders, chosen.quorum), chosen.scheme(Field.WIDE)
+    shares = {int(site): Field.WIDE.elements(own) for site, own in given["shares"].items()}
+    holders, sent = {}, []
+    for site, share in shares.items():
+        seeds = _playing_back(given["seeds"][str(site)])
+        holders[site] = Evaluator(circuit, shares, site, degree, scheme, share, seeds)
+    for flight in range(1, circuit.flights + 1):
+        bodies = {site: holder.send() for site, holder in holders.items()}
+        if is_replaced := given.get("instead", [0])[0] == flight:
+            _, sender, recipient, text = given["instead"]
+            bodies[sender][recipient] = bytes.fromhex(text)
+        for site, holder in holders.items():
+            holder.receive({other: bodies[other][site] for other in holders if other != site})
+            sent += [[flight, site, to, bytes(body).hex()] for to, body in bodies[site].items()]
+        if is_replaced:
+            return "accepted"
+    outputs = {site: holder.outputs for site, holder in holders.items()}
+    return {
+        "circuit": circuit.digest.hex(),
+        "messages": sorted(sent),
+        "shares": {str(site): own.tolist() for site, own in outputs.items()},
+        "outputs": output_scheme(Field.WIDE, given["sites"], degree).open(outputs)[0].tolist(),
+    }
+
+
+def _circuit(gates):
+    """The builder works out each gate's flight. A wire's degree matters only while tracing."""
+    builder = Builder(Field.WIDE, *gates[0][2])
+    wires = [builder.input]
+    for name, numbers, shape, entries in gates[1:]:
+        operands, table = [wires[number] for number in numbers], np.array(entries, np.int64)
+        if name == "CONSTANT":
+            table = table.astype(np.uint64).reshape(shape)
+        if name == "TAKE":
+            table = table.reshape(shape[: len(shape) + 1 - len(operands[0].shape)])
+        wires.append(builder.add(Operation[name], operands, tuple(shape), SHARED, table))
+    return Circuit(Field.WIDE, builder.gates)
 
 
 class _Run:
@@ -148,9 +232,10 @@ class _Run:
         self.sites, self.sent = [], []
         for index, party in enumerate(given["parties"]):
             draws = [party["nonce"]]
-            if party["does"] == "deal":
+            if party["does"].startswith("deal"):
                 seeded = chosen.scheme(self.field).random_sites(index)
                 draws += [party["tag"], *(party["seeds"][str(site)] for site in seeded)]
+            draws += party.get("flight_seeds", [])
             terms, weight = given["terms"], party["weight"]
             options = {
                 "randomness": _playing_back(draws),
@@ -164,15 +249,22 @@ class _Run:
         self.exchange()
         for index, party in enumerate(given["parties"]):
             if party["does"] == "vanish":
-                del self.present[index]
-                for machine in self.present.values():
-                    machine.disconnected(index)
-        layout = pack_terms(task["layout"]) if task["layout"] else b""
-        rules = to_bitmap(task["dealers"]), task["least"], task["optional"], layout
-        rules += (tuple(task.get("sections", ())),)
+                self.vanish(index)
+        layout = pack_terms(task["layout"]) if task["layout"] or "program" in task else b""
+        head = task["purpose"], task["size"], self.field, to_bitmap(task["dealers"])
+        head += task["least"], task["optional"], layout
         for site in self.sites:
-            site.begin(Task(*site.binding, task["purpose"], task["size"], self.field, *rules))
+            if "program" in task:
+                program = {"program": bytes.fromhex(task["program"]), "outputs": task["outputs"]}
+                site.begin(ProgramTask(*site.binding, *head, **program), _circuit(given["gates"]))
+            else:
+                site.begin(Task(*site.binding, *head, tuple(task.get("sections", ()))))
         self.exchange()
+
+    def vanish(self, index):
+        del self.present[index]
+        for machine in self.present.values():
+            machine.disconnected(index)
 
     def exchange(self):
         while sends := self._take_sends():
@@ -245,6 +337,7 @@ KINDS = {
         frames,
         rounds,
         guards,
+        programs,
     )
 }
 
