@@ -10,28 +10,11 @@
  * for every delay and repetition. Shares have no values here: their secrecy is checked elsewhere.
  */
 
-#ifndef K
-#define K 4 /* sites, at most 7 */
-#endif
-#ifndef T
-#define T 1 /* colluders */
-#endif
-#ifndef D
-#define D 1 /* dropouts */
-#endif
-#ifndef CRASHES
-#define CRASHES D
-#endif
+#include "common.pml"
 
 /* Each of these breaks one rule when it is set, to show that the checks can fail. */
-#ifndef QUORUM
-#define QUORUM (K - D)
-#endif
 #ifndef LEAST
 #define LEAST (K - D)
-#endif
-#ifndef FORGETFUL
-#define FORGETFUL 0 /* a restart loses the site's vote */
 #endif
 #ifndef IMPATIENT
 #define IMPATIENT 0 /* the coordinator proposes on the first quorum of reports */
@@ -39,21 +22,6 @@
 #ifndef NO_TAKEOVER
 #define NO_TAKEOVER 0 /* nobody opens the slice of a dead opener */
 #endif
-
-#define BIT(site) (1 << (site))
-#define ALL (BIT(K) - 1)
-#define SIZE(s) (((s) & 1) + ((s) >> 1 & 1) + ((s) >> 2 & 1) + ((s) >> 3 & 1) + ((s) >> 4 & 1) + ((s) >> 5 & 1) + ((s) >> 6 & 1))
-#define WITHIN(part, whole) (((part) & ~(whole)) == 0)
-#define SKIP 0
-#define NONE 255
-
-/* The rules treat all sites alike, so the last may stand for the corrupt and the first for the dead. */
-#ifdef LYING
-#define HONEST (K - T)
-#else
-#define HONEST K
-#endif
-#define CORRUPT (ALL & ~(BIT(HONEST) - 1))
 
 /* What a site sends, in the order in which its links carry it. */
 #define DEAL 0
@@ -69,22 +37,18 @@ byte report[K];       /* whose shares each site holds */
 byte reported, dead, openers;
 byte proposal = NONE, opened = NONE;
 
-#define me _pid
-#define ALIVE (!(dead & BIT(me)))
-#define HAS_SENT(kind) (sent[kind] & BIT(me))
-#define SEND(kind) sent[kind] = sent[kind] | BIT(me)
 /* A corrupt site may have sent anything, so it counts as having dealt, and voted for each choice. */
 #define GOT(kind) (sent[kind] & ~lost[(kind) * K + me] | CORRUPT)
 #define HAS_WON(members) (SIZE(voters[members] & GOT(VOTE) | CORRUPT) >= QUORUM)
 #define HELD (report[me] | GOT(DEAL))
 #define ACCEPTS(members) ((members) == SKIP || SIZE(members) >= LEAST && WITHIN(members, HELD))
 
-inline vote_for(members) { /* Round._vote */
+inline vote_for(members) { /* Voting.cast */
     voters[members] = voters[members] | BIT(me);
     SEND(VOTE)
 }
 
-inline decide(members) { /* Round._count. From here on, the site sends pieces of this sum */
+inline decide(members) { /* Voting.count. From here on, the site sends pieces of this sum */
     assert(opened == NONE || opened == members);
     assert(members == SKIP || SIZE(members & ~CORRUPT) >= 2);
     opened = members
@@ -117,7 +81,7 @@ active [K] proctype site() {
     bool decided;
     do
     :: atomic { ALIVE && !HAS_SENT(DEAL) && !HAS_SENT(VOTE) && !decided -> SEND(DEAL) }
-    :: atomic { /* Round._send_report */
+    :: atomic { /* MemberAgreement.report */
         ALIVE && !(reported & BIT(me)) && proposal == NONE && (GOT(DEAL) | dead) == ALL ->
         report[me] = GOT(DEAL);
         reported = reported | BIT(me)

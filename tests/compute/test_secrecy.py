@@ -7,12 +7,6 @@ from mpcfed.compute.wires import Builder, Wire
 from mpcfed.tools.evidence import programs
 
 
-@pytest.mark.parametrize("check", programs.CHECKS, ids=lambda check: check.run.__name__)
-def test_the_claim_holds(check):
-    verdict = check.verdict()
-    assert verdict.holds, verdict.detail
-
-
 def deal_without_randomness(monkeypatch):
     """Results stay right, since the followers' shares are zeros at both ends of each stream."""
     stream = programs._Tape.fill

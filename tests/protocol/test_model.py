@@ -1,4 +1,4 @@
-"""protocols/round.pml under spin: it holds, and it fails when a rule is broken."""
+"""The models in protocols/ under spin: they hold, and they fail when a rule is broken."""
 
 import re
 import shutil
@@ -12,6 +12,8 @@ pytestmark = pytest.mark.skipif(
     not (shutil.which("spin") and shutil.which("cc")), reason="it needs spin and a C compiler"
 )
 TWO_SETS, LONE_SITE, STALL = "opened==choice", "choice==0", "finished|dead"
+TWO_WINNERS, TWO_ATTEMPTS = "winner==choice", "opened_attempt"
+NO_QUORUM, NO_OUTPUTS = "voters[choice]", "stored"
 
 
 def slow(*values):
@@ -19,9 +21,10 @@ def slow(*values):
 
 
 def search(settings, folder):
-    defines = [f"-D{setting}" for setting in settings.split()]
+    model, *settings = settings.split()
+    defines = [f"-D{setting}" for setting in settings]
     for command in (
-        ["spin", *defines, "-a", ROOT / "protocols/round.pml"],
+        ["spin", *defines, "-a", ROOT / f"protocols/{model}.pml"],
         ["cc", "-DSAFETY", "-DCOLLAPSE", "-DMEMLIM=1000", "-o", "pan", "pan.c"],
     ):
         subprocess.run(command, cwd=folder, check=True, capture_output=True)
@@ -32,13 +35,20 @@ def search(settings, folder):
 @pytest.mark.parametrize(
     "settings",
     [
-        "LYING K=4 T=1 D=1",
-        "K=4 D=1",
-        slow("LYING K=3 T=1 D=0"),
-        slow("LYING K=5 T=2 D=1"),
-        slow("LYING K=6 T=3 D=1"),
-        slow("LYING K=6 T=2 D=1"),
-        slow("K=5 D=1"),
+        "round LYING K=4 T=1 D=1",
+        "round K=4 D=1",
+        slow("round LYING K=3 T=1 D=0"),
+        slow("round LYING K=5 T=2 D=1"),
+        slow("round LYING K=6 T=3 D=1"),
+        slow("round LYING K=6 T=2 D=1"),
+        slow("round K=5 D=1"),
+        "outputs LYING K=4 T=1 D=1",
+        "outputs K=4 D=1 RESTARTS=0",
+        slow("outputs LYING K=3 T=1 D=0"),
+        slow("outputs LYING K=5 T=2 D=1"),
+        slow("outputs LYING K=6 T=3 D=1"),
+        slow("outputs K=3 D=0 RESTARTS=3"),
+        slow("outputs K=4 D=1 RESTARTS=1"),
     ],
 )
 def test_the_model_holds(settings, tmp_path):
@@ -50,13 +60,21 @@ def test_the_model_holds(settings, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "assertion"),
     [
-        ("LYING QUORUM=2", TWO_SETS),
-        ("CRASHES=2", STALL),
-        slow("LYING K=5 T=1 D=2", TWO_SETS),
-        slow("LYING FORGETFUL=1", TWO_SETS),
-        slow("LYING LEAST=2", LONE_SITE),
-        slow("IMPATIENT=1", STALL),
-        slow("NO_TAKEOVER=1", STALL),
+        ("round LYING QUORUM=2", TWO_SETS),
+        ("round CRASHES=2", STALL),
+        slow("round LYING K=5 T=1 D=2", TWO_SETS),
+        slow("round LYING FORGETFUL=1", TWO_SETS),
+        slow("round LYING LEAST=2", LONE_SITE),
+        slow("round IMPATIENT=1", STALL),
+        slow("round NO_TAKEOVER=1", STALL),
+        ("outputs LYING RETRY=1", TWO_ATTEMPTS),
+        slow("outputs LYING EAGER=1", NO_QUORUM),
+        slow("outputs LYING UNREADY=1", NO_OUTPUTS),
+        slow("outputs LYING QUORUM=2", TWO_WINNERS),
+        slow("outputs LYING FORGETFUL=1", TWO_WINNERS),
+        slow("outputs CRASHES=2", STALL),
+        slow("outputs K=3 D=0 UNSTORED=1", STALL),
+        slow("outputs K=3 D=0 STILL_READY=1", STALL),
     ],
 )
 def test_the_model_fails_when_a_rule_is_broken(settings, assertion, tmp_path):

@@ -2,14 +2,27 @@
 
 from collections.abc import Iterator
 
-from mpcfed.tools.evidence import lying_coordinator, lying_site, secrecy
+from mpcfed.tools.evidence import (
+    lying_coordinator,
+    lying_in_programs,
+    lying_site,
+    programs,
+    secrecy,
+)
+from mpcfed.tools.evidence.program_world import ProgramTrial
 from mpcfed.tools.evidence.trial import Ending, Trial
 from mpcfed.tools.evidence.verdict import Verdict
 from mpcfed.tools.evidence.world import parameters_for
 
-__all__ = ["CHECKS", "Ending", "Trial", "Verdict", "parameters_for", "verdicts"]
+__all__ = ["CHECKS", "Ending", "ProgramTrial", "Trial", "Verdict", "parameters_for", "verdicts"]
 
-CHECKS = [*secrecy.CHECKS, *lying_coordinator.CHECKS, *lying_site.CHECKS]
+CHECKS = [
+    *secrecy.CHECKS,
+    *lying_coordinator.CHECKS,
+    *lying_site.CHECKS,
+    *programs.CHECKS,
+    *lying_in_programs.CHECKS,
+]
 
 
 def verdicts() -> Iterator[Verdict]:

@@ -8,6 +8,7 @@ assumption that AES makes a fresh seed's expansion uniform.
 import hashlib
 import io
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -16,8 +17,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpcfed.arithmetic.field import Array, Field
-from mpcfed.arithmetic.seeds import SEED_BYTES, expand
+from mpcfed.arithmetic.field import Array, Field, fields_from
+from mpcfed.arithmetic.seeds import SEED_BYTES
 from mpcfed.errors import InputError
 from mpcfed.protocol.machine import StoredMessage
 from mpcfed.protocol.messages import Message, Vote, Want, to_bitmap
@@ -25,7 +26,8 @@ from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.round import Round
 from mpcfed.protocol.site import SECURE, Site, Summation
 from mpcfed.protocol.state import State
-from mpcfed.sharing.scheme import Scheme
+from mpcfed.sharing.scheme import Scheme, Share
+from mpcfed.sharing.sections import SectionedScheme
 from mpcfed.tools.evidence.simulator import to_wire
 from mpcfed.tools.evidence.trial import Ending, Trial
 from mpcfed.tools.evidence.verdict import require
@@ -43,16 +45,15 @@ class TinyCase(NamedTuple):
     colluders: int
     dropouts: int = 0
     columns: int = 1  # the length of a share
+    sections: int = 1  # with several, each holds one secret and lies in the next smaller field
 
     @classmethod
-    def smallest(
-        cls, protocol: str, sites: int, colluders: int, dropouts: int = 0, columns: int = 1
-    ) -> "TinyCase":
+    def smallest(cls, protocol: str, sites: int, colluders: int, **more: int) -> "TinyCase":
         """In the smallest field that the scheme accepts. If there is none, using it says why."""
         for prime in _PRIMES:
-            case = cls(protocol, prime, sites, colluders, dropouts, columns)
+            case = cls(protocol, prime, sites, colluders, **more)
             with suppress(InputError):
-                case.parameters.scheme(Field(prime))
+                case._schemes()
                 break
         return case
 
@@ -61,34 +62,54 @@ class TinyCase(NamedTuple):
         return parameters_for(self.sites, self.protocol, self.colluders, self.dropouts)
 
     @property
-    def scheme(self) -> Scheme:
-        return self.parameters.scheme(Field(self.prime))
+    def scheme(self) -> Scheme | SectionedScheme:
+        first, *rest = schemes = self._schemes()
+        return SectionedScheme(schemes, [1] * self.sections) if rest else first
+
+    @property
+    def share_primes(self) -> list[int]:
+        """The prime of each element of a share."""
+        return [scheme.field.prime for scheme in self._schemes()] * self.columns
+
+    @property
+    def update_primes(self) -> list[int]:
+        """The prime of each element of an update."""
+        return self.share_primes * (1 if self.sections > 1 else self.scheme.packing)
 
     def vectors(self) -> list[Vector]:
         """Every update that a site could have."""
-        size = self.scheme.packing * self.columns
-        return list(itertools.product(range(self.prime), repeat=size))
+        return list(itertools.product(*map(range, self.update_primes)))
 
     def tapes(self, dealer: int) -> list[bytes]:
         """Every random choice that a dealer could make, as its seeds end to end."""
-        seeds, count = _seeds(self.prime, self.columns), len(self.scheme.random_sites(dealer))
-        return [b"".join(chosen) for chosen in itertools.product(seeds, repeat=count)]
+        count = len(self._schemes()[0].random_sites(dealer))
+        return [b"".join(chosen) for chosen in itertools.product(_seeds(self), repeat=count)]
+
+    def _schemes(self) -> list[Scheme]:
+        return list(map(self.parameters.scheme, fields_from(_field(self.prime), self.sections)))
 
     def __str__(self) -> str:
         return f"{self.protocol} (p={self.prime}, K={self.sites}, t={self.colluders})"
 
 
 @cache
-def _seeds(prime: int, columns: int) -> list[bytes]:
-    field, count = Field(prime), prime**columns
+def _seeds(case: TinyCase) -> list[bytes]:
+    """Find a seed for each share. If one section's mask told of another's, some would have none."""
+    scheme, size, count = case.scheme, len(case.update_primes), math.prod(case.share_primes)
     found: dict[bytes, bytes] = {}
     for number in range(_TRIES * count):
         seed = number.to_bytes(SEED_BYTES)
-        found.setdefault(expand(field, seed, columns).tobytes(), seed)
+        found.setdefault(scheme.add_elements([Share(seed)], size).tobytes(), seed)
         if len(found) == count:
             break
     require(len(found) == count, f"seeds expand to only {len(found)} of {count} vectors")
     return list(found.values())
+
+
+def _deal(
+    scheme: Scheme | SectionedScheme, vector: Vector, dealer: int, tape: bytes
+) -> list[Share]:
+    return scheme.share_in_place(np.array(vector, scheme.dtype), dealer, io.BytesIO(tape).read)
 
 
 def compare_shares(case: TinyCase) -> int:
@@ -101,8 +122,7 @@ def compare_shares(case: TinyCase) -> int:
         for vector in case.vectors():
             counts: Counter[object] = Counter()
             for tape in tapes:
-                shares = scheme.share(vector, dealer, io.BytesIO(tape).read)
-                held = [bytes(share.content) for share in shares]
+                held = [bytes(share.content) for share in _deal(scheme, vector, dealer, tape)]
                 counts.update(tuple((site, held[site]) for site in each) for each in coalitions)
             dealings, first = dealings + len(tapes), first or counts
             require(counts == first, f"in {case}, shares from site {dealer} depend on its update")
@@ -119,7 +139,7 @@ def compare_sums(case: TinyCase) -> int:
 
     @cache
     def dealings(dealer: int, vector: Vector) -> list[list[list[int]]]:
-        dealt = (scheme.share(vector, dealer, io.BytesIO(t).read) for t in case.tapes(dealer))
+        dealt = (_deal(scheme, vector, dealer, tape) for tape in case.tapes(dealer))
         return [[scheme.add_elements([s], len(vector)).tolist() for s in each] for each in dealt]
 
     for corrupt in map(set, itertools.combinations(range(case.sites), case.colluders)):
@@ -127,7 +147,7 @@ def compare_sums(case: TinyCase) -> int:
         for vectors in two_splits(case, corrupt):
             honest = [dealings(s, vectors[s]) for s in range(case.sites) if s not in corrupt]
             choices = np.array(list(itertools.product(*honest)))  # choice, dealer, holder, column
-            received, sums = choices[:, :, sorted(corrupt)], choices.sum(axis=1) % case.prime
+            received, sums = choices[:, :, sorted(corrupt)], choices.sum(axis=1) % case.share_primes
             views = Counter(zip(map(bytes, received.copy()), map(bytes, sums), strict=True))
             outcomes, first = outcomes + len(choices), first or views
             require(views == first, f"in {case}, sites {sorted(corrupt)} see more than the sum")
@@ -145,8 +165,8 @@ def compare_views(case: TinyCase, corrupt: set[int], updates: Iterable[Sequence[
     rounds = 0
     for vectors in updates:
         views = Counter(_view(case, corrupt, vectors, each) for each in itertools.product(*tapes))
-        total = tuple(sum(column) % case.prime for column in zip(*vectors, strict=True))
-        found[total, *(vectors[site] for site in sorted(corrupt))].add(frozenset(views.items()))
+        known = _total(vectors, case.update_primes), *(vectors[site] for site in sorted(corrupt))
+        found[known].add(frozenset(views.items()))
         rounds += views.total()
     leaks = any(len(alike) > 1 for alike in found.values())
     require(not leaks, f"in {case}, sites {sorted(corrupt)} see more than the sum")
@@ -156,10 +176,10 @@ def compare_views(case: TinyCase, corrupt: set[int], updates: Iterable[Sequence[
 
 def splits(case: TinyCase, corrupt: set[int], total: int) -> Iterator[list[Vector]]:
     """All updates of the honest sites that add up to `total` in each place. The rest have ones."""
-    vectors = case.vectors()
+    vectors, primes = case.vectors(), case.update_primes
     honest = [site for site in range(case.sites) if site not in corrupt]
     for chosen in itertools.product(vectors, repeat=len(honest)):
-        if all(sum(column) % case.prime == total for column in zip(*chosen, strict=True)):
+        if set(_total(chosen, primes)) == {total}:
             given = dict(zip(honest, chosen, strict=True))
             yield [given.get(site, (1,) * len(vectors[0])) for site in range(case.sites)]
 
@@ -168,6 +188,10 @@ def two_splits(case: TinyCase, corrupt: set[int]) -> list[list[Vector]]:
     """Two with the same sum, which differ in every place."""
     first, *_, last = splits(case, corrupt, total=0)
     return [first, last]
+
+
+def _total(vectors: Sequence[Vector], primes: Sequence[int]) -> Vector:
+    return tuple(sum(column) % prime for prime, *column in zip(primes, *vectors, strict=True))
 
 
 def _view(

@@ -7,6 +7,7 @@ knows are held at arbitrary values, and all the others are enumerated.
 
 import itertools
 import math
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from mpcfed.arithmetic.seeds import SEED_BYTES, expand
 from mpcfed.compute import masks
 from mpcfed.compute.circuit import BITS_FLIGHT, SEED_FLIGHT, SHARED, Operation
 from mpcfed.compute.evaluator import Evaluator, output_scheme
-from mpcfed.compute.wires import Builder, Wire
+from mpcfed.compute.wires import Builder, Wire, concatenate
 from mpcfed.protocol.parameters import PROTOCOLS
 from mpcfed.sharing.scheme import Scheme
 from mpcfed.sharing.shamir import Shamir, lagrange
@@ -123,9 +124,7 @@ class Scene:
         ]
         seen, draws = [np.zeros(choices, field.dtype)], {}
         for flight in range(SEED_FLIGHT, circuit.flights + 1):
-            sent = [holder.send() for holder in holders]
-            for site, holder in enumerate(holders):
-                holder.receive({other: sent[other][site] for other in sites if other != site})
+            sent = _fly(holders)
             if SEED_FLIGHT < flight <= (self.last_flight or flight):
                 seen += [to[s].view(field.dtype) for to in sent for s in self.corrupt if s in to]
                 draws = {seed: tape.drawn // width for seed, tape in tapes.items()}
@@ -141,6 +140,14 @@ class Scene:
         known = np.array([bits, np.ones_like(bits)], field.dtype)
         shares = list(field.combine(lagrange(field, (-1, curious + 1), honest), known))
         return [*shares[:curious], known[1], *shares[curious:]]
+
+
+def _fly(holders: Sequence[Evaluator]) -> list[dict[int, Array]]:
+    """Carries out one flight, and returns what each holder sent."""
+    sent = [holder.send() for holder in holders]
+    for site, holder in enumerate(holders):
+        holder.receive({other: to[site] for other, to in enumerate(sent) if other != site})
+    return sent
 
 
 def _tally(*parts: Array) -> Views:
@@ -244,3 +251,26 @@ def masks_hide_the_value() -> str:
         farthest = max(farthest, *itertools.starmap(_distance, itertools.combinations(views, 2)))
     require(farthest <= Fraction(1, 2**WIDTH), f"the views of two secrets are {farthest} apart")
     return f"{choices:,} random choices, p = {PRIME}: views are at most {farthest} apart"
+
+
+@CHECKS.claim("Every masked opening has a mask of its own, over all the bits of the wide field")
+def masks_are_fresh() -> str:
+    # All the secrets are zeros, so equal masks would give equal openings.
+    size, sites = 100, range(3)
+    builder = Builder(Field.WIDE, size)
+    for wire in builder.input, builder.input * 2, builder.input * builder.input:
+        masks.truncate(wire, 1)
+    circuit = builder.finish(concatenate([opened for _, opened in builder.masked.values()]))
+    scheme, zeros = output_scheme(Field.WIDE, len(sites), 1), np.zeros(size, Field.WIDE.dtype)
+    runs = []
+    for _ in range(2):
+        holders = [Evaluator(circuit, sites, s, 1, scheme, zeros.copy(), os.urandom) for s in sites]
+        for _ in range(circuit.flights):
+            _fly(holders)
+        runs.append(scheme.open({site: holders[site].outputs for site in sites})[0])
+    opened = np.concatenate(runs)
+    require(np.unique(opened).size == opened.size, "two openings had the same mask")
+    ones = (opened[:, None] >> np.arange(builder.width, dtype=opened.dtype) & 1).mean(axis=0)
+    # Fair bits miss this less than once in 10**20 audits.
+    require((abs(ones - 0.5) < 0.25).all(), "a bit of the masks is far from fair")
+    return f"{opened.size} openings of zeros in two runs all differ, and each of their bits varies"

@@ -53,6 +53,15 @@ def views_show_only_the_sum() -> str:
     )
 
 
+@CHECKS.claim("A sum in sections, such as residues modulo several primes, shows only its totals")
+def sections_show_only_their_totals() -> str:
+    cases = [TinyCase.smallest(protocol, 3, colluders=1, sections=2) for protocol in PROTOCOLS]
+    return (
+        f"{sum(map(compare_sums, cases)):,} sets of shares among 3 sites: every random choice in"
+        " two sections at once, for two pairs of updates with one sum in each protocol"
+    )
+
+
 @CHECKS.claim("Every share is drawn afresh")
 def shares_are_fresh() -> str:
     shares = []
