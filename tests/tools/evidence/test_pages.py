@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from mpcfed.tools.evidence import CHECKS
+from mpcfed.compute import computing_degree
+from mpcfed.tools.evidence import CHECKS, parameters_for
 from tests.helpers import ROOT
 
 PROTOCOLS = ROOT / "protocols"
@@ -44,6 +45,20 @@ def test_each_claim_names_code_and_checks_that_exist():
         assert checks
         assert [place for place in places if not is_defined(place)] == []
         assert set(checks) - AUDIT_CHECKS - TESTS == set()
+
+
+@pytest.mark.parametrize("form", ["", "-textbook"])
+def test_the_table_of_thresholds_has_the_defaults(form):
+    rows = re.findall(r"^\|((?: \d+ \|){7})$", page("threat-model.md"), re.MULTILINE)
+    assert len(rows) > 3
+    for row in rows:
+        sites, *printed = map(int, re.findall(r"\d+", row))
+        found = []
+        for protocol in "shamir", "additive":
+            chosen = parameters_for(sites, protocol + form)
+            degree = computing_degree(chosen.colluders, chosen.quorum)
+            found += chosen.dropouts, chosen.colluders, degree
+        assert printed == found
 
 
 def test_each_break_still_applies_and_is_in_the_table():
