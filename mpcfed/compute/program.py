@@ -86,7 +86,7 @@ class Program:
 
         if self.failures and (code := read(OutputSlot("i", (), 0, len(self.failures), 0, 0))):
             raise RangeError(self.failures[code - 1])
-        return _map_arrays(read, self.result)
+        return map_arrays(read, self.result)
 
 
 def trace(
@@ -125,7 +125,7 @@ def trace(
             number.kind, number.shape, number.low, number.high, number.scale, decimals
         )
 
-    result = _map_arrays(open_later, function(given))
+    result = map_arrays(open_later, function(given))
     failures = list(dict.fromkeys(message for _, message in builder.checks))
     outputs = _guarded(concatenate(wires), failures) if failures else concatenate(wires)
     return Program(builder.finish(outputs), inputs, result, failures)
@@ -223,14 +223,14 @@ def _called(name: str | None) -> str:
     return "The value" if name is None else f"The value {name!r}"
 
 
-def _map_arrays(function: Callable[[Any], Any], result: Any, depth: int = 0) -> Any:
+def map_arrays(function: Callable[[Any], Any], result: Any, depth: int = 0) -> Any:
     """Applies a function to each array in nested mappings, tuples and lists, in their order."""
     require_at_most(depth, MOST_NESTING, "levels of nesting in its result")
     if isinstance(result, Mapping):
         if not all(isinstance(name, str | int) for name in result):
             raise InputError("The keys of a program's result must be strings or integers.")
-        return {name: _map_arrays(function, item, depth + 1) for name, item in result.items()}
+        return {name: map_arrays(function, item, depth + 1) for name, item in result.items()}
     if isinstance(result, tuple | list):
-        items = [_map_arrays(function, item, depth + 1) for item in result]
+        items = [map_arrays(function, item, depth + 1) for item in result]
         return items if isinstance(result, list) else getattr(result, "_make", tuple)(items)
     return function(result)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mpcfed.arithmetic.field import Array
 from mpcfed.compute import Bounds
-from mpcfed.compute.program import _map_arrays
+from mpcfed.compute.program import map_arrays
 from mpcfed.errors import OutOfStepError, RangeError
 from mpcfed.jobs.computation import Computation, Function
 from mpcfed.jobs.job import Job, Turn
@@ -115,4 +115,4 @@ def _arrays_of(state: State) -> Iterator[Any]:
 
 
 def _fill(form: Any, arrays: Iterator[Any]) -> Any:
-    return _map_arrays(lambda _: next(arrays), form)
+    return map_arrays(lambda _: next(arrays), form)

@@ -44,15 +44,15 @@ class ProgramRound(Round):
         self._confirmation = OutputAgreement(site, task.binding)
         self._holders: frozenset[int] = frozenset()  # those who compute, once the vote has won
         self._outputs: Array | None = None  # this site's share of them, once it is stored
-        # Flights follow this site's vote, so it may have sent some before the restart. A second
-        # attempt would have other random values, and its messages could mix with the first one's.
-        if self._agreement.has_voted:
-            self._computing.abandon()
         for _, sender, _, message in records:
             if isinstance(message, OutputVote):
                 self._confirmation.count(sender, message)
             elif isinstance(message, Piece):
                 self._outputs = scheme.read(message.body, task.outputs)
+        # Flights follow this site's vote, so it may have sent some before the restart. A second
+        # attempt would have other random values, and its messages could mix with the first one's.
+        if self._agreement.has_voted or self._confirmation.has_voted:
+            self._computing.abandon()
 
     def receive(self, sender: int, message: Message) -> None:
         match message:

@@ -201,8 +201,8 @@ def _facts(message: Message) -> Facts:
             facts |= {"purpose": message.purpose[:64], "size": message.size}
             facts["wide"] = is_wide(message.field)
             facts |= {"members": message.dealers.hex(), "least": message.least}
-            if isinstance(message, ProgramTask):
-                facts |= {"program": _short(message.program), "outputs": message.outputs}
+            if isinstance(message, ProgramTask):  # not its digest, which may cover earlier results
+                facts["outputs"] = message.outputs
         case Flight():
             facts["flight"] = message.number
         case OutputReport():

@@ -22,6 +22,7 @@ from mpcfed.network import links
 from mpcfed.protocol import messages
 from mpcfed.protocol.output_proposer import OutputProposer
 from mpcfed.protocol.parameters import PROTOCOLS, Parameters
+from mpcfed.tools.audit.journals import audit_journals
 from tests.helpers import QUICK, edit, in_threads, library_folders
 from tests.jobs.test_library import results, wire  # noqa: F401
 
@@ -168,6 +169,8 @@ def test_programs_are_numbered_calls_and_a_failed_check_counts(tmp_path):
     folders, last = library_folders(tmp_path), {"a": (3, [9]), 2: True}
     assert results(folders, work) == [(True, 3, last, 4)] * 3
     assert results(folders, again) == [((4, last), 12)] * 3
+    audit = audit_journals(folders)
+    assert (audit.findings, audit.absent) == ([], [])
 
 
 @pytest.mark.parametrize("other", ["program", "sum"])

@@ -9,23 +9,47 @@ from mpcfed.tools.audit.lines import About, Committed, Line, Received, Sent, Sta
 from mpcfed.tools.audit.reader import Reader
 from mpcfed.tools.audit.testimony import Testimony
 
-_TO_COORDINATOR, _FROM_COORDINATOR = ("Report", "Leave"), ("Proposal", "Leave")
+_TASKS = "Task", "ProgramTask"
+_PROPOSALS, _VOTES = ("Proposal", "OutputProposal"), ("Vote", "OutputVote")
+_TO_COORDINATOR, _FROM_COORDINATOR = ("Report", "OutputReport", "Leave"), (*_PROPOSALS, "Leave")
 _OPENING = "Piece", "Slice"
 
 Choice = tuple[str, str, bool]
 
 
 @dataclass
-class _KnownRound:
-    """What the party knows of a round. Sets of sites are bitmaps."""
+class _KnownVote:
+    """What the party knows of one vote. Sets of sites are bitmaps."""
 
-    least: int = 0
-    held: int = 0
     proposals: set[Choice] = field(default_factory=set)
     voters: dict[tuple[Choice, str], int] = field(default_factory=lambda: defaultdict(int))
     winner: tuple[Choice, str] | None = None
     has_voted: bool = False
+
+    @property
+    def members(self) -> int:
+        """The members of the winner, or none if there is no winner."""
+        return bits(self.winner[0][0]) if self.winner else 0
+
+    @property
+    def openers(self) -> int:
+        return bits(self.winner[0][1]) if self.winner else 0
+
+
+@dataclass
+class _KnownRound:
+    """What the party knows of a round."""
+
+    least: int = 0
+    held: int = 0
+    first: _KnownVote = field(default_factory=_KnownVote)
+    second: _KnownVote = field(default_factory=_KnownVote)  # on the outputs of a program
+    has_program: bool = False
+    has_restored_vote: bool = False  # whether it has found a vote of its own after a restart
     has_snapshot: bool = False  # whether it has received the state after this round
+
+    def vote_of(self, line: About) -> _KnownVote:
+        return self.second if line.kind.startswith("Output") else self.first
 
 
 @dataclass
@@ -69,27 +93,29 @@ class Conduct:
     def _send(self, line: Sent) -> None:
         for recipient, _, _ in line.parties:
             self._check_route(line, self._index, recipient)
-        if line.kind in ("Deal", "Vote", *_OPENING):
+        if line.kind in ("Deal", "Flight", *_VOTES, *_OPENING):
             run = self._runs[line.run]
             self._testimony.note_terms(line.run, self._start, self._reader)
             if line.round < run.committed:
                 self._blame(Rule.STALE, line)
-            elif line.kind == "Vote":
+            elif line.kind in _VOTES:
                 self._check_vote(line, run.rounds[line.round])
+            elif line.kind == "Flight":
+                self._check_flight(line, run.rounds[line.round])
             elif line.kind in _OPENING:
                 self._check_opening(line, run.rounds[line.round])
         self._note(line, [self._index])
 
     def _note(self, line: About, senders: list[int]) -> None:
         """Add a message of these senders to what the party knows."""
-        if line.kind not in ("Task", "Deal", "Proposal", "Vote", "Snapshot"):
+        if line.kind not in (*_TASKS, "Deal", *_PROPOSALS, *_VOTES, "Snapshot"):
             return
         run, number = self._runs[line.run], line.round - (line.kind == "Snapshot")
         known = run.rounds[number] if number >= run.committed else _KnownRound()
         among = sum(1 << sender for sender in set(senders))
-        if line.kind == "Task":
+        if line.kind in _TASKS:
             if isinstance(line, Stored):
-                known.least = line.least
+                known.least, known.has_program = line.least, line.kind == "ProgramTask"
             return
         if line.kind == "Snapshot":
             known.has_snapshot |= isinstance(line, Received)
@@ -99,15 +125,18 @@ class Conduct:
             known.held |= among
             return
         self._check_size(line, senders, known.least)
-        if line.kind == "Proposal":
+        count = known.vote_of(line)
+        if line.kind in _PROPOSALS:
             if len(self._start.sites) in senders:
-                known.proposals.add(line.choice)
+                count.proposals.add(line.choice)
             return
         vote = line.choice, line.dealing
-        known.has_voted |= self._index in senders
-        known.voters[vote] |= among & ((1 << len(self._start.sites)) - 1)
-        if not known.winner and known.voters[vote].bit_count() >= self._quorum:
-            known.winner = vote
+        if self._index in senders:
+            count.has_voted = True
+            known.has_restored_vote |= isinstance(line, Stored)
+        count.voters[vote] |= among & ((1 << len(self._start.sites)) - 1)
+        if not count.winner and count.voters[vote].bit_count() >= self._quorum:
+            count.winner = vote
 
     def _check_route(self, line: About, sender: int, recipient: int) -> None:
         """Check that the coordinator sends and receives only the kinds of message that it may."""
@@ -125,35 +154,57 @@ class Conduct:
                 f" has {members} members and {openers} openers, and needs {least} and"
                 f" {self._quorum}"
             )
-            for sender in senders:
-                self._blame(Rule.UNDERSIZED, line, sender, detail)
+        elif line.kind.startswith("Output") and 0 < openers < self._quorum:
+            detail = f" has {openers} openers, and needs {self._quorum}"
+        else:
+            return
+        for sender in senders:
+            self._blame(Rule.UNDERSIZED, line, sender, detail)
 
     def _check_vote(self, line: Sent, known: _KnownRound) -> None:
         # It may send a vote again, perhaps after a restart. A broken journal may have lost a basis.
-        if known.has_voted or self._reader.faults:
+        count = known.vote_of(line)
+        if count.has_voted or self._reader.faults:
             return
-        if line.choice not in known.proposals and known.winner != (line.choice, line.dealing):
+        if line.choice not in count.proposals and count.winner != (line.choice, line.dealing):
             self._blame(Rule.BASELESS_VOTE, line, detail=" is for a set that was not proposed")
         elif bits(line.members) & ~known.held:
             self._blame(Rule.BASELESS_VOTE, line, detail=" is for a member whose share it lacks")
+        elif count is known.second and not known.first.members:
+            self._blame(Rule.BASELESS_VOTE, line, detail=" follows no winning first vote")
+
+    def _check_flight(self, line: Sent, known: _KnownRound) -> None:
+        among = sum(1 << party for party in {self._index, *(entry[0] for entry in line.parties)})
+        holders = known.first.openers if known.first.members else 0
+        if known.has_restored_vote:
+            self._blame(Rule.TWO_ATTEMPTS, line)
+        elif among & ~holders and not self._reader.faults:
+            self._blame(Rule.NO_QUORUM, line, detail=" is not among the holders of a winning vote")
 
     def _check_opening(self, line: Sent, known: _KnownRound) -> None:
-        members = bits(known.winner[0][0]).bit_count() if known.winner else 0
-        if members:
+        members = known.first.members.bit_count()
+        if members and (known.second.openers or not known.has_program):
             self.smallest_sum = min(members, self.smallest_sum or members)
-            self._testimony.note_sum(line, known.winner, self._reader)
+            self._note_ending(line, known)
         elif not self._reader.faults:
             self._blame(Rule.NO_QUORUM, line)
 
     def _commit(self, line: Committed) -> None:
         run = self._runs[line.run]
         known = run.rounds[line.round]
-        if not (known.winner or known.has_snapshot or self._reader.faults):
+        last = known.second if known.has_program and known.first.members else known.first
+        if last.winner and last is known.second:
+            self._note_ending(line, known)  # if it skipped the round, no other site may open it
+        if not (last.winner or known.has_snapshot or self._reader.faults):
             detail = f"it went on from round {line.round}"
             self._findings.add(Rule.NO_QUORUM, self._reader.party, self._reader.where, detail)
         for number in range(run.committed, line.round)[: len(run.rounds)]:
             run.rounds.pop(number, None)
         run.committed = max(run.committed, line.round)
+
+    def _note_ending(self, line: About | Committed, known: _KnownRound) -> None:
+        second = known.second.winner if known.has_program else None
+        self._testimony.note_sum(line, (known.first.winner, second), self._reader)
 
     def _blame(self, rule: Rule, line: About, party: int | None = None, detail: str = "") -> None:
         """Record a finding against the journal's own party, or an allegation against another."""

@@ -25,10 +25,11 @@ class Rule(Enum):
     TWO_DEALINGS = "a site dealt twice in a round"
     TWO_VOTES = "a site voted in two ways in a round"
     TWO_PROPOSALS = "the coordinator made two proposals for a round"
-    TWO_SUMS = "two different sums were opened in a round"
+    TWO_ATTEMPTS = "a site computed in a round that it had voted in before a restart"
+    TWO_SUMS = "sites opened different sums in a round, or outputs in a round that others skipped"
     UNDERSIZED = "a set has too few members or openers"
     BASELESS_VOTE = "a site voted without a proposal, or without the members' shares"
-    NO_QUORUM = "a site opened a sum or went on without a quorum of equal votes"
+    NO_QUORUM = "a site computed, opened or went on without a quorum of equal votes"
     STALE = "a site acted in a round that it had left"
     COORDINATOR = "the coordinator was sent a share or the like, or sent what only sites may"
 

@@ -84,6 +84,9 @@ class About(_ChainedLine):
     reason: Count = 0
     size: Count = 0
     purpose: str = ""
+    outputs: Count = 0
+    flight: Count = 0
+    ready: bool = False
 
     @property
     def title(self) -> str:
@@ -97,7 +100,8 @@ class About(_ChainedLine):
     def content(self) -> tuple[object, ...]:
         """What the sender and the recipient must agree on."""
         act = self.kind, self.run, self.round, self.dealing, *self.choice
-        return *act, self.seeded, self.least, self.advice, self.reason, self.size, self.purpose
+        task = self.least, self.size, self.purpose, self.outputs
+        return *act, *task, self.seeded, self.advice, self.reason, self.flight, self.ready
 
 
 class Sent(About):

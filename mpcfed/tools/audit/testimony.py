@@ -7,11 +7,17 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping
 
 from mpcfed.tools.audit.findings import Findings, Rule
-from mpcfed.tools.audit.lines import About, Start, Stored
+from mpcfed.tools.audit.lines import About, Committed, Start, Stored
 from mpcfed.tools.audit.reader import Reader
 from mpcfed.tools.audit.receipts import Receipts
 
-_ONCE = {"Deal": Rule.TWO_DEALINGS, "Vote": Rule.TWO_VOTES, "Proposal": Rule.TWO_PROPOSALS}
+_ONCE = {
+    "Deal": Rule.TWO_DEALINGS,
+    "Vote": Rule.TWO_VOTES,
+    "OutputVote": Rule.TWO_VOTES,
+    "Proposal": Rule.TWO_PROPOSALS,
+    "OutputProposal": Rule.TWO_PROPOSALS,
+}
 
 _Act = tuple[str, str, int, str]  # kind, run, round, and the party that acted
 # For each version of one thing, the parties whose journals have it, and the first line in each.
@@ -36,7 +42,7 @@ class Testimony:
             if isinstance(line, Stored):
                 self._restored.append((act, version, reader.party))
 
-    def note_sum(self, line: About, vote: Hashable, reader: Reader) -> None:
+    def note_sum(self, line: About | Committed, vote: Hashable, reader: Reader) -> None:
         _note(self._sums[line.run, line.round], vote, reader)
 
     def note_terms(self, run: str, start: Start, reader: Reader) -> None:

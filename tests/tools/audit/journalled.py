@@ -12,7 +12,7 @@ from mpcfed.runtime.journal import Journal, unstamped
 from mpcfed.tools.audit.journals import audit_journals
 from mpcfed.tools.evidence.simulator import to_wire
 from tests.helpers import library_folders
-from tests.protocol.world import World, parameters_for
+from tests.protocol.world import ProgramWorld, World, parameters_for
 
 
 def findings(folders):
@@ -77,6 +77,10 @@ class JournalledWorld(World):
             return
         for recipient, head, _ in outgoing:
             self._stamped[party, recipient, unstamped(head)].append(head)
+
+
+class JournalledProgramWorld(JournalledWorld, ProgramWorld):
+    pass
 
 
 class Script:

@@ -10,14 +10,20 @@ from mpcfed.federation.folder import Folder
 from mpcfed.runtime.node import try_links
 from mpcfed.tools.audit.journals import audit_journals
 from tests.helpers import QUICK, edit, in_threads, library_folders
-from tests.tools.audit.journalled import JournalledWorld, findings, read_lines
+from tests.tools.audit.journalled import (
+    JournalledProgramWorld,
+    JournalledWorld,
+    findings,
+    read_lines,
+)
 
 
-def run_schedule(root, seed):
+def run_schedule(root, seed, kind):
     draw = random.Random(seed)
     sites, protocol = draw.choice([3, 4, 5, 7]), draw.choice(["shamir", "shamir", "additive"])
     delay, layout = draw.choice([0.05, 0.5, 2]), draw.choice([b"", b"\x90"])
-    world = JournalledWorld(root, sites, protocol, seed=seed, steps=4, delay=delay, layout=layout)
+    steps = 4 if kind is JournalledWorld else 2
+    world = kind(root, sites, protocol, seed=seed, steps=steps, delay=delay, layout=layout)
     world.tears, pauses = seed % 3 > 0, [0, 0.5, 5, 60]
     for _ in range(draw.randrange(4)):
         pair = draw.sample(world.parties, 2)
@@ -34,15 +40,17 @@ def run_schedule(root, seed):
     assert not findings(draw.sample(folders, draw.choice([1, 2])))
 
 
+@pytest.mark.parametrize("kind", [JournalledWorld, JournalledProgramWorld])
 @pytest.mark.parametrize("seed", range(12))
-def test_partitions_crashes_and_torn_lines(tmp_path, seed):
-    run_schedule(tmp_path, seed)
+def test_partitions_crashes_and_torn_lines(tmp_path, seed, kind):
+    run_schedule(tmp_path, seed, kind)
 
 
 @pytest.mark.slow
-def test_a_hundred_more_schedules(tmp_path):
+@pytest.mark.parametrize("kind", [JournalledWorld, JournalledProgramWorld])
+def test_a_hundred_more_schedules(tmp_path, kind):
     for seed in range(12, 112):
-        run_schedule(tmp_path / str(seed), seed)
+        run_schedule(tmp_path / str(seed), seed, kind)
 
 
 def test_a_site_that_is_away_for_many_rounds_and_catches_up(tmp_path):
