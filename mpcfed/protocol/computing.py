@@ -17,6 +17,8 @@ from mpcfed.sharing.scheme import Scheme
 
 # The links allow more than this many further messages whenever the machine reports progress.
 _FLIGHTS_PER_PROGRESS = 16
+# In operations on elements. Less work takes milliseconds, and another thread would only slow it.
+_LEAST_OFFLOADED, _OVERHEAD_OF_A_GATE = 2**20, 2**10
 
 
 def require_sendable(circuit: Circuit) -> None:
@@ -27,6 +29,17 @@ def require_sendable(circuit: Circuit) -> None:
             elements[gate.flight] += gate.size
     if max(elements.values()) * circuit.field.dtype.itemsize > (most := messages.MAX_BODY_BYTES):
         raise InputError(f"a program is limited to {most:,} bytes in one flight of messages")
+
+
+def _operations_by_flight(circuit: Circuit) -> Counter[int]:
+    """Estimate how many operations on elements the gates of each flight take."""
+    operations: Counter[int] = Counter()
+    for gate in circuit.gates:
+        size = max([gate.size, *(circuit.gates[operand].size for operand in gate.operands)])
+        if gate.operation is Operation.MATMUL:
+            size += gate.size * circuit.gates[gate.operands[1]].shape[0]
+        operations[gate.flight] += size + _OVERHEAD_OF_A_GATE
+    return operations
 
 
 class _Work:
@@ -63,6 +76,7 @@ class Computing:
         self._others: frozenset[int] | None = None  # the other holders, once they are known
         self._evaluator: Evaluator | None = None
         self._work: _Work | None = None
+        self._operations: Counter[int] = Counter()
         self._sent_flights = self._taken_flights = 0
         # By flight, and then by the other holder. Each has at most two flights.
         self._received: dict[int, dict[int, Body]] = {}
@@ -82,6 +96,7 @@ class Computing:
         """Begin with this site's share of the sum. Call it after `expect`."""
         site, parameters = self._site, self._site.parameters
         degree = computing_degree(parameters.colluders, parameters.quorum)
+        self._operations = _operations_by_flight(circuit)
         self._begin_work(
             partial(
                 Evaluator, circuit, holders, site.index, degree, self._scheme, share, os.urandom
@@ -151,7 +166,13 @@ class Computing:
 
     def _begin_work(self, prepare: Callable[[], Evaluator]) -> None:
         self._work = _Work(prepare)
-        self._site.offload(self._work)
+        number, sites = self._taken_flights, self._site.parameters.sites
+        operations = (self._operations[number] + self._operations[number + 1]) * sites
+        # The estimate leaves out the set-up and the random bits, which come in the first flights.
+        if number <= BITS_FLIGHT or operations >= _LEAST_OFFLOADED:
+            self._site.offload(self._work)
+        else:
+            self._work()
 
     def _end_work(self, work: _Work) -> None:
         site, evaluator, self._work = self._site, work.evaluator, None

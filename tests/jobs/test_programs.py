@@ -217,6 +217,22 @@ def test_a_flight_that_takes_longer_than_the_silence_loses_no_link(tmp_path, mon
     assert {message.round for message in wire if isinstance(message, messages.Flight)} == {0}
 
 
+@pytest.mark.parametrize(("side", "offloaded"), [(2, 5), (100, 7)])
+def test_later_flights_are_offloaded_only_if_they_have_much_arithmetic(side, offloaded):
+    def program(total):
+        flags = total > 0
+        return flags[:, None] * np.ones(side, int) @ np.ones((side, side), int)
+
+    def count(work):
+        works.append(work())
+
+    works, value = [], np.arange(side)
+    run = Run.in_process(Parameters.choose("abc"))
+    run.rounds._sites[0].offload = count
+    run.answer(*[OneProgram(Computation(program, value, 3), value)] * 3)
+    assert len(works) == offloaded
+
+
 def test_an_error_in_a_flights_arithmetic_reaches_the_caller(tmp_path, monkeypatch):
     def run_out_of_memory(evaluator):
         raise MemoryError
@@ -243,6 +259,7 @@ def test_many_flights_stay_within_the_links_allowance(tmp_path, monkeypatch, cap
             return federation.compute(program, 1)
 
     monkeypatch.setattr(links, "SPARE_MESSAGES", 20)
+    monkeypatch.setattr(peer, "MAX_ATTEMPTS", 1)
     assert results(library_folders(tmp_path), work) == [True] * 3
     assert "far more messages" not in caplog.text
 
