@@ -26,18 +26,38 @@ MAX_ERROR = 5e-7  # of an average; the rest of the promised 1e-6 is left for rou
 
 
 class Aggregation(ABC):
-    """Turns a site's arrays into one vector of elements, and the opened total into a result.
-
-    A value takes one row of elements, or if it is too long for that, a row for each of its
-    residues. Section j of the vector holds row j of every array that has one.
-    """
+    """Turns a site's arrays into one vector of elements, and what is opened into a result."""
 
     name: str
+    size: int  # of the vector
+    sections: tuple[int, ...] = ()  # their lengths, if the vector lies in several fields
     is_exact = False  # it is over all sites, so a change of sites needs their consent
     program: "Program | None" = None  # if there is one, its outputs open in place of the sum
 
     def __init__(self, layout: Layout, dealers: Sequence[int], least: int, field: Field) -> None:
         self.layout, self.dealers, self.least, self.field = layout, dealers, least, field
+
+    def in_limbs(self) -> Self:
+        """Return the same aggregation as the first release encoded it, all in one field."""
+        return self
+
+    @abstractmethod
+    def encode(self, arrays: Arrays, site: int) -> Array: ...
+
+    @abstractmethod
+    def decode(self, total: Array, members: Collection[int]) -> dict[str, Array]:
+        """Return the result. This uses up the total, since the arrays may lie in its memory."""
+
+
+class ArrayAggregation(Aggregation):
+    """Adds up each named array by itself, and opens all the totals.
+
+    A value takes one row of elements, or if it is too long for that, a row for each of its
+    residues. Section j of the vector holds row j of every array that has one.
+    """
+
+    def __init__(self, layout: Layout, dealers: Sequence[int], least: int, field: Field) -> None:
+        super().__init__(layout, dealers, least, field)
         self._exact: Residues | Limbs = Residues(field, len(dealers))
         counts = {name: self._rows(entry) for name, entry in layout.items()}
         sections = [
@@ -49,7 +69,6 @@ class Aggregation(ABC):
         self.sections = tuple(filter(None, lengths)) if any(lengths[1:]) else ()
 
     def in_limbs(self) -> Self:
-        """Return the same aggregation as the first release encoded it, all in one field."""
         old = copy.copy(self)
         old._exact, old.sections = Limbs(self.field, len(self.dealers)), ()
         old._place_rows(
@@ -67,7 +86,6 @@ class Aggregation(ABC):
         return elements
 
     def decode(self, total: Array, members: Collection[int]) -> dict[str, Array]:
-        """It uses up the total: the arrays may lie in its memory."""
         arrays = {}
         for name, places in self._places.items():
             entry = self.layout[name]
@@ -94,7 +112,7 @@ class Aggregation(ABC):
     def _decode(self, rows: list[Array], entry: Entry, members: Collection[int]) -> Array: ...
 
 
-class Sum(Aggregation):
+class Sum(ArrayAggregation):
     """Exact, and over all sites: two sums over different sets would show a site's own figures."""
 
     name = "sum"
@@ -117,7 +135,7 @@ class Sum(Aggregation):
         return exact.decode_floats(rows) if _is_real(entry) else exact.decode_integers(rows)
 
 
-class Average(Aggregation):
+class Average(ArrayAggregation):
     """Reals in fixed point, to within 1e-6 for any allowed members. Integers round half to even."""
 
     name = "average"

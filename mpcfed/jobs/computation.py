@@ -7,7 +7,7 @@ from mpcfed.arithmetic.field import Array, Field
 from mpcfed.compute import Bounds, Program, trace
 from mpcfed.errors import InputError
 from mpcfed.jobs.aggregations import Aggregation
-from mpcfed.jobs.values import LONE, Entry, flatten
+from mpcfed.jobs.values import LONE, flatten
 from mpcfed.protocol.computing import require_sendable
 from mpcfed.protocol.state import Arrays
 
@@ -31,6 +31,7 @@ class Computation(Aggregation):
         super().__init__(layout, range(sites), sites, Field.WIDE)
         self._names = list(like) if isinstance(like, Mapping) else None
         self.program = trace(function, self._as_given(arrays), sites, bounds)
+        self.size = self.program.circuit.input_size
         require_sendable(self.program.circuit)
 
     def encode(self, arrays: Arrays, site: int) -> Array:
@@ -42,12 +43,3 @@ class Computation(Aggregation):
 
     def _as_given(self, arrays: Arrays) -> Any:
         return arrays[LONE] if self._names is None else {name: arrays[name] for name in self._names}
-
-    def _rows(self, entry: Entry) -> int:
-        return 1
-
-    def _encode(self, values: Array, site: int, rows: list[Array]) -> None:
-        raise NotImplementedError("the program encodes all of a site's arrays at once")
-
-    def _decode(self, rows: list[Array], entry: Entry, members: Collection[int]) -> Array:
-        raise NotImplementedError("the sum of a program is never opened")

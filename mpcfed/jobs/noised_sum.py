@@ -7,14 +7,14 @@ import numpy as np
 
 from mpcfed.arithmetic.field import Array, Field
 from mpcfed.arithmetic.fixed_point import FixedPoint
-from mpcfed.jobs.aggregations import Aggregation
+from mpcfed.jobs.aggregations import ArrayAggregation
 from mpcfed.jobs.values import LONE, Entry
 from mpcfed.privacy.noise import SecureRandom
 
 GRID_BITS = 12  # a site's deviation is 2**12 steps of the grid
 
 
-class NoisedSum(Aggregation):
+class NoisedSum(ArrayAggregation):
     """One vector with no weights. The honest members' noise alone has the given deviation.
 
     Noise is added before rounding, and is so much wider than the grid that the opened sum could be

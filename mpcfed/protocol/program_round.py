@@ -35,8 +35,9 @@ class ProgramRound(Round):
     def __init__(self, site: Machine, task: ProgramTask, records: Sequence[StoredMessage]) -> None:
         super().__init__(site, task, records)
         parameters = site.parameters
-        if task.least != len(self._dealing.dealers) or task.field != Field.WIDE or not task.body:
-            raise InputError("a program is announced, needs every dealer and is in the wide field")
+        has_all_sites = task.least == parameters.sites and not task.optional
+        if not has_all_sites or task.field != Field.WIDE or not task.body:
+            raise InputError("a program is announced, needs every site and is in the wide field")
         degree = computing_degree(parameters.colluders, parameters.quorum)
         scheme = output_scheme(task.field, len(parameters.holders), degree)
         self._opening = Opening(site, task.binding, scheme, task.outputs)

@@ -265,5 +265,5 @@ def test_a_program_over_fewer_than_all_its_dealers_is_refused():
     world = one_step(5)
     task = world.task
     world.task = lambda site: replace(task(site), least=4)
-    with pytest.raises(InputError, match="needs every dealer"):
+    with pytest.raises(InputError, match="needs every site"):
         world.run()
