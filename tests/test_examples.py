@@ -17,6 +17,15 @@ def test_sharing_by_hand():
     assert output("sharing_by_hand.py") == "[1.625, -0.25]\n"
 
 
+def test_median():
+    secure, joined = (line.split()[1] for line in output("median.py").splitlines())
+    assert secure == joined
+
+
+def test_multiplying_by_hand():
+    assert output("multiplying_by_hand.py") == "[42, 1000]\n"
+
+
 def test_analysis(tmp_path, launch):
     *folders, hub = library_folders(tmp_path)
     launch(hub)
