@@ -76,7 +76,7 @@ class Field:
     def to_signed(self, elements: Array) -> Array:
         """Convert elements to int64 values, reading those above p/2 as negative."""
         integers = elements.astype(np.int64)
-        return np.where(integers > self.prime // 2, integers - self.prime, integers)
+        return np.asarray(integers - ((self.prime // 2 - integers) >> 63 & self.prime))
 
     def add(self, a: ArrayLike, b: ArrayLike) -> Array:
         total, term = self._operands(a, b)

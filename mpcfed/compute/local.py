@@ -28,6 +28,8 @@ def evaluate(field: Field, gate: Gate, operands: list[Array]) -> Array:
         case Operation.CUMSUM:
             rows = operands[0].reshape(gate.shape[0], math.prod(gate.shape[1:]))
             return kernels.running_sums(field, rows).reshape(gate.shape)
+        case Operation.TAKE if not gate.table.ndim and gate.shape:
+            return np.asarray(operands[0][int(gate.table)])  # one row needs no copy
         case Operation.TAKE:
             return np.asarray(operands[0].take(gate.table, axis=0))
         case Operation.CONCATENATE:

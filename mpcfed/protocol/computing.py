@@ -7,7 +7,7 @@ from functools import partial
 from mpcfed.arithmetic.field import Array, Field
 from mpcfed.arithmetic.seeds import SEED_BYTES
 from mpcfed.compute import Evaluator, computing_degree
-from mpcfed.compute.circuit import BITS_FLIGHT, SEED_FLIGHT, Circuit, Operation
+from mpcfed.compute.circuit import BITS_FLIGHT, INPUT_FLIGHT, SEED_FLIGHT, Circuit, Operation
 from mpcfed.errors import InputError, MessageError
 from mpcfed.protocol import messages
 from mpcfed.protocol.machine import Machine, Wait
@@ -17,7 +17,7 @@ from mpcfed.sharing.scheme import Scheme
 # The links allow more than this many further messages whenever the machine reports progress.
 _FLIGHTS_PER_PROGRESS = 16
 # In operations on elements. Less work takes milliseconds, and another thread would only slow it.
-_LEAST_OFFLOADED, _OVERHEAD_OF_A_GATE = 2**20, 2**10
+_LEAST_OFFLOADED, _OVERHEAD_OF_A_GATE = 2**23, 2**12
 
 
 def require_sendable(circuit: Circuit) -> None:
@@ -32,12 +32,12 @@ def require_sendable(circuit: Circuit) -> None:
 
 def _operations_by_flight(circuit: Circuit) -> Counter[int]:
     """Estimate how many operations on elements the gates of each flight take."""
-    operations: Counter[int] = Counter()
+    operations = Counter(dict.fromkeys(range(INPUT_FLIGHT, BITS_FLIGHT), circuit.random_bits))
     for gate in circuit.gates:
         size = max([gate.size, *(circuit.gates[operand].size for operand in gate.operands)])
         if gate.operation is Operation.MATMUL:
             size += gate.size * circuit.gates[gate.operands[1]].shape[0]
-        operations[gate.flight] += size + _OVERHEAD_OF_A_GATE
+        operations[max(gate.flight, SEED_FLIGHT)] += size + _OVERHEAD_OF_A_GATE
     return operations
 
 
@@ -164,8 +164,8 @@ class Computing:
         self._work = _Work(prepare)
         number, sites = self._taken_flights, self._site.parameters.sites
         operations = (self._operations[number] + self._operations[number + 1]) * sites
-        # The estimate leaves out the set-up and the random bits, which come in the first flights.
-        if number <= BITS_FLIGHT or operations >= _LEAST_OFFLOADED:
+        # The estimate leaves out the set-up, which comes before the first flight.
+        if number < SEED_FLIGHT or operations >= _LEAST_OFFLOADED:
             self._site.offload(self._work)
         else:
             self._work()

@@ -209,7 +209,8 @@ def test_a_flight_that_takes_longer_than_the_silence_loses_no_link(tmp_path, mon
 
     def work(index, folder):
         with mpcfed.connect(folder) as federation:
-            return federation.compute(is_large, [1, 2])
+            # Its matrix product is long enough to be worth a thread.
+            return federation.compute(lambda x: np.trace(x @ x) > 0, np.eye(256, dtype=int), 1)
 
     monkeypatch.setattr(Evaluator, "receive", receive_slowly)
     folders = library_folders(tmp_path, deadlines=QUICK | {"silence": 2})
@@ -217,8 +218,8 @@ def test_a_flight_that_takes_longer_than_the_silence_loses_no_link(tmp_path, mon
     assert {message.round for message in wire if isinstance(message, messages.Flight)} == {0}
 
 
-@pytest.mark.parametrize(("side", "offloaded"), [(2, 5), (100, 7)])
-def test_later_flights_are_offloaded_only_if_they_have_much_arithmetic(side, offloaded):
+@pytest.mark.parametrize(("side", "offloaded"), [(2, 1), (200, 3)])
+def test_flights_are_offloaded_only_if_they_have_much_arithmetic(side, offloaded):
     def program(total):
         flags = total > 0
         return flags[:, None] * np.ones(side, int) @ np.ones((side, side), int)
