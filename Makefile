@@ -21,6 +21,7 @@ lint: $(READY)
 
 rivals: $(READY)
 	$(BIN)/python benchmarks/rivals.py
+	$(BIN)/python benchmarks/programs.py --only rivals
 
 # Pins what is installed, without torch's +cpu mark, so that every build of that version fits.
 constraints:

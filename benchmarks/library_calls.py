@@ -47,7 +47,7 @@ def in_the_clear(values):
     return {name: sum(value[name] for value in values) / SITES for name in values[0]}
 
 
-def connected(values, method):
+def connected(values, call):
     """With a thread for each party, real links and durable storage."""
 
     def serve(folder):
@@ -56,13 +56,13 @@ def connected(values, method):
 
     def take_part(folder, value):
         with mpcfed.connect(folder) as federation:
-            return timed(lambda: getattr(federation, method)(value))
+            return timed(lambda: call(federation, value))
 
     with (
         tempfile.TemporaryDirectory(prefix="mpcfed-") as root,
-        ThreadPoolExecutor(SITES + 1) as pool,
+        ThreadPoolExecutor(len(values) + 1) as pool,
     ):
-        sites = {name: {} for name in numbered_names(SITES)}
+        sites = {name: {} for name in numbered_names(len(values))}
         *folders, hub = write_folders(Path(root), sites, {}).values()
         pool.submit(serve, hub)
         return next(iter(list(pool.map(take_part, folders, values))))
@@ -83,8 +83,8 @@ CALLS = {
     "torch, in the clear": (lambda values: timed(lambda: in_the_clear(values)), 1),
     "`secure_average`": (lambda values: timed(lambda: mpcfed.secure_average(values)), 1),
     "`secure_sum`": (lambda values: timed(lambda: mpcfed.secure_sum(values)), SITES),
-    "`Federation.average`": (lambda values: connected(values, "average"), 1),
-    "`Federation.sum`": (lambda values: connected(values, "sum"), SITES),
+    "`Federation.average`": (lambda values: connected(values, mpcfed.Federation.average), 1),
+    "`Federation.sum`": (lambda values: connected(values, mpcfed.Federation.sum), SITES),
     "`FixedPoint` and `Shamir`": (lambda values: timed(lambda: by_hand(values)), 1),
 }
 

@@ -5,26 +5,23 @@
 MPyC's default threshold holds: fewer than half of the sites. Its links are not encrypted.
 """
 
-import asyncio
 import json
 import sys
 import time
-from functools import partial, reduce
+from functools import reduce
 from operator import add
 from pathlib import Path
 
 import numpy as np
 from mpyc.runtime import mpc  # it takes its own options out of sys.argv
+from mpyc_links import start_on_own_address
 
 FOLDER, ROUNDS = Path(sys.argv[1]), int(sys.argv[2])
 WEIGHTS, UPDATE = np.load(FOLDER / "weights.npy"), np.load(FOLDER / f"{mpc.pid}.npy")
 
 
 async def main():
-    # By itself it would listen on every interface, and it unpickles what it receives.
-    loop = asyncio.get_running_loop()
-    loop.create_server = partial(loop.create_server, host=mpc.parties[mpc.pid].host)
-    await mpc.start()
+    await start_on_own_address()
     fixed_point, seconds = mpc.SecFxp(32, 24), []
     for _ in range(ROUNDS):
         before = time.process_time()

@@ -23,7 +23,11 @@ from mpcfed.bench.local import measure
 from mpcfed.simulation.loopback import free_ports
 
 HERE = Path(__file__).parent
-REQUIREMENTS = {"flower": ["flwr==1.42.0"], "mpyc": ["mpyc==0.11", "numpy", "gmpy2"]}
+REQUIREMENTS = {
+    "flower": ["flwr==1.42.0"],
+    "mpyc": ["mpyc==0.11", "numpy", "gmpy2"],
+    "spu": ["spu==0.9.5"],
+}
 # Sites, values, and how many of the sites hold a share of each one's key in Flower.
 CASES = "3x118282", "10x118282", "10x1000000", "30x1000000:30,11", "100x118282:15"
 PROTOCOLS = "plain", "additive", "shamir"
@@ -47,30 +51,40 @@ def write_inputs(folder, sites, values):
         np.save(folder / f"{site}.npy", update_of(site, values))
 
 
-def run_rival(rival, folder, sites, arguments_by_process):
-    """Each process prints its CPU seconds by round, and one of them saves the average."""
+def time_rival(rival, script, folder, arguments_by_process):
+    """The CPU seconds of all processes in the median round. Each prints its own, by round."""
     with ExitStack() as stack:
         processes = []
         for arguments in arguments_by_process:
-            command = python_of(rival), HERE / f"{rival}_round.py", folder, *map(str, arguments)
+            command = python_of(rival), HERE / script, folder, *map(str, arguments)
             processes.append(stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE)))
             stack.callback(processes[-1].kill)
         outputs = [process.communicate(timeout=1800)[0] for process in processes]
     if any(process.returncode for process in processes):
         sys.exit(f"{rival} has failed")
+    by_process = [json.loads(output.splitlines()[-1]) for output in outputs]  # SPU logs there too
+    return float(np.median(np.sum(by_process, axis=0)))
+
+
+def run_rival(rival, folder, sites, arguments_by_process):
+    """One of the processes saves the average."""
+    seconds = time_rival(rival, f"{rival}_round.py", folder, arguments_by_process)
     error = largest_error(np.load(folder / "average.npy"), range(sites))
     (folder / "average.npy").unlink()
     if not error < TOLERANCE:
         sys.exit(f"the average of {rival} is wrong by {error:.3g}")
-    by_round = np.sum([json.loads(output) for output in outputs], axis=0)
-    return {"cpu_s": float(np.median(by_round)), "max_abs_error": error}
+    return {"cpu_s": seconds, "max_abs_error": error}
+
+
+def mpyc_parties(sites):
+    """The options of each party's process."""
+    ports = free_ports("127.0.0.1", range(10_000, 32_000))
+    roster = [f"-P127.0.0.1:{next(ports)}" for _ in range(sites)]
+    return [[*roster, f"-I{site}", "--no-log"] for site in range(sites)]
 
 
 def run_mpyc(folder, sites):
-    ports = free_ports("127.0.0.1", range(10_000, 32_000))
-    roster = [f"-P127.0.0.1:{next(ports)}" for _ in range(sites)]
-    options = [[1, *roster, f"-I{site}", "--no-prss", "--no-log"] for site in range(sites)]
-    return run_rival("mpyc", folder, sites, options)
+    return run_rival("mpyc", folder, sites, [[1, *own, "--no-prss"] for own in mpyc_parties(sites)])
 
 
 def run_ours(sites, values, passes):
@@ -119,7 +133,7 @@ def main():
     parser.add_argument("cases", nargs="*", type=parse_case, metavar="SITESxVALUES[:SHARES,...]")
     parser.add_argument("--passes", type=int, default=3, help="runs of each of our protocols")
     options = parser.parse_args()
-    for rival in REQUIREMENTS:
+    for rival in "flower", "mpyc":
         python_of(rival)
     rows, errors = [], {}
     for sites, values, settings in options.cases or map(parse_case, CASES):

@@ -1,1 +1,1 @@
-"""Measures a round of the secure average among real processes, and predicts it beyond them."""
+"""Measures a secure average or a program among real processes, and predicts the average beyond."""

@@ -28,11 +28,12 @@ def measure_across_hosts(
 ) -> Iterator[Figures]:
     """Measure the cases as one party of the federation, and yield the figures of each.
 
-    The cases make up one run, so they may differ only in their size and their field.
+    The cases make up one run, so they may differ only in their operation, size and field.
     """
     first = cases[0]
-    if any(replace(case, size=first.size, field=first.field) != first for case in cases):
-        raise InputError("on a folder, only --size and --field take several values")
+    varied = {name: getattr(first, name) for name in ("operation", "size", "field")}
+    if any(replace(case, **varied) != first for case in cases):
+        raise InputError("on a folder, only --operation, --size and --field take several values")
     if first.absent or first.relay:
         raise InputError("--absent and --relay are for one machine: a folder has its own links")
     parties.Schedule(first, rounds)

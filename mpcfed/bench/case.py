@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from mpcfed.arithmetic.field import Field
 from mpcfed.arithmetic.seeds import SEED_BYTES
 from mpcfed.bench.inputs import weight_of
+from mpcfed.bench.operations import PROGRAMS, SUM, PairwiseProgram
 from mpcfed.errors import InputError
 from mpcfed.federation.resources import allow_many_files, free_memory
-from mpcfed.jobs.aggregations import Average
+from mpcfed.jobs.aggregations import Aggregation, Average
 from mpcfed.jobs.values import LONE, Entry
 from mpcfed.protocol.messages import MAX_BODY_BYTES, is_wide
 from mpcfed.protocol.parameters import MAX_SITES, PROTOCOLS, Parameters
@@ -21,6 +22,7 @@ from mpcfed.tables.names import numbered_names
 
 FIELDS = "narrow", "wide"
 MAX_CASES = 10_000
+USUAL_SUM_SIZE = 118_282
 
 
 # Rounded up from measurements. Forked sites share their libraries, which are left out.
@@ -31,7 +33,7 @@ _FILES_PER_LINK, _OTHER_FILES = 10, 64
 
 @dataclass(frozen=True)
 class BenchCase:
-    """One point of a sweep: a protocol, a number of sites, a size and the conditions."""
+    """One point of a sweep: an operation, a protocol, the sites, a size and the conditions."""
 
     protocol: str
     peers: int
@@ -42,11 +44,15 @@ class BenchCase:
     absent: int = 0  # sites whose processes really end, after the first round
     relay: bool = False
     storage: bool = False
+    operation: str = SUM
 
     def __post_init__(self) -> None:
         if self.protocol not in (PLAIN, *PROTOCOLS):
             known = ", ".join((PLAIN, *PROTOCOLS))
             raise InputError(f"unknown protocol {self.protocol!r}: choose {known}")
+        if self.operation not in (SUM, *PROGRAMS):
+            known = ", ".join((SUM, *PROGRAMS))
+            raise InputError(f"unknown operation {self.operation!r}: choose {known}")
         if self.field not in FIELDS:
             raise InputError(f"unknown field {self.field!r}: choose {' or '.join(FIELDS)}")
         if not 3 <= self.peers <= MAX_SITES:
@@ -55,12 +61,18 @@ class BenchCase:
             raise InputError("the size must be at least 1, and the absent sites at least 0")
 
     def __str__(self) -> str:
-        return f"{self.variant} with {self.peers:,} sites and {self.size:,} values"
+        noun = self.program.noun if self.program else "values"
+        return f"{self.variant} with {self.peers:,} sites and {self.size:,} {noun}"
+
+    @property
+    def program(self) -> PairwiseProgram | None:
+        return PROGRAMS.get(self.operation)
 
     @property
     def variant(self) -> str:
         """The name of the protocol, followed by each setting that is not the default."""
         words = {
+            self.operation: self.program,
             "wide": self.field == "wide",
             f"t={self.colluders}": self.colluders is not None,
             f"D={self.dropouts}": self.dropouts is not None,
@@ -83,8 +95,10 @@ class BenchCase:
         return {n: getattr(self.parameters, n) for n in ("protocol", "colluders", "dropouts")}
 
     @cached_property
-    def average(self) -> Average:
-        """The aggregation to measure. Among many sites it takes the wide field for accuracy."""
+    def aggregation(self) -> Aggregation:
+        """What is measured. Among many sites an average takes the wide field for accuracy."""
+        if self.program:
+            return self.program.trace(self.peers, self.size)
         layout = {LONE: Entry("float32", (self.size,))}
         weights = [weight_of(site) for site in range(self.peers)]
         field = Field.WIDE if self.field == "wide" else Field.NARROW
@@ -92,10 +106,12 @@ class BenchCase:
 
     @property
     def element_bytes(self) -> int:
-        return 4 if self.protocol == PLAIN else int(self.average.field.dtype.itemsize)
+        return 4 if self.protocol == PLAIN else int(self.aggregation.field.dtype.itemsize)
 
     def require_supported(self) -> None:
         """Refuse a case that its protocol cannot do, though another protocol might."""
+        if self.program:
+            self._require_computable()
         tolerated = self.parameters.dropouts
         if self.absent > tolerated:
             raise InputError(f"it goes on without {tolerated} sites, not {self.absent}")
@@ -103,23 +119,41 @@ class BenchCase:
             most = MAX_BODY_BYTES // self.element_bytes
             raise InputError(f"a sum in its field has at most {most:,} values")
 
+    def _require_computable(self) -> None:
+        if self.protocol == PLAIN:
+            raise InputError("it has no shares to compute on")
+        if self.absent:
+            raise InputError("a program needs the values of every site")
+        if self.size > (most := MAX_BODY_BYTES // (2 * Field.WIDE.dtype.itemsize)):
+            raise InputError(f"a sum holds at most {most:,} pairs of operands")
+        _ = self.aggregation  # tracing refuses a program that is too large
+
     def describe(self) -> dict[str, Any]:
         """Return the settings, with the field and the thresholds that the case really uses."""
         if self.protocol == PLAIN:
             used: dict[str, Any] = {"field": None, "colluders": 0, "dropouts": 0}
         else:
             used = {name: getattr(self.parameters, name) for name in ("colluders", "dropouts")}
-            used["field"] = FIELDS[is_wide(self.average.field)]
+            used["field"] = FIELDS[is_wide(self.aggregation.field)]
         return asdict(self) | used | {"variant": self.variant}
 
 
 def sweep(choices: Mapping[str, Sequence[Any]]) -> tuple[list[BenchCase], dict[BenchCase, str]]:
-    """Combine the choices into cases. Return those that can run, and why the others cannot."""
+    """Combine the choices into cases. Return those that can run, and why the others cannot.
+
+    A size of None stands for the operation's usual one.
+    """
     if math.prod(map(len, choices.values())) > MAX_CASES:
         raise InputError(f"a sweep has at most {MAX_CASES:,} cases")
     cases: dict[BenchCase, None] = {}
     for values in product(*choices.values()):
-        case = BenchCase(**dict(zip(choices, values, strict=True)))
+        settings = dict(zip(choices, values, strict=True))
+        program = PROGRAMS.get(settings.get("operation", SUM))
+        if settings["size"] is None:
+            settings["size"] = program.usual_size if program else USUAL_SUM_SIZE
+        case = BenchCase(**settings)
+        if program:  # it always takes the wide field, and is measured once for both
+            case = replace(case, field="narrow")
         if case.protocol == PLAIN:  # it has no field or thresholds, and is measured once for all
             case = replace(case, field="narrow", colluders=None, dropouts=None)
         cases[case] = None
@@ -145,11 +179,11 @@ class Work(NamedTuple):
 
 
 def count_work(case: BenchCase) -> Work:
-    """Count a site's work in a round with direct links in which every site is present."""
+    """Count a site's work in the sum of a round with direct links, with every site present."""
     sites, others, width = case.peers, case.peers - 1, case.element_bytes
     if case.protocol == PLAIN:
         return Work(2, 2 * others, 2 * others * case.size / sites * width)
-    scheme = case.parameters.scheme(case.average.field)
+    scheme = case.parameters.scheme(case.aggregation.field)
     columns, drawn = scheme.columns(case.size), len(scheme.random_sites(0))
     seeds = drawn if scheme.seeded else 0
     dealt = scheme.share([0])[1:]  # by site 0, to the others
@@ -175,6 +209,8 @@ def require_room(cases: Iterable[BenchCase], *, all_sites: bool = True) -> None:
         vectors = _VECTOR_COPIES * case.size * case.element_bytes
         traffic = (_TRAFFIC_COPIES + case.relay + case.storage) * count_work(case).payload
         at_a_site = _PROCESS_BYTES + _LINK_BYTES * case.peers + vectors + traffic
+        if case.program:  # a flight's messages grow with the number of sites
+            at_a_site += case.program.site_bytes * case.size * (1 + case.peers / 10)
         needed = at_a_site * (case.peers if all_sites else 1)
         if memory < needed:
             raise InputError(

@@ -32,8 +32,8 @@ class PartyMeasured(Payload):
     """A party has ended its measurement, and reports its costs in each round."""
 
     log: parties.Log
-    digest: str = ""  # of a site's last average
-    error: float = 0  # the largest in that average, which only the first site works out
+    digest: str = ""  # of a site's last result
+    error: float = 0  # the largest in that result, which only the first site works out
 
 
 def measure(case: BenchCase, rounds: int = 9) -> Figures:
@@ -81,7 +81,7 @@ def _measure(executor: Executor, case: BenchCase, rounds: int) -> Figures:
         for name, costs in reports.pop(COORDINATOR).log.items()
     }
     if len({report.digest for report in reports.values()}) != 1:
-        raise RunError(f"the average of {case} differs among the sites")
+        raise RunError(f"the result of {case} differs among the sites")
     logs = [reports[name].log for name in names[: case.peers - case.absent]]
     return summarise(case, logs, coordinator, reports[names[0]].error)
 

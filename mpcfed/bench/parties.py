@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice, pairwise
 
+import numpy as np
+
 from mpcfed.bench import machine
 from mpcfed.bench.case import BenchCase
 from mpcfed.bench.inputs import largest_error, update_of, weight_of
@@ -21,12 +23,13 @@ from mpcfed.protocol.state import Arrays, State
 from mpcfed.runtime.node import Node, coordinate
 from mpcfed.simulation.plain import sum_method
 
-PHASES = "encode", "deal", "agree", "open", "commit"
+PHASES = "encode", "deal", "agree", "compute", "open", "commit"
 CLOCKS = "wall_s", "cpu_s"
 Mark = tuple[str, tuple[float, float]]  # a phase, and what the clocks read when it began
 _PHASE_AFTER = {
     RoundEvent.DEAL: "deal",
     RoundEvent.REPORT: "agree",
+    RoundEvent.COMPUTE: "compute",  # all from the first vote to the end of the second
     RoundEvent.OPEN: "open",
     RoundEvent.FINISH: "commit",
 }
@@ -80,19 +83,22 @@ class Schedule:
         self.total = first + rounds + 1
 
 
-class Averaging(Job[JobState, None]):
-    """Averages the same made-up update again and again, up to a given step of the run."""
+class Repeating(Job[JobState, None]):
+    """Takes the case's step again and again on the same made-up value, up to a given step."""
 
     state_type = JobState
 
     def __init__(self, case: BenchCase, site: int, watch: Stopwatch, last_step: int) -> None:
-        update, self._last_step = {LONE: update_of(site, case.size)}, last_step
+        self._last_step, program = last_step, case.program
+        own = (
+            program.part_of(site, case.peers, case.size) if program else update_of(site, case.size)
+        )
 
         def contribute() -> Arrays:
             watch.enter("encode")
-            return update
+            return {LONE: own}
 
-        self._step = Step("bench", case.average, contribute, lambda average, _: average)
+        self._step = Step("bench", case.aggregation, contribute, lambda opened, _: opened)
 
     def next_step(self, turn: Turn[JobState]) -> Step | None:
         return self._step if turn.shared.step < self._last_step else None
@@ -124,7 +130,7 @@ def measure_rounds(
     peer.site.observe = watch.observe
     machine.reset_peak_memory()
     idle, written, first = machine.peak_memory(), machine.written_bytes(), peer.state.round
-    job = Averaging(case, peer.site.index, watch, peer.state.step + schedule.total)
+    job = Repeating(case, peer.site.index, watch, peer.state.step + schedule.total)
 
     def count() -> tuple[int, int]:
         # A copy, since the driver's thread may add a kind of message meanwhile.
@@ -157,7 +163,12 @@ def measure_rounds(
 
 
 def check_result(case: BenchCase, state: State) -> float:
-    """Return the largest error of the average, which must be within what the protocol promises."""
+    """Return the largest error of the result, which must be within what the protocol promises."""
+    if program := case.program:
+        expected = program.apply(*program.operands(case.peers, case.size))
+        if wrong := np.count_nonzero(state.arrays[LONE] != expected):
+            raise RunError(f"{wrong:,} of the results of {case} are wrong")
+        return 0
     error = largest_error(state.arrays[LONE], range(case.peers - case.absent))
     if not error <= TOLERANCE:
         raise RunError(f"the average of {case} is wrong by {error:.3g}")

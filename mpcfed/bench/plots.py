@@ -87,12 +87,13 @@ def _phases(rows: Sequence[Figures]) -> Figure:
     axes = figure.subplots()
     totals = [sum(row[f"{phase}_cpu_s"] for phase in PHASES) or 1 for row in rows]
     left = [0.0] * len(rows)
-    for phase in PHASES:
+    shown = [phase for phase in PHASES if any(row[f"{phase}_cpu_s"] for row in rows)]
+    for phase in shown:
         parts = [100 * row[f"{phase}_cpu_s"] / all_ for row, all_ in zip(rows, totals, strict=True)]
         axes.barh(range(len(rows)), parts, left=left, label=phase)
         left = [start + part for start, part in zip(left, parts, strict=True)]
     names = [f"{row['variant']}, {row['peers']:,} x {row['size']:,}" for row in rows]
     axes.set_yticks(range(len(rows)), names)
     axes.set(xlabel="per cent of the sites' CPU time", xlim=(0, 100), ylim=(len(rows) - 0.5, -0.5))
-    figure.legend(loc="outside upper center", ncols=len(PHASES), frameon=False)
+    figure.legend(loc="outside upper center", ncols=len(shown), frameon=False)
     return figure

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
+from mpcfed.bench.operations import SUM
 from mpcfed.bench.summary import Figures
 from mpcfed.errors import InputError
 from mpcfed.federation.files import as_text, replace_file, write_files
@@ -49,6 +50,7 @@ class Results:
 class _Measurement(BaseModel):
     """The figures of one measured case that the cost model needs."""
 
+    operation: str = SUM
     protocol: str
     peers: int
     size: int
@@ -64,7 +66,7 @@ class _Measurement(BaseModel):
 
 
 def read_measurements(paths: Sequence[Path]) -> list[Figures]:
-    """Read the cases from files with the JSON of `mpcfed bench`, or from folders with such."""
+    """Read the sums from files with the JSON of `mpcfed bench`, or from folders with such."""
     found = []
     for path in (path / JSON_FILE if path.is_dir() else path for path in paths):
         with path.open("rb") as file:
@@ -80,4 +82,4 @@ def read_measurements(paths: Sequence[Path]) -> list[Figures]:
                 raise InputError(
                     f"line {number} of {path} is not a case that `mpcfed bench` has measured"
                 ) from None
-    return found
+    return [figures for figures in found if figures["operation"] == SUM]

@@ -17,20 +17,25 @@ def summarise(
 ) -> Figures:
     """Return a case's medians over the rounds.
 
-    CPU time is the sum over the parties, and wall time is the mean over the sites.
+    CPU time is the sum over the parties, and wall time is the mean over the sites. A program's
+    main figures leave out the sites' time for the inputs and the opening.
     """
     logs = {name: np.array([log[name] for log in sites]) for name in sites[0]}
     phases = {f"{phase}_wall_s": logs[f"{phase}_wall_s"].mean(axis=0) for phase in PHASES}
     phases |= {f"{phase}_cpu_s": logs[f"{phase}_cpu_s"].sum(axis=0) for phase in PHASES}
-    totals = {c: np.sum([phases[f"{phase}_{c}"] for phase in PHASES], axis=0) for c in CLOCKS}
-    if coordinator:
-        totals["cpu_s"] += np.array(coordinator["cpu_s"])
+
+    def add_up(names: Sequence[str], clock: str) -> Array:
+        seconds: Array = np.sum([phases[f"{name}_{clock}"] for name in names], axis=0)
+        return seconds + coordinator[clock] if coordinator and clock == "cpu_s" else seconds
+
+    totals = {clock: add_up(["compute"] if case.program else PHASES, clock) for clock in CLOCKS}
     peaks, idle = logs["peak_memory"][:, 0], logs["idle_memory"][:, 0]
     return {
         **case.describe(),
         "rounds": logs["sent"].shape[1],
         **{clock: _seconds(totals[clock]) for clock in CLOCKS},
         **{f"{clock}_q{n}": _seconds(totals[clock], n / 4) for clock in CLOCKS for n in (1, 3)},
+        **{f"round_{clock}": _seconds(add_up(PHASES, clock)) for clock in CLOCKS},
         **{name: _seconds(seconds) for name, seconds in phases.items()},
         "sent_bytes_per_peer": _count(np.median(logs["sent"], axis=1).max()),
         "messages_per_peer": _count(logs["messages"].mean(axis=0)),

@@ -1,4 +1,4 @@
-"""The `bench` and `estimate` commands, which measure the secure sum and predict its cost."""
+"""The `bench` and `estimate` commands, which measure sums and programs, and predict sums."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -27,6 +27,9 @@ Colluders = Annotated[str | None, Option(metavar="T,T", help="By default the sch
 Dropouts = Annotated[str | None, Option(metavar="D,D", help="Sites that may be away, likewise.")]
 
 _LARGE_SIZE = 10_000_000  # below it, a site's memory is mostly that of its libraries
+_LISTED = dict.fromkeys(("operation", "protocol", "field"), str) | dict.fromkeys(
+    ("peers", "size", "colluders", "dropouts", "absent"), int
+)
 _DEFAULTS = {"peers": [3, 10], "protocol": ["plain", "additive", "shamir"]}
 
 
@@ -36,7 +39,14 @@ def bench(
         Argument(help="A party's folder, to measure across a federation's hosts. All run it."),
     ] = None,
     peers: Peers = None,
-    size: Sizes = "118282",
+    operation: Annotated[str, Option(metavar="O,O", help="sum, multiply, compare.")] = "sum",
+    size: Annotated[
+        str | None,
+        Option(
+            metavar="N,N",
+            help="Numbers of values (by default 118282), products (100000) or comparisons (2000).",
+        ),
+    ] = None,
     protocol: Protocols = None,
     field: Fields = "narrow",
     colluders: Colluders = None,
@@ -49,7 +59,7 @@ def bench(
     out: Annotated[Path | None, Option(metavar="DIR", help="For JSON, CSV and plots.")] = None,
     json: o.Json = False,
 ) -> None:
-    """Measure the time, traffic and memory of one secure average among real processes."""
+    """Measure the time, traffic and memory of an average or a program among real processes."""
     given = _choices(locals()) | {"relay": [False, True] if relay else [False]}
     from mpcfed.bench import machine
     from mpcfed.bench.across_hosts import measure_across_hosts
@@ -58,7 +68,10 @@ def bench(
     from mpcfed.federation.folder import Folder
 
     if folder is None:
-        cases, skipped = _sweep(_DEFAULTS, given | {"storage": sorted({False, storage})})
+        only_programs = {} if "sum" in given["operation"] else {"protocol": ["additive", "shamir"]}
+        cases, skipped = _sweep(
+            _DEFAULTS | only_programs, given | {"storage": sorted({False, storage})}
+        )
         measured = measure_all(cases, rounds)
     elif peers:
         raise InputError("--peers is for one machine: a folder's federation.toml lists its sites")
@@ -82,8 +95,8 @@ def bench(
         print(machine.in_words(hardware))
     if results:
         for case, reason in skipped.items():
-            named = {name: getattr(case, name) for name in ("protocol", "peers", "size", "variant")}
-            results.add(named | {"skipped": reason})
+            names = "operation", "protocol", "peers", "size", "variant"
+            results.add({name: getattr(case, name) for name in names} | {"skipped": reason})
         results.finish()
 
 
@@ -132,10 +145,9 @@ def estimate(
 def _choices(arguments: dict[str, Any]) -> dict[str, list[Any]]:
     """Parse those of a command's arguments that take lists of values."""
     choices: dict[str, list[Any]] = {}
-    for name in "peers", "size", "protocol", "field", "colluders", "dropouts", "absent":
+    for name, kind in _LISTED.items():
         if (text := arguments.get(name)) is None:
             continue
-        kind: Any = str if name in ("protocol", "field") else int
         try:
             choices[name] = [kind(item) for item in o.listed(text)]
         except ValueError:
@@ -151,7 +163,8 @@ def _sweep(
     from mpcfed.bench.case import sweep
 
     # In this order, so that the cases to compare are measured soon after one another.
-    cases, skipped = sweep({"peers": [], "size": [], "protocol": []} | defaults | given)
+    order: dict[str, Any] = {"operation": ["sum"], "peers": [], "size": [None], "protocol": []}
+    cases, skipped = sweep(order | defaults | given)
     for case, reason in skipped.items():
         log.warning("skipping %s: %s", case, reason)
     return cases, skipped
@@ -169,18 +182,20 @@ def _with_progress(cases: Sequence["BenchCase"], measured: Iterator[Figures]) ->
 def _print_measurements(rows: Sequence[Event], by_phase: bool) -> None:
     from mpcfed.bench.parties import PHASES
 
-    shape = itemgetter("peers", "size", "relay", "storage")
+    shape = itemgetter("operation", "peers", "size", "relay", "storage")
     timed = [row for row in rows if "cpu_s" in row]  # a coordinator knows only its own costs
     plain = {shape(row): row["cpu_s"] for row in timed if row["protocol"] == "plain"}
 
     def main_figures(row: Event) -> Figures:
-        vector_bytes = 4 * row["size"] if row["size"] >= _LARGE_SIZE else None
+        is_program = row["operation"] != "sum"
+        vector_bytes = 4 * row["size"] if row["size"] >= _LARGE_SIZE and not is_program else None
         return {
             "wall ms": _in_units(row.get("wall_s"), 1e-3),
             "±": _spread(row, "wall_s"),
             "CPU ms": _in_units(row.get("cpu_s"), 1e-3),
             " ±": _spread(row, "cpu_s"),
             "/ plain": _in_units(row.get("cpu_s"), plain.get(shape(row)), ".2f"),
+            "round CPU ms": _in_units(row.get("round_cpu_s"), 1e-3) if is_program else None,
             **_traffic(row),
             "peak MB": _in_units(row.get("peak_memory_bytes"), 1e6, ",.0f"),
             "/ vector": _in_units(row.get("peak_memory_bytes"), vector_bytes),
@@ -197,7 +212,7 @@ def _print_measurements(rows: Sequence[Event], by_phase: bool) -> None:
     _print_cases(rows, main_figures)
     if by_phase and timed:
         print("CPU ms by phase:")
-        parts = *PHASES, "coordinator"
+        parts = [p for p in PHASES if any(row[f"{p}_cpu_s"] for row in timed)] + ["coordinator"]
         _print_cases(timed, lambda row: {n: _in_units(row[f"{n}_cpu_s"], 1e-3) for n in parts})
     if stored := [row for row in rows if "storage_wall_s" in row]:
         print("What durable storage adds to a round:")

@@ -10,7 +10,7 @@ from mpcfed.bench.case import BenchCase, count_work, sweep
 from mpcfed.bench.inputs import update_of, weight_of
 from mpcfed.bench.local import measure
 from mpcfed.bench.parties import PHASES, check_result
-from mpcfed.bench.saving import Results
+from mpcfed.bench.saving import Results, read_measurements
 from mpcfed.errors import InputError, RunError
 from mpcfed.jobs.values import LONE
 from tests.helpers import MPCFED, ROOT, library_folders, mpcfed
@@ -49,7 +49,7 @@ def test_traffic_is_as_counted_and_the_coordinators_does_not_grow(tmp_path):
         assert 0 < case["max_abs_error"] < 1e-6
         parts = sum(case[f"{phase}_cpu_s"] for phase in (*PHASES, "coordinator"))
         assert case["cpu_s"] == pytest.approx(parts, abs=1e-5)
-    assert all(cases[3][f"{phase}_cpu_s"] > 0 for phase in PHASES)
+    assert all(cases[3][f"{phase}_cpu_s"] > 0 for phase in PHASES if phase != "compute")
 
     saved = (tmp_path / "bench.jsonl").read_text().splitlines()
     assert list(map(json.loads, saved)) == cases
@@ -60,6 +60,38 @@ def test_traffic_is_as_counted_and_the_coordinators_does_not_grow(tmp_path):
     assert {path.stem for path in tmp_path.glob("*.svg")} == {"sizes", "phases"}
     with pytest.raises(InputError, match="never overwritten"):
         Results(tmp_path)
+
+
+def test_a_program_counts_what_lies_between_the_votes(tmp_path):
+    options = "--peers", 3, "--size", 40, "--protocol", "plain,additive", "--rounds", 1
+    cases = bench(*options, "--operation", "multiply,compare", "--out", tmp_path)
+    assert [case["variant"] for case in cases] == ["additive multiply", "additive compare"]
+    for case in cases:
+        counted = case["compute_cpu_s"] + case["coordinator_cpu_s"]
+        assert case["cpu_s"] == pytest.approx(counted, abs=1e-5)
+        left_out = sum(case[f"{phase}_cpu_s"] for phase in PHASES if phase != "compute")
+        assert case["round_cpu_s"] == pytest.approx(counted + left_out, abs=1e-5)
+        assert min(case["compute_cpu_s"], left_out) > 0
+    assert cases[1]["sent_bytes_per_peer"] > 40 * 61 * 8  # the bits of the masks are made too
+    assert read_measurements([tmp_path]) == []  # the cost model is one of sums
+
+
+@pytest.mark.parametrize(("operation", "bits"), [("multiply", 30), ("compare", 32)])
+def test_one_wrong_result_of_a_program_fails_the_case(operation, bits):
+    case = BenchCase("shamir", 3, 5000, operation=operation)
+    x, y = case.program.operands(3, case.size)
+    assert int(abs(x).max()).bit_length() == bits - 1
+    result = x * y if operation == "multiply" else x < y
+    assert check_result(case, SimpleNamespace(arrays={LONE: result})) == 0
+    result[-1] ^= True
+    with pytest.raises(RunError, match="1 of the results"):
+        check_result(case, SimpleNamespace(arrays={LONE: result}))
+
+
+def test_each_operation_has_a_usual_size():
+    choices = {"protocol": ["shamir"], "peers": [3], "size": [None], "field": ["narrow", "wide"]}
+    cases, _ = sweep(choices | {"operation": ["sum", "multiply", "compare"]})
+    assert sorted(case.size for case in cases) == [2000, 100_000, 118_282, 118_282]
 
 
 def test_a_new_scheme_is_measured_and_a_wrong_one_is_caught(tmp_path):
@@ -101,6 +133,12 @@ def test_a_sweep_measures_plain_once_and_says_what_it_skips():
         ({"field": "huge"}, "unknown field"),
         ({"colluders": 3}, "colluders = 3 and dropouts"),
         ({"absent": 1}, "goes on without 0 sites"),
+        ({"operation": "divide"}, "unknown operation"),
+        ({"operation": "multiply", "protocol": "plain"}, "no shares to compute on"),
+        ({"operation": "multiply", "peers": 7, "absent": 1}, "values of every site"),
+        ({"operation": "multiply", "size": 10**12}, "pairs of operands"),
+        ({"operation": "compare", "size": 500_001}, "more than 500,000 comparisons"),
+        ({"operation": "compare", "size": 500_000, "peers": 10}, "GB of memory"),
         ({"rounds": 0}, "number of rounds"),
         ({"peers": 500, "size": 10**7}, "GB of memory"),
     ],

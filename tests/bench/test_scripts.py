@@ -5,7 +5,7 @@ import pytest
 
 from tests.helpers import ROOT
 
-SCRIPTS = "rivals", "scaling", "links", "commands"
+SCRIPTS = "rivals", "scaling", "links", "commands", "programs"
 
 
 @pytest.fixture
