@@ -33,7 +33,7 @@ def peer(folder: o.FolderPath, json: o.Json = False, retry_status: RetryStatus =
 
     start_logging(timed=True)
     own = Folder.load(folder)
-    from mpcfed.learning.site_training import train_site  # after the quick checks: it imports torch
+    from mpcfed.learning.site_run import train_site  # after the quick checks: it imports torch
 
     def log_round(event: dict[str, Any]) -> None:
         log.info("%s", describe_round(event))

@@ -1,70 +1,37 @@
-"""What `mpcfed peer` does: make a site's training job from its folder, run it, and save it."""
+"""Makes a site's training job from its folder."""
 
 import logging
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import torch
-from pydantic import BaseModel, ValidationError
-from threadpoolctl import threadpool_limits
 
-from mpcfed.errors import InputError, LocalError, RunError
-from mpcfed.federation.files import replace_file
+from mpcfed.errors import InputError, LocalError
 from mpcfed.federation.folder import HISTORY_FOLDER, SITE_FILE, Folder
 from mpcfed.jobs.job import RunSetup
-from mpcfed.jobs.runner import SECURE_SUM, Runner, SumMethod
-from mpcfed.learning.federated.recorder import Recorder
-from mpcfed.learning.federated.state import OwnMemory, TrainingState
-from mpcfed.learning.federated.training import Training, TrainingTurn
+from mpcfed.learning.federated import table_record
+from mpcfed.learning.federated.state import TrainingState
+from mpcfed.learning.federated.table_record import TableRecord
+from mpcfed.learning.federated.training import Training
 from mpcfed.learning.local.custom import Context, CustomWorkload, portable_draws
 from mpcfed.learning.local.table_workload import TableWorkload
 from mpcfed.learning.local.workload import Workload
 from mpcfed.learning.models import continuation
-from mpcfed.learning.models.model_file import Description, HeldOut, ModelFile, Origin, save_model
-from mpcfed.learning.models.weights import model_digest
+from mpcfed.learning.models.model_file import HeldOut, ModelFile
 from mpcfed.learning.plans.plan import CUSTOM, Design, Plan
-from mpcfed.learning.record import Record, record_path
 from mpcfed.privacy.ledger import Ledger, run_tag
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.start import stored_terms
 from mpcfed.protocol.state import State
 from mpcfed.runtime.store import Contents
-from mpcfed.tables.identity import hold_out, table_digest
+from mpcfed.tables.identity import identities, is_held_out, table_digest, two_sides
 from mpcfed.tables.schema import agreed_schema
 from mpcfed.tables.source import read_site_rows
 
 log = logging.getLogger("mpcfed")
 
 START_FILE = "start.safetensors"
-
-
-MEMORY_FILE = "memory.safetensors"
-Figures = dict[str, Any]
-
-
-class TableBinding(BaseModel):
-    """A record of the rows that a run began with. It never leaves the site.
-
-    A run's weights, scaling and scores all describe one set of rows, so it cannot go on with
-    another.
-    """
-
-    rows: int
-    digest: str  # it does not depend on the order of the rows
-
-    def change_since(self, path: Path) -> str | None:
-        """Return how the rows differ from those that the file records, if it does and they do."""
-        try:
-            first = TableBinding.model_validate_json(path.read_bytes())
-        except (FileNotFoundError, ValidationError):  # no row can change sides even so
-            return None
-        if first == self:
-            return None
-        if first.rows == self.rows:
-            return f"it still has {self.rows:,} rows, but some of their values have changed"
-        return f"it had {first.rows:,} rows, and now has {self.rows:,}"
 
 
 def make_training(
@@ -102,8 +69,8 @@ class SiteTraining:
             self.held_out.fraction = 0
         elif start and plan.model != CUSTOM:
             self.held_out = continuation.unseen_rows(start, self.held_out.fraction)
-        self.binding: TableBinding | None = None
-        workload = self._load_workload()
+        self.binding: TableRecord | None = None
+        workload = self._load_workload(start)
         if start:
             workload.start_from(start)
         parameters = folder.agreement.parameters
@@ -126,6 +93,13 @@ class SiteTraining:
         )
         if stored.state:
             self._require_same_rows(stored.state)
+            # Without sampling, a run that has made a sum has cost this site something.
+            has_paid = plan.privacy and plan.sampling == 1 and stored.state.step
+            if has_paid and not ledger.knows(run_tag(stored.state.run)):
+                raise LocalError(
+                    f"{ledger.path} does not know what {folder.agreement.run} has cost so far, so"
+                    " the run cannot go on here. Put that ledger back, or begin a new run"
+                )
 
     def history_path(self, state: State, suffix: str) -> Path:
         """Return where the site keeps something of its own about the run."""
@@ -134,16 +108,17 @@ class SiteTraining:
 
     def bind_table(self, state: State) -> None:
         """Record the rows of a run that has started, unless a sum already rests on others."""
-        path = self.history_path(state, "rows.json")
+        path = self.history_path(state, table_record.SUFFIX)
         if self.binding and not (state.step and path.exists()):
-            replace_file(path, self.binding.model_dump_json().encode())
+            self.binding.save(path)
 
     def _require_same_rows(self, state: State) -> None:
         """Refuse to go on training if the table has changed since the run began.
 
         A finished run only warns, since it may still have to hand its model to the others.
         """
-        change = self.binding and self.binding.change_since(self.history_path(state, "rows.json"))
+        first = TableRecord.read(self.history_path(state, table_record.SUFFIX))
+        change = self.binding and self.binding.change_since(first)
         if not (change and state.step):
             return
         run = self.folder.agreement.run
@@ -167,7 +142,7 @@ class SiteTraining:
             continuation.require_in_ledger(start, folder.settings.name, ledger)
         return start
 
-    def _load_workload(self) -> Workload:
+    def _load_workload(self, start: ModelFile | None) -> Workload:
         folder, plan = self.folder, self._design.plan
         settings, device = folder.settings, _device(folder.settings.device)
         if (plan.model == CUSTOM) != bool(settings.factory):
@@ -180,10 +155,29 @@ class SiteTraining:
                 return CustomWorkload(settings.factory, context, plan, device)
         schema = agreed_schema(folder.agreement)
         rows = read_site_rows(folder.path, settings, schema)
+        found = identities(rows, schema)
+        held, keys = (
+            is_held_out(found, self.held_out.fraction, self.held_out.seed),
+            found.sum(axis=1),
+        )
+        if start and held.any():
+            held &= self._is_unseen_by(start, keys)
         if not self.is_simulated:
-            self.binding = TableBinding(rows=len(rows), digest=table_digest(rows, schema))
-        sides = hold_out(rows, schema, self.held_out.fraction, self.held_out.seed)
-        return TableWorkload(plan, schema, *sides, device)
+            self.binding = TableRecord(table_digest(rows, schema), keys[~held], keys[held])
+        return TableWorkload(plan, schema, *two_sides(rows, held), device)
+
+    def _is_unseen_by(self, start: ModelFile, keys: np.ndarray) -> np.ndarray:
+        """Return which rows the model cannot have been trained on here, even with other values."""
+        origin, history = start.description.origin, self.folder.path / HISTORY_FOLDER
+        if origin is None or self.folder.settings.name not in start.description.sites:
+            return np.ones(len(keys), bool)
+        for path in history.glob(f"*-{origin.run}.{table_record.SUFFIX}"):
+            if record := TableRecord.read(path):
+                return record.is_unseen(keys)
+        log.warning(
+            "%s does not show which rows %s has seen, so none is scored", history, start.path
+        )
+        return np.zeros(len(keys), bool)
 
 
 def _device(name: str) -> torch.device:
@@ -191,119 +185,3 @@ def _device(name: str) -> torch.device:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError):  # which one depends on the device
         raise InputError(f"this machine's torch cannot use the device {name!r}") from None
-
-
-def train_site(
-    folder: Folder,
-    on_round: Callable[[Figures], None],
-    on_finish: Callable[[Figures], None],
-    *,
-    simulated_with: SumMethod | None = None,
-) -> None:
-    """Take part in the folder's run. `on_finish` gets its summary before the site lingers."""
-    simulated = simulated_with is not None
-    with Runner(folder, private="privacy" in folder.agreement.plan, simulated=simulated) as runner:
-        stored = runner.store.load(None if simulated else folder.agreement.run)
-        site = SiteTraining(folder, runner.gate.ledger, stored, simulated=simulated)
-        del stored  # it holds shares, which must not outlive their round
-        job, plan = site.job, site.job.plan
-        weights = sum(parameter.numel() for parameter in job.workload.model.parameters())
-        if plan.model != CUSTOM and weights * plan.batch_size < 2e7:
-            # With such small steps, threads spend longer waiting for each other than working.
-            torch.set_num_threads(1)
-            threadpool_limits(1)
-        job.own_memory = OwnMemory(folder.path / MEMORY_FILE)
-        with runner.join(job.setup, simulated_with or SECURE_SUM) as (run, peer):
-            site.bind_table(peer.state)
-            first_round, history = peer.state.round, site.history_path(peer.state, "jsonl")
-            recorder = Recorder([job], folder.agreement.protocol, history)
-            try:
-                for turn in run.turns(job):
-                    progress = {"round": turn.state.rounds, "of": plan.rounds}
-                    peer.driver.status.progress = progress
-                    if entry := recorder.note(turn, peer.driver.links.sent_bytes):
-                        on_round(progress | entry.model_dump())
-                peer.agree()
-            except (RunError, KeyboardInterrupt):
-                _save_unfinished(site, job.turn_at(peer.state, peer.weights), recorder)
-                raise
-            summary = _finish(site, turn, recorder, is_new=turn.shared.round > first_round)
-            if plan.privacy and plan.start_from:  # the earlier model's cost counts too
-                summary["spent"] = runner.gate.spent()
-            on_finish(summary)
-
-
-def _finish(site: SiteTraining, turn: TrainingTurn, recorder: Recorder, *, is_new: bool) -> Figures:
-    """Save the models and the record, unless they are there already, and return the summary."""
-    job, run, name = site.job, site.folder.agreement.run, site.folder.settings.name
-    job.require_no_divergence(turn)
-    path, digest = _model_path(site, run), model_digest(job.workload.model.state_dict())
-    scores = job.answer(turn)
-    summary: Figures = {
-        "rounds": turn.state.rounds,
-        "sites": job.parameters.sites,
-        "metrics": scores and scores.metrics,
-        "unscored": job.unscored,
-        "epsilon": job.epsilon(turn),
-        "protects": job.plan.privacy and job.plan.privacy.unit,
-        "model": str(path),
-        "model_digest": digest,
-        "model_round": turn.state.model_round,
-        "record": str(record_path(path)),
-        "trained": is_new or not _is_saved(path, digest, turn.state.rounds),
-    }
-    if summary["trained"]:
-        _save(site, turn, run)
-        tuned = {name: job.fine_tune(turn)} if job.plan.fine_tune else {}
-        if tuned:
-            own = _save(site, turn, f"{run}.fine-tuned", fine_tuned_at=name)
-            summary["fine_tuned"] = {name: {"model": str(own), "metrics": tuned[name].metrics}}
-        recorder.record(turn, simulated=site.is_simulated, fine_tuned=tuned).save(record_path(path))
-    return summary
-
-
-def _save_unfinished(site: SiteTraining, turn: TrainingTurn, recorder: Recorder) -> None:
-    if turn.state.rounds:
-        with suppress(LocalError):  # it is in the store too, and the first error matters more
-            site.job.load(turn)
-            path = _save(site, turn, f"{site.folder.agreement.run}-unfinished")
-            log.info("the model after round %d is in %s", turn.state.rounds, path)
-            recorder.record(turn, simulated=site.is_simulated).save(record_path(path))
-
-
-def _save(
-    site: SiteTraining, turn: TrainingTurn, name: str, fine_tuned_at: str | None = None
-) -> Path:
-    """Save the workload's model as it is now."""
-    path, workload, parameters = _model_path(site, name), site.job.workload, site.job.parameters
-    origin = Origin(
-        run=run_tag(turn.shared.run),
-        protocol=parameters.protocol,
-        colluders=parameters.colluders,
-        dropouts=parameters.dropouts,
-    )
-    description = Description(
-        sites=list(parameters.names),
-        rounds=turn.state.model_round,
-        plan=site.job.plan,
-        fine_tuned_at=fine_tuned_at,
-        schema=workload.schema,
-        preprocessing=workload.preprocessing,
-        held_out=site.held_out if workload.schema else None,
-        origin=None if site.is_simulated else origin,
-    )
-    save_model(path, workload.model, description)
-    return path
-
-
-def _model_path(site: SiteTraining, name: str) -> Path:
-    return (site.folder.path / "models" / f"{name}.safetensors").absolute()
-
-
-def _is_saved(model: Path, digest: str, rounds: int) -> bool:
-    """Return whether this model is there already, with a record of all its rounds."""
-    try:
-        is_whole = all(last.round == rounds for last in Record.read(record_path(model)).rounds[-1:])
-        return is_whole and ModelFile.read(model).digest == digest
-    except InputError:
-        return False

@@ -135,7 +135,8 @@ def _require_history(ledger: Path, history: dict[Path, int], entries: _Entries) 
             raise LocalError(
                 f"{ledger} is gone or has gone back: it lacks rounds that {path} shows this site"
                 " to have paid for, so nothing is released. Put back the newest ledger. If there is"
-                " none, lower epsilon_cap by the last epsilon in that history, and move it away"
+                " none, lower epsilon_cap by the last epsilon in that history, move it away, and"
+                " begin a new run"
             )
 
 

@@ -2,7 +2,7 @@
 
 from mpcfed.federation.folder import Folder
 from mpcfed.learning.plans.plan import Design
-from mpcfed.learning.site_training import train_site
+from mpcfed.learning.site_run import train_site
 from mpcfed.runtime.node import Node, coordinate
 from mpcfed.simulation.executor import Emit
 from mpcfed.simulation.plain import sum_method

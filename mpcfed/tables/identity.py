@@ -15,21 +15,29 @@ from mpcfed.tables.schema import Rows, Schema
 
 # A spreadsheet saves 15 digits of a number's 17, so a row is known by its first 7 or so.
 _DROPPED_BITS = 29
-# A row with no more possible values than this is shared by many people, as "male, smoker" is.
-_COMMON_COMBINATIONS = 64
+# A row with no more bits than this is shared by many people, as "male, smoker" is.
+_COMMON_BITS = 6
+_FRACTION_BITS = 20  # what a number that is not whole is taken to say
+_GOLDEN_STEP = (5**0.5 - 1) / 2  # any run of its multiples lies evenly between 0 and 1
 
 
 def hold_out(rows: Rows, schema: Schema, fraction: float, seed: int) -> tuple[Rows, Rows]:
-    """Return the training rows and the held-out rows.
+    """Return the training rows and the held-out rows."""
+    return two_sides(rows, is_held_out(identities(rows, schema), fraction, seed))
 
-    Each row's side follows from the seed and its own identity, so no other row can move it, and a
-    person is on the same side at every site. A larger fraction holds out the same rows and more.
+
+def is_held_out(identities: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+    """Return each row's side, which follows from the seed and its own identity.
+
+    So no other row can move it, and a person is on the same side at every site. A larger fraction
+    holds out the same rows and more.
     """
     if not 0 <= fraction < 1:
         raise InputError(f"the held-out fraction must be at least 0 and below 1, not {fraction}")
-    held = np.zeros(len(rows), bool)
-    if fraction:
-        held = draw_lots(identities(rows, schema), "held out", seed) < fraction
+    return draw_lots(identities, "held out", seed) < fraction
+
+
+def two_sides(rows: Rows, held: np.ndarray) -> tuple[Rows, Rows]:
     if held.all():
         raise InputError(
             f"a site has only {len(rows):,} rows, and every one of them was drawn to be held out."
@@ -46,36 +54,44 @@ def text_codes(texts: Iterable[str]) -> np.ndarray:
 def identities(rows: Rows, schema: Schema) -> np.ndarray:
     """Return two integers for each row, which are equal for rows that must stay together.
 
-    These are the rows of one person or, with no person column, rows with the same features. Equal
-    rows that say too little to be one person's record are numbered instead, each class apart.
+    These are the rows of one person or, with no person column, rows with the same features. But a
+    row that recurs more often than one person's record would is a combination that many share. Its
+    further copies are numbered from 1, each class apart, and the second integer is that number.
     """
     if rows.persons is not None:
         return np.column_stack([rows.persons, np.zeros(len(rows), np.int64)])
     # The label is left out. Otherwise a model would be scored on features that it had been
     # trained on with the other label, and correcting a label would move its row.
-    found = np.column_stack([_row_codes(_features(rows, schema)), np.zeros(len(rows), np.int64)])
-    common = np.flatnonzero(_is_common(rows, schema))
-    codes = _row_codes(np.column_stack([found[common, 0], _label_codes(rows, schema)[common]]))
-    order = np.argsort(codes, kind="stable")
-    copy_numbers = np.arange(len(order)) - np.searchsorted(codes[order], codes[order])
-    found[common[order]] = np.column_stack([codes[order], copy_numbers])
-    return found
+    features = _row_codes(_features(rows, schema))
+    cells = features + _label_codes(rows, schema) + 1
+    order = np.argsort(cells, kind="stable")
+    copies = np.empty(len(rows), np.int64)
+    copies[order] = 1 + np.arange(len(rows)) - np.searchsorted(cells[order], cells[order])
+    # The more a row says, the more of its copies are taken to be one person's.
+    together = 2 * np.ceil(_bits(rows, schema) - _COMMON_BITS - 1e-9).clip(0).astype(np.int64)
+    numbers = (copies - together).clip(0)
+    return np.column_stack([np.where(numbers > 0, cells, features), numbers])
 
 
 def draw_lots(identities: np.ndarray, purpose: str, seed: int) -> np.ndarray:
-    """Return a number in [0, 1) for each identity, independent of any other purpose's."""
+    """Return a number in [0, 1) for each identity, independent of any other purpose's.
+
+    The lots of numbered copies are evenly spread, so that each side gets its part of them.
+    """
     key = hashlib.sha256(f"{purpose} {seed}".encode()).digest()
     # An identity is one block, so the cipher serves as a keyed hash of all rows at once.
     cipher = Cipher(algorithms.AES(key), modes.ECB()).encryptor()  # noqa: S305
-    blocks = np.frombuffer(cipher.update(identities.astype("<i8").tobytes()), "<u8")
-    return np.asarray((blocks[::2] >> np.uint64(11)) / 2**53)
+    blocks = np.frombuffer(cipher.update((identities * [1, 0]).astype("<i8").tobytes()), "<u8")
+    return np.asarray(
+        ((blocks[::2] >> np.uint64(11)) / 2**53 + identities[:, 1] * _GOLDEN_STEP) % 1
+    )
 
 
-def table_digest(rows: Rows, schema: Schema) -> str:
+def table_digest(rows: Rows, schema: Schema) -> np.ndarray:
     """Return a digest that is the same for the same rows in any order and any file format."""
     columns = [_label_codes(rows, schema), *([] if rows.persons is None else [rows.persons])]
     codes = _row_codes(np.column_stack([_features(rows, schema), *columns]))
-    return hashlib.sha256(np.sort(codes).astype("<i8").tobytes()).hexdigest()
+    return np.frombuffer(hashlib.sha256(np.sort(codes).astype("<i8").tobytes()).digest(), np.uint8)
 
 
 def _features(rows: Rows, schema: Schema) -> np.ndarray:
@@ -98,22 +114,15 @@ def _number_codes(numbers: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(numbers), -1, (bits + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS)
 
 
-def _is_common(rows: Rows, schema: Schema) -> np.ndarray:
-    """Return whether each row has so few possible values that many people would share it.
-
-    A whole number n counts as one of n + 1 possible values, and a fraction as one of many.
-    """
-    combinations = np.ones(len(rows))
+def _bits(rows: Rows, schema: Schema) -> np.ndarray:
+    """Estimate how much each row says. A whole number n counts as one of n + 1 possible values."""
+    bits = np.zeros(len(rows))
     for values, places in zip(schema.categories.values(), rows.categories.T, strict=True):
-        combinations[places >= 0] *= len(values)
-        combinations.clip(max=_COMMON_COMBINATIONS + 1, out=combinations)
+        bits[places >= 0] += np.log2(len(values))
     for numbers in rows.numbers.T:
-        if not (combinations <= _COMMON_COMBINATIONS).any():
-            break
-        choices = np.where(numbers == np.rint(numbers), abs(numbers) + 1, np.inf)
-        combinations *= np.where(np.isnan(numbers), 1, choices.clip(2, _COMMON_COMBINATIONS + 1))
-        combinations.clip(max=_COMMON_COMBINATIONS + 1, out=combinations)
-    return combinations <= _COMMON_COMBINATIONS
+        own = np.where(numbers == np.rint(numbers), np.log2(abs(numbers) + 1), _FRACTION_BITS)
+        bits += np.where(np.isnan(numbers), 0, own.clip(1))
+    return bits
 
 
 def _row_codes(matrix: np.ndarray) -> np.ndarray:

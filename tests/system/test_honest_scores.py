@@ -85,6 +85,11 @@ def test_a_run_goes_on_with_its_rows_in_any_order_and_with_no_others(tmp_path, l
     assert 0 <= first["metrics"]["rows"] - third["metrics"]["rows"] <= 3
     assert third["metrics"]["auc"] == pytest.approx(0.5, abs=0.13)
 
+    # Nor does a new export in which every row differs a little, and so draws a new lot.
+    change_tables(folders, lambda table: table.with_columns(pl.col("x0") + 0.01))
+    change_plans(folders, 'run = "run-2"', 'run = "run-3"')
+    assert run(launch, folders)["metrics"]["rows"] == 0
+
 
 @slow
 def test_a_site_whose_ledger_is_emptied_stops_and_its_simulated_model_is_no_start(
@@ -106,12 +111,20 @@ def test_a_site_whose_ledger_is_emptied_stops_and_its_simulated_model_is_no_star
     for command in ["peer"], ["status"], ["check", "--wait", 0]:
         done = mpcfed(*command, folders[0], check=False)
         assert "is gone or has gone back" in done.stdout + done.stderr
+    forgetful = shutil.copytree(folders[0], tmp_path / "forgetful")
+    shutil.rmtree(forgetful / "history")
+    (forgetful / "charges.sqlite").unlink()
+    assert "does not know what run-1 has cost" in mpcfed("peer", forgetful, check=False).stderr
     shutil.copy(folders[0] / "charges.sqlite", folders[0] / "ledger.sqlite")
     assert run(launch, folders)["epsilon"] > 1.3 * real["epsilon"]
 
 
-def test_a_model_that_has_diverged_is_not_saved(tmp_path, patients):
-    options = "--label", "cost", "--sites", 3, "--lr", 1.2, "--rounds", 3, "--out", tmp_path / "out"
+@pytest.mark.parametrize(
+    "plan",
+    ["--lr 1.2 --rounds 3", pytest.param("--lr 300 --dp distributed --epsilon 2", marks=slow)],
+)
+def test_a_model_that_has_diverged_is_not_saved(tmp_path, patients, plan):
+    options = "--label", "cost", "--sites", 3, *plan.split(), "--out", tmp_path / "out"
     assert "diverged" in mpcfed("simulate", patients, *options, check=False).stderr
     assert not list(tmp_path.rglob("*.safetensors"))
 

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
 
 from mpcfed.errors import InputError
+from mpcfed.learning.federated.table_record import TableRecord
 from mpcfed.tables.division import PARTITIONS, Division
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode
@@ -96,6 +98,30 @@ def test_a_combination_that_many_people_share_is_on_both_sides():
     assert held.total() == pytest.approx(600, abs=70)
 
 
+@pytest.mark.parametrize(("flags", "chance", "sites"), [(10, 0.05, 3), (3, 0.4, 10)])
+def test_a_few_flags_score_on_held_out_rows_as_they_do_on_all(flags, chance, sites):
+    draw = np.random.default_rng(0)
+    numbers = (draw.random((3000, flags)) < chance).astype(float)
+    risk = 2 * numbers.sum(axis=1) - 3
+    labels = (draw.random(3000) < 1 / (1 + np.exp(-risk))).astype(np.int64)
+    rows = Rows(numbers, np.zeros((3000, 0), np.int32), labels)
+    schema = Schema(numbers=[f"x{n}" for n in range(flags)], label=LABEL)
+    parts, areas = [rows.take(part) for part in np.split(np.arange(3000), sites)], []
+    for seed in range(20):
+        held = [hold_out(part, schema, 0.2, seed)[1] for part in parts]
+        found = np.concatenate([part.labels for part in held])
+        assert len(found) == pytest.approx(600, abs=200)
+        areas.append(roc_auc_score(found, np.concatenate([p.numbers.sum(axis=1) for p in held])))
+    assert np.mean(areas) == pytest.approx(roc_auc_score(labels, risk), abs=0.025)
+    assert np.std(areas) < 0.06  # copies that stay together make it vary more than a shuffle
+
+
+def test_a_later_table_holds_out_only_rows_that_were_surely_not_trained_on():
+    record = TableRecord(np.zeros(1), trained=np.array([1, 2, 3]), held_out=np.array([4]))
+    assert record.is_unseen(np.array([1, 2, 3, 4, 5])).tolist() == [0, 0, 0, 1, 1]
+    assert record.is_unseen(np.array([1, 2, 4, 5])).tolist() == [0, 0, 1, 0]
+
+
 def test_impossible_splits_are_refused():
     with pytest.raises(InputError, match="fraction"):
         hold_out(rows_of(BALLAST), SCHEMA, 1, seed=0)
@@ -113,12 +139,12 @@ def test_a_table_that_is_sorted_and_saved_again_is_the_same_table(table_of, pers
 
     first = read("who,x,c,y", "{:04},{!r},{},{}", records)
     again = read("Y;C;X;Who", "{3};{2};{1:.15g};{0}", records[::-1])
-    assert table_digest(first, schema) == table_digest(again, schema)
+    assert (table_digest(first, schema) == table_digest(again, schema)).all()
     held, held_again = (hold_out(rows, schema, 0.3, 0)[1].numbers for rows in (first, again))
     assert held == pytest.approx(held_again[::-1])
     for other in records[1:], [*records, records[0]], [(1, 1 / 7, "b", "no"), *records[1:]]:
         changed = read("who,x,c,y", "{},{!r},{},{}", other)
-        assert table_digest(changed, schema) != table_digest(first, schema)
+        assert (table_digest(changed, schema) != table_digest(first, schema)).any()
 
 
 @pytest.mark.parametrize("label", ["ill", "cost"])

@@ -118,13 +118,14 @@ class Training(Job[TrainingState, Scores | None]):
     def require_no_divergence(self, turn: TrainingTurn) -> None:
         """Load the shared model, and refuse it if it fits far worse than an untrained one."""
         self.load(turn)
-        # Clipped steps cannot run away, and what noise does to a model is for its user to judge.
-        if self.plan.privacy or (loss := self.workload.training_loss()) <= _DIVERGED:
+        # Noise alone can raise the loss. And a real private run may not show it, even by failing.
+        limit = _DIVERGED**3 if self.plan.privacy else _DIVERGED
+        if not self.releases_metrics or (loss := self.workload.training_loss()) <= limit:
             return
         self._shared.write(self._first_weights)
         first_loss = self.workload.training_loss()
         self.load(turn)
-        if not loss <= _DIVERGED * first_loss:
+        if not loss <= limit * first_loss:
             raise RunError(
                 f"the training diverged: the loss on a site's own training rows has risen from"
                 f" {first_loss:.3g} to {loss:.3g}, so no model is saved. Begin a new run with a"
