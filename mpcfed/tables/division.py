@@ -82,8 +82,25 @@ def _require_other_people(rows: Rows, parts: Sequence[np.ndarray]) -> None:
     present = np.column_stack([~np.isnan(rows.numbers), rows.categories >= 0])
     held = np.array([present[part].any(axis=0) for part in parts])
     # It is usual that some sites lack a few columns, but not that no site has them all.
-    if is_shared.mean() > 0.5 and held.sum(axis=1).max() < held.any(axis=0).sum():
+    none_has_all = held.sum(axis=1).max() < held.any(axis=0).sum()
+    if is_shared.mean() > 0.5 and none_has_all and _labels_agree(rows, parts):
         raise InputError(OTHER_COLUMNS)
+
+
+def _labels_agree(rows: Rows, parts: Sequence[np.ndarray]) -> bool:
+    """Return whether a person has the same label at each site far more often than by chance.
+
+    If not, the sites have only given the same numbers to different people.
+    """
+    if rows.labels is None or rows.persons is None:
+        return True
+    firsts = [part[np.unique(rows.persons[part], return_index=True)[1]] for part in parts]
+    order = np.concatenate(firsts)
+    order = order[np.argsort(rows.persons[order])]
+    persons, labels = rows.persons[order], rows.labels[order]
+    differ = (labels[1:] != labels[:-1])[persons[1:] == persons[:-1]]
+    by_chance = 1 - np.sum((np.unique(labels, return_counts=True)[1] / len(labels)) ** 2)
+    return bool(differ.mean() <= by_chance / 4)
 
 
 def _site_names(values: list[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """A first schema from one table, for its owner to read and edit before other sites see it."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,9 +9,15 @@ import numpy as np
 
 from mpcfed.errors import InputError
 from mpcfed.tables.encoding import group_codes, measurements
-from mpcfed.tables.identifiers import holds_codes, why_it_identifies
+from mpcfed.tables.identifiers import (
+    holds_codes,
+    is_a_misnamed_quantity,
+    may_be_personal,
+    why_it_identifies,
+)
 from mpcfed.tables.limits import file_error
-from mpcfed.tables.names import code_key, listed, quoted, value_key
+from mpcfed.tables.names import code_key, listed, printable, quoted, value_key
+from mpcfed.tables.persons import find_person
 from mpcfed.tables.profile import FEW_VALUES, ColumnName, Profile
 from mpcfed.tables.schema import Label, Schema
 from mpcfed.tables.spellings import COMPACT_DATE
@@ -25,7 +32,7 @@ MOST_CLASSES = 1000
 _YES = {"yes", "y", "true", "t", "ja", "sand", "positive", "pos", "positiv", "+"}
 _EVENTS = {"case", "dead", "died", "deceased", "malignant", "abnormal", "present"}
 _NO = {"0", "-1", "no", "n", "false", "nej", "falsk", "negative", "neg", "negativ", "-"}
-_NO |= {"control", "absent", "none"}
+_NO |= {"control", "absent", "none", "normal", "healthy"}
 _NEGATION = r"(no|not|non|ikke|ingen)[- _]?"
 
 
@@ -54,7 +61,6 @@ def draft_schema(
     if label and label == person:
         raise InputError(f"{quoted(label)} cannot be both the label and the person column")
     skipped = {label, person, *map(table.own_name, ignore)}
-    persons = group_codes(table, person) if person else None
     features = [name for name in table.names if name not in skipped]
     usable = [name for name in [*features, label] if name and name not in table.faults]
     padded = table.with_leading_zeros(usable)
@@ -69,29 +75,42 @@ def draft_schema(
         kinds["codes"] = [label] if holds_codes(profile) else []
         drafted_label, notes = _draft_label(profile, positive, codes=bool(kinds["codes"]))
 
+    profiles = {n: Profile(table, n) for n in usable if n not in plain and n != label}
+    identifies = {name: why_it_identifies(each) for name, each in profiles.items() if each.filled}
+    on_person: list[str] = []
+    if label and not person:
+        person, on_person = find_person([profiles[name] for name, why in identifies.items() if why])
+    persons = group_codes(table, person) if person else None
+
     categories, rare, problems = {}, [], []
     for name in features:
+        if name == person:
+            continue
         if name in plain:
             kinds["numbers"].append(name)
             continue
         try:
             if name in table.doubled:
                 raise _LeftOutError("several columns have that name; rename them to use them")
-            profile = Profile(table, name)
+            if reason := identifies.get(name):
+                raise _LeftOutError(reason)
+            profile = profiles.get(name) or Profile(table, name)  # a faulty column raises
             kind = _feature_kind(profile, persons)
-        except _LeftOutError as reason:
-            notes.append(f"Left out {quoted(name)}: {reason}.")
+        except _LeftOutError as left_out:
+            notes.append(f"Left out {quoted(name)}: {left_out}.")
         except InputError as problem:
             problems.append(problem)
         else:
             kinds.get(kind, []).append(name)
             if kind in ("categories", "codes"):
                 counts = profile.codes() if kind == "codes" else profile.categories()
-                categories[name] = tuple(counts)
+                counts |= profile.na_as_category()
+                categories[name] = tuple(sorted(counts, key=code_key))
                 if min(counts.values()) < RARE:
                     rare.append(name)
             notes += _notes_on(profile, kind)
     raise_problems(problems)
+    notes += on_person
     if rare:
         notes.append(
             f"Every site sees the category lists. Values that fewer than {RARE} rows hold "
@@ -112,6 +131,12 @@ def _notes_on(profile: Profile, kind: str) -> list[str]:
     is_mixed = profile.mostly(profile.numeric) and not profile.all(profile.numeric)
     if kind == "categories" and is_mixed:
         return [f"{took} categories: it mixes numbers and text."]
+    if kind == "categories" and (na := profile.na_as_category()):
+        option = shlex.quote(f"missing_in.{profile.name}=NA")
+        return [
+            f"Took {listed(na)} as a category of {quoted(profile.name)}. If it means that the"
+            f" value is unknown, set --read {printable(option)}."
+        ]
     return []
 
 
@@ -129,15 +154,18 @@ def _is_plain_quantity(table: Table, name: str) -> bool:
     if not len(first) or np.isinf(numbers).any():
         return False
     # Only a name tells short codes from counts, and a running number does not recur.
-    return bool(numbers.min() < 100) and len(np.unique(first)) < len(first)
+    distinct = np.unique(first)
+    procedures = len(distinct) <= FEW_VALUES and distinct[0] >= 10 and np.any(distinct % 1)
+    short = numbers.min() < 100 and numbers.max() < 19_000_000  # else dates, with 0 for unknown
+    return bool(short and not procedures and len(distinct) < len(first))
 
 
 def _feature_kind(profile: Profile, persons: np.ndarray | None) -> str:
     """Return the part of the schema that the column belongs in, or raise `_LeftOutError`."""
     if not profile.filled:
         raise _LeftOutError("it is empty")
-    if reason := why_it_identifies(profile):
-        raise _LeftOutError(reason)
+    if is_a_misnamed_quantity(profile):
+        return "numbers"
     codes = holds_codes(profile)
     if not codes and profile.all_match(COMPACT_DATE) and profile.holds_dates():
         return "dates"
@@ -151,6 +179,10 @@ def _feature_kind(profile: Profile, persons: np.ndarray | None) -> str:
         raise _LeftOutError("it looks like free text")
     if not profile.repeats:
         raise _LeftOutError("few of its values recur, as with identifiers or free text")
+    if not codes and may_be_personal(profile):
+        raise _LeftOutError(
+            "its values may identify people; if they are categories, list them in the schema"
+        )
     if persons is not None and profile.distinct > max(FEW_VALUES, persons.max() // 2):
         raise _LeftOutError("it has nearly a value for each person")
     if profile.distinct > MOST_CATEGORIES:
@@ -166,10 +198,10 @@ def _draft_label(profile: Profile, positive: str | None, *, codes: bool) -> tupl
     name, path = profile.name, profile.table.path
     about = f"the label {quoted(name)}"
     numbers = None if codes else profile.numbers()
-    if numbers is not None and positive is None and profile.distinct > 2:
+    if numbers is not None and profile.distinct > 2:
         measurements(profile.table, name, "decimal")  # a placeholder is not a class either
         few = profile.distinct <= FEW_VALUES and profile.repeats
-        if np.any(numbers % 1) or not few:
+        if positive is None and (np.any(numbers % 1) or not few):
             return Label(name=name, kind="regression"), [f"Took {about} as a quantity to predict."]
     if profile.distinct > MOST_CLASSES or not profile.repeats:
         raise file_error(path, f"{about} has too many different values to be classes")
@@ -208,6 +240,9 @@ def _evident_positive(first: str, second: str) -> str | None:
         for value, other in [(first, second), (second, first)]
         if value.lower() in _YES | _EVENTS
         or other.lower() in _NO
-        or re.fullmatch(_NEGATION + re.escape(value), other, re.IGNORECASE)
+        or (
+            value.lower() not in _NO
+            and re.fullmatch(_NEGATION + re.escape(value), other, re.IGNORECASE)
+        )
     ]
     return evident[0] if len(evident) == 1 else None

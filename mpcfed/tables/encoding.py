@@ -15,7 +15,7 @@ from mpcfed.tables.limits import file_error
 from mpcfed.tables.names import MISSING_QUANTITY, code_key, listed, quoted, value_key
 from mpcfed.tables.placeholders import date_placeholders, number_placeholders
 from mpcfed.tables.schema import Rows, Schema
-from mpcfed.tables.spellings import BOUND, SHORT_YEAR, is_missing
+from mpcfed.tables.spellings import BOUND, NAMED_ZONE, SHORT_YEAR, is_missing
 from mpcfed.tables.table import MOST_PROBLEMS, Table, raise_problems
 
 log = logging.getLogger("mpcfed")
@@ -104,18 +104,18 @@ def _matrix(columns: Sequence[object], rows: int, dtype: type[np.number]) -> np.
 
 def quantities(table: Table, name: str, doubt: Doubt) -> pl.Series:
     """Return a column of numbers, or of dates in Unix seconds. A missing one is null or NaN."""
-    return table.own(_whole_column(table, name, doubt)[0])
+    return table.own(_whole_column(table, name, doubt))
 
 
 def measurements(
     table: Table, name: str, doubt: Doubt, bounds: tuple[float, float] | None = None
 ) -> pl.Series:
     """Return what `quantities` does, but refuse a placeholder or a value outside the bounds."""
-    whole, least, greatest = _whole_column(table, name, doubt)
+    whole = _whole_column(table, name, doubt)
     values = table.own(whole)
     find = number_placeholders if doubt == "decimal" else date_placeholders
     # Judged on the whole file, since a few of its rows cannot show what is usual.
-    placeholders = [] if table.is_genuine(name) else find(whole, least, greatest)
+    placeholders = [] if table.is_genuine(name) else find(whole)
     if placeholders and (bad := np.isin(values.to_numpy(), placeholders)).any():
         cause = (
             "looks like a placeholder, far from the column's other values. If it means that the"
@@ -130,8 +130,8 @@ def measurements(
     return values
 
 
-def _whole_column(table: Table, name: str, doubt: Doubt) -> tuple[pl.Series, float, float]:
-    """Return the quantities in all the file's rows, with the least and the greatest of them."""
+def _whole_column(table: Table, name: str, doubt: Doubt) -> pl.Series:
+    """Return the quantities in all the file's rows."""
     column = table.column(name)
     if (plain := column.plain(doubt)) is not None:
         values = plain.cast(pl.Float64)
@@ -149,10 +149,9 @@ def _whole_column(table: Table, name: str, doubt: Doubt) -> tuple[pl.Series, flo
                 cause += ". If the row is a note below the table, set footer_rows"
             raise table.error(name, bad, cause, advice=True)
         values = parsed.gather(column.codes)
-    least, greatest = np.array([values.min(), values.max()], np.float64).tolist()
-    if np.isinf([least, greatest]).any() and (bad := np.isinf(table.own(values).to_numpy())).any():
+    if values.is_infinite().any() and (bad := np.isinf(table.own(values).to_numpy())).any():
         raise table.error(name, bad, "is not a finite number")
-    return values, least, greatest
+    return values
 
 
 def group_codes(table: Table, name: str) -> np.ndarray:
@@ -236,6 +235,8 @@ def _why_unreadable(column: Column, code: int, doubt: Doubt) -> str:
         )
     if pl.Series([cell.lower()]).str.contains(SHORT_YEAR).item() and doubt != "decimal":
         return "has a year that could be in either century; save it with four digits"
+    if doubt != "decimal" and re.search(NAMED_ZONE, cell):
+        return "is not a date in a known time zone; write the zone as an offset, such as -05:00"
     if doubt != "decimal" and re.search("[1-8]", cell):
         return "is not a date, such as 2024-01-31"
     kind = "a number" if doubt == "decimal" else "a date"

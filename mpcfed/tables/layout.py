@@ -1,14 +1,16 @@
 """Finds where a table begins and ends in a file: below any titles, and above any notes."""
 
+import math
 import re
 from collections import Counter
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import polars as pl
 
 from mpcfed.tables.limits import check_limits, file_error
 from mpcfed.tables.names import MISSING_QUANTITY
+from mpcfed.tables.spellings import number_readings
 
 HEAD_ROWS = 200  # how far into a file its layout is looked for
 _NUMBER = re.compile(r"[+-]?[\d.,]+")
@@ -26,6 +28,13 @@ _MARKED = re.compile(
     re.IGNORECASE,
 )
 _SENTENCE_WORDS = 3
+_TOTALS = re.compile(
+    r"((grand |sub)?totals?|totalt|sum|i alt|summe|gesamt|all [a-z]+s|hele landet|overall"
+    r"|mean|average|median|gennemsnit)\W*(\(.*\)|n ?=.*)?",
+    re.IGNORECASE,
+)
+_FEW_TERMS = 5  # fewer numbers than this can add up to the next by chance
+_COLUMNS_TO_ADD = 8
 
 
 def find_header(path: Path, head: list[list[str]], header_row: int | None) -> int:
@@ -158,6 +167,39 @@ def rows_above_notes(cells: pl.DataFrame, footer_rows: int | None) -> int:
         elif len(filled) > 1:
             break
     return end
+
+
+def is_row_of_totals(cells: pl.DataFrame) -> bool:
+    """Return whether the last row sums up the others, by its label or by its figures."""
+    filled = _filled(cells, cells.height - 1)
+    place, label = next(iter(filled.items()), (0, ""))
+    if _TOTALS.fullmatch(label):
+        return (cells[:, place].str.strip_chars() == label).sum() == 1
+    figures = (place for place, text in filled.items() if is_number(text) and text.strip("0.,"))
+    sums = [_ends_in_its_sum(cells[:, place]) for place in islice(figures, _COLUMNS_TO_ADD)]
+    return any(sums) and 2 * sum(sums) >= len(sums)
+
+
+def _ends_in_its_sum(column: pl.Series) -> bool:
+    """Return whether the last number is the sum of those above, to within rounding."""
+
+    def compared(cells: pl.Series) -> list[tuple[float, float]]:
+        numeric = cells.dtype.is_numeric()
+        readings = [cells] if numeric else number_readings(cells.str.strip_chars()).values()
+        arrays = (each.cast(pl.Float64).fill_nan(0).fill_null(0).to_numpy() for each in readings)
+        return [
+            (numbers[:-1].sum(), numbers[-1])
+            for numbers in arrays
+            if numbers.min() >= 0 and numbers.max() < math.inf and (numbers > 0).sum() > _FEW_TERMS
+        ]
+
+    # The first rows nearly always settle it, which spares reading a long column.
+    start = compared(pl.concat([column.head(-1).head(HEAD_ROWS), column.tail(1)]))
+    if start and all(above > 1.01 * last for above, last in start):
+        return False
+    if (column == column[-1]).sum() > 1:  # a huge value that comes twice is no sum
+        return False
+    return any(math.isclose(above, last, rel_tol=0.01) for above, last in compared(column))
 
 
 def _filled(cells: pl.DataFrame, place: int) -> dict[int, str]:

@@ -9,23 +9,32 @@ import polars as pl
 
 from mpcfed.tables.encoding import quantities
 from mpcfed.tables.names import MISSING, MISSING_QUANTITY, code_key, name_key, value_key
-from mpcfed.tables.spellings import BOUND, SHORT_YEAR, SUPPRESSED, is_missing
+from mpcfed.tables.spellings import BOUND, NAMED_ZONE, SHORT_YEAR, SUPPRESSED, is_missing
 from mpcfed.tables.table import Table
 
 _ID = r"(id|nbr|nr|no|num|number|nummer|key)"
-_PERSON = (
-    r"(patient|pat|pt|person|citizen|borger|subject|participant|client|customer|user|record"
-    r"|member|resident|respondent|doctor|physician|surgeon|nurse|læge)"
+_SUBJECT = (
+    r"(patient|pat|pt|person|citizen|borger|subject|participant|client|customer|user"
+    r"|member|resident|respondent)"
 )
+_STAFF = r"doctor|physician|surgeon|nurse|læge"
+_PERSON = rf"({_SUBJECT}|record|{_STAFF})"
 _IDENTIFIER = (
     rf"{_PERSON} ?({_ID}|name|navn)|(cpr|ssn|mrn|nhs|phone|telefon) ?{_ID}|id|uuid"
+    rf"|.* {_SUBJECT} ?id"
     r"|(first|last|full|sur|for|efter) ?(name|navn)|unnamed 0|index level 0"
 )
 # These can also say whether someone has one, or was given it.
-_IDENTIFIER_OR_FACT = r"cpr|ssn|mrn|nhs|phone|telefon|e ?mail|address|adresse|name|navn"
+_IDENTIFIER_OR_FACT = (
+    r"cpr|ssn|mrn|nhs|phone|telefon|e ?mail|address|adresse|street|login|name|navn"
+)
 _PLACE = (
     r"region|district|parish|sogn|town|city|state|hospital|sygehus|shak|clinic|site|centre"
     r"|center|department|afdeling|ward|school|facility"
+)
+_NO_SUBJECT = re.compile(
+    rf"\b({_STAFF}|{_PLACE}|provider|staff|npi|visit|enc|encounter|h?adm|admission|stay|episode"
+    rf"|contact|kontakt|fall|row|sample|order|claim|item) ?{_ID}?\b"
 )
 _WORDS_THAT_END_IN_ID = r".*(acid|lipid|fluid|liquid|solid|aid|oid| tid)"
 _QUANTITY = re.compile(
@@ -41,7 +50,7 @@ _DIAGNOSIS = re.compile(r"\b(icd\w*|diag(nos[ie]s?)?\d*|dx\d*)\b")
 _CODE_SYSTEM = re.compile(
     r"\b(zip\d?|postal|post ?(nr|nummer)|plz|fips|atc|snomed|sctid|loinc|cpt\d?|hcpcs|drg|ndc"
     r"|rxnorm|rxcui|icpc\d?|sks|nace|naics|isco|kommune ?(nr|nummer)?|municipality|county"
-    r"|procedure|\w*[ck]ode\d*)\b"
+    r"|proc(edure)?\d*|\w*[ck]ode\d*)\b"
 )
 
 
@@ -68,7 +77,10 @@ class ColumnName:
         self.person = reads(_PERSON)
         self.identifier = reads(_IDENTIFIER)
         self.identifier_or_fact = reads(_IDENTIFIER_OR_FACT)
-        self.numbering = reads(rf"(.* )?{_ID}|index|account|encounter|npi") and not self.quantity
+        self.subject = reads(rf"{_SUBJECT}|(.* )?{_SUBJECT} ?{_ID}|(cpr|ssn|mrn|nhs)( ?{_ID})?")
+        self.no_subject = bool(_NO_SUBJECT.search(words)) and not self.subject
+        numbering = reads(rf"(.* )?{_ID}|.*(nr|nummer)|index|account|encounter|npi")
+        self.numbering = numbering and not self.quantity and not reads(r"(.* )?(inr|snr|cnr)")
         self.ends_in_id = reads(r".*id") and not reads(_WORDS_THAT_END_IN_ID)
         self.key = self.code or self.numbering or self.ends_in_id
         personal = self.person or self.identifier or self.identifier_or_fact
@@ -127,6 +139,26 @@ class Profile:
         """Return whether values recur as categories do."""
         return 2 * self.distinct <= self.filled or self.distinct <= min(5, max(2, self.filled - 1))
 
+    @property
+    def distinct_numbers(self) -> np.ndarray:
+        """Return the different numbers that the rows hold, in rising order."""
+        numbers = self.column.numbers.to_numpy()[self.counts > 0]
+        return np.unique(numbers[np.isfinite(numbers)])
+
+    def na_as_category(self) -> dict[str, int]:
+        """Return `Na` or `NA` with its count, if it is spelled like a value and not like a gap.
+
+        No program writes a gap as `Na`, and `NA` beside `DK` and `US` is Namibia.
+        """
+        if self.count_cells(self.numeric):
+            return {}
+        abbreviated = self.all_match("[A-Z]{1,2}") and not self.all_match("[A-Z]")
+        rows = self.table.own(self.column.codes)
+        for spelling in ["Na", "NA"][: 1 + abbreviated]:
+            if count := int(self.matches(spelling).to_numpy()[rows].sum()):
+                return {spelling: count}
+        return {}
+
     def categories(self) -> dict[str, int]:
         """Return the sorted values, each in its most common spelling, with their counts."""
         return self._counted(self.column.canonical, value_key)
@@ -180,7 +212,8 @@ class Profile:
     def holds_dates(self) -> bool:
         """Return whether the column is meant as dates. A stray cell among them raises an error."""
         short = self.column.values.str.to_lowercase().str.contains(SHORT_YEAR)
-        if not self.mostly(self.column.readable("date_order") | short):
+        zoned = self.column.values.str.contains(NAMED_ZONE)
+        if not self.mostly(self.column.readable("date_order") | short | zoned):
             return False
         quantities(self.table, self.name, "date_order")
         return True

@@ -15,10 +15,14 @@ STORED_NUMBER = "e+00"
 _LOOKALIKES = {"\u2212": "-", "\u2019": "'", "\xa0": " ", "\u202f": " ", "\u2009": " "}
 _LOOKALIKES |= {chr(ord(sign) + 0xFEE0): sign for sign in "0123456789.,+-"}  # full width
 _CURRENCY = r"(?:[$€£]|kr\.?)"
+# Hours ahead of UTC. Other abbreviations, such as CST and IST, stand for several zones.
+_ZONES = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
+NAMED_ZONE = r"\d{4}.*\d:\d\d(\.\d+)? ?([AP]M )?[A-Z]{2,4}T$"
 _TIME = (
-    r"(?:(?:t|,? )(?<hour>[01]?\d|2[0-3])[:.](?<minute>[0-5]\d)"
+    r"(?:(?:t|:|,? )(?<hour>[01]?\d|2[0-3])[:.](?<minute>[0-5]\d)"
     r"(?:[:.](?<second>[0-5]\d)(?:[.,](?<fraction>\d+))?)? ?(?<half>[ap]m)?"
-    r" ?(?:z|utc|(?<sign>[+-])(?<zone_hour>[01]\d):?(?<zone_minute>[0-5]\d)?)?)?"
+    rf" ?(?:(?<zone>{'|'.join(_ZONES)})"
+    r"|(?<sign>[+-])(?<zone_hour>[01]\d):?(?<zone_minute>[0-5]\d)?)?)?"
 )
 _DAYS = [
     r"\d{4}[-/.]\d\d?[-/.]\d\d?",
@@ -27,7 +31,10 @@ _DAYS = [
     r"[a-z]{3,9}\.? \d\d?,? \d{4}",
     r"(?:19|20)\d{6}|99991231",
 ]
-COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d|99991231|00000000"
+# Zeros and nines are no dates, but they stand among them for an unknown one.
+COMPACT_DATE = (
+    r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d[0-5]\d[0-5]\d)?|99991231|99999999|00000000|0"
+)
 SHORT_YEAR = rf"^\d\d?(?:[-/]\d\d?[-/]|\.\d\d\.|[- ][a-z]{{3}}[- ])\d\d{_TIME}$"
 # Marks in place of a number. Only the site can say what they stand for.
 BOUND = (
@@ -127,6 +134,7 @@ def date_readings(text: pl.Series) -> dict[str, pl.Series]:
     """Read each text as Unix seconds under either order of day and month. No zone means UTC."""
     pattern = rf"^(?<day>{'|'.join(_DAYS)}){_TIME}$"
     text = text.str.replace_many(_LOOKALIKES).str.to_lowercase()
+    text = text.str.replace(r"^(\d{8})t?(\d\d)(\d\d)(\d\d)(z?)$", "$1 $2:$3:$4$5")
     # ASCII only: a digit of another script would match, and then count as no hour at all.
     parts = text.str.extract_groups(pattern.replace(r"\d", "[0-9]")).struct.unnest()
 
@@ -136,6 +144,7 @@ def date_readings(text: pl.Series) -> dict[str, pl.Series]:
     half = pl.col("half")
     hour = pl.when(half.is_null()).then(part("hour")).otherwise(part("hour") % 12)
     zone = part("zone_hour") * 60 + part("zone_minute")
+    zone += 60 * pl.col("zone").replace_strict(_ZONES, default=0, return_dtype=pl.Int64)
     minutes = (hour + 12 * half.eq_missing("pm")) * 60 + part("minute")
     minutes -= pl.when(pl.col("sign") == "-").then(-zone).otherwise(zone)
     # Milliseconds are all that a workbook keeps.

@@ -4,7 +4,6 @@ import copy
 import difflib
 import json
 import logging
-import re
 import shlex
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -20,7 +19,7 @@ import polars as pl
 from mpcfed.errors import InputError
 from mpcfed.tables import spellings
 from mpcfed.tables.column import DOUBTS, Column, Doubt, meanings_in, with_meanings
-from mpcfed.tables.layout import rows_above_notes
+from mpcfed.tables.layout import is_row_of_totals, rows_above_notes
 from mpcfed.tables.limits import check_shape, file_error
 from mpcfed.tables.names import MISSING_QUANTITY, listed, name_key, printable, quoted, tidy_name
 from mpcfed.tables.options import ReadOptions
@@ -31,9 +30,6 @@ _Array = TypeVar("_Array", np.ndarray, pl.Series)
 POLARS_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 MOST_PROBLEMS = 12
 _CHANGED = "it was changed while it was being read"
-_TOTALS = (
-    r"(?i)^\s*((grand |sub)?totals?|totalt|sum|i alt|summe|gesamt|all [a-z]+s|hele landet):?\s*$"
-)
 
 
 @dataclass(frozen=True, repr=False)
@@ -229,11 +225,7 @@ class Table:
 
     def _refuse_totals(self) -> None:
         last = int(self._positions[-1])
-        first_cell = next(cell for cell in self._grid.cells.row(last) if cell not in (None, ""))
-        if not re.search(_TOTALS, str(first_cell)):
-            return
-        repeats = self._grid.cells.select(pl.col(pl.String).eq(first_cell).sum())
-        if sum(repeats.row(0)) == 1:
+        if is_row_of_totals(self._grid.cells.head(last + 1)):
             row = last + self._grid.first_row
             cause = f"row {row} looks like a row of totals; remove it, or set footer_rows"
             raise file_error(self.path, cause)

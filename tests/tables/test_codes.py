@@ -18,6 +18,11 @@ CODES = [
     ("x", ["0389", "389", "042", "0042"]),
     ("x", ["250.1", "250.10", "038.1", "V10"]),
     ("x", ["250.1", "250.10", "401.9"]),
+    ("x", ["36.1", "36.10", "81.54"]),
+    ("proc1", ["36.1", "39.95", "81.54"]),
+    ("morphology", ["8140", "8500", "8070"] * 2),
+    ("cause_of_death", ["4109", "1629", "4280"] * 2),
+    ("itemid", ["220045", "220179", "50912"]),
     ("diag_1", ["250", "250.0", "250.00", "401.9"]),
     ("icd10", ["E11.9", "I10", "E11.90", "1E5"]),
     ("drug", ["A10BA02", "C09AA05", "N02BE01"]),
@@ -39,7 +44,7 @@ def test_each_code_is_its_own_category(column_of, name, codes, form):
     table = column_of(codes * 6, name, form)
     schema = draft_schema(table, "y").schema
     listed = schema.categories[name]
-    assert sorted(listed) == sorted(codes)
+    assert sorted(listed) == sorted(set(codes))
     assert [listed[index] for index in encode(table, schema).categories[:, 0]] == codes * 6
 
 
@@ -112,12 +117,31 @@ def drawn(low, high, count=120):
         ("ref", [f"2023-{i:05}" for i in range(30)]),
         ("doctor", ["Ann Holm", "Bo Dahl", "Cy Berg"]),
         ("borger", list(range(40))),
+        ("lopnr", drawn(1, 90_000, 30)),
+        ("Fallnummer", drawn(10**6, 10**7, 30)),
+        ("SEQN", drawn(83_732, 93_702, 30)),
     ],
 )
 def test_a_recurring_identifier_is_left_out(column_of, name, values):
     drafted = draft_schema(column_of(values * 6, name), "y")
     assert (drafted.schema.numbers, drafted.schema.categories) == ((), {})
     assert "identifie" in drafted.notes[0]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [f"{i} Oak Street" for i in range(1, 5)] * 9,
+        [f"Vestergade {i}, 2. th" for i in range(1, 5)] * 9,
+        [f"Calle Mayor {i}" for i in range(1, 30)],
+        [a + b + "ja" for a in "bcdfg" for b in "aeiou"],
+        [f"{a}.{b}" for a in ("ann", "bo", "cy") for b in ("holm", "dahl")] * 9,
+    ],
+)
+def test_addresses_and_logins_are_not_listed(column_of, values):
+    drafted = draft_schema(column_of(values * 4), "y")
+    assert drafted.schema.categories == {}
+    assert "may identify people" in drafted.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -128,6 +152,11 @@ def test_a_recurring_identifier_is_left_out(column_of, name, values):
         ("age", list(range(40, 70))),
         ("age", [f"{i:03}" for i in drawn(1, 99)]),
         ("age_at_diagnosis", drawn(20, 90)),
+        ("diag_bp", drawn(60, 110)),
+        ("chlorid", drawn(90, 115)),
+        ("x", [1000, 1250, 2000] * 20),
+        ("x", [2011, 2015, 2023] * 20),
+        ("x", drawn(2500, 4200, 40) * 3),
         ("number_diagnoses", drawn(1, 9)),
         ("zip_population", drawn(10**4, 10**5, 5) * 9),
         ("uric_acid", list(range(100, 400, 7))),

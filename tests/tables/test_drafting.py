@@ -31,8 +31,8 @@ def draft(table_of, save):
     [
         ("row", list(ROWS), "identifier"),
         ("visit_nr", [i // 2 * 37 for i in ROWS], "identifier"),
-        ("PatientID", [f"P{i % 30}" for i in ROWS], "identifies a person"),
-        ("Full name", ["Ann Holm", "Bo Dahl"] * 300, "identifies a person"),
+        ("PatientID", [f"P{i}" for i in ROWS], "identifies a person"),
+        ("Doctor name", ["Ann Holm", "Bo Dahl"] * 300, "identifies a person"),
         ("contact", [f"a{i}@example.org" for i in ROWS], "few of its values recur"),
         ("contact", ["Ann", "Bo", "Cy"], "few of its values recur"),
         ("remark", ["felt dizzy " * 9, "slept well " * 9] * 300, "free text"),
@@ -82,6 +82,7 @@ def test_the_short_cut_for_plain_numbers_changes_no_draft(draft, monkeypatch):
         "many": [i % 500 for i in ROWS],
         "serial": [2**60 + i for i in ROWS],
         "gaps": [i % 9 / 2 or "" for i in ROWS],
+        "procedures": ["36.1", "36.10", "81.54"] * 200,
         "undefined": ["NaN"] * len(ROWS),
     }
     tails = "", " id", " code", " number", "id"
@@ -90,6 +91,68 @@ def test_the_short_cut_for_plain_numbers_changes_no_draft(draft, monkeypatch):
     quick = draft(columns)
     monkeypatch.setattr(drafting, "_is_plain_quantity", lambda *_: False)
     assert draft(columns) == quick
+
+
+@pytest.mark.parametrize(
+    "name", ["patient_id", "Borger", "hospital_patient_id", "pid", "study_id", "lopnr"]
+)
+def test_a_recurring_identifier_of_people_becomes_the_person(draft, name):
+    columns = {name: [1 + i // 3 * 37 for i in ROWS], "doctor_id": [i % 30 for i in ROWS]}
+    drafted = draft(columns)
+    assert drafted.schema.person == name
+    assert f"'{name}' as the person" in drafted.notes[-1]
+    assert draft(columns, ignore=[name]).schema.person is None
+
+
+@pytest.mark.parametrize("name", ["visit_id", "doctor_id", "ward_id", "Fallnummer", "address"])
+def test_other_identifiers_are_no_person(draft, name):
+    schema = draft({name: [10_000 + i // 3 * 37 for i in ROWS]}).schema
+    assert (schema.person, schema.numbers) == (None, ())
+
+
+def test_a_doubt_about_the_person_is_put_to_the_user(draft, column_of):
+    people = [i // 3 for i in ROWS]
+    with pytest.raises(InputError, match=r"recur in 'mrn', 'patient_id'.*--person"):
+        draft({"patient_id": people, "mrn": people})
+    assert draft({"patient_id": people, "mrn": people}, person="mrn").schema.person == "mrn"
+    with pytest.raises(InputError, match=r"recur in 'patient_id'.*Fill its gaps.*--ignore"):
+        draft({"patient_id": ["", *people[1:]]})
+    assert "--person" in draft({"surname": [f"Holm{'m' * (i % 9)}" for i in ROWS]}).notes[-1]
+    assert draft_schema(column_of(people, "patient_id"), None).schema.person is None
+
+
+@pytest.mark.parametrize(
+    ("values", "kept"),
+    [
+        (["DK", "NA", "US"], True),
+        (["Cl", "HCO3", "Na"], True),
+        (["F", "M", "NA"], False),
+        (["NA", "NO", "YES"], False),
+    ],
+)
+def test_na_is_a_category_where_it_is_spelled_like_one(column_of, values, kept):
+    table = column_of(values * 9)
+    schema, notes = draft_schema(table, "y")
+    assert (list(schema.categories["x"]) == values) == kept
+    assert (encode(table, schema).categories >= 0).all() == kept
+    assert any("missing_in.x=NA" in note for note in notes) == kept
+    declared = draft_schema(column_of(values * 9, missing_in={"x": "NA"}), "y").schema
+    assert len(declared.categories["x"]) == 2
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["{}JAN2023:10:30:00", "2023-01-{} 11:30:00 CET", "2023-01-{} 12:30 CEST", "202301{}103000"],
+)
+def test_other_forms_of_time_are_dates(column_of, form):
+    table = column_of([form.format(day) for day in (24, 25)] * 9)
+    schema = draft_schema(table, "y").schema
+    assert (schema.dates, encode(table, schema).numbers[1, 0]) == (("x",), 1_674_642_600)
+
+
+def test_a_zone_that_could_be_several_is_named(draft):
+    with pytest.raises(InputError, match="write the zone as an offset"):
+        draft({"x": ["2023-01-25 10:30:00 CST"] * 9})
 
 
 def test_text_that_follows_the_person_is_left_out(draft):
@@ -148,6 +211,7 @@ def test_the_diabetes_data_as_it_is_can_be_learned(data):
     table = read_table(data / "diabetes130.csv.gz")
     schema = draft_schema(table, "readmitted", positive="<30").schema
     assert not {"encounter_id", "patient_nbr"} & {*schema.numbers, *schema.categories}
+    assert schema.person == "patient_nbr"
     assert "None" in schema.categories["A1Cresult"]
     assert "?" not in schema.categories["race"]
 

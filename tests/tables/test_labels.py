@@ -15,6 +15,7 @@ from mpcfed.tables.source import Source
         ("survived", "Died"),
         ("benign", "malignant"),
         ("normal", "abnormal"),
+        ("normal", "not normal"),
         ("not readmitted", "readmitted"),
         ("non-smoker", "smoker"),
         ("NO", "<30"),
@@ -32,6 +33,12 @@ def test_otherwise_the_user_is_asked(column_of, values):
     assert (
         draft_schema(column_of(values * 5), "x", positive=values[0]).schema.classes[1] == values[0]
     )
+
+
+@pytest.mark.parametrize("positive", [None, "1"])
+def test_a_placeholder_is_no_class(column_of, positive):
+    with pytest.raises(InputError, match="'9' looks like a placeholder"):
+        draft_schema(column_of([0, 1] * 30 + [9, 9]), "x", positive=positive)
 
 
 @pytest.mark.parametrize("labels", [[0, 1, 1, 0], ["a", "b", "c", "a"], [0.5, 1.5, 2.5, 3.5]])

@@ -40,6 +40,15 @@ def test_notes_below_a_table_are_not_rows(table_of, caplog, notes):
     assert "as notes" in caplog.text
 
 
+@pytest.mark.parametrize("last", ["Total (n=20);1;1", "Mean;1;1", ";210;220,0", "Both;210;"])
+def test_a_row_of_totals_is_known_by_its_label_or_its_figures(table_of, last):
+    table = "area;a;b\n" + "".join(f"N;{n};{n},5\n" for n in range(1, 21))
+    with pytest.raises(InputError, match="row 22 looks like a row of totals"):
+        table_of(table + last)
+    assert len(table_of(table + last, footer_rows=1)) == 20
+    assert len(table_of(table + ";150;150,5")) == 21
+
+
 def test_a_last_row_with_gaps_is_a_row_and_the_site_has_the_last_word(table_of, save):
     assert len(table_of(TABLE + "\nW,,\n")) == 31
     assert len(table_of(TABLE + "Source: register,,\n", footer_rows=0)) == 31

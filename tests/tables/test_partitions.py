@@ -4,7 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpcfed.errors import InputError
-from mpcfed.tables.division import PARTITIONS, by_column, column_strata, partition
+from mpcfed.tables.division import PARTITIONS, Division, by_column, column_strata, partition
+from mpcfed.tables.drafting import draft_schema
+from mpcfed.tables.encoding import encode
 
 
 @given(st.sampled_from(PARTITIONS), st.integers(1, 12), st.integers(0, 60), st.booleans())
@@ -53,3 +55,23 @@ def test_a_skew_by_a_column_goes_by_its_values_or_a_quantitys_deciles(table_of):
     assert np.bincount(column_strata(table, "diagnosis"))[[0, -1]].tolist() == [25, 25]
     assert len(set(column_strata(table, "diagnosis"))) == 3
     assert column_strata(table, "age").tolist() == [0, *np.repeat(range(1, 11), 10)]
+
+
+@pytest.mark.parametrize("risk", [0.5, 0.1])
+def test_sites_that_only_number_their_people_alike_are_not_refused(table_of, risk):
+    def divide(labels):
+        labs = {"A": ",1,1", "B": "1,,1", "C": "1,1,"}
+        lines = [
+            f"{n + 1},{site},50,{labs[site]},{label:d}"
+            for site, own in zip(labs, labels, strict=True)
+            for n, label in enumerate(own)
+        ]
+        table = table_of("\n".join(["pid,site,age,a,b,c,y", *lines]))
+        schema = draft_schema(table, "y", ignore=["site"]).schema
+        assert schema.person == "pid"
+        return Division(column="site").divide(table, encode(table, schema), 0)
+
+    labels = (np.random.default_rng(0).random((3, 60)) < risk).tolist()
+    assert len(divide(labels)) == 3
+    with pytest.raises(InputError, match="the sites hold different columns"):
+        divide([labels[0]] * 3)

@@ -29,6 +29,10 @@ def first_column(table):
     ("cells", "placeholder", "form"),
     [
         *[(AGES, code, "csv") for code in (-999, 999, 9999, -1, -9, 999.9, 888)],
+        *[(AGES, code, "csv") for code in (-2, -3, -4, -66, 996, 9990, 666666)],
+        *[([0, 1] * 30, code, "csv") for code in (9, -1)],
+        ([2020 - age for age in AGES], 0, "csv"),
+        *[(DAYS, day, "csv") for day in ("1900-01-02", "1911-11-11")],
         ([1, 2, 3, 4, 5] * 9, 99, "csv"),
         ([i / 3 - 10 for i in range(60)], -9999, "parquet"),
         (AGES, -999, "xlsx"),
@@ -43,7 +47,7 @@ def test_a_placeholder_is_named_and_can_be_declared(column_of, cells, placeholde
     marked = [*cells, placeholder, placeholder]
     with pytest.raises(InputError, match=rf"'x': '{placeholder}.* placeholder.*missing_in\.x="):
         first_column(column_of(marked, form=form))
-    declared = first_column(column_of(marked, form=form, missing=[placeholder]))
+    declared = first_column(column_of(marked, form=form, missing_in={"x": placeholder}))
     assert_array_equal(declared, first_column(column_of([*cells, None, None], form=form)))
 
 
@@ -56,6 +60,13 @@ def test_a_placeholder_is_named_and_can_be_declared(column_of, cells, placeholde
         [*range(0, 1000, 9)] * 3,
         [-1, 0, 1, 2, 3] * 9,
         [*range(-9, 30)] * 2,
+        *[[*range(11)] * 6 + [low] for low in (-7, -8)],
+        [*range(-3, 30)] * 3,
+        [-1, 0, 1] * 9,
+        [*range(10)] * 9,
+        [0, 3, 6, 9] * 9,
+        [*AGES, 0, 0, 0],
+        [*DAYS, datetime.date(1985, 3, 2)],
         [*[0] * 200, 3, 20, 99],
         [datetime.date(1900 + i, 1, 1) for i in range(0, 110)],
         [datetime.date(1970, 1, 1), *(datetime.date(1971 + i, 5, 5) for i in range(30))],
@@ -63,6 +74,20 @@ def test_a_placeholder_is_named_and_can_be_declared(column_of, cells, placeholde
 )
 def test_honest_values_raise_no_alarm(column_of, cells):
     assert np.isfinite(first_column(column_of(cells))).all()
+
+
+@pytest.mark.parametrize(("stray", "code"), [(-1000, -999), (1000, 999), (995, 999)])
+def test_a_few_strays_do_not_hide_a_placeholder(column_of, stray, code):
+    with pytest.raises(InputError, match=f"'{code}' looks like a placeholder"):
+        first_column(column_of([*AGES, *[code] * 4, stray, stray]))
+
+
+@pytest.mark.parametrize("code", [0, 99999999])
+def test_a_code_among_dates_in_digits_is_named(column_of, code):
+    cells = [f"{day:%Y%m%d}" for day in DAYS] + [code] * 2
+    with pytest.raises(InputError, match=f"'{code}' is not a date.*missing_in"):
+        first_column(column_of(cells))
+    assert draft_schema(column_of(cells, missing=[code]), None).schema.dates == ("x",)
 
 
 @pytest.mark.parametrize("file", ["heart.csv", "mnist_2k.csv.gz", "mhealth.csv.gz"])
