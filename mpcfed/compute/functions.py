@@ -75,6 +75,8 @@ def _mean(x: Number) -> Number:
 
 def _variance(x: Number, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> Number:
     def along_first(rows: Number) -> Number:
+        if rows.shape[0] <= ddof:
+            raise InputError(f"A variance with ddof={ddof} needs more than {ddof} elements.")
         deviations = rows - _mean(rows)
         return division.divide((deviations * deviations).sum(), rows.beside(rows.shape[0] - ddof))
 
@@ -92,6 +94,10 @@ def _diff(x: Number, *, axis: int = -1) -> Number:
 
 def _dot(a: Number, b: Number) -> Number:
     return matrices.matrix_product(a, b) if a.shape and b.shape else a * b
+
+
+def _inner(a: Number, b: Number) -> Number:
+    return _dot(a, rearrange(np.transpose, b) if a.shape else b)
 
 
 def _clip(x: Number, min: Number | None = None, max: Number | None = None) -> Number:  # noqa: A002
@@ -164,8 +170,8 @@ FUNCTIONS: dict[Any, tuple[Function, int]] = {
     np.greater: (lambda a, b: less(b, a), 2),
     np.less_equal: (lambda a, b: negate(less(b, a)), 2),
     np.greater_equal: (lambda a, b: negate(less(a, b)), 2),
-    np.equal: (lambda a, b: negate(is_nonzero(a - b)), 2),
-    np.not_equal: (lambda a, b: is_nonzero(a - b), 2),
+    np.equal: (lambda a, b: negate(ordering.unequal(a, b)), 2),
+    np.not_equal: (ordering.unequal, 2),
     np.logical_and: (lambda a, b: is_nonzero(a) * is_nonzero(b), 2),
     np.logical_or: (_either, 2),
     np.logical_xor: (_differ, 2),
@@ -202,7 +208,7 @@ FUNCTIONS: dict[Any, tuple[Function, int]] = {
     np.count_nonzero: (partial(_reduce, lambda x: is_nonzero(x).sum()), 1),
     np.matmul: (matrices.matrix_product, 2),
     np.dot: (_dot, 2),
-    np.inner: (lambda a, b: _dot(a, rearrange(np.transpose, b)), 2),
+    np.inner: (_inner, 2),
     np.outer: (lambda a, b: a.on(a.wire.reshape(a.wire.size, 1)) * b.on(b.wire.reshape(-1)), 2),
     np.trace: (lambda x: _reduce(Number.sum, rearrange(np.diagonal, x), -1), 1),
     np.linalg.solve: (partial(matrices.solve, condition=matrices.CONDITION, largest=None), 2),

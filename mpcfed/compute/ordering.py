@@ -43,7 +43,24 @@ def is_nonzero(x: Number) -> Number:
 
 
 def less(a: Number, b: Number) -> Number:
-    return is_negative(a - b)
+    return is_negative(_on_same_side(a, b) - _on_same_side(b, a))
+
+
+def unequal(a: Number, b: Number) -> Number:
+    return is_nonzero(_on_same_side(a, b) - _on_same_side(b, a))
+
+
+def _on_same_side(x: Number, other: Number) -> Number:
+    """Shortens a constant so that it compares as before with every value of an exact secret.
+
+    A constant between two such values moves to their middle. Subtraction would round it to the
+    nearest step, and so take 1e-12 for 0.
+    """
+    places = x.scale - other.scale
+    if x.known is None or other.known is not None or other.noisy or places <= 1:
+        return x
+    below, above = x.known >> min(places, 62), -(-x.known >> min(places, 62))
+    return replace(x.beside(below + above), kind="f", scale=other.scale + 1)
 
 
 def any_of(conditions: Number) -> Number:

@@ -18,6 +18,7 @@ from mpcfed.errors import InputError
 
 DTYPES = {"b": np.dtype(bool), "i": np.dtype(np.int64), "f": np.dtype(np.float64)}
 _MOST_DECIMALS = 15
+_DIVISIONS = np.divide, np.floor_divide, np.remainder
 
 
 def _method(function: Any) -> Callable[..., "Secret"]:
@@ -84,6 +85,8 @@ class Secret(NDArrayOperatorsMixin):
         return Secret(functions.rearrange(np.ndarray.transpose, self.number, *axes))
 
     def astype(self, dtype: Any) -> "Secret":
+        if np.dtype(dtype).kind not in "biuf":
+            raise InputError(f"A secret can become bools, integers or reals, but not {dtype}.")
         kind = kind_of(np.empty(0, dtype))
         if kind == "b":
             return Secret(ordering.is_nonzero(self.number))
@@ -160,9 +163,18 @@ class Secret(NDArrayOperatorsMixin):
             parts = [as_number(builder, part) for part in arguments[0]]
             return Secret(functions.join(function, parts, *arguments[1:], **options))
         if function not in functions.FUNCTIONS:
-            raise InputError(f"np.{function.__name__} is not available on secret arrays.")
+            raise InputError(
+                f"NumPy's {function.__name__} is not available on secret arrays."
+                " docs/programs.md lists what is."
+            )
         implementation, arrays = functions.FUNCTIONS[function]
         numbers = [x if x is None else as_number(builder, x) for x in arguments[:arrays]]
+        if function in _DIVISIONS and _has_lost_digits(builder, arguments[1]):
+            if function is np.divide:
+                return arguments[0] * (1 / np.asarray(arguments[1], np.float64))
+            raise InputError(
+                "The public divisors differ too much in size. Divide by each of them separately."
+            )
         options = {
             k: as_number(builder, v) if isinstance(v, Secret) else v for k, v in options.items()
         }
@@ -180,6 +192,14 @@ def as_number(builder: Builder, value: Any) -> Number:
     if value.number.wire.builder is not builder:
         raise InputError("A secret array was used outside the program that made it.")
     return value.number
+
+
+def _has_lost_digits(builder: Builder, given: Any) -> bool:
+    """A public array has one step, which may be too coarse to divide by its small elements."""
+    number = as_number(builder, given)
+    if number.known is None or isinstance(given, Secret) or not np.all(given):
+        return False
+    return not np.allclose(np.ldexp(number.known, -number.scale), given, rtol=2.0**-48, atol=0)
 
 
 def within(x: Secret, low: float, high: float) -> Secret:

@@ -102,7 +102,10 @@ def alike_values(values: list[Any]) -> list[Any]:
     for index, layout in enumerate(layouts):
         if layout != layouts[0]:
             changed = differences(describe(layouts[0]), describe(layout))
-            raise InputError(f"the value of site {index} is not like that of site 0: {changed}")
+            raise InputError(
+                f"the value of site {index} is not like that of site 0: {changed}. Give every"
+                " site the same names, shapes and dtypes, as with np.asarray(value, float)"
+            )
     return values
 
 

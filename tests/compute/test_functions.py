@@ -160,3 +160,22 @@ def test_a_solution_beyond_its_bound_is_an_error():
 
 def test_a_system_of_50_unknowns_is_within_the_limits():
     assert trace(np.linalg.inv, np.eye(50), 10, 1).circuit.flights < 120
+
+
+@pytest.mark.parametrize("total", [np.array([-1, 0, 1]), np.array([-1.0, 0.0, 1.0])])
+@pytest.mark.parametrize("limit", [1e-12, -1e-30, 1 - 1e-15, np.array([-1, 2.0**-45, 1])])
+def test_an_exact_value_compares_exactly_with_a_constant_of_many_digits(total, limit):
+    def function(x):
+        return np.stack([x < limit, x <= limit, x > limit, x >= limit, x == limit, x != limit])
+
+    assert on_total(function, total).tolist() == function(total).tolist()
+
+
+def test_public_divisors_of_very_different_sizes_keep_their_digits():
+    divisors = np.array([1e-3, 1e12])
+    got = on_total(lambda x: x / divisors, np.ones(2))
+    np.testing.assert_allclose(got, 1 / divisors, rtol=0, atol=1e-8)
+
+
+def test_an_inner_product_with_a_number_keeps_the_shape():
+    assert on_total(lambda x: np.inner(2, x), INTEGERS).tolist() == (2 * INTEGERS).tolist()
