@@ -1,5 +1,7 @@
 """Callers' values (an array, a tensor or a mapping of them) as named NumPy arrays, and back."""
 
+import hashlib
+import json
 import math
 import sys
 from collections.abc import Mapping
@@ -20,6 +22,7 @@ class Entry(NamedTuple):
 
     dtype: str
     shape: tuple[int, ...]
+    labels: str = ""  # a digest of a pandas table's, since arrays are added by position
 
     @property
     def size(self) -> int:
@@ -43,7 +46,7 @@ def flatten(value: Any) -> tuple[dict[str, Array], dict[str, Entry]]:
     arrays, layout = {}, {}
     for name in sorted(items):
         arrays[name], dtype = _as_array(name, items[name])
-        layout[name] = Entry(dtype, arrays[name].shape)
+        layout[name] = Entry(dtype, arrays[name].shape, _labels(items[name]))
     return arrays, layout
 
 
@@ -55,7 +58,20 @@ def unflatten(arrays: Arrays, like: Any) -> Any:
 
 
 def describe(layout: Layout) -> dict[str, str]:
-    return {name: f"{entry.dtype}{list(entry.shape)}" for name, entry in layout.items()}
+    return {
+        name: f"{dtype}{list(shape)}" + (labels and f" with the order of labels {labels}")
+        for name, (dtype, shape, labels) in layout.items()
+    }
+
+
+def _labels(item: Any) -> str:
+    pandas = sys.modules.get("pandas")  # whoever has such a table has imported it
+    if pandas is None or not isinstance(item, pandas.Series | pandas.DataFrame):
+        return ""
+    axes = [list(map(str, axis)) for axis in item.axes]
+    if all(axis == list(map(str, range(len(axis)))) for axis in axes):
+        return ""
+    return hashlib.sha256(json.dumps(axes).encode()).hexdigest()[:12]
 
 
 def _is_tensor(item: object) -> bool:

@@ -115,7 +115,13 @@ class Channel:
 
         The messages of each tunnel stay in order, and so do the party's own.
         """
-        self.queued_bytes += len(body)
+        size, pacing = len(body), self._pacing
+        self.queued_bytes += size
+        fits = size <= pacing.chunk_bytes and self._window_bytes + size < pacing.window_bytes
+        if fits and len(self._window) < WINDOW and not (tunnel_to or self._lanes):
+            self._window.append((DATA | FIRST, head, size, body))  # as most messages do
+            self._window_bytes += size
+            return
         if tunnel_to not in self._lanes:
             self._lanes[tunnel_to] = deque()
         self._lanes[tunnel_to].append((head, body, 0))

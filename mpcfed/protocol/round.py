@@ -124,7 +124,8 @@ class Round:
                 self._dealing.receive(sender, message)
             case Vote():
                 self._agreement.receive(sender, message)
-                self._follow_votes()
+                if self._agreement.winner:
+                    self._follow_votes()
             case Proposal():
                 self._agreement.receive_proposal(message)
 

@@ -34,6 +34,8 @@ from mpcfed.sharing.scheme import Randomness
 if TYPE_CHECKING:
     from mpcfed.compute.circuit import Circuit
 
+_OUTSIDE_ROUNDS = frozenset({Fetch, Snapshot, Done})
+
 
 class Summation(NamedTuple):
     """How a site makes its rounds, and how it names the state that its messages are bound to.
@@ -257,17 +259,26 @@ class Site(Machine):
                         suspects={sender},
                     )
             self._catch_up.note(sender, message)
-        self._start.note_act(sender, message.round, type(message))
+        kind = type(message)
+        self._start.note_act(sender, message.round, kind)
+        if kind in _OUTSIDE_ROUNDS and self._receive_outside_rounds(sender, message):
+            return
+        if its_round:
+            its_round.receive(sender, message)
+        elif message.round >= self.state.round:
+            self._inbox.put(sender, message)
+
+    def _receive_outside_rounds(self, sender: int, message: Message) -> bool:
+        """Take in a message of a catch-up or the close, and return whether it was due."""
         if isinstance(message, Fetch):
             self._catch_up.serve(sender, self.state, message)
         elif isinstance(message, Snapshot):
             self._catch_up.receive(sender, message)
         elif isinstance(message, Done) and message.round == self.state.round:
             self._done.add(sender)
-        elif its_round:
-            its_round.receive(sender, message)
-        elif message.round >= self.state.round:
-            self._inbox.put(sender, message)
+        else:
+            return False
+        return True
 
     def _advance(self) -> None:
         self._start.advance()

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 
 import msgpack
 
@@ -98,11 +97,13 @@ class RunStart:
     def note_act(self, site: int, number: int, kind: type) -> None:
         """Note that a site has sent this kind of message in a round, if that is an act."""
         if kind in _ACTS and 0 <= 2 * number < _SECOND_VOTE - 2:
-            self.seen[site] = max(self.seen[site], 2 * number + _ACTS[kind], key=_lateness)
+            act, seen = 2 * number + _ACTS[kind], self.seen[site]
+            if act != seen and _lateness(act) > _lateness(seen):
+                self.seen[site] = act
 
     def greet(self, party: int, number: int) -> None:
-        hello = replace(self._own, run=self.run, round=number, seen=self.seen[party])
-        self._site.send([party], hello)
+        own, seen = self._own, self.seen[party]
+        self._site.send([party], Hello(own.nonce, own.weight, self.run, number, seen, own.body))
 
     def receive(self, sender: int, hello: Hello) -> None:
         if len(hello.nonce) != NONCE_BYTES or not MIN_WEIGHT <= hello.weight <= MAX_WEIGHT:
@@ -153,12 +154,13 @@ class RunStart:
         self.run = run
         for sender, hello in self._hellos.items():
             body = hello.body if sender == site.index else b""
-            site.store(FOREVER, sender, site.index, replace(hello, run=run, body=body))
+            kept = Hello(hello.nonce, hello.weight, run, hello.round, hello.seen, body)
+            site.store(FOREVER, sender, site.index, kept)
 
     def _fixed(self, terms: Mapping[str, str]) -> dict[str, str]:
         """Leave out the terms that the sites may change together in the course of a run."""
         return {name: text for name, text in terms.items() if name not in self._adjustable}
 
 
-def _lateness(act: int) -> tuple[int, int]:
-    return act % _SECOND_VOTE, act // _SECOND_VOTE
+def _lateness(act: int) -> int:
+    return 2 * (act % _SECOND_VOTE) + (act >= _SECOND_VOTE)

@@ -165,3 +165,11 @@ def test_the_inputs_are_left_as_they_were():
     values = [np.array([1.5, 2.0**60]) for _ in range(3)]
     secure_sum(values)
     assert all(value.tolist() == [1.5, 2.0**60] for value in values)
+
+
+def test_pandas_tables_are_added_only_if_their_labels_stand_alike():
+    pandas = pytest.importorskip("pandas")
+    counts = [pandas.Series(list(letters)).value_counts() for letters in ("aaab", "bbba", "bbba")]
+    with pytest.raises(InputError, match="order of labels"):
+        secure_sum(counts)
+    assert secure_sum(each.sort_index() for each in counts).tolist() == [5, 7]
