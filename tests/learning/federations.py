@@ -44,7 +44,8 @@ class Late:
     """A step whose update is made, and then misses the sum."""
 
     def __init__(self, step):
-        self.task, self.settle, self._contribute = step.task, step.settle, step.contribute
+        self.task, self.begin, self.settle = step.task, step.begin, step.settle
+        self._contribute = step.contribute
 
     def offer(self, site):
         self._contribute()

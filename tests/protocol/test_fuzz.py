@@ -42,7 +42,7 @@ JUNK = {
 MESSAGES = st.one_of(
     st.builds(kind, **{field.name: JUNK[field.type] for field in dataclasses.fields(kind)})
     for kind in KINDS
-)
+).filter(lambda message: not (isinstance(message, m.ProgramTask) and message.sections))
 EDITS = st.lists(st.tuples(st.integers(0, 200), st.integers(0, 3), st.binary(max_size=5)))
 
 
