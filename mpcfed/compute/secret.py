@@ -18,6 +18,7 @@ from mpcfed.errors import InputError
 
 DTYPES = {"b": np.dtype(bool), "i": np.dtype(np.int64), "f": np.dtype(np.float64)}
 _MOST_DECIMALS = 15
+_DIGITS_IN_A_GROUP = 4  # public divisors within a factor of 16 share a step
 _DIVISIONS = np.divide, np.floor_divide, np.remainder
 
 
@@ -170,11 +171,7 @@ class Secret(NDArrayOperatorsMixin):
         implementation, arrays = functions.FUNCTIONS[function]
         numbers = [x if x is None else as_number(builder, x) for x in arguments[:arrays]]
         if function in _DIVISIONS and _has_lost_digits(builder, arguments[1]):
-            if function is np.divide:
-                return arguments[0] * (1 / np.asarray(arguments[1], np.float64))
-            raise InputError(
-                "The public divisors differ too much in size. Divide by each of them separately."
-            )
+            return _divide_by_size(implementation, arguments[0], np.asarray(arguments[1]))
         options = {
             k: as_number(builder, v) if isinstance(v, Secret) else v for k, v in options.items()
         }
@@ -200,6 +197,18 @@ def _has_lost_digits(builder: Builder, given: Any) -> bool:
     if number.known is None or isinstance(given, Secret) or not np.all(given):
         return False
     return not np.allclose(np.ldexp(number.known, -number.scale), given, rtol=2.0**-48, atol=0)
+
+
+def _divide_by_size(divide: Callable[..., Number], x: Secret, divisors: Any) -> Secret:
+    """Divides by each group of public divisors of like size separately, and joins the results."""
+    positions, divisors = np.broadcast_arrays(np.arange(x.size).reshape(x.shape), divisors)
+    sizes, flat, parts = np.frexp(divisors)[1] // _DIGITS_IN_A_GROUP, x.ravel(), []
+    for size in np.unique(sizes):
+        chosen = sizes == size
+        group = constant(x.number.wire.builder, divisors[chosen])
+        parts.append(divide(flat[positions[chosen]].number, group))
+    joined = Secret(functions.join(np.concatenate, parts))
+    return joined[np.argsort(sizes, axis=None, kind="stable").argsort().reshape(sizes.shape)]
 
 
 def within(x: Secret, low: float, high: float) -> Secret:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from mpcfed import secure_compute
 from mpcfed.compute import solve, trace
 from mpcfed.errors import RangeError
 from tests.compute.driver import compute, on_total
@@ -175,6 +176,22 @@ def test_public_divisors_of_very_different_sizes_keep_their_digits():
     divisors = np.array([1e-3, 1e12])
     got = on_total(lambda x: x / divisors, np.ones(2))
     np.testing.assert_allclose(got, 1 / divisors, rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("function", "total"),
+    [
+        (lambda x: np.floor(x / [3, 5, 10, 0.01]), [6, 10, 10, 1]),
+        (lambda x: np.floor(x / [0.1, 10.0]), [1, 10]),
+        (lambda x: x / [3, 0.001] == 2, [6, 1]),
+        (lambda x: x % [0.1, 10.0], [0.25, 7.5]),
+        (lambda x: x // [[10.0], [0.1], [-3.0]], [0.25, 7.55]),
+    ],
+)
+def test_public_divisors_of_mixed_sizes_give_whole_quotients_and_remainders(function, total):
+    total = np.array(total)
+    got = secure_compute(function, [total, 0 * total, 0 * total], bounds=10)
+    np.testing.assert_allclose(got, function(total), rtol=0, atol=1e-8)
 
 
 def test_an_inner_product_with_a_number_keeps_the_shape():

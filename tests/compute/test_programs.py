@@ -61,7 +61,6 @@ def test_the_digest_depends_on_the_program_and_never_on_values():
         (np.sort, "sort is not available"),
         (lambda x: x.var(ddof=3), "more than 3 elements"),
         (lambda x: x.astype(str), "bools, integers or reals"),
-        (lambda x: x // [1e-6, 1e6], "differ too much in size"),
         (lambda x: x.sum(dtype=int), "dtype"),
         (lambda x: x & 1, "results of comparisons"),
         (lambda x: 2**x, "exponent"),
