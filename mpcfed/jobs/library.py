@@ -14,7 +14,7 @@ from mpcfed.jobs.job import Job, RunSetup
 from mpcfed.jobs.one_sum import OneSum, Value
 from mpcfed.jobs.peer import Peer
 from mpcfed.jobs.runner import Run, Runner
-from mpcfed.jobs.values import LONE, PROGRAM_NOTE, flatten, unflatten
+from mpcfed.jobs.values import LONE, PROGRAM_NOTE, flatten, labels, unflatten
 from mpcfed.protocol.state import State
 
 if TYPE_CHECKING:
@@ -51,6 +51,7 @@ class Federation:
         from mpcfed.jobs.one_program import OneProgram
 
         computation = Computation(program, value, len(self.sites), bounds)
+        _refuse_labels(value)
         job = OneProgram(computation, value, self.next_call)
         return job.result(self._carry_out(job))
 
@@ -72,6 +73,7 @@ class Federation:
 
     def _call(self, value: Any, least: int | None) -> Any:
         job = OneSum(value, least, self.next_call, announce=True)
+        _refuse_labels(value)
         return _result(self._carry_out(job), value)
 
     def _carry_out(self, job: Job[Any, State]) -> State:
@@ -109,6 +111,14 @@ def connect(folder: str | os.PathLike[str], weight: float | None = None) -> Iter
     setup = RunSetup({"use": "library"}, float(weight), is_stored=True)
     with Runner(own) as runner, runner.join(setup) as (run, peer):
         yield Federation(run, peer, runner.restored_steps)
+
+
+def _refuse_labels(value: Any) -> None:
+    if labels(value):
+        raise InputError(
+            "a pandas table is added by position, and the sites cannot compare its labels without"
+            " showing them. `reindex` it to labels that all have agreed on, and pass `to_numpy()`"
+        )
 
 
 def _result(state: State, like: Any) -> Any:

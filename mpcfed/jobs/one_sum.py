@@ -11,7 +11,7 @@ from mpcfed.jobs.job import Job, RunSetup, Turn
 from mpcfed.jobs.runner import Run
 from mpcfed.jobs.state import JobState
 from mpcfed.jobs.step import Step
-from mpcfed.jobs.values import describe, flatten, unflatten
+from mpcfed.jobs.values import describe, flatten, labels, unflatten
 from mpcfed.protocol.messages import differences
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.state import Arrays, State
@@ -99,7 +99,14 @@ def alike_values(values: list[Any]) -> list[Any]:
     if set(map(type, values)) == {int, float}:  # as in [1, 2.5, 4]
         values = [value if abs(value) > 2**53 else float(value) for value in values]
     layouts = [flatten(value)[1] for value in values]
+    axes = [labels(value) for value in values]
     for index, layout in enumerate(layouts):
+        own, first = axes[index], axes[0]
+        if len(own) != len(first) or not all(a.equals(b) for a, b in zip(own, first, strict=True)):
+            raise InputError(
+                f"the pandas labels of site {index} differ from those of site 0, or stand in"
+                " another order. Tables are added by position, so `reindex` them alike"
+            )
         if layout != layouts[0]:
             changed = differences(describe(layouts[0]), describe(layout))
             raise InputError(

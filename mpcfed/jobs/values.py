@@ -1,7 +1,5 @@
 """Callers' values (an array, a tensor or a mapping of them) as named NumPy arrays, and back."""
 
-import hashlib
-import json
 import math
 import sys
 from collections.abc import Mapping
@@ -22,7 +20,6 @@ class Entry(NamedTuple):
 
     dtype: str
     shape: tuple[int, ...]
-    labels: str = ""  # a digest of a pandas table's, since arrays are added by position
 
     @property
     def size(self) -> int:
@@ -46,7 +43,7 @@ def flatten(value: Any) -> tuple[dict[str, Array], dict[str, Entry]]:
     arrays, layout = {}, {}
     for name in sorted(items):
         arrays[name], dtype = _as_array(name, items[name])
-        layout[name] = Entry(dtype, arrays[name].shape, _labels(items[name]))
+        layout[name] = Entry(dtype, arrays[name].shape)
     return arrays, layout
 
 
@@ -58,20 +55,25 @@ def unflatten(arrays: Arrays, like: Any) -> Any:
 
 
 def describe(layout: Layout) -> dict[str, str]:
-    return {
-        name: f"{dtype}{list(shape)}" + (labels and f" with the order of labels {labels}")
-        for name, (dtype, shape, labels) in layout.items()
-    }
+    return {name: f"{dtype}{list(shape)}" for name, (dtype, shape) in layout.items()}
 
 
-def _labels(item: Any) -> str:
+def labels(value: Any) -> list[Any]:
+    """Return the axes of the labelled pandas tables in a value, which `flatten` leaves out.
+
+    They never leave a site: the labels of a count, and their order, tell of its rows.
+    """
     pandas = sys.modules.get("pandas")  # whoever has such a table has imported it
-    if pandas is None or not isinstance(item, pandas.Series | pandas.DataFrame):
-        return ""
-    axes = [list(map(str, axis)) for axis in item.axes]
-    if all(axis == list(map(str, range(len(axis)))) for axis in axes):
-        return ""
-    return hashlib.sha256(json.dumps(axes).encode()).hexdigest()[:12]
+    if pandas is None:
+        return []
+    if isinstance(value, pandas.Series | pandas.DataFrame):
+        are_positions = all(axis.equals(pandas.RangeIndex(len(axis))) for axis in value.axes)
+        return [] if are_positions else list(value.axes)
+    if isinstance(value, Mapping):
+        value = [value[name] for name in sorted(value)]
+    if not isinstance(value, list | tuple):
+        return []
+    return [axis for part in value if not isinstance(part, int | float) for axis in labels(part)]
 
 
 def _is_tensor(item: object) -> bool:

@@ -170,6 +170,9 @@ def test_the_inputs_are_left_as_they_were():
 def test_pandas_tables_are_added_only_if_their_labels_stand_alike():
     pandas = pytest.importorskip("pandas")
     counts = [pandas.Series(list(letters)).value_counts() for letters in ("aaab", "bbba", "bbba")]
-    with pytest.raises(InputError, match="order of labels"):
-        secure_sum(counts)
+    for values in counts, [{"n": each} for each in counts], [[each, each] for each in counts]:
+        with pytest.raises(InputError, match="`reindex` them alike"):
+            secure_sum(values)
     assert secure_sum(each.sort_index() for each in counts).tolist() == [5, 7]
+    by_whole, by_real = pandas.Series([1, 2], [1, 2]), pandas.Series([1, 2], [1.0, 2.0])
+    assert secure_sum([by_whole, by_real, by_whole]).tolist() == [3, 6]

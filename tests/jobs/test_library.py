@@ -4,6 +4,7 @@ import logging
 import sqlite3
 import threading
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ import mpcfed
 from mpcfed.jobs.step import Step
 from mpcfed.network.links import Links
 from mpcfed.protocol.coordinator import Coordinator
-from mpcfed.protocol.messages import Deal, Proposal, SitOut, decode, encode
+from mpcfed.protocol.messages import Deal, Proposal, SitOut, Task, decode, encode
 from mpcfed.runtime.journal import unstamped
 from mpcfed.runtime.status import read_status
 from tests.helpers import edit, in_threads, library_folders
@@ -55,6 +56,21 @@ def test_averages_and_sums_of_tensors_and_arrays(tmp_path, protocol):
     for small, large, total, calls in results(library_folders(tmp_path, protocol=protocol), work):
         assert torch.equal(small["w"], torch.full((300, 1000), 2.25))
         assert (small["steps"].item(), large, total.tolist(), calls) == (5, 25, [3 * 2**60, 3], 3)
+
+
+def test_a_labelled_table_is_refused_before_anything_is_sent_about_it(tmp_path, wire):
+    pandas = pytest.importorskip("pandas")
+
+    def work(index, folder):
+        counts = pandas.Series(list("abbccc"[index:] + "ab")).value_counts()
+        with mpcfed.connect(folder) as federation:
+            for call in federation.sum, federation.average, partial(federation.compute, np.max):
+                with pytest.raises(mpcfed.InputError, match="cannot compare its labels"):
+                    call(counts)
+            return federation.sum(counts.reindex(list("abc")).to_numpy()).tolist()
+
+    assert results(library_folders(tmp_path), work) == [[4, 8, 9]] * 3
+    assert {message.round for message in wire if isinstance(message, Task)} == {0}
 
 
 def test_a_site_with_nan_sits_out_and_only_it_learns_which_tensor(tmp_path, caplog, wire):
