@@ -7,6 +7,8 @@ import numpy as np
 
 from mpcfed.arithmetic.field import Array
 
+FLOAT_EXPONENT = 150  # floats below 2**150 are held to within 2**-150: every float32, exactly
+
 
 def join_digits(digits: Array, radices: Sequence[int]) -> Array:
     """Compute d[0] + radices[0] * (d[1] + radices[1] * ...) for each column d of signed digits."""

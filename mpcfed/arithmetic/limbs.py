@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpcfed.arithmetic.field import Array, Field
-from mpcfed.arithmetic.integers import integer_type, join_digits, largest
-from mpcfed.arithmetic.residues import FLOAT_EXPONENT, checked_floats
+from mpcfed.arithmetic.integers import FLOAT_EXPONENT, integer_type, join_digits, largest
+from mpcfed.arithmetic.residues import checked_floats
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,9 @@ import numpy as np
 from mpcfed.arithmetic import kernels
 from mpcfed.arithmetic.field import Array, Field, fields_from
 from mpcfed.arithmetic.fixed_point import require_finite
-from mpcfed.arithmetic.integers import join_digits
+from mpcfed.arithmetic.integers import FLOAT_EXPONENT, join_digits
 from mpcfed.errors import RangeError
 
-FLOAT_EXPONENT = 150  # floats below 2**150 are held to within 2**-150: every float32, exactly
 FLOAT_BITS = 2 * FLOAT_EXPONENT
 _BLOCK_COLUMNS = 8192  # so that the rows in hand stay in the cache
 

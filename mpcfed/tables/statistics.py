@@ -6,7 +6,7 @@ of a column of large and similar numbers, such as timestamps.
 
 import numpy as np
 
-from mpcfed.arithmetic.residues import FLOAT_EXPONENT
+from mpcfed.arithmetic.integers import FLOAT_EXPONENT
 from mpcfed.errors import InputError, RunError
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.names import listed
