@@ -7,13 +7,14 @@ Only `evaluator`, `exchanges`, `local` and `kernels` ever handle a share.
 
 from mpcfed.compute.evaluator import Evaluator, computing_degree, output_scheme
 from mpcfed.compute.program import Bounds, Program, trace
-from mpcfed.compute.secret import Secret, require, solve, within
+from mpcfed.compute.secret import Secret, assume, require, solve, within
 
 __all__ = [
     "Bounds",
     "Evaluator",
     "Program",
     "Secret",
+    "assume",
     "computing_degree",
     "output_scheme",
     "require",

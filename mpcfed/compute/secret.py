@@ -219,6 +219,11 @@ def within(x: Secret, low: float, high: float) -> Secret:
     return Secret(ordering.within(_number_of(x), low, high, message))
 
 
+def assume(x: Secret, low: float, high: float) -> Secret:
+    """Returns x with narrower bounds and no check, for what holds whatever the sites put in."""
+    return Secret(_number_of(x).assuming(low, high))
+
+
 def require(condition: Secret, message: str) -> None:
     """Makes the program fail with the message, and open nothing else, unless all of it is true."""
     ordering.require(_number_of(condition), message)

@@ -18,6 +18,7 @@ from mpcfed.protocol.parameters import Deadlines, Parameters
 
 COORDINATOR = "coordinator"
 DEFAULT_DELTA = 1e-5
+SMALLEST_CELL, LARGEST_SMALLEST_CELL = 5, 100  # people behind a figure: the default, and the limit
 
 
 def check_name(name: str) -> str:
@@ -90,6 +91,7 @@ class Agreement(Settings):
     protocol: str = "shamir"
     colluders: int | None = None
     dropouts: int | None = None
+    smallest_cell: int = Field(SMALLEST_CELL, ge=1, le=LARGEST_SMALLEST_CELL)
     deadlines: DeadlineSettings = DeadlineSettings()
     coordinator: CoordinatorCard
     sites: Annotated[list[Card], AfterValidator(lambda cards: sorted(cards, key=lambda c: c.name))]
@@ -123,7 +125,10 @@ class Agreement(Settings):
     def terms(self) -> dict[str, str]:
         """What the sites must agree on. Addresses are left out, as they can differ by network."""
         parameters = self.parameters
+        # It is no term while it has its default, so that runs from before it existed go on.
+        is_usual = self.smallest_cell == SMALLEST_CELL
         return {
+            **({} if is_usual else {"smallest_cell": str(self.smallest_cell)}),
             "run": self.run,
             "protocol": self.protocol,
             "colluders": str(parameters.colluders),
