@@ -1,0 +1,77 @@
+"""Puts a question to a federation: as one of its real sites, or to a table in this process."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from mpcfed.analysis.question import Findings, Question
+from mpcfed.federation.configuration import SMALLEST_CELL, Agreement
+from mpcfed.federation.folder import FEDERATION_FILE, Folder
+from mpcfed.jobs.job import Job
+from mpcfed.jobs.runner import Run, Runner
+from mpcfed.jobs.statement import Statement
+from mpcfed.privacy.disclosure import Rule
+from mpcfed.protocol.parameters import Parameters
+from mpcfed.tables.cohort import Cohort
+from mpcfed.tables.division import Division
+from mpcfed.tables.encoding import encode
+from mpcfed.tables.schema import Schema, agreed_schema
+from mpcfed.tables.source import Source, read_site_rows
+
+log = logging.getLogger("mpcfed")
+
+
+class Answered(NamedTuple):
+    findings: Findings
+    statement: Statement
+
+
+def statement_for(question: Question, agreement: Agreement) -> Statement:
+    """Return what the question would open in this federation. No table is read."""
+    empty = Cohort.empty(_columns(agreed_schema(agreement)), agreement.parameters.names)
+    return question.statement(empty, _rule(question, agreement))
+
+
+def site_job(question: Question, folder: Folder) -> Job[Any, Findings]:
+    """Read the site's table, and return its job."""
+    agreement = folder.agreement
+    schema = _columns(agreed_schema(agreement))
+    rows = read_site_rows(folder.path, folder.settings, schema)
+    cohort = Cohort(schema, rows, agreement.parameters.names, folder.index)
+    return question.job(cohort, _rule(question, agreement))
+
+
+def ask_federation(question: Question, folder: Folder) -> Answered:
+    """Answer as one of the sites, which all ask alike. A stored run stays as it is."""
+    statement, least = statement_for(question, folder.agreement), folder.agreement.smallest_cell
+    if question.smallest_cell is not None and question.smallest_cell < least:
+        log.warning("The smallest cell stays %d, as %s sets it.", least, FEDERATION_FILE)
+    with Runner(folder, private=not question.is_exact) as runner:
+        return Answered(runner.run(site_job(question, folder)), statement)
+
+
+def cohorts_of_table(source: Source, division: Division) -> list[Cohort]:
+    """Return each site's part of one table."""
+    table, labelled = source.read_all([division.column] if division.column else [])
+    schema = _columns(labelled)
+    rows = encode(table, schema)
+    parts = division.divide(table, rows, seed=0)
+    return [Cohort(schema, rows.take(p), list(parts), i) for i, p in enumerate(parts.values())]
+
+
+def ask_cohorts(question: Question, cohorts: Sequence[Cohort]) -> Answered:
+    """Answer by the same protocol in this process. The answer is the first site's."""
+    rule = Rule(SMALLEST_CELL if question.smallest_cell is None else question.smallest_cell)
+    first = cohorts[0]
+    statement = question.statement(Cohort.empty(first.schema, first.sites), rule)
+    jobs = [question.job(cohort, rule) for cohort in cohorts]
+    return Answered(Run.in_process(Parameters.choose(first.sites)).answer(*jobs), statement)
+
+
+def _columns(schema: Schema) -> Schema:
+    """Return the schema with its label as a column like any other."""
+    return schema.unlabelled().model_copy(update={"person": schema.person})
+
+
+def _rule(question: Question, agreement: Agreement) -> Rule:
+    return Rule(max(agreement.smallest_cell, question.smallest_cell or 0))

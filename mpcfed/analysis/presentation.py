@@ -1,0 +1,36 @@
+"""An answer as people read it: the same tables go to the terminal, to files and to a page."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Entry = str | int | float | None  # None is a hidden figure
+
+
+@dataclass(frozen=True)
+class ResultTable:
+    title: str
+    heading: Sequence[str]
+    rows: Sequence[Sequence[Entry]]
+    note: str = ""
+    is_printed: bool = True  # a long table goes only to files
+
+
+@dataclass(frozen=True)
+class ResultPlot:
+    title: str
+    description: str  # for readers who cannot see it
+    draw: Callable[["Axes"], None]
+    height: float = 4  # in inches
+
+
+@dataclass(frozen=True)
+class Presentation:
+    title: str
+    summary: Sequence[str]  # sentences that stand above the tables, such as the number of rows
+    tables: Sequence[ResultTable]
+    methods: str  # a paragraph for a paper
+    plots: Sequence[ResultPlot] = ()

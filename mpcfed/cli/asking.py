@@ -1,0 +1,112 @@
+"""What the commands of analysis have in common: their source, their options and their output."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from mpcfed.cli import options as o
+from mpcfed.cli.output import print_json, print_table
+from mpcfed.errors import InputError
+
+if TYPE_CHECKING:
+    from mpcfed.analysis.asking import Answered
+    from mpcfed.analysis.presentation import Presentation
+    from mpcfed.analysis.question import Question
+
+# A command's own part returns the class of its question, and the settings that it was given.
+Asked = tuple["type[Question]", dict[str, Any]]
+_TABLE_OPTIONS = "sites", "site_column", "ignore", "person", "schema", "read"
+
+
+def _shared_options(
+    source: Annotated[Path, Argument(metavar="FOLDER|TABLE", help="A site's folder, or a table.")],
+    where: Annotated[
+        str, Option(metavar="EXPR", help="Use only these rows, as in 'age >= 18 and sex == F'.")
+    ] = "",
+    derive: Annotated[
+        list[str] | None, Option(metavar="NAME=EXPR", help="Add a column, as in 'decades=age/10'.")
+    ] = None,
+    smallest_cell: Annotated[
+        int | None, Option(min=0, metavar="N", help="Hide figures that rest on fewer people.")
+    ] = None,
+    sites: o.Sites = None,
+    site_column: o.SiteColumn = None,
+    ignore: o.Ignore = "",
+    person: o.Person = None,
+    schema: o.SchemaFile = None,
+    read: o.Read = None,
+    json: o.Json = False,
+) -> None:
+    """Only its signature is used."""
+
+
+def analysis_command(own: Callable[..., Asked]) -> Callable[..., None]:
+    """Make a command of a function that takes an analysis's own options."""
+    source, *shared = inspect.signature(_shared_options).parameters.values()
+    parameters = [source, *inspect.signature(own).parameters.values(), *shared]
+
+    @functools.wraps(own)
+    def command(**arguments: Any) -> None:
+        given = {each.name: arguments.pop(each.name) for each in (source, *shared)}
+        _ask(*own(**arguments), given)
+
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    return command
+
+
+def _ask(kind: "type[Question]", settings: dict[str, Any], given: dict[str, Any]) -> None:
+    from mpcfed.federation.files import validate
+
+    settings = settings | {name: given[name] for name in ("where", "smallest_cell")}
+    settings["derive"] = _derivations(given["derive"] or [])
+    chosen = {name: value for name, value in settings.items() if value is not None}
+    question = validate(kind, chosen, "the options")
+    answered = _answer(question, given)
+    if given["json"]:
+        print_json(answered.findings)
+    else:
+        print_presentation(question.present(answered.findings))
+
+
+def _answer(question: "Question", given: dict[str, Any]) -> "Answered":
+    from mpcfed.analysis.asking import ask_cohorts, ask_federation, cohorts_of_table
+    from mpcfed.federation.folder import Folder
+    from mpcfed.tables.division import Division
+
+    source = given["source"]
+    if not source.is_dir():
+        division = Division(given["sites"], column=given["site_column"])
+        return ask_cohorts(question, cohorts_of_table(o.source_from(source, given), division))
+    if any(given[name] for name in _TABLE_OPTIONS):
+        raise InputError("a folder's own files say who takes part and how its table is read")
+    return ask_federation(question, Folder.load(source))
+
+
+def _derivations(pairs: list[str]) -> dict[str, str]:
+    derivations: dict[str, str] = {}
+    for pair in pairs:
+        name, sign, text = (part.strip() for part in pair.partition("="))
+        if not sign or name in derivations:
+            raise InputError("--derive takes a new NAME=EXPR, as in --derive 'decades=age/10'")
+        derivations[name] = text
+    return derivations
+
+
+def print_presentation(presentation: "Presentation") -> None:
+    from mpcfed.tables.names import printable
+
+    def safe(entries: Any) -> list[Any]:
+        return [printable(entry) if isinstance(entry, str) else entry for entry in entries]
+
+    print(*safe(presentation.summary), sep="\n")
+    for table in presentation.tables:
+        if table.is_printed:
+            print(f"\n{printable(table.title)}")
+            print_table(safe(table.heading), map(safe, table.rows))
+            if table.note:
+                print(printable(table.note))
