@@ -1,6 +1,5 @@
 """A first schema from one table, for its owner to read and edit before other sites see it."""
 
-import re
 import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpcfed.errors import InputError
+from mpcfed.tables.classes import says_yes
 from mpcfed.tables.encoding import group_codes, measurements
 from mpcfed.tables.identifiers import (
     holds_codes,
@@ -16,7 +16,7 @@ from mpcfed.tables.identifiers import (
     why_it_identifies,
 )
 from mpcfed.tables.limits import file_error
-from mpcfed.tables.names import code_key, listed, printable, quoted, value_key
+from mpcfed.tables.names import code_key, listed, printable, quoted
 from mpcfed.tables.persons import find_person
 from mpcfed.tables.profile import FEW_VALUES, ColumnName, Profile
 from mpcfed.tables.schema import Label, Schema
@@ -26,14 +26,7 @@ from mpcfed.tables.table import Table, raise_problems
 MOST_CATEGORIES = 200  # a longer list is published only if someone writes it into the schema
 RARE = 5
 FREE_TEXT_LENGTH = 60
-
-
 MOST_CLASSES = 1000
-_YES = {"yes", "y", "true", "t", "ja", "sand", "positive", "pos", "positiv", "+"}
-_EVENTS = {"case", "dead", "died", "deceased", "malignant", "abnormal", "present"}
-_NO = {"0", "-1", "no", "n", "false", "nej", "falsk", "negative", "neg", "negativ", "-"}
-_NO |= {"control", "absent", "none", "normal", "healthy"}
-_NEGATION = r"(no|not|non|ikke|ingen)[- _]?"
 
 
 class Draft(NamedTuple):
@@ -206,43 +199,12 @@ def _draft_label(profile: Profile, positive: str | None, *, codes: bool) -> tupl
     if profile.distinct > MOST_CLASSES or not profile.repeats:
         raise file_error(path, f"{about} has too many different values to be classes")
     values = tuple(profile.codes() if codes else profile.categories())
-    if len(values) < 2:
-        raise file_error(path, f"{about} has fewer than two different values")
-    if positive is None and len(values) > 2:
-        note = f"Took {about} as {len(values)} classes."
-        return Label(name=name, kind="multiclass", classes=values), [note]
-
-    notes = []
-    if positive is None:
-        if (positive := _evident_positive(*values)) is None:
-            raise file_error(
-                path,
-                f"{about} holds {listed(values)}, and nothing shows which is the positive class;"
-                " name the one to detect with --positive",
-            )
-        if positive.lower() not in {"1", *_YES}:
-            notes.append(f"Took {quoted(positive)} as the positive class of {about}.")
-    key = code_key if codes else value_key
-    others = tuple(value for value in values if key(value) != key(positive))
-    if others == values:
-        raise file_error(path, f"{about} is never {quoted(positive)}; it holds {listed(values)}")
-    (positive,) = set(values) - set(others)
-    if len(others) == 1:
-        return Label(name=name, kind="binary", classes=(others[0], positive)), notes
-    classes = (f"not {positive}", positive)
-    return Label(name=name, kind="binary", classes=classes, negative=others), notes
-
-
-def _evident_positive(first: str, second: str) -> str | None:
-    """Return the value that says yes, or whose partner says no, if just one of the two does."""
-    evident = [
-        value
-        for value, other in [(first, second), (second, first)]
-        if value.lower() in _YES | _EVENTS
-        or other.lower() in _NO
-        or (
-            value.lower() not in _NO
-            and re.fullmatch(_NEGATION + re.escape(value), other, re.IGNORECASE)
-        )
-    ]
-    return evident[0] if len(evident) == 1 else None
+    try:
+        label = Label.of_classes(name, values, positive, codes=codes)
+    except InputError as problem:
+        raise file_error(path, str(problem)) from None
+    if label.kind == "multiclass":
+        return label, [f"Took {about} as {len(values)} classes."]
+    if positive is None and not says_yes(label.classes[1]):
+        return label, [f"Took {quoted(label.classes[1])} as the positive class of {about}."]
+    return label, []

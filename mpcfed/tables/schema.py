@@ -12,8 +12,9 @@ from mpcfed.errors import InputError
 from mpcfed.federation.configuration import Agreement
 from mpcfed.federation.files import validate
 from mpcfed.federation.folder import FEDERATION_FILE
+from mpcfed.tables.classes import evident_positive
 from mpcfed.tables.limits import LIMITS
-from mpcfed.tables.names import MISSING, code_key, name_key, quoted, value_key
+from mpcfed.tables.names import MISSING, code_key, listed, name_key, quoted, value_key
 
 Text = Annotated[str, Field(pattern=r"\S")]
 Values = Annotated[tuple[Text, ...], Field(max_length=LIMITS["categories"])]
@@ -33,6 +34,30 @@ class Label(BaseModel):
     """The classes, in the order of their indices. A binary label's positive class is the second."""
     negative: Values | None = None
     """The values that make up a binary label's first class, where it has several."""
+
+    @classmethod
+    def of_classes(
+        cls, name: str, values: Sequence[str], positive: str | None, *, codes: bool = False
+    ) -> Self:
+        """Return the label for a column with these values. `positive` sets one against the rest."""
+        about = f"the label {quoted(name)}"
+        if len(values) < 2:
+            raise InputError(f"{about} has fewer than two different values")
+        if positive is None and len(values) > 2:
+            return cls(name=name, kind="multiclass", classes=tuple(values))
+        if positive is None and (positive := evident_positive(*values)) is None:
+            raise InputError(
+                f"{about} holds {listed(values)}, and nothing shows which is the positive class;"
+                " name the one to detect with --positive"
+            )
+        key = code_key if codes else value_key
+        others = tuple(value for value in values if key(value) != key(positive))
+        if len(others) == len(values):
+            raise InputError(f"{about} is never {quoted(positive)}; it holds {listed(values)}")
+        (positive,) = set(values) - set(others)
+        if len(others) == 1:
+            return cls(name=name, kind="binary", classes=(others[0], positive))
+        return cls(name=name, kind="binary", classes=(f"not {positive}", positive), negative=others)
 
     @property
     def indices(self) -> dict[str, int]:
@@ -73,6 +98,8 @@ class Schema(BaseModel):
     # Left out while empty, since the terms of a run stored without this key must stay the same.
     codes: tuple[Text, ...] = Field((), exclude_if=not_)
     """Columns of categories, or the label, whose values are compared as they are written."""
+    levels: dict[Text, Values] = Field({}, exclude_if=not_)
+    """For a column of a few whole numbers, the classes that it has if a job makes it the label."""
 
     def indices(self, name: str) -> dict[str, int]:
         """Return the index of each value of a column of categories, or of the label."""
@@ -88,15 +115,21 @@ class Schema(BaseModel):
 
     @property
     def code_columns(self) -> list[str]:
-        return [name for name in self._listed_columns if self.holds_codes(name)]
+        return [name for name in self.listed_columns if self.holds_codes(name)]
 
     @property
-    def _listed_columns(self) -> list[str]:
+    def listed_columns(self) -> list[str]:
+        """Return the columns whose values are listed: the categories, then a label of classes."""
         return [*self.categories, *([self.label.name] if self.label and self.classes else [])]
 
     @property
     def numeric_names(self) -> list[str]:
         return [*self.numbers, *self.dates]
+
+    @property
+    def column_names(self) -> list[str]:
+        """Return every column that a job may use: the features, then the label."""
+        return [*self.numeric_names, *self.categories, *([self.label.name] if self.label else [])]
 
     @property
     def bounded_names(self) -> list[str]:
@@ -107,14 +140,80 @@ class Schema(BaseModel):
     def classes(self) -> tuple[str, ...]:
         return self.label.classes if self.label else ()
 
+    def own_name(self, name: str) -> str:
+        """Return a column's name as the schema spells it, or raise an error if it has none such."""
+        for known in self.column_names:
+            if name_key(known) == name_key(name):
+                return known
+        if self.person and name_key(self.person) == name_key(name):
+            raise InputError(f"{quoted(name)} tells people apart, so no job can use its values")
+        raise InputError(
+            f"the schema has no column {quoted(name)}; it has {listed(self.column_names, 40)}"
+        )
+
+    def with_columns(self, names: Iterable[str] | None = None) -> "Schema":
+        """Return the schema of a job that reads these columns, by default all, and has no label.
+
+        The schema's label counts as an ordinary column. The person column is always kept.
+        """
+        numbers, categories = list(self.numbers), dict(self.categories)
+        if self.label and self.classes:
+            categories[self.label.name] = tuple(self.label.indices)
+        elif self.label:
+            numbers.append(self.label.name)
+        known = {name_key(name): name for name in self.column_names}
+        wanted = known.values() if names is None else names
+        kept = {known.get(name_key(name)) or self.own_name(name) for name in wanted}
+        return Schema(
+            numbers=tuple(name for name in numbers if name in kept),
+            dates=tuple(name for name in self.dates if name in kept),
+            person=self.person,
+            categories={name: values for name, values in categories.items() if name in kept},
+            bounds={name: ends for name, ends in self.bounds.items() if name in kept},
+            codes=tuple(name for name in self.codes if name in kept),
+            levels={name: values for name, values in self.levels.items() if name in kept},
+        )
+
+    def for_job(
+        self,
+        label: str | None = None,
+        positive: str | None = None,
+        columns: Iterable[str] | None = None,
+    ) -> "Schema":
+        """Return the schema of a job that predicts one column from others.
+
+        By default these are the schema's own label, and all its other columns.
+        """
+        if label is None and self.label is None:
+            raise InputError("the schema has no label: name the column to predict with --label")
+        chosen = self._as_label(label or (self.label.name if self.label else ""), positive)
+        schema = self.with_columns(None if columns is None else [*columns, chosen.name])
+        parts = schema.model_dump() | {"label": chosen}
+        parts["numbers"] = [name for name in schema.numbers if name != chosen.name]
+        parts["categories"].pop(chosen.name, None)
+        parts.get("levels", {}).pop(chosen.name, None)
+        if chosen.classes:
+            parts["bounds"].pop(chosen.name, None)
+        return validate(Schema, parts, "schema")
+
+    def _as_label(self, name: str, positive: str | None) -> Label:
+        name = self.own_name(name)
+        if self.label and name == self.label.name and positive is None:
+            return self.label
+        if name in self.listed_columns:
+            values, codes = list(self.indices(name)), self.holds_codes(name)
+            return Label.of_classes(name, values, positive, codes=codes)
+        if name in self.dates:
+            raise InputError(f"{quoted(name)} holds dates, which a model cannot predict")
+        if name in self.levels:
+            return Label.of_classes(name, self.levels[name], positive)
+        if positive is not None:
+            return Label.of_classes(name, ["0", "1"], positive)
+        return Label(name=name, kind="regression")
+
     def unlabelled(self) -> "Schema":
         """Return the schema with the label as an ordinary column, and with no person column."""
-        columns = self.model_dump(exclude={"label", "person"})
-        if self.label and self.classes:
-            columns["categories"][self.label.name] = list(self.label.indices)
-        elif self.label:
-            columns["numbers"] = [*self.numbers, self.label.name]
-        return Schema.model_validate(columns)
+        return self.with_columns().model_copy(update={"person": None})
 
     @field_validator("categories")
     @classmethod
@@ -124,11 +223,11 @@ class Schema(BaseModel):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        names = [*self.numeric_names, *self.categories, *([self.label.name] if self.label else [])]
+        names = self.column_names
         if len(names) > LIMITS["columns"]:
             raise ValueError(f"a schema has at most {LIMITS['columns']:,} columns")
         _require_distinct([*names, *filter(None, [self.person])], name_key, "the schema")
-        for name in set(self.codes) - set(self._listed_columns):
+        for name in set(self.codes) - set(self.listed_columns):
             raise ValueError(f"{quoted(name)} is listed under `codes` but has no categories")
         for name, values in self.categories.items():
             if not values:
@@ -137,6 +236,8 @@ class Schema(BaseModel):
         if self.label and self.classes:
             _check_values(list(self.label.indices), "the label", self.holds_codes(self.label.name))
         numbers = set(self.bounded_names)
+        for name, values in self.levels.items():
+            _check_values(values, f"the levels of {quoted(name)}", codes=False)
         for name, (low, high) in self.bounds.items():
             if name not in numbers:
                 raise ValueError(f"{quoted(name)} has bounds but is not listed under `numbers`")
