@@ -64,7 +64,7 @@ def divide(x: Number, y: Number) -> Number:
     most = 1 << (len(places) - 1)
     low = -most if y.low < 0 else 0
     power = Number(factor * ordering.sign_of(y), low, most, "f", fraction.scale - y.scale)
-    scaled = x.times_power_of_two(-x_exponent) * reciprocal.assuming(0.99, 2.01)
+    scaled = x.times_power_of_two(-x_exponent) * _converged(reciprocal.assuming(0.99, 2.01))
     return replace(scaled * power.times_power_of_two(x_exponent), noisy=True)
 
 
@@ -89,6 +89,8 @@ def floor_divide(x: Number, y: Number) -> tuple[Number, Number]:
 
 
 def square_root(x: Number) -> Number:
+    if x.noisy:  # the root of mere noise would be large enough to show
+        x = replace(ordering.without_noise(x), noisy=True)
     if x.low < 0:
         noise = x.magnitude >> _NEGLIGIBLE_DIGITS if x.noisy else 0
         if x.low < -noise:
@@ -107,7 +109,7 @@ def square_root(x: Number) -> Number:
     scale = KEPT - (places[0] + 2 - x.scale) // 2
     roots = [math.isqrt(1 << (place + 1 - x.scale + 2 * scale)) for place in places]
     power = Number(leading.weigh(roots).reshape(*x.shape), 0, roots[0], "f", scale)
-    return replace((fraction * inverse).assuming(0.7, 1.01) * power, noisy=True)
+    return replace(_converged((fraction * inverse).assuming(0.7, 1.01)) * power, noisy=True)
 
 
 def _public_reciprocal(y: Number, mantissas: Array) -> Number:
@@ -120,6 +122,11 @@ def _public_reciprocal(y: Number, mantissas: Array) -> Number:
     digits = KEPT + int(sizes.min()).bit_length()
     rounded = np.asarray(((2 << digits) // mantissas.astype(object) + 1) >> 1, np.int64)
     return replace(constant(y.wire.builder, rounded), kind="f", scale=digits - y.scale, noisy=True)
+
+
+def _converged(x: Number) -> Number:
+    """Each of Newton's steps undoes the errors of the earlier ones, so they do not add up."""
+    return replace(x, error=0)
 
 
 def _shortened(x: Number, digits: int) -> Number:

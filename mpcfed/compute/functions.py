@@ -34,7 +34,8 @@ def join(
     """The same for a function that joins several arrays."""
     parts = aligned(parts)
     low, high = min(part.low for part in parts), max(part.high for part in parts)
-    whole = parts[0].on(concatenate([part.wire.reshape(-1) for part in parts]), low=low, high=high)
+    wire = concatenate([part.wire.reshape(-1) for part in parts])
+    whole = parts[0].on(wire, low=low, high=high, error=max(part.error for part in parts))
 
     def move_parts(positions: Array) -> Array:
         pieces = np.split(positions, np.cumsum([part.wire.size for part in parts[:-1]], dtype=int))

@@ -38,6 +38,7 @@ class Number:
     scale: int = 0
     noisy: bool = False  # whether random rounding has touched its last digits
     known: Array | None = None  # the mantissas of a public constant
+    error: float = 0  # the most steps by which rounding may have moved it
 
     def __post_init__(self) -> None:
         if self.magnitude > 1 << ROOM:
@@ -73,27 +74,31 @@ class Number:
     def at_scale(self, scale: int) -> "Number":
         """Moves to a finer scale exactly, or to a coarser one with random rounding."""
         places = self.scale - scale
+        error = _steps(self.error, -places)
         if places <= 0:
             low, high = self.low << -places, self.high << -places
-            return (
-                self.on(_shifted(self, places), low=low, high=high, scale=scale) if places else self
-            )
+            finer = {"low": low, "high": high, "scale": scale, "error": error}
+            return self.on(_shifted(self, places), **finer) if places else self
         low, high = self.low >> places, (self.high >> places) + 1
         noisy = self.noisy or self.known is None
-        return self.on(_shifted(self, places), low=low, high=high, scale=scale, noisy=noisy)
+        wire, error = _shifted(self, places), error + noisy
+        return self.on(wire, low=low, high=high, scale=scale, noisy=noisy, error=error)
 
     def __neg__(self) -> "Number":
         known = None if self.known is None else -self.known
         kind = "i" if self.kind == "b" else self.kind
-        return Number(0 - self.wire, -self.high, -self.low, kind, self.scale, self.noisy, known)
+        wire = 0 - self.wire
+        return replace(self, wire=wire, low=-self.high, high=-self.low, kind=kind, known=known)
 
     def __add__(self, other: "Number | float") -> "Number":
         a, b = aligned([self, self.beside(other)], sum)
-        return a.on(a.wire + b.wire, low=a.low + b.low, high=a.high + b.high, kind=_counted(a))
+        low, high, error = a.low + b.low, a.high + b.high, a.error + b.error
+        return a.on(a.wire + b.wire, low=low, high=high, kind=_counted(a), error=error)
 
     def __sub__(self, other: "Number | float") -> "Number":
         a, b = aligned([self, self.beside(other)], sum)
-        return a.on(a.wire - b.wire, low=a.low - b.high, high=a.high - b.low, kind=_counted(a))
+        low, high, error = a.low - b.high, a.high - b.low, a.error + b.error
+        return a.on(a.wire - b.wire, low=low, high=high, kind=_counted(a), error=error)
 
     def __rsub__(self, other: float) -> "Number":
         return self.beside(other) - self
@@ -106,7 +111,7 @@ class Number:
         count = self.shape[0]
         (x,) = aligned([self], lambda magnitudes: count * magnitudes[0])
         low, high = min(x.low, count * x.low), max(x.high, count * x.high)
-        return x.on(x.wire.cumsum(), low=low, high=high, kind=_counted(x))
+        return x.on(x.wire.cumsum(), low=low, high=high, kind=_counted(x), error=count * x.error)
 
     def sum(self) -> "Number":
         """Adds along the first axis."""
@@ -173,8 +178,10 @@ def product(a: Number, b: Number, form: Form, terms: int) -> Number:
     if form is mul and a.wire is b.wire:
         low = max(low, 0)
     kind, scale = _common_kind([a, b]), a.scale + b.scale
+    inherited = terms * (a.error * b.magnitude + b.error * a.magnitude)
     if kind != "f" or max(-low, high) <= 1 << ROOM:
-        return Number(form(a.wire, b.wire), low, high, kind, scale, a.noisy or b.noisy)
+        wire = form(a.wire, b.wire)
+        return Number(wire, low, high, kind, scale, a.noisy or b.noisy, error=inherited)
 
     # Too long for the field, so cut each factor into an upper part and the digits just below it:
     # a * b = upper(a) * upper(b) + (upper(a) * lower(b) + lower(a) * upper(b)) / 2**middle.
@@ -194,7 +201,13 @@ def product(a: Number, b: Number, form: Form, terms: int) -> Number:
         crossed.append(form(a_upper, _shifted(b, b_cut - middle) - b_upper * (1 << middle)))
     wire = form(a_upper, b_upper) + masks.truncate(sum(crossed[1:], crossed[0]), middle)
     error = 8 * terms
-    return Number(wire, (low >> cut) - error, (high >> cut) + error, "f", scale - cut, noisy=True)
+    low, high, total = (low >> cut) - error, (high >> cut) + error, error + _steps(inherited, -cut)
+    return Number(wire, low, high, "f", scale - cut, noisy=True, error=total)
+
+
+def _steps(error: float, places: int) -> float:
+    """Returns an error at a scale that is finer by so many places, up to the size of the field."""
+    return min(math.ldexp(error, min(places, ROOM * 8)), 2.0**ROOM)
 
 
 def _shifted(x: Number, places: int) -> Wire:

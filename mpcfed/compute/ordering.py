@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from mpcfed.compute import masks
-from mpcfed.compute.numbers import ROOM, Number, aligned, length
+from mpcfed.compute.numbers import COARSEST_SCALE, ROOM, Number, aligned, length
 from mpcfed.compute.wires import Wire, broadcast_shape, concatenate
-from mpcfed.errors import InputError
+from mpcfed.errors import InputError, RangeError
 
 NOISE_DIGITS = 4  # a noisy real's last digits, which count for nothing and are never opened
+_MOST_DROPPED = 12  # so many may go unasked, whatever few decimals are left
 _MOST_TABULATED = 17  # among this few possible values, a polynomial is cheaper than a mask
 
 
@@ -71,7 +72,7 @@ def any_of(conditions: Number) -> Number:
 def where(condition: Number, a: Number, b: Number) -> Number:
     a, b = aligned([a, b])
     wire = b.wire + is_nonzero(condition).wire * (a.wire - b.wire)
-    return a.on(wire, low=min(a.low, b.low), high=max(a.high, b.high))
+    return a.on(wire, low=min(a.low, b.low), high=max(a.high, b.high), error=max(a.error, b.error))
 
 
 def maximum(a: Number, b: Number) -> Number:
@@ -130,8 +131,29 @@ def nearest(x: Number) -> Number:
 
 
 def without_noise(x: Number) -> Number:
-    """Rounds a noisy real exactly, to a step that is coarser than its noise."""
-    return _drop_digits(x, NOISE_DIGITS, _slack(x)) if x.noisy else x
+    """Rounds a noisy real exactly, to a step of twice its error, but by few digits at most."""
+    places = min(_uncertain_digits(x), _MOST_DROPPED)
+    return _drop_digits(x, places, 1 << (places - 1)) if x.noisy else x
+
+
+def fit_to_open(x: Number) -> Number:
+    """Rounds an output exactly, to a step that is at least twice its error.
+
+    The error of a product grows with the other factor, so digits within it would show hidden
+    values, above all where the true result is 0.
+    """
+    places = _uncertain_digits(x)
+    if x.noisy and places > max(x.scale - COARSEST_SCALE, _MOST_DROPPED):
+        raise RangeError(
+            f"By its bounds, rounding may have moved an output by {x.error / 2**x.scale:.2g},"
+            " so its digits could show hidden values. Give tighter `bounds`, narrow large factors"
+            " with `within`, or round it to the decimals that are right for your data."
+        )
+    return _drop_digits(x, places, 1 << (places - 1)) if x.noisy else x
+
+
+def _uncertain_digits(x: Number) -> int:
+    return max(length(math.ceil(x.error)) + 1, NOISE_DIGITS)
 
 
 def require(condition: Number, message: str) -> None:

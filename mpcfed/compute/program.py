@@ -119,7 +119,7 @@ def trace(
         number, decimals = as_number(builder, item), 0
         if isinstance(item, Secret) and item.decimals:
             number, decimals = item.decimals
-        number = ordering.without_noise(number)
+        number = ordering.fit_to_open(number)
         wires.append(number.wire.reshape(-1))
         return OutputSlot(
             number.kind, number.shape, number.low, number.high, number.scale, decimals

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import mpcfed
 from mpcfed.arithmetic.field import Field
 from mpcfed.compute import require, trace, wires, within
 from mpcfed.errors import InputError, NotFiniteError, RangeError, RunError
@@ -176,3 +177,26 @@ def test_the_guides_examples():
     assert compute(names["median_age"], counts) == np.median(ages)
     moments = [{"rows": len(each), "sum": each.sum(), "squares": each @ each} for each in ages]
     assert compute(names["variance"], moments) == np.round(ages.var(), 2)
+
+
+def test_noise_that_a_hidden_factor_has_magnified_is_not_opened():
+    def nothing(total):
+        x, y, hidden = total
+        rest = within((x * y + x * x) - x * (y + x), -1, 1)
+        return rest * hidden, np.sqrt(abs(rest))
+
+    random = np.random.default_rng(0)
+    values = list(random.uniform(1, 100, (3, 3, 50)))
+    product, root = mpcfed.secure_compute(nothing, values, bounds=(0, 100))
+    assert not product.any()
+    assert not root.any()
+
+
+def test_an_output_that_could_be_mostly_noise_is_refused_until_it_is_rounded():
+    def magnified(total):
+        return within(total[0] * total[1], 0, 20) * total[2]
+
+    values = [np.array([1.0, 0.5, 0.25])] * 3
+    with pytest.raises(RangeError, match="could show hidden values"):
+        mpcfed.secure_compute(magnified, values)
+    assert mpcfed.secure_compute(lambda total: magnified(total).round(3), values) == 3.375
