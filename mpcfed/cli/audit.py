@@ -1,5 +1,6 @@
 """The `audit` command, which checks the journals of a run or the installed code."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -41,10 +42,10 @@ def _audit_journals(paths: list[Path], json: bool) -> None:
 
 
 def _audit_code(json: bool) -> None:
-    from mpcfed.tools.evidence import verdicts
+    from mpcfed.tools import disclosure, evidence
 
     claims = failed = 0
-    for verdict in verdicts():
+    for verdict in chain(evidence.verdicts(), disclosure.verdicts()):
         claims, failed = claims + 1, failed + (not verdict.holds)
         if json:
             print_json(verdict._asdict())

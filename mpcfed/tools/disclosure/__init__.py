@@ -5,13 +5,31 @@ Each module whose name begins with `against_` lists its `ATTEMPTS` on one kind o
 
 import importlib
 import pkgutil
+from collections.abc import Iterator
+from functools import partial
 
+from mpcfed.privacy.disclosure import Rule
 from mpcfed.tools.disclosure.trial import Attempt
+from mpcfed.tools.evidence.verdict import Check, Verdict, require
 
 
-def all_attempts() -> list[Attempt]:
+def checks() -> list[Check]:
     names = [each.name for each in pkgutil.iter_modules(__path__)]
     modules = [
         importlib.import_module(f"{__name__}.{n}") for n in names if n.startswith("against_")
     ]
-    return [attempt for module in modules for attempt in module.ATTEMPTS]
+    return [
+        Check(f"A curious site fails: {attempt.title}", partial(_try_both, attempt))
+        for module in modules
+        for attempt in module.ATTEMPTS
+    ]
+
+
+def verdicts() -> Iterator[Verdict]:
+    return (each.verdict() for each in checks())
+
+
+def _try_both(attempt: Attempt) -> str:
+    require(not attempt.finds(Rule()), "it succeeded under the disclosure rule")
+    require(attempt.finds(attempt.broken), "it fails without the rule too, and so shows nothing")
+    return "It succeeds when the rule is broken, and fails under the rule."

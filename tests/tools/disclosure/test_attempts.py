@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+
+from mpcfed.jobs.statement import Statement
+from mpcfed.tools.disclosure import _try_both, checks
+from mpcfed.tools.disclosure.trial import Attempt
+from mpcfed.tools.disclosure.watching import OpenedArray, SiteView
+from mpcfed.tools.evidence.verdict import RefutedError
+
+
+@pytest.mark.parametrize("check", checks(), ids=lambda check: check.claim.split(": ", 1)[1][:60])
+def test_a_curious_site_finds_the_person_only_when_the_rule_is_broken(check):
+    assert check.run().startswith("It succeeds when the rule is broken")
+
+
+@pytest.mark.parametrize("succeeds", [True, False])
+def test_an_attempt_that_the_rule_does_not_decide_is_no_evidence(succeeds):
+    with pytest.raises(RefutedError):
+        _try_both(Attempt("any", lambda rule: succeeds))
+
+
+def test_an_opened_value_must_be_printed_or_stated():
+    opened = [
+        OpenedArray("counts", "shown", np.array([12, 0])),
+        OpenedArray("counts", "extra", np.array([12, 3])),
+        OpenedArray("rule", "verdicts", np.array([True, False])),
+    ]
+    view = SiteView(opened, {"columns": {"age": [12, 1, None]}})
+    assert view.unexplained(Statement("", [], [])) == ["counts: extra", "rule: verdicts"]
+    assert view.unexplained(Statement("", [], [], {"rule": "", "extra": ""})) == []
