@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from mpcfed.analysis.question import Findings, Question
@@ -15,8 +16,8 @@ from mpcfed.protocol.parameters import Parameters
 from mpcfed.tables.cohort import Cohort
 from mpcfed.tables.division import Division
 from mpcfed.tables.encoding import encode
-from mpcfed.tables.schema import Schema, agreed_schema
-from mpcfed.tables.source import Source, read_site_rows
+from mpcfed.tables.schema import agreed_schema
+from mpcfed.tables.source import Source, read_rows_to_answer, read_site_rows
 
 log = logging.getLogger("mpcfed")
 
@@ -28,17 +29,25 @@ class Answered(NamedTuple):
 
 def statement_for(question: Question, agreement: Agreement) -> Statement:
     """Return what the question would open in this federation. No table is read."""
-    empty = Cohort.empty(_columns(agreed_schema(agreement)), agreement.parameters.names)
+    empty = Cohort.empty(agreed_schema(agreement).with_columns(), agreement.parameters.names)
     return question.statement(empty, _rule(question, agreement))
 
 
 def site_job(question: Question, folder: Folder) -> Job[Any, Findings]:
     """Read the site's table, and return its job."""
     agreement = folder.agreement
-    schema = _columns(agreed_schema(agreement))
-    rows = read_site_rows(folder.path, folder.settings, schema)
+    schema = agreed_schema(agreement).with_columns()
+    changes = None
+    if question.is_exact:
+        rows, changes = read_rows_to_answer(folder, schema)
+        changes.require_safe()
+    else:
+        rows = read_site_rows(folder.path, folder.settings, schema)
     cohort = Cohort(schema, rows, agreement.parameters.names, folder.index)
-    return question.job(cohort, _rule(question, agreement))
+    job = question.job(cohort, _rule(question, agreement))
+    if changes:
+        job.setup = replace(job.setup, before_exact=changes.before_answer)
+    return job
 
 
 def ask_federation(question: Question, folder: Folder) -> Answered:
@@ -53,7 +62,7 @@ def ask_federation(question: Question, folder: Folder) -> Answered:
 def cohorts_of_table(source: Source, division: Division) -> list[Cohort]:
     """Return each site's part of one table."""
     table, labelled = source.read_all([division.column] if division.column else [])
-    schema = _columns(labelled)
+    schema = labelled.with_columns()
     rows = encode(table, schema)
     parts = division.divide(table, rows, seed=0)
     return [Cohort(schema, rows.take(p), list(parts), i) for i, p in enumerate(parts.values())]
@@ -66,11 +75,6 @@ def ask_cohorts(question: Question, cohorts: Sequence[Cohort]) -> Answered:
     statement = question.statement(Cohort.empty(first.schema, first.sites), rule)
     jobs = [question.job(cohort, rule) for cohort in cohorts]
     return Answered(Run.in_process(Parameters.choose(first.sites)).answer(*jobs), statement)
-
-
-def _columns(schema: Schema) -> Schema:
-    """Return the schema with its label as a column like any other."""
-    return schema.unlabelled().model_copy(update={"person": schema.person})
 
 
 def _rule(question: Question, agreement: Agreement) -> Rule:

@@ -29,6 +29,8 @@ class RunSetup:
     defaults: Collection[str] = ()
     adjustable: Collection[str] = ()  # the terms that the sites may change together within a run
     earlier_rosters: Sequence[Sequence[str]] = ()  # whose exact sums are in a model that it uses
+    # Called before the site's first exact contribution. It notes the rows behind that, or raises.
+    before_exact: Callable[[], None] = lambda: None
 
 
 @dataclass(frozen=True)

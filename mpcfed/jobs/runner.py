@@ -103,7 +103,7 @@ class Runner(Node):
         with self.take_part(make_site, stored=setup.is_stored) as driver:
             peer = Peer(driver, self.store)
             peer.start()
-            objection = cache(partial(self._consent_to_roster, setup))
+            objection = cache(partial(self._consent_to_exact, setup))
             yield Run(peer, [self.gate], method, objection), peer
             peer.agree()
             peer.linger(for_absent=waits_for_absent)
@@ -122,9 +122,10 @@ class Runner(Node):
         make = partial(Site, adjustable=adjustable, summation=summation)
         return make(agreement.parameters, self.folder.index, terms, setup.weight, records, state)
 
-    def _consent_to_roster(self, setup: RunSetup) -> str | None:
-        """Remember that exact sums are made with the present sites, or return the objection."""
+    def _consent_to_exact(self, setup: RunSetup) -> str | None:
+        """Remember the sites and the rows of an exact sum, or return the objection to the sites."""
         earlier = [*self.use_store(self.store.rosters), *setup.earlier_rosters]
         if (objection := objection_to_roster(self.folder, earlier)) is None:
+            setup.before_exact()
             self.use_store(partial(self.store.add_roster, self.folder.agreement.parameters.names))
         return objection

@@ -25,9 +25,10 @@ from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.start import stored_terms
 from mpcfed.protocol.state import State
 from mpcfed.runtime.store import Contents
+from mpcfed.tables.changes import TableChanges
 from mpcfed.tables.identity import identities, is_held_out, table_digest, two_sides
 from mpcfed.tables.schema import agreed_schema
-from mpcfed.tables.source import read_site_rows
+from mpcfed.tables.source import read_rows_to_answer, read_site_rows
 
 log = logging.getLogger("mpcfed")
 
@@ -70,6 +71,7 @@ class SiteTraining:
         elif start and plan.model != CUSTOM:
             self.held_out = continuation.unseen_rows(start, self.held_out.fraction)
         self.binding: TableRecord | None = None
+        self._changes: TableChanges | None = None
         workload = self._load_workload(start)
         if start:
             workload.start_from(start)
@@ -90,6 +92,7 @@ class SiteTraining:
             defaults=self._design.default_terms,
             adjustable={"plan.rounds"},
             earlier_rosters=[start.description.sites] if start else [],
+            before_exact=self._changes.before_answer if self._changes else lambda: None,
         )
         if stored.state:
             self._require_same_rows(stored.state)
@@ -100,6 +103,8 @@ class SiteTraining:
                     f"{ledger.path} does not know what {folder.agreement.run} has cost so far, so"
                     " the run cannot go on here. Put that ledger back, or begin a new run"
                 )
+        elif self._changes:
+            self._changes.require_safe()
 
     def history_path(self, state: State, suffix: str) -> Path:
         """Return where the site keeps something of its own about the run."""
@@ -154,7 +159,10 @@ class SiteTraining:
             with nullcontext() if self._has_old_split else portable_draws():
                 return CustomWorkload(settings.factory, context, plan, device)
         schema = agreed_schema(folder.agreement)
-        rows = read_site_rows(folder.path, settings, schema)
+        if self.is_simulated or plan.privacy:
+            rows = read_site_rows(folder.path, settings, schema)
+        else:
+            rows, self._changes = read_rows_to_answer(folder, schema)
         found = identities(rows, schema)
         held, keys = (
             is_held_out(found, self.held_out.fraction, self.held_out.seed),

@@ -64,9 +64,7 @@ def identities(rows: Rows, schema: Schema) -> np.ndarray:
     # trained on with the other label, and correcting a label would move its row.
     features = _row_codes(_features(rows, schema))
     cells = features + _label_codes(rows, schema) + 1
-    order = np.argsort(cells, kind="stable")
-    copies = np.empty(len(rows), np.int64)
-    copies[order] = 1 + np.arange(len(rows)) - np.searchsorted(cells[order], cells[order])
+    copies = _copy_numbers(cells)
     # The more a row says, the more of its copies are taken to be one person's.
     together = 2 * np.ceil(_bits(rows, schema) - _COMMON_BITS - 1e-9).clip(0).astype(np.int64)
     numbers = (copies - together).clip(0)
@@ -92,6 +90,26 @@ def table_digest(rows: Rows, schema: Schema) -> np.ndarray:
     columns = [_label_codes(rows, schema), *([] if rows.persons is None else [rows.persons])]
     codes = _row_codes(np.column_stack([_features(rows, schema), *columns]))
     return np.frombuffer(hashlib.sha256(np.sort(codes).astype("<i8").tobytes()).digest(), np.uint8)
+
+
+def person_hashes(rows: Rows, schema: Schema, columns: Iterable[str], key: bytes) -> np.ndarray:
+    """Return for each row a keyed hash of all that its person has in these columns."""
+    places = {name: i for i, name in enumerate([*schema.numeric_names, *schema.categories])}
+    cells = _features(rows, schema)[:, [places[name] for name in columns if name in places]]
+    if rows.persons is None:
+        codes = _row_codes(cells, key)
+        return np.asarray(codes + _copy_numbers(codes))
+    people, person_of_row = np.unique(rows.persons, return_inverse=True)
+    totals = np.zeros(len(people), np.int64)
+    np.add.at(totals, person_of_row, _row_codes(np.column_stack([rows.persons, cells]), key))
+    return np.asarray(totals[person_of_row])
+
+
+def _copy_numbers(codes: np.ndarray) -> np.ndarray:
+    """Number the copies of each code from 1."""
+    order, copies = np.argsort(codes, kind="stable"), np.empty(len(codes), np.int64)
+    copies[order] = 1 + np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
+    return copies
 
 
 def _features(rows: Rows, schema: Schema) -> np.ndarray:
@@ -125,12 +143,12 @@ def _bits(rows: Rows, schema: Schema) -> np.ndarray:
     return bits
 
 
-def _row_codes(matrix: np.ndarray) -> np.ndarray:
+def _row_codes(matrix: np.ndarray, key: bytes = b"") -> np.ndarray:
     """Return a 64-bit hash of each row of the matrix."""
     data, width = matrix.astype("<i8", copy=False).tobytes(), 8 * matrix.shape[1]
-    return _hashes(data[row * width : (row + 1) * width] for row in range(len(matrix)))
+    return _hashes((data[row * width : (row + 1) * width] for row in range(len(matrix))), key)
 
 
-def _hashes(items: Iterable[bytes]) -> np.ndarray:
-    digests = b"".join([hashlib.blake2b(item, digest_size=8).digest() for item in items])
+def _hashes(items: Iterable[bytes], key: bytes = b"") -> np.ndarray:
+    digests = b"".join([hashlib.blake2b(item, digest_size=8, key=key).digest() for item in items])
     return np.frombuffer(digests, "<i8").astype(np.int64)
