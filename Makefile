@@ -23,11 +23,12 @@ rivals: $(READY)
 	$(BIN)/python benchmarks/rivals.py
 	$(BIN)/python benchmarks/programs.py --only rivals
 
-# Pins what is installed, without torch's +cpu mark, so that every build of that version fits.
+# Pins what is installed, but for what belongs to one build of torch, and for tests/oracles.txt.
 constraints:
-	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
+	$(BIN)/pip freeze --exclude-editable | sed -E 's/[+]cpu$$//; /^(nvidia|cuda|triton|absl|dp.acc|lifelines)/d' > constraints.txt
 
-$(READY): pyproject.toml constraints.txt
+$(READY): pyproject.toml constraints.txt tests/oracles.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-deps --requirement tests/oracles.txt
 	touch $@

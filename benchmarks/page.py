@@ -33,7 +33,9 @@ def publish(name, rows, write):
     lines = [headings, *([_cell(row.get(heading)) for heading in headings] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
-    text = "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    text = "\n".join(
+        f"| {' | '.join(map(str.ljust, line, widths, strict=True))} |" for line in lines
+    )
     publish_text(name, text, write)
 
 

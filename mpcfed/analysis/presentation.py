@@ -23,7 +23,7 @@ class ResultTable:
 class ResultPlot:
     title: str
     description: str  # for readers who cannot see it
-    draw: Callable[["Axes"], None]
+    draw: Callable[[Axes], None]
     height: float = 4  # in inches
 
 

@@ -14,7 +14,7 @@ _SIGN = np.uint64(1 << 63)
 def sorted_keys(column: np.ndarray) -> np.ndarray:
     """Return the keys of a column's values in sorted order, without the missing ones."""
     bits = (column[~np.isnan(column)] + 0.0).view(np.uint64)
-    return np.sort(np.where(bits & _SIGN, ~bits, bits | _SIGN))
+    return np.asarray(np.sort(np.where(bits & _SIGN, ~bits, bits | _SIGN)))
 
 
 def ranks(counts: np.ndarray) -> np.ndarray:

@@ -30,8 +30,8 @@ class Field:
     """
 
     prime: int
-    NARROW: ClassVar["Field"]
-    WIDE: ClassVar["Field"]
+    NARROW: ClassVar[Field]
+    WIDE: ClassVar[Field]
 
     def __post_init__(self) -> None:
         if not any(self.prime in listed for listed in LISTED_PRIMES.values()):

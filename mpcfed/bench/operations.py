@@ -23,7 +23,7 @@ class PairwiseProgram(NamedTuple):
     usual_size: int
     site_bytes: int  # of memory for each pair at one site, rounded up from measurements
 
-    def trace(self, sites: int, size: int) -> "Computation":
+    def trace(self, sites: int, size: int) -> Computation:
         from mpcfed.jobs.computation import Computation  # plain sums need none of its kernels
 
         like = np.zeros((2, size), np.int64)

@@ -59,7 +59,7 @@ def analysis_command(own: Callable[..., Asked]) -> Callable[..., None]:
     return command
 
 
-def _ask(kind: "type[Question]", settings: dict[str, Any], given: dict[str, Any]) -> None:
+def _ask(kind: type[Question], settings: dict[str, Any], given: dict[str, Any]) -> None:
     from mpcfed.federation.files import validate
 
     settings = settings | {name: given[name] for name in ("where", "smallest_cell")}
@@ -73,7 +73,7 @@ def _ask(kind: "type[Question]", settings: dict[str, Any], given: dict[str, Any]
         print_presentation(question.present(answered.findings))
 
 
-def _answer(question: "Question", given: dict[str, Any]) -> "Answered":
+def _answer(question: Question, given: dict[str, Any]) -> Answered:
     from mpcfed.analysis.asking import ask_cohorts, ask_federation, cohorts_of_table
     from mpcfed.federation.folder import Folder
     from mpcfed.tables.division import Division
@@ -97,7 +97,7 @@ def _derivations(pairs: list[str]) -> dict[str, str]:
     return derivations
 
 
-def print_presentation(presentation: "Presentation") -> None:
+def print_presentation(presentation: Presentation) -> None:
     from mpcfed.tables.names import printable
 
     def safe(entries: Any) -> list[Any]:

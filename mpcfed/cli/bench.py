@@ -159,7 +159,7 @@ def _choices(arguments: dict[str, Any]) -> dict[str, list[Any]]:
 
 def _sweep(
     defaults: dict[str, Any], given: dict[str, Any]
-) -> tuple[list["BenchCase"], dict["BenchCase", str]]:
+) -> tuple[list[BenchCase], dict[BenchCase, str]]:
     from mpcfed.bench.case import sweep
 
     # In this order, so that the cases to compare are measured soon after one another.
@@ -170,7 +170,7 @@ def _sweep(
     return cases, skipped
 
 
-def _with_progress(cases: Sequence["BenchCase"], measured: Iterator[Figures]) -> Iterator[Figures]:
+def _with_progress(cases: Sequence[BenchCase], measured: Iterator[Figures]) -> Iterator[Figures]:
     with progress_bar(animated=False) as show:  # or drawing it would count in the figures
         for done, case in enumerate(cases):
             show(done, len(cases), f"measuring {done + 1} of {len(cases)}: {case}")

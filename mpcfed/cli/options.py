@@ -78,7 +78,7 @@ def read_options(pairs: list[str] | None) -> dict[str, Any]:
     return options
 
 
-def table_from(path: Path, read: list[str] | None) -> "Table":
+def table_from(path: Path, read: list[str] | None) -> Table:
     from mpcfed.federation.files import validate
     from mpcfed.tables.options import ReadOptions
     from mpcfed.tables.reading import read_table
@@ -86,7 +86,7 @@ def table_from(path: Path, read: list[str] | None) -> "Table":
     return read_table(path, validate(ReadOptions, read_options(read), "--read"))
 
 
-def source_from(table: Path, arguments: dict[str, Any]) -> "Source":
+def source_from(table: Path, arguments: dict[str, Any]) -> Source:
     """Return a table's source, as the options among a command's arguments describe it."""
     from mpcfed.tables.source import Source
 

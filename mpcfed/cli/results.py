@@ -105,7 +105,7 @@ def explain(
         print_json(found.model_dump()) if json else _print_importance(found)
 
 
-def _print_importance(found: "Importance") -> None:
+def _print_importance(found: Importance) -> None:
     from mpcfed.learning.explain.results import effect_text
 
     sites = f" at {found.sites} sites" * (found.sites > 1)
@@ -121,7 +121,7 @@ def _print_importance(found: "Importance") -> None:
         print(found.method)
 
 
-def _print_case(case: "Case") -> None:
+def _print_case(case: Case) -> None:
     from mpcfed.learning.explain.results import (
         ESTIMATED,
         effect_cells,
@@ -184,7 +184,7 @@ def report(
     print(f"\nReport: {path}\nCSV:    {csv_path(path)}")
 
 
-def _print_conclusion(page: "Page") -> None:
+def _print_conclusion(page: Page) -> None:
 
     for text in page.title, *page.notices, page.summary:
         print(textwrap.fill(printable(text), 96))

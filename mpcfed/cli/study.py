@@ -73,7 +73,7 @@ def _show_run(show: Callable[..., None], event: Event) -> None:
     show(event["run"], event["of"], line if failed else f"{line}: done", minor=failed)
 
 
-def _print_study(study: "Study") -> None:
+def _print_study(study: Study) -> None:
     table = study.index.table
     print(printable(f"{study.index.title}: {table.name}, {table.rows:,} rows. {table.note}"))
     for experiment in study.index.experiments:
@@ -84,7 +84,7 @@ def _print_study(study: "Study") -> None:
     print(f"\nMeans and standard deviations over the repeats. All figures: {study.runs.folder}")
 
 
-def _print_experiment(study: "Study", experiment: "Experiment") -> None:
+def _print_experiment(study: Study, experiment: Experiment) -> None:
     """Print a line for each case and method. A baseline that cases share is shown only once."""
     sharing: dict[tuple[Method, tuple[str, ...]], list[StudyCase]] = {}
     for case in experiment.cases:
@@ -102,7 +102,7 @@ def _print_experiment(study: "Study", experiment: "Experiment") -> None:
     )
 
 
-def _text(spread: "Spread | None") -> str:
+def _text(spread: Spread | None) -> str:
     if spread is None:
         return "-"
     mean, deviation = spread

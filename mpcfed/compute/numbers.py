@@ -52,18 +52,18 @@ class Number:
     def magnitude(self) -> int:
         return max(-self.low, self.high)
 
-    def on(self, wire: Wire, **changes: Any) -> "Number":
+    def on(self, wire: Wire, **changes: Any) -> Number:
         """Returns a number of the same form on another wire."""
         return replace(self, wire=wire, known=None, **changes)
 
-    def beside(self, other: "Number | float | Array") -> "Number":
+    def beside(self, other: Number | float | Array) -> Number:
         """Returns the other as a number in the same circuit."""
         return other if isinstance(other, Number) else constant(self.wire.builder, other)
 
-    def times_power_of_two(self, exponent: int) -> "Number":
+    def times_power_of_two(self, exponent: int) -> Number:
         return replace(self, scale=self.scale - exponent, kind="f")
 
-    def assuming(self, low: float, high: float) -> "Number":
+    def assuming(self, low: float, high: float) -> Number:
         """Narrows the bounds without a check. The caller must know that they hold."""
         unit = Fraction(2) ** self.scale
         least, most = math.floor(Fraction(low) * unit), math.ceil(Fraction(high) * unit)
@@ -71,7 +71,7 @@ class Number:
             self, low=min(max(self.low, least), most), high=max(min(self.high, most), least)
         )
 
-    def at_scale(self, scale: int) -> "Number":
+    def at_scale(self, scale: int) -> Number:
         """Moves to a finer scale exactly, or to a coarser one with random rounding."""
         places = self.scale - scale
         error = _steps(self.error, -places)
@@ -84,36 +84,36 @@ class Number:
         wire, error = _shifted(self, places), error + noisy
         return self.on(wire, low=low, high=high, scale=scale, noisy=noisy, error=error)
 
-    def __neg__(self) -> "Number":
+    def __neg__(self) -> Number:
         known = None if self.known is None else -self.known
         kind = "i" if self.kind == "b" else self.kind
         wire = 0 - self.wire
         return replace(self, wire=wire, low=-self.high, high=-self.low, kind=kind, known=known)
 
-    def __add__(self, other: "Number | float") -> "Number":
+    def __add__(self, other: Number | float) -> Number:
         a, b = aligned([self, self.beside(other)], sum)
         low, high, error = a.low + b.low, a.high + b.high, a.error + b.error
         return a.on(a.wire + b.wire, low=low, high=high, kind=_counted(a), error=error)
 
-    def __sub__(self, other: "Number | float") -> "Number":
+    def __sub__(self, other: Number | float) -> Number:
         a, b = aligned([self, self.beside(other)], sum)
         low, high, error = a.low - b.high, a.high - b.low, a.error + b.error
         return a.on(a.wire - b.wire, low=low, high=high, kind=_counted(a), error=error)
 
-    def __rsub__(self, other: float) -> "Number":
+    def __rsub__(self, other: float) -> Number:
         return self.beside(other) - self
 
-    def __mul__(self, other: "Number | float") -> "Number":
+    def __mul__(self, other: Number | float) -> Number:
         return product(self, self.beside(other), mul, 1)
 
-    def cumsum(self) -> "Number":
+    def cumsum(self) -> Number:
         """Returns the running sums along the first axis."""
         count = self.shape[0]
         (x,) = aligned([self], lambda magnitudes: count * magnitudes[0])
         low, high = min(x.low, count * x.low), max(x.high, count * x.high)
         return x.on(x.wire.cumsum(), low=low, high=high, kind=_counted(x), error=count * x.error)
 
-    def sum(self) -> "Number":
+    def sum(self) -> Number:
         """Adds along the first axis."""
         if not self.shape[0]:
             zeros = self.wire.builder.constant(np.zeros(self.shape[1:], int))

@@ -165,7 +165,7 @@ def _input_slot(name: str | None, like: Array, dealers: int, given: Interval | N
         interval: Any = DEFAULT_BOUNDS[kind] if given is None else given
         low, high = np.array([-interval, interval] if np.ndim(interval) == 0 else interval).tolist()
         usable = -math.inf < low <= high < math.inf
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         usable = False
     if not usable:
         raise InputError(

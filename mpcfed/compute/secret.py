@@ -22,11 +22,11 @@ _DIGITS_IN_A_GROUP = 4  # public divisors within a factor of 16 share a step
 _DIVISIONS = np.divide, np.floor_divide, np.remainder
 
 
-def _method(function: Any) -> Callable[..., "Secret"]:
+def _method(function: Any) -> Callable[..., Secret]:
     return lambda self, *arguments, **options: function(self, *arguments, **options)
 
 
-def _in_place(function: np.ufunc) -> Callable[["Secret", Any], "Secret"]:
+def _in_place(function: np.ufunc) -> Callable[[Secret, Any], Secret]:
     return lambda self, other: function(self, other)
 
 
@@ -66,7 +66,7 @@ class Secret(NDArrayOperatorsMixin):
         return self.number.low * step, self.number.high * step
 
     @property
-    def T(self) -> "Secret":  # noqa: N802
+    def T(self) -> Secret:  # noqa: N802
         return self.transpose()
 
     sum, cumsum, mean, var, std = map(_method, (np.sum, np.cumsum, np.mean, np.var, np.std))
@@ -79,13 +79,13 @@ class Secret(NDArrayOperatorsMixin):
     __imod__, __ipow__, __imatmul__ = map(_in_place, (np.remainder, np.power, np.matmul))
     __iand__, __ior__, __ixor__ = map(_in_place, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
 
-    def reshape(self, *shape: Any) -> "Secret":
+    def reshape(self, *shape: Any) -> Secret:
         return Secret(functions.rearrange(np.ndarray.reshape, self.number, *shape))
 
-    def transpose(self, *axes: Any) -> "Secret":
+    def transpose(self, *axes: Any) -> Secret:
         return Secret(functions.rearrange(np.ndarray.transpose, self.number, *axes))
 
-    def astype(self, dtype: Any) -> "Secret":
+    def astype(self, dtype: Any) -> Secret:
         if np.dtype(dtype).kind not in "biuf":
             raise InputError(f"A secret can become bools, integers or reals, but not {dtype}.")
         kind = kind_of(np.empty(0, dtype))
@@ -94,7 +94,7 @@ class Secret(NDArrayOperatorsMixin):
         number = functions.toward_zero(self.number).at_scale(0) if kind == "i" else self.number
         return Secret(replace(number, kind=kind))
 
-    def round(self, decimals: int = 0) -> "Secret":
+    def round(self, decimals: int = 0) -> Secret:
         if not 0 <= operator.index(decimals) <= _MOST_DECIMALS:
             raise InputError(f"A secret can be rounded to 0 to {_MOST_DECIMALS} decimals.")
         if self.number.kind != "f" or not decimals:
@@ -103,7 +103,7 @@ class Secret(NDArrayOperatorsMixin):
         count = ordering.nearest((self.number * 5**decimals).times_power_of_two(decimals))
         return Secret(count * 10.0**-decimals, (count, decimals))
 
-    def __round__(self, decimals: int | None = None) -> "Secret":
+    def __round__(self, decimals: int | None = None) -> Secret:
         return self.round().astype(int) if decimals is None else self.round(decimals)
 
     def __len__(self) -> int:
@@ -111,10 +111,10 @@ class Secret(NDArrayOperatorsMixin):
             raise TypeError("A secret number has no length.")
         return self.shape[0]
 
-    def __iter__(self) -> Iterator["Secret"]:
+    def __iter__(self) -> Iterator[Secret]:
         return (self[index] for index in range(len(self)))
 
-    def __getitem__(self, key: Any) -> "Secret":
+    def __getitem__(self, key: Any) -> Secret:
         if any(isinstance(part, Secret) for part in (key if isinstance(key, tuple) else [key])):
             raise InputError(
                 "An index cannot be secret, since the holders would see which elements it picks."

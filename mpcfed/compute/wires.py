@@ -55,11 +55,11 @@ class Builder:
     def add(
         self,
         operation: Operation,
-        operands: Sequence["Wire"],
+        operands: Sequence[Wire],
         shape: Shape,
         degree: int,
         table: Array = _NO_TABLE,
-    ) -> "Wire":
+    ) -> Wire:
         if any(wire.builder is not self for wire in operands):
             raise InputError("A secret array was used outside the program that made it.")
         flights = (self.gates[wire.number].flight for wire in operands)
@@ -79,17 +79,17 @@ class Builder:
             self.gates.append(gate)
         return self._made[key]
 
-    def constant(self, integers: ArrayLike) -> "Wire":
+    def constant(self, integers: ArrayLike) -> Wire:
         elements = np.asarray(np.asarray(integers, np.int64) % self.field.prime, self.field.dtype)
         return self.add(Operation.CONSTANT, [], elements.shape, PUBLIC, elements)
 
-    def mask_bits(self, count: int) -> "Wire":
+    def mask_bits(self, count: int) -> Wire:
         """Fresh bits for `count` masks, with a row for each binary place, lowest first."""
         self._masks += count
         require_at_most(self._masks, MOST_MASKS, "comparisons and roundings")
         return self.add(Operation.BITS, [], (self.width, count), SHARED)
 
-    def finish(self, outputs: "Wire") -> Circuit:
+    def finish(self, outputs: Wire) -> Circuit:
         """Rerandomises the outputs by a last resharing, and drops gates that they don't need."""
         nothing = self.input.take(np.arange(0))  # so that even constant outputs follow the input
         last = concatenate([outputs.reshape(-1), nothing]).reshare()
@@ -118,36 +118,36 @@ class Wire:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def __add__(self, other: "Wire | ArrayLike") -> "Wire":
+    def __add__(self, other: Wire | ArrayLike) -> Wire:
         return self._elementwise(Operation.ADD, self._wire(other))
 
-    def __sub__(self, other: "Wire | ArrayLike") -> "Wire":
+    def __sub__(self, other: Wire | ArrayLike) -> Wire:
         return self._elementwise(Operation.SUBTRACT, self._wire(other))
 
-    def __rsub__(self, other: int) -> "Wire":
+    def __rsub__(self, other: int) -> Wire:
         return self._wire(other) - self
 
-    def __mul__(self, other: "Wire | ArrayLike") -> "Wire":
+    def __mul__(self, other: Wire | ArrayLike) -> Wire:
         if isinstance(other, int) and other == 1:
             return self
         a, b = _factors(self, self._wire(other))
         shape = broadcast_shape(a.shape, b.shape)
         return self.builder.add(Operation.MULTIPLY, [a, b], shape, a.degree + b.degree)
 
-    def __matmul__(self, other: "Wire") -> "Wire":
+    def __matmul__(self, other: Wire) -> Wire:
         """Multiplies two matrices."""
         a, b = _factors(self, other)
         shape = a.shape[0], b.shape[1]
         return self.builder.add(Operation.MATMUL, [a, b], shape, a.degree + b.degree)
 
-    def weigh(self, weights: ArrayLike) -> "Wire":
+    def weigh(self, weights: ArrayLike) -> Wire:
         """Adds up the rows of a matrix, each times a public integer."""
         return (self.builder.constant(np.reshape(weights, (1, -1))) @ self).reshape(-1)
 
-    def cumsum(self) -> "Wire":
+    def cumsum(self) -> Wire:
         return self.builder.add(Operation.CUMSUM, [self], self.shape, self.degree)
 
-    def take(self, indices: ArrayLike) -> "Wire":
+    def take(self, indices: ArrayLike) -> Wire:
         """Picks along the first axis. A negative index counts from the end."""
         table = np.asarray(indices, np.int64)
         require_at_most(table.size, MOST_ARRAY_ELEMENTS, "elements in one array")
@@ -157,31 +157,31 @@ class Wire:
         shape = table.shape + self.shape[1:]
         return self.builder.add(Operation.TAKE, [self], shape, self.degree, table)
 
-    def reshape(self, *shape: int) -> "Wire":
+    def reshape(self, *shape: int) -> Wire:
         shape = np.broadcast_to(0, self.shape).reshape(shape).shape
         if shape == self.shape:
             return self
         return self.builder.add(Operation.RESHAPE, [self], shape, self.degree)
 
-    def shift(self, places: Sequence[int], mask: int) -> "Wire":
+    def shift(self, places: Sequence[int], mask: int) -> Wire:
         """For a public vector, returns a matrix whose row k is (self >> places[k]) & mask."""
         shape, table = (len(places), self.size), np.array([*places, mask], np.int64)
         return self.builder.add(Operation.SHIFT, [self], shape, PUBLIC, table)
 
-    def reshare(self) -> "Wire":
+    def reshare(self) -> Wire:
         return self.builder.add(Operation.RESHARE, [self], self.shape, SHARED)
 
-    def reduced(self) -> "Wire":
+    def reduced(self) -> Wire:
         return self.reshare() if self.degree == DOUBLED else self
 
-    def open(self) -> "Wire":
+    def open(self) -> Wire:
         """Shows the value to every holder. Only `masks.py` calls this, on a masked value."""
         return self.builder.add(Operation.OPEN, [self], self.shape, PUBLIC)
 
-    def _wire(self, other: "Wire | ArrayLike") -> "Wire":
+    def _wire(self, other: Wire | ArrayLike) -> Wire:
         return other if isinstance(other, Wire) else self.builder.constant(other)
 
-    def _elementwise(self, operation: Operation, other: "Wire") -> "Wire":
+    def _elementwise(self, operation: Operation, other: Wire) -> Wire:
         shape = broadcast_shape(self.shape, other.shape)
         return self.builder.add(operation, [self, other], shape, max(self.degree, other.degree))
 

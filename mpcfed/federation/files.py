@@ -87,7 +87,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {_shortened(str(error))}. {hint}") from None
 
 
-def validate(model: type[Model], data: Mapping[str, Any], where: str) -> Model:
+def validate[Model: BaseModel](model: type[Model], data: Mapping[str, Any], where: str) -> Model:
     """Return the data as the model's settings, or raise one error that lists every problem."""
     try:
         return model.model_validate(data)

@@ -27,7 +27,7 @@ class Folder:
     index: int
 
     @classmethod
-    def load(cls, path: Path) -> "Folder":
+    def load(cls, path: Path) -> Folder:
         """Read a folder, and report the problems of all its files at once."""
         require_folder(path)
         problems = Problems()

@@ -32,7 +32,7 @@ class Aggregation(ABC):
     size: int  # of the vector
     sections: tuple[int, ...] = ()  # their lengths, if the vector lies in several fields
     is_exact = False  # it is over all sites, so a change of sites needs their consent
-    program: "Program | None" = None  # if there is one, its outputs open in place of the sum
+    program: Program | None = None  # if there is one, its outputs open in place of the sum
 
     def __init__(self, layout: Layout, dealers: Sequence[int], least: int, field: Field) -> None:
         self.layout, self.dealers, self.least, self.field = layout, dealers, least, field

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mpcfed.jobs.aggregations import Sum
 from mpcfed.jobs.state import JobState
@@ -34,7 +34,7 @@ class RunSetup:
 
 
 @dataclass(frozen=True)
-class Turn(Generic[Known]):
+class Turn[Known: JobState]:
     """The moment between two rounds, which is the same at every site."""
 
     state: Known
@@ -52,7 +52,7 @@ class Turn(Generic[Known]):
         program: Callable[[Any], Any],
         own: Any,
         then: Callable[[Any], Known],
-        bounds: "Bounds" = None,
+        bounds: Bounds = None,
     ) -> Step:
         """Return a step that runs a program on the sum of all sites' values, which stays shared.
 
@@ -65,7 +65,7 @@ class Turn(Generic[Known]):
         return Step(purpose, computation, lambda: arrays, lambda opened, _: then(opened[LONE]))
 
 
-class Job(ABC, Generic[Known, Answer]):
+class Job[Known: JobState, Answer](ABC):
     """One site's part in answering a question, as a series of secure sums.
 
     The next step must follow from the turn alone. A site that restarts, or catches up with the

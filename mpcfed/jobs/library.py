@@ -41,7 +41,7 @@ class Federation:
         """Return the sum over all sites: exact for integers, and as good as float64 for reals."""
         return cast(Value, self._call(value, None))
 
-    def compute(self, program: Callable[[Any], Any], value: Any, bounds: "Bounds" = None) -> Any:
+    def compute(self, program: Callable[[Any], Any], value: Any, bounds: Bounds = None) -> Any:
         """Return what the program makes of the sum over all sites, which is itself not opened.
 
         `bounds` are those of one site's value. If a check of the program fails, every site gets a

@@ -63,7 +63,7 @@ class OneSum(Job[JobState, State]):
         return {}
 
 
-def secure_sum(values: Iterable[Value], protocol: str = "shamir") -> Value:
+def secure_sum[Value](values: Iterable[Value], protocol: str = "shamir") -> Value:
     """Return the sum of one value for each site: exact for integers, as good as float64 for reals.
 
     A value is an array, a tensor or a mapping of them. The result has its shapes and dtypes.
@@ -71,7 +71,7 @@ def secure_sum(values: Iterable[Value], protocol: str = "shamir") -> Value:
     return cast(Value, _aggregate(list(values), None, protocol))
 
 
-def secure_average(
+def secure_average[Value](
     values: Iterable[Value], weights: Iterable[float] | None = None, protocol: str = "shamir"
 ) -> Value:
     """Return the weighted average of one value for each site, to within 1e-6.
@@ -81,7 +81,7 @@ def secure_average(
     values = list(values)
     try:
         weights = [1.0] * len(values) if weights is None else [float(w) for w in weights]
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise InputError("the weights must be numbers, one for each site") from None
     if len(weights) != len(values):
         raise InputError(f"there are {len(values)} values but {len(weights)} weights")

@@ -90,7 +90,7 @@ def _as_array(name: str, item: Any) -> tuple[Array, str]:
             array = np.asarray(item)
             dtype = array.dtype.name
         usable = array.dtype.kind in "biuf" and array.itemsize <= 8 and not np.ma.is_masked(item)
-    except (TypeError, ValueError, RuntimeError):
+    except TypeError, ValueError, RuntimeError:
         usable = False
     if not usable:
         raise InputError(

@@ -59,7 +59,7 @@ def train_site(
                     if entry := recorder.note(turn, peer.driver.links.sent_bytes):
                         on_round(progress | entry.model_dump())
                 peer.agree()
-            except (RunError, KeyboardInterrupt):
+            except RunError, KeyboardInterrupt:
                 _save_unfinished(site, job.turn_at(peer.state, peer.weights), recorder)
                 raise
             summary = _finish(site, turn, recorder, is_new=turn.shared.round > first_round)

@@ -191,5 +191,5 @@ class SiteTraining:
 def _device(name: str) -> torch.device:
     try:
         return torch.zeros(1, device=name).device
-    except (RuntimeError, AssertionError, ImportError):  # which one depends on the device
+    except RuntimeError, AssertionError, ImportError:  # which one depends on the device
         raise InputError(f"this machine's torch cannot use the device {name!r}") from None

@@ -20,7 +20,7 @@ class SecretKey:
         return "SecretKey(<redacted>)"
 
     @classmethod
-    def load(cls, path: Path) -> "SecretKey":
+    def load(cls, path: Path) -> SecretKey:
         try:
             with path.open("rb") as file:
                 found = re.fullmatch(rf"\s*({KEY_PATTERN})\s*".encode(), file.read(_MOST_BYTES))

@@ -14,7 +14,7 @@ class Address(NamedTuple):
     port: int
 
     @classmethod
-    def parse(cls, text: str) -> "Address":
+    def parse(cls, text: str) -> Address:
         found = _ADDRESS.fullmatch(text.strip().removeprefix("tcp://"))
         if not found or not 0 < int(found[3]) < 65536:
             raise InputError(

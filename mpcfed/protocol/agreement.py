@@ -1,7 +1,7 @@
 """Steps 2 and 3 of a round: the holders agree on whose vectors make up the sum."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from mpcfed.arithmetic.field import Field
 from mpcfed.errors import MessageError
@@ -21,7 +21,7 @@ from mpcfed.protocol.messages import (
 V = TypeVar("V", bound=Bound)
 
 
-class Voting(ABC, Generic[V]):
+class Voting[V: Bound](ABC):
     """One vote among the holders, on anything: a quorum of equal messages makes the `winner`.
 
     An honest holder votes once, and any two quorums share an honest holder, so at most one choice

@@ -26,8 +26,8 @@ Body = bytes | memoryview
 Binding = tuple[bytes, int, bytes]  # a run's id, a round, and the digest of that round's state
 
 
-_KINDS: dict[str, type["Message"]] = {}
-_HEADS: dict[type["Message"], dict[str, Any]] = {}  # the types of the fields that every head has
+_KINDS: dict[str, type[Message]] = {}
+_HEADS: dict[type[Message], dict[str, Any]] = {}  # the types of the fields that every head has
 
 
 @dataclass_transform(frozen_default=True)
@@ -292,7 +292,7 @@ def unpack(data: Body, **limits: int) -> Any:
     """Read msgpack from another party, within the given limits of size."""
     try:
         return msgpack.unpackb(data, max_ext_len=0, **limits)
-    except (ValueError, TypeError, msgpack.UnpackException):
+    except ValueError, TypeError, msgpack.UnpackException:
         raise MessageError("the message is not valid msgpack") from None  # msgpack's may quote it
 
 
@@ -324,7 +324,7 @@ def unpack_terms(body: Body) -> dict[str, str]:
         reader.feed(body)
         count = reader.read_array_header()
         texts = [reader.unpack() for _ in range(min(count, 2 * MAX_TERMS))]
-    except (ValueError, TypeError, msgpack.UnpackException):
+    except ValueError, TypeError, msgpack.UnpackException:
         raise MessageError("the terms are not valid msgpack") from None
     if len(texts) != count or count % 2 or any(type(text) is not str for text in texts):
         raise MessageError("the terms are malformed")

@@ -47,7 +47,7 @@ class Parameters:
         colluders: int | None = None,
         dropouts: int | None = None,
         deadlines: Deadlines = Deadlines(),
-    ) -> "Parameters":
+    ) -> Parameters:
         """Fill in the protocol's default thresholds, and refuse unsafe ones."""
         sites = len(names)
         if sites < 3:
@@ -90,7 +90,7 @@ class Parameters:
     def coordinator(self) -> int:
         return self.sites
 
-    def scheme(self, field: "Field") -> "Scheme":
+    def scheme(self, field: Field) -> Scheme:
         """Make the sharing scheme. It is imported only now, so a coordinator loads no kernels."""
         make = resolve_name(f"mpcfed.sharing.{PROTOCOLS[self.protocol].maker}")
         scheme: Scheme = make(field, len(self.holders), self.colluders, self.quorum)

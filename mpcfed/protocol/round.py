@@ -38,7 +38,7 @@ class RoundLike(Protocol):
 
     task: Task
     active: bool
-    circuit: "Circuit | None"
+    circuit: Circuit | None
 
     @property
     def may_deal(self) -> bool: ...
@@ -62,7 +62,7 @@ class Round:
     The parts hold no reference to the round, so its shares leave memory as soon as it is dropped.
     """
 
-    circuit: "Circuit | None" = None  # the task's program, if any; the site gives it with `active`
+    circuit: Circuit | None = None  # the task's program, if any; the site gives it with `active`
     _transitions = TRANSITIONS
 
     def __init__(

@@ -144,7 +144,7 @@ class Site(Machine):
         """Whether another site has announced this task, for a round that has not begun here."""
         return task in self._inbox.find(task.round, Task).values()
 
-    def begin(self, task: Task, circuit: "Circuit | None" = None) -> None:
+    def begin(self, task: Task, circuit: Circuit | None = None) -> None:
         """Begin the present round with this task. A task with a layout is announced first.
 
         A `ProgramTask` comes with the circuit of the program that it names.

@@ -37,11 +37,11 @@ class State:
         return safetensors.numpy.save({_HEAD: np.frombuffer(self._head(), np.uint8), **arrays})
 
     @classmethod
-    def from_bytes(cls, data: Body) -> "State":
+    def from_bytes(cls, data: Body) -> State:
         try:
             arrays = safetensors.numpy.load(bytes(data))
             head = unpack(arrays.pop(_HEAD).tobytes(), max_array_len=4, max_map_len=0)
-        except (safetensors.SafetensorError, KeyError, ValueError):
+        except safetensors.SafetensorError, KeyError, ValueError:
             raise MessageError("the state is malformed") from None
         if type(head) is not list or list(map(type, head)) != [bytes, int, int, bool]:
             raise MessageError("the state is malformed")

@@ -71,12 +71,12 @@ class Subject:
         """Return the keys of the finished runs by seed. A seed fixes the held-out rows."""
         return {self.study.found[key].seed: key for key in self.study.finished(self.case, method)}
 
-    def paired_keys(self, other: "Subject", method: Method) -> list[tuple[str, str]]:
+    def paired_keys(self, other: Subject, method: Method) -> list[tuple[str, str]]:
         """Return, for each seed, this case's federated run and the other's run by that method."""
         theirs = other.keys(method)
         return [(key, theirs[seed]) for seed, key in self.keys().items() if seed in theirs]
 
-    def pairs(self, other: "Subject", method: Method) -> list[tuple[Metrics, Metrics]]:
+    def pairs(self, other: Subject, method: Method) -> list[tuple[Metrics, Metrics]]:
         """Return the metrics of the runs that `paired_keys` pairs."""
         found = self.study.found
         return [(found[a].metrics, found[b].metrics) for a, b in self.paired_keys(other, method)]

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from mpcfed.errors import Error, InputError, LocalError, MessageError, RunError
 from mpcfed.network.links import LINKED, Arrived, Connected, Links
@@ -37,7 +37,7 @@ class _Request(NamedTuple):
     answer: queue.SimpleQueue[BaseException | None]  # far cheaper than a Future
 
 
-class Driver(Generic[M]):
+class Driver[M: Machine]:
     """Connects one party's state machine to its links, its store and its journal.
 
     The driver's thread starts at once. It hands the machine each event from the links and the

@@ -72,10 +72,10 @@ def read_status(folder: Path) -> dict[str, Any]:
         status: dict[str, Any] = json.loads((folder / STATUS_FILE).read_bytes())
         if status["condition"] == "running" and time.time() > status["time"] + _STALE:
             status |= {"condition": "not running: it was killed", "waiting_for": None}
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         require_folder(folder)
         raise InputError(f"nothing has run in {folder} yet") from None
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except ValueError, LookupError, TypeError, RecursionError:
         raise InputError(
             f"{folder / STATUS_FILE} is damaged. The party writes it anew when it next runs"
         ) from None

@@ -239,7 +239,7 @@ def _read(db: sqlite3.Connection, path: Path, run: str | None) -> Contents:
         for _, content, *checksum in state_rows:
             _require_checksum(checksum, zlib.crc32(content))
             state = State.from_bytes(content)
-    except (MessageError, ValueError, TypeError):
+    except MessageError, ValueError, TypeError:
         raise _damaged(path) from None
     return Contents(records, state)
 

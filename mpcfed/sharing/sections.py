@@ -33,7 +33,7 @@ class SectionedScheme:
         if len({(each.packing, each.threshold, each.seeded) for each in schemes}) > 1:
             raise InputError("a scheme must have the same packing and threshold in every field")
         widths = [first.columns(size) for size in sizes]
-        self._sections = list(map(_Section, schemes, _slices(sizes), _slices(widths)))
+        self._sections = list(map(_Section, schemes, _slices(sizes), _slices(widths), strict=True))
         self._ranges: dict[tuple[int, int], ColumnRange] = {}
         self._width = sum(widths)
         self.read = self.for_columns(slice(0, self._width)).read
@@ -64,7 +64,7 @@ class SectionedScheme:
             add_expansions(scheme.field, part, [_derive(seed, number) for seed in seeds])
         return total
 
-    def for_columns(self, columns: slice) -> "ColumnRange":
+    def for_columns(self, columns: slice) -> ColumnRange:
         ends = columns.start, columns.stop
         if ends not in self._ranges:
             self._ranges[ends] = ColumnRange(self._sections, *ends)

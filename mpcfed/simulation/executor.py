@@ -128,7 +128,7 @@ class Executor:
             no_script = _overridden(sys.modules, {"__main__": ModuleType("__main__")})
             with far_end, no_script, _overridden(os.environ, _ENVIRONMENT):
                 process.start()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             raise LocalError(
                 "the process that starts the workers has ended, perhaps for lack of memory"
             ) from None
@@ -219,7 +219,7 @@ def _receive(pipe: Connection) -> Any:
     """Return the next payload, or None if the other process has ended."""
     try:
         kind, _, text = pipe.recv_bytes().partition(b" ")
-    except (EOFError, OSError):
+    except EOFError, OSError:
         return None
     return resolve_name(kind.decode()).model_validate_json(text)
 

@@ -61,7 +61,7 @@ class _Unshared:
     def columns(self, size: int) -> int:
         return size
 
-    def for_columns(self, columns: slice) -> "_Unshared":
+    def for_columns(self, columns: slice) -> _Unshared:
         return self
 
     def place(self, secrets: Array, columns: slice, opened: Array) -> None:
@@ -82,7 +82,7 @@ class PlainRound:
     """A round that consists of an opening alone. It is decided when the sum is complete."""
 
     active = is_decided = False
-    circuit: "Circuit | None" = None
+    circuit: Circuit | None = None
 
     def __init__(self, site: Machine, task: Task) -> None:
         self._site, self.task, sites = site, task, site.parameters.sites

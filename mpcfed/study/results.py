@@ -119,7 +119,7 @@ class Runs:
         """Return a run's result, or None if it is missing or damaged and so is still to come."""
         try:
             return Result.model_validate_json(self._result_path(key).read_bytes())
-        except (FileNotFoundError, ValidationError):
+        except FileNotFoundError, ValidationError:
             return None
 
     def save(self, key: str, result: Result) -> None:

@@ -25,7 +25,7 @@ LOCK_FILE = "study.lock"
 
 
 CONNECT_SECONDS = 10
-Endings = Generator[tuple[str, TaskEnded], None, None]
+Endings = Generator[tuple[str, TaskEnded]]
 
 
 def run_study(

@@ -94,7 +94,7 @@ class ExperimentDesign(Settings):
             for step in steps or [{}]:
                 yield self.settings | dict(zip(self.grid, point, strict=True)) | step
 
-    def over(self, common: "ExperimentDesign") -> "ExperimentDesign":
+    def over(self, common: ExperimentDesign) -> ExperimentDesign:
         """Fill in what this experiment leaves out from the top of the file."""
         own = {*self.settings, *self.varied}
         return ExperimentDesign.model_construct(

@@ -114,7 +114,7 @@ class TableChanges:
             ]
         except FileNotFoundError:
             return secrets.token_bytes(32), []
-        except (safetensors.SafetensorError, KeyError, ValueError):
+        except safetensors.SafetensorError, KeyError, ValueError:
             raise LocalError(
                 f"{self._path} is damaged, so this site cannot tell who has changed since its last"
                 " exact answer. Put it back from a backup, or delete it to consent to any change"

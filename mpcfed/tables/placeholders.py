@@ -47,7 +47,7 @@ class _Tally(NamedTuple):
     values: np.ndarray
     counts: np.ndarray
 
-    def where(self, chosen: np.ndarray) -> "_Tally":
+    def where(self, chosen: np.ndarray) -> _Tally:
         return _Tally(self.values[chosen], self.counts[chosen])
 
     def rows(self, value: float) -> int:

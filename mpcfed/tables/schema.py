@@ -151,7 +151,7 @@ class Schema(BaseModel):
             f"the schema has no column {quoted(name)}; it has {listed(self.column_names, 40)}"
         )
 
-    def with_columns(self, names: Iterable[str] | None = None) -> "Schema":
+    def with_columns(self, names: Iterable[str] | None = None) -> Schema:
         """Return the schema of a job that reads these columns, by default all, and has no label.
 
         The schema's label counts as an ordinary column. The person column is always kept.
@@ -179,7 +179,7 @@ class Schema(BaseModel):
         label: str | None = None,
         positive: str | None = None,
         columns: Iterable[str] | None = None,
-    ) -> "Schema":
+    ) -> Schema:
         """Return the schema of a job that predicts one column from others.
 
         By default these are the schema's own label, and all its other columns.
@@ -188,7 +188,8 @@ class Schema(BaseModel):
             raise InputError("the schema has no label: name the column to predict with --label")
         chosen = self._as_label(label or (self.label.name if self.label else ""), positive)
         schema = self.with_columns(None if columns is None else [*columns, chosen.name])
-        parts = schema.model_dump() | {"label": chosen}
+        parts = schema.model_dump()
+        parts["label"] = chosen
         parts["numbers"] = [name for name in schema.numbers if name != chosen.name]
         parts["categories"].pop(chosen.name, None)
         parts.get("levels", {}).pop(chosen.name, None)
@@ -211,7 +212,7 @@ class Schema(BaseModel):
             return Label.of_classes(name, ["0", "1"], positive)
         return Label(name=name, kind="regression")
 
-    def unlabelled(self) -> "Schema":
+    def unlabelled(self) -> Schema:
         """Return the schema with the label as an ordinary column, and with no person column."""
         return self.with_columns().model_copy(update={"person": None})
 
@@ -292,7 +293,7 @@ class Rows:
     def __repr__(self) -> str:
         return f"<Rows: {len(self)}>"
 
-    def take(self, indices: np.ndarray) -> "Rows":
+    def take(self, indices: np.ndarray) -> Rows:
         return Rows(
             self.numbers[indices],
             self.categories[indices],

@@ -133,7 +133,7 @@ class Table:
         """Return this table's part of an array that has an entry for each row of the file."""
         return whole if self._rows is None else whole[self._rows]
 
-    def take(self, indices: np.ndarray) -> "Table":
+    def take(self, indices: np.ndarray) -> Table:
         part = copy.copy(self)
         part._rows = self._positions[indices]
         return part
@@ -171,7 +171,7 @@ class Table:
         text = text.set(spellings.is_missing(text), None)
         return text.str.strip_suffix(spellings.STORED_NUMBER).to_list()
 
-    def as_written(self, names: Iterable[str]) -> "Table":
+    def as_written(self, names: Iterable[str]) -> Table:
         """Return the table with these columns as text, since a number loses the zeros of `007`."""
         parsed = self._parsed(names)
         if not parsed:

@@ -147,7 +147,7 @@ def cast(value, dtype):
     require(dtype != "bool" or value in (0, 1))
     try:
         return struct.unpack("<" + FORMATS[dtype], struct.pack("<" + FORMATS[dtype], value))[0]
-    except (OverflowError, struct.error):
+    except OverflowError, struct.error:
         raise RejectedError("refused") from None
 
 

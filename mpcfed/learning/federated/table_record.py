@@ -28,7 +28,7 @@ class TableRecord:
     def read(cls, path: Path) -> Self | None:
         try:
             return cls(**safetensors.numpy.load(path.read_bytes()))
-        except (FileNotFoundError, safetensors.SafetensorError, TypeError):
+        except FileNotFoundError, safetensors.SafetensorError, TypeError:
             return None
 
     def save(self, path: Path) -> None:

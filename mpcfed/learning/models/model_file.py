@@ -61,7 +61,7 @@ class ModelFile:
     tensors: dict[str, torch.Tensor]
 
     @classmethod
-    def read(cls, path: Path) -> "ModelFile":
+    def read(cls, path: Path) -> ModelFile:
         """Read a model, and refuse one that has changed since it was saved."""
         try:
             path.open("rb").close()  # safetensors gives no cause for a file that it cannot open
@@ -72,7 +72,7 @@ class ModelFile:
             model = cls(path, Description.model_validate(content), tensors)
         except OSError as error:
             raise InputError(f"cannot read the model {path}: {error.strerror}") from None
-        except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError):
+        except safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError:
             raise InputError(
                 f"{path} is damaged, or is not a model from this or an earlier mpcfed"
             ) from None

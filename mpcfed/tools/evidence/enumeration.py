@@ -48,7 +48,7 @@ class TinyCase(NamedTuple):
     sections: int = 1  # with several, each holds one secret and lies in the next smaller field
 
     @classmethod
-    def smallest(cls, protocol: str, sites: int, colluders: int, **more: int) -> "TinyCase":
+    def smallest(cls, protocol: str, sites: int, colluders: int, **more: int) -> TinyCase:
         """In the smallest field that the scheme accepts. If there is none, using it says why."""
         for prime in _PRIMES:
             case = cls(protocol, prime, sites, colluders, **more)

@@ -77,7 +77,7 @@ class _Searched(ProgramTrial):
             self._hidden.extend(each.tobytes() for each in scheme.add_elements(shares, self.size))
 
 
-def _sent_first(trial: Trial, kind: type[_Kind]) -> list[_Kind]:
+def _sent_first[Kind: Bound | OutputReport](trial: Trial, kind: type[_Kind]) -> list[_Kind]:
     """List the honest sites' messages of one kind in the first round."""
     return [m for _, _, m in trial.honest_sends if isinstance(m, kind) and m.round == 0]
 
