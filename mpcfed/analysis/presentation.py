@@ -34,3 +34,10 @@ class Presentation:
     tables: Sequence[ResultTable]
     methods: str  # a paragraph for a paper
     plots: Sequence[ResultPlot] = ()
+
+
+def entry_text(entry: object) -> str:
+    """Return a figure as the terminal and a page show it. A hidden one is a dash."""
+    if isinstance(entry, float):
+        return f"{entry:.3f}" if 0.01 <= abs(entry) < 1e6 else f"{entry:.4g}"
+    return "-" if entry is None else f"{entry:,}" if isinstance(entry, int) else str(entry)

@@ -2,6 +2,9 @@
 
 import functools
 import inspect
+import shutil
+import sys
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
     from mpcfed.analysis.asking import Answered
     from mpcfed.analysis.presentation import Presentation
     from mpcfed.analysis.question import Question
+    from mpcfed.jobs.statement import Statement
 
 # A command's own part returns the class of its question, and the settings that it was given.
 Asked = tuple["type[Question]", dict[str, Any]]
@@ -32,6 +36,9 @@ def _shared_options(
     ] = None,
     smallest_cell: Annotated[
         int | None, Option(min=0, metavar="N", help="Hide figures that rest on fewer people.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Save the answer as .csv, .xlsx or .html.")
     ] = None,
     sites: o.Sites = None,
     site_column: o.SiteColumn = None,
@@ -66,11 +73,20 @@ def _ask(kind: type[Question], settings: dict[str, Any], given: dict[str, Any]) 
     settings["derive"] = _derivations(given["derive"] or [])
     chosen = {name: value for name, value in settings.items() if value is not None}
     question = validate(kind, chosen, "the options")
-    answered = _answer(question, given)
+    if out := given["out"]:
+        from mpcfed.report import answer_files
+
+        answer_files.require_writable(out)
+    findings, statement = _answer(question, given)
+    # The answer is printed first, so that it is not lost if the disk has filled up meanwhile.
     if given["json"]:
-        print_json(answered.findings)
+        print_json(findings)
     else:
-        print_presentation(question.present(answered.findings))
+        print_presentation(question.present(findings))
+        print_opened(statement)
+    if out:
+        answer_files.save(question.present(findings), statement, out)
+        print(f"Saved {out}", file=sys.stderr)
 
 
 def _answer(question: Question, given: dict[str, Any]) -> Answered:
@@ -110,3 +126,15 @@ def print_presentation(presentation: Presentation) -> None:
             print_table(safe(table.heading), map(safe, table.rows))
             if table.note:
                 print(printable(table.note))
+
+
+def print_opened(statement: Statement) -> None:
+    """Say what the sites have learnt besides the answer."""
+    from mpcfed.tables.names import printable
+
+    sentences = ["The sites opened the figures of this answer, and no hidden one."]
+    sentences += dict.fromkeys(statement.besides.values())
+    if statement.epsilon is not None:
+        sentences.append(f"Each site has spent epsilon {statement.epsilon:g}.")
+    width = min(shutil.get_terminal_size().columns, 100)
+    print("", textwrap.fill(printable(" ".join(sentences)), width), sep="\n", flush=True)

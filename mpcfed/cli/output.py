@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+from mpcfed.analysis.presentation import entry_text
+
 Event = Mapping[str, Any]
 _HEADLINE = "loss", "accuracy", "auc", "rmse"
 
@@ -40,7 +42,7 @@ def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     for place, name in enumerate(heading):
         table.add_column(Text(name), justify="right" if place else "left")
     for row in rows:
-        table.add_row(*(Text(_cell(value)) for value in row))
+        table.add_row(*(Text(entry_text(value)) for value in row))
     Console(width=sys.maxsize, force_terminal=sys.stdout.isatty()).print(table)
 
 
@@ -143,14 +145,8 @@ def _print_metrics(title: str, metrics: Mapping[str, Event]) -> None:
 
 
 def _figures(metrics: Event) -> str:
-    return ", ".join(f"{name} {_cell(value)}" for name, value in metrics.items())
+    return ", ".join(f"{name} {entry_text(value)}" for name, value in metrics.items())
 
 
 def _rounded_up(epsilon: float) -> str:
     return str(math.ceil(epsilon * 100) / 100)
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:.3f}" if 0.01 <= abs(value) < 1e6 else f"{value:.4g}"
-    return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)

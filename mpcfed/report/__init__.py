@@ -1,1 +1,1 @@
-"""Self-contained HTML pages: the report of a run or a study, and explanations."""
+"""Self-contained pages of runs, studies and explanations, and the files of an analysis."""

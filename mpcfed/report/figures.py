@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
+from mpcfed.analysis.presentation import ResultPlot
 from mpcfed.report.page import Picture
 from mpcfed.tables.names import printable
 
@@ -155,6 +156,16 @@ def image_plot(
             axes.set(xticks=[], yticks=[], frame_on=False)
         figure.subplots_adjust(wspace=0.06, hspace=0.06)
         return _encode(figure, bbox_inches="tight")
+
+
+def result_plot(plot: ResultPlot) -> Picture:
+    """Draw an analysis's own plot in the style of the others."""
+    with _figure(7, plot.height) as figure:
+        axes = figure.add_subplot()
+        axes.set_prop_cycle(color=COLOURS)
+        plot.draw(axes)
+        svg = _encode(figure, bbox_inches="tight")
+        return Picture(svg, plot.title, plot.description, wide=True)
 
 
 @contextmanager

@@ -38,6 +38,14 @@ def csv_of_lines(lines: Sequence[Mapping[str, Any]]) -> str:
     return text.getvalue()
 
 
+def csv_of_rows(rows: Sequence[Sequence[Any]]) -> str:
+    """Return CSV text of rows that have no common heading. Short ones are filled up with gaps."""
+    text, width = io.StringIO(), max(map(len, rows))
+    filled = (_cells([*row, *[None] * (width - len(row))]) for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(filled)
+    return text.getvalue()
+
+
 def _cells(values: Iterable[Any]) -> Iterator[str]:
     safe = lru_cache(1024)(_safe_text)  # a column of text mostly repeats a few values
     for value in values:
