@@ -8,7 +8,18 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from mpcfed.cli import audit, bench, changes, operate, prepare, results, simulate, stats, study
+from mpcfed.cli import (
+    audit,
+    bench,
+    changes,
+    operate,
+    prepare,
+    results,
+    schemas,
+    simulate,
+    stats,
+    study,
+)
 from mpcfed.cli.output import fail, start_logging
 from mpcfed.errors import Error
 from mpcfed.federation.resources import in_words, require_open_files, shortage
@@ -38,7 +49,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (  # in the order of --help
-    *(simulate.demo, simulate.simulate, prepare.keygen, prepare.init, prepare.check),
+    *(simulate.demo, simulate.simulate, prepare.keygen),
+    *(schemas.describe, schemas.merge, prepare.init, prepare.check),
     *(operate.peer, operate.coordinator, operate.status, operate.withdraw, operate.predict),
     *(stats.stats, results.explain, results.report, study.study, audit.audit),
     changes.changes,

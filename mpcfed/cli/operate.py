@@ -115,6 +115,10 @@ def predict(
     ] = None,
     keep: Annotated[str, Option(metavar="COL,COL", help="Columns to copy, such as an id.")] = "",
     read: o.Read = None,
+    site: Annotated[
+        Path | None,
+        Option(metavar="FOLDER", help="Use this site's mappings; by default, the model's site's."),
+    ] = None,
     json: o.Json = False,
 ) -> None:
     """Score new rows with a saved model."""
@@ -126,7 +130,8 @@ def predict(
 
     if out:
         require_new(out)
-    columns = predict_table(model, o.table_from(table, read), o.listed(keep))
+    rows = o.table_from(table, read, site or o.site_of_model(model))
+    columns = predict_table(model, rows, o.listed(keep))
     if out:
         write_files({out: as_csv(columns, "utf-8-sig")})  # the mark is for Excel
     elif json:

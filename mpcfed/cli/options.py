@@ -64,6 +64,9 @@ def read_options(pairs: list[str] | None) -> dict[str, Any]:
         # A mark such as `<=10` can hold the sign itself, and a number cannot.
         key, value = pair.rsplit("=", 1) if pair.startswith("marks") else pair.split("=", 1)
         *tables, last = key.split(".", 1)
+        if tables == ["values"] and "." in last:
+            column, last = last.split(".", 1)
+            tables.append(column)
         if tables == ["marks_in"] and (parts := re.fullmatch(r"(.+?)\.([\W\d].*|[^.]+)", last)):
             tables, last = [*tables, parts[1]], parts[2]
         place = options
@@ -71,26 +74,39 @@ def read_options(pairs: list[str] | None) -> dict[str, Any]:
             place = place.setdefault(name, {})
             if not isinstance(place, dict):
                 raise InputError(f"--read gives {name} both a value and keys of its own")
-        if key in ("missing", "genuine") or tables == ["missing_in"]:
+        if key in ("missing", "genuine", "rare_as_missing") or tables == ["missing_in"]:
             place[last] = [*place.get(last, []), *listed(value)]
         elif place.setdefault(last, value) != value:
             raise InputError(f"--read gives two values for {key}, which takes only one")
     return options
 
 
-def table_from(path: Path, read: list[str] | None) -> Table:
+def table_from(path: Path, read: list[str] | None, site: Path | None = None) -> Table:
+    """Read a table. Given a site's folder, read it with that site's names and spellings."""
     from mpcfed.federation.files import validate
     from mpcfed.tables.options import ReadOptions
     from mpcfed.tables.reading import read_table
+    from mpcfed.tables.source import read_as_site
 
-    return read_table(path, validate(ReadOptions, read_options(read), "--read"))
+    options = validate(ReadOptions, read_options(read), "--read")
+    return read_as_site(path, site, options) if site else read_table(path, options)
+
+
+def site_of_model(model: Path) -> Path | None:
+    """Return the site's folder that has this file among its models, if there is one."""
+    from mpcfed.federation.folder import SITE_FILE
+
+    models = model.resolve().parent
+    is_at_site = models.name == "models" and (models.parent / SITE_FILE).exists()
+    return models.parent if is_at_site else None
 
 
 def source_from(table: Path, arguments: dict[str, Any]) -> Source:
     """Return a table's source, as the options among a command's arguments describe it."""
     from mpcfed.tables.source import Source
 
-    named = {name: arguments.get(name) for name in ("label", "positive", "person", "schema")}
+    names = "label", "positive", "person", "schema"
+    named: dict[str, Any] = {name: arguments.get(name) for name in names}
     options = read_options(arguments["read"])
     return Source(table, ignore=listed(arguments["ignore"]), options=options, **named)
 

@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from mpcfed.cli import options as o
+from mpcfed.cli import schemas
 from mpcfed.cli.output import print_json
-from mpcfed.errors import InputError
 
 
 def keygen(
@@ -36,7 +36,9 @@ def keygen(
 
 @o.with_plan_options
 def init(
-    cards: Annotated[list[Path], Argument(help="The sites' cards and the coordinator's.")],
+    cards: Annotated[
+        list[Path], Argument(help="Every party's card, and the sites' .columns files if any.")
+    ],
     out: Annotated[Path, Option(metavar="FILE", help="It is never overwritten.")] = Path(
         "federation.toml"
     ),
@@ -47,6 +49,9 @@ def init(
     person: o.Person = None,
     schema_file: o.SchemaFile = None,
     read: o.Read = None,
+    accept: schemas.Accept = "",
+    bounds: schemas.Bounds = None,
+    smallest_cell: schemas.SmallestCell = None,
     start_from: Annotated[
         Path | None, Option(metavar="MODEL", help="Go on from this model, with its schema.")
     ] = None,
@@ -64,20 +69,10 @@ def init(
     from mpcfed.federation.folder import read_agreement
     from mpcfed.federation.setup import federation_text, read_card
     from mpcfed.learning.plans.new_plan import COMMENTS, plan_settings
-    from mpcfed.tables.encoding import encode
-    from mpcfed.tables.source import read_schema
 
-    drafting = label or positive or ignore or person or read
-    if (start_from and (table or schema_file)) or (drafting and not table):
-        raise InputError("give either --table with --label, or --schema, or --start-from")
     plan, private = given.plan, "privacy" in given.plan
-    parties = [read_card(path) for path in cards]
-    schema = sample = None
-    if table:
-        drafted_from, schema = o.source_from(table, arguments).read()
-        sample = encode(drafted_from, schema)
-    elif schema_file:
-        schema = read_schema(schema_file)
+    descriptions = [path for path in cards if schemas.DESCRIPTION_SUFFIX in path.suffixes]
+    parties = [read_card(path) for path in cards if path not in descriptions]
     counts = {card.name: given.rows for card in parties if card.name != COORDINATOR}
     thresholds = {"protocol": protocol, "colluders": colluders, "dropouts": dropouts}
     thresholds = {name: value for name, value in thresholds.items() if value is not None}
@@ -88,12 +83,18 @@ def init(
         file = ModelFile.read(start_from)
         if private:
             continuation.require_accounted_for(file, list(counts), plan["privacy"]["mode"])
-        plan, schema = continuation.continued_plan(file, plan), file.description.table_schema
+        plan = continuation.continued_plan(file, plan)
         thresholds = continuation.continued_thresholds(file, list(counts), thresholds)
+        schema = schemas.schema_for_init(arguments, descriptions, file.description.table_schema)
+        continuation.require_same_columns(file, schema)
+    else:
+        schema = schemas.schema_for_init(arguments, descriptions, None)
     if "score_every" not in given.plan and not plan.get("patience"):
         plan = plan | {"score_every": 0}  # each scoring helps a site to single out others' rows
-    settings = plan_settings(plan, schema, sample, counts)
+    settings = plan_settings(plan, schema, counts)
     settings |= {"run": run, **thresholds}
+    if smallest_cell:
+        settings["smallest_cell"] = smallest_cell
     write_files({out: federation_text(parties, settings, COMMENTS).encode()})
     print(f"Run {run} has {len(counts)} sites: {', '.join(sorted(counts))}.")
     chosen = read_agreement(out).parameters

@@ -80,9 +80,10 @@ def explain(
     if table is None:
         found = importance_of_federation(Folder.load(source))
     else:
-        others = o.table_from(background, read) if background else None
+        site = o.site_of_model(source)
+        others = o.table_from(background, read, site) if background else None
         explainer = Explainer(source, others, class_)
-        rows, cautions = o.table_from(table, read), explainer.cautions
+        rows, cautions = o.table_from(table, read, site), explainer.cautions
         if divided:
             found = importance_of_table(explainer, rows, Division(sites, column=site_column))
         elif numbers or len(rows) == 1:

@@ -38,6 +38,7 @@ def prepare(
     if protocol != PLAIN:
         Parameters.choose(numbered_names(3), protocol)
     tables: dict[str, Table] = {}
+    own: dict[str, Any]
     if factory:
         if division.sites is None or division.partition:
             raise InputError("--factory goes with --sites alone: the factory divides the data")
@@ -45,7 +46,7 @@ def prepare(
             Parameters.choose(numbered_names(division.sites)).names, declared_rows
         )
         own = {"factory": _locate(factory), "data": source and str(source.path.absolute())}
-        settings = plan_settings({**plan, "model": CUSTOM}, None, None, counts)
+        settings = plan_settings({**plan, "model": CUSTOM}, None, counts)
     elif source and (source.label or source.schema):
         table, schema = source.read([division.column] if division.column else [])
         rows = encode(table, schema)
@@ -54,8 +55,8 @@ def prepare(
         tables = {name: table.take(indices) for name, indices in parts.items()}
         trained = 1 - basics.held_out * simulated
         counts = {name: declared_rows or math.ceil(len(t) * trained) for name, t in tables.items()}
-        own = {"data": DATA_FILE}
-        settings = plan_settings(plan, private or schema, None, counts)
+        own = {"data": DATA_FILE, "table": table.options.rare_choices()}
+        settings = plan_settings(plan, private or schema, counts)
         if simulated:
             require_memory(basics, schema, len(tables))
     else:

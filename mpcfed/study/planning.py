@@ -162,16 +162,16 @@ class _Planner:
             given = {name: value for name, value in given.items() if name not in _FEDERATED_ONLY}
         basics = validate(Plan, given | {"privacy": None}, "")
         seed = basics.seed + repeat
-        _, schema, _ = self._read(case.division.column)
+        table, schema, _ = self._read(case.division.column)
         counts = {
             name: case.declared_rows or math.ceil(size * (1 - basics.held_out))
             for name, size in self._sizes(case.division, seed, "privacy" in given).items()
         }
         if "privacy" in given:
             schema = self._bounded(case.division.column)
-        settings = plan_settings(given | {"seed": seed}, schema, None, counts)
+        settings = plan_settings(given | {"seed": seed}, schema, counts)
         return StudyTask(
-            table=self._file,
+            table=self._file.model_copy(update={"read": table.options}),  # with its rare values
             table_schema=schema,
             division=case.division,
             plan=settings["plan"],

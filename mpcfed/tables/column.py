@@ -3,6 +3,7 @@
 Text is interpreted once for each distinct value, so the work on each row is one look-up.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Literal, get_args
@@ -11,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from mpcfed.tables import spellings
-from mpcfed.tables.names import EXACT_INTEGERS, name_key
+from mpcfed.tables.names import EXACT_INTEGERS, name_key, tidy_name
 from mpcfed.tables.options import ReadOptions
 
 Doubt = Literal["decimal", "date_order"]
@@ -127,6 +128,24 @@ class Column:
             return canonical
         exact = (numeric & (self.numbers.abs() < EXACT_INTEGERS)).fill_null(False)
         return spellings.number_text(self.numbers).zip_with(exact, canonical)
+
+    def respelled(self, values: Mapping[str, str]) -> Column:
+        """Return the column with each of these values replaced. Letter case is ignored."""
+        wanted = {tidy_name(own).casefold(): value for own, value in values.items()}
+
+        def respell(cell: str | None, written: str | None) -> str | None:
+            key = tidy_name(written or "").casefold()
+            # pandas writes whole numbers as `1.0` where their column has a gap.
+            return wanted.get(key, wanted.get(re.sub(r"(?<=\d)[.,]0$", "", key), cell)) or None
+
+        cells = self.values
+        if self.holds_numbers:
+            cells = spellings.stored_number_text(self.numbers)
+        respelled = list(map(respell, cells, self.written, strict=True))
+        texts = pl.Series(self.cells.name, respelled, pl.String)
+        column = Column(self.name, texts.gather(self.codes), self._convention)
+        column.settled = self.settled
+        return column
 
     def plain(self, doubt: Doubt) -> pl.Series | None:
         """Return each row's number or date quickly, or None if some cell needs a closer look."""

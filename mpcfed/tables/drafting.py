@@ -1,4 +1,4 @@
-"""A first schema from one table, for its owner to read and edit before other sites see it."""
+"""A first schema from one table. It lists rare values too, until `publishing` takes them out."""
 
 import shlex
 from collections.abc import Sequence
@@ -24,7 +24,6 @@ from mpcfed.tables.spellings import COMPACT_DATE
 from mpcfed.tables.table import Table, raise_problems
 
 MOST_CATEGORIES = 200  # a longer list is published only if someone writes it into the schema
-RARE = 5
 FREE_TEXT_LENGTH = 60
 MOST_CLASSES = 1000
 
@@ -71,11 +70,11 @@ def draft_schema(
     profiles = {n: Profile(table, n) for n in usable if n not in plain and n != label}
     identifies = {name: why_it_identifies(each) for name, each in profiles.items() if each.filled}
     on_person: list[str] = []
-    if label and not person:
+    if not person:
         person, on_person = find_person([profiles[name] for name, why in identifies.items() if why])
     persons = group_codes(table, person) if person else None
 
-    categories, rare, problems = {}, [], []
+    categories, problems = {}, []
     for name in features:
         if name == person:
             continue
@@ -99,16 +98,9 @@ def draft_schema(
                 counts = profile.codes() if kind == "codes" else profile.categories()
                 counts |= profile.na_as_category()
                 categories[name] = tuple(sorted(counts, key=code_key))
-                if min(counts.values()) < RARE:
-                    rare.append(name)
             notes += _notes_on(profile, kind)
     raise_problems(problems)
     notes += on_person
-    if rare:
-        notes.append(
-            f"Every site sees the category lists. Values that fewer than {RARE} rows hold "
-            f"are listed for {listed(rare)}."
-        )
     if table.unnamed_columns:
         notes.append(f"Left out {table.unnamed_columns} column(s) with no name in the header.")
     schema = {**kinds, "categories": categories, "label": drafted_label, "person": person}

@@ -9,10 +9,19 @@ import numpy as np
 import polars as pl
 
 from mpcfed.errors import InputError
+from mpcfed.tables.categories import (
+    GAP,
+    MOST_SHOWN,
+    UNKNOWN,
+    advice_to_map,
+    category_indices,
+    unknown_values,
+    written_values,
+)
 from mpcfed.tables.column import Column, Doubt
-from mpcfed.tables.identity import text_codes
 from mpcfed.tables.limits import file_error
-from mpcfed.tables.names import MISSING_QUANTITY, code_key, listed, quoted, value_key
+from mpcfed.tables.names import MISSING_QUANTITY, listed, quoted
+from mpcfed.tables.people import person_codes
 from mpcfed.tables.placeholders import date_placeholders, number_placeholders
 from mpcfed.tables.schema import Rows, Schema
 from mpcfed.tables.spellings import BOUND, NAMED_ZONE, SHORT_YEAR, is_missing
@@ -21,7 +30,7 @@ from mpcfed.tables.table import MOST_PROBLEMS, Table, raise_problems
 log = logging.getLogger("mpcfed")
 
 _Cells = TypeVar("_Cells")
-_UNKNOWN = -2
+_LONGEST_WORD = 60  # that a site might have for a number, as `Ja` is for 1
 _AMBIGUOUS = {
     "decimal": 'could have a decimal mark or a thousands mark; set decimal = "." or ","',
     "date_order": 'could be either of two dates; set date_order = "day-first" or "month-first"',
@@ -36,7 +45,7 @@ def labelled_rows(table: Table, schema: Schema) -> Table:
     name = schema.label.name
     try:
         if schema.classes:
-            missing = _category_indices(table, name, schema) == -1
+            missing = category_indices(table, name, schema) == GAP
         else:
             missing = np.isnan(quantities(table, name, "decimal").to_numpy())
     except InputError:
@@ -59,7 +68,7 @@ def unlisted_categories(table: Table, schema: Schema) -> dict[str, np.ndarray]:
     """Return, by column, which rows hold a value that the schema does not list."""
     table = table.as_written(name for name in schema.code_columns if name in schema.categories)
     found = {
-        name: _category_indices(table, name, schema) == _UNKNOWN
+        name: category_indices(table, name, schema) == UNKNOWN
         for name in schema.categories
         if table.has(name)
     }
@@ -85,8 +94,11 @@ def encode(table: Table, schema: Schema, *, labelled: bool = True) -> Rows:
     persons = attempt(_persons, schema.person) if labelled and schema.person else None
     numbers = [attempt(measurements, n, "decimal", schema.bounds.get(n)) for n in schema.numbers]
     numbers += [attempt(measurements, name, "date_order") for name in schema.dates]
-    categories = [attempt(_categories, name, schema) for name in schema.categories]
-    raise_problems(problems)
+    categories = [attempt(category_indices, name, schema) for name in schema.categories]
+    indices = dict(zip(schema.categories, categories, strict=True))
+    if schema.label and schema.classes:
+        indices = {schema.label.name: labels} | indices
+    raise_problems(problems, unknown_values(table, schema, indices))
     return Rows(
         _matrix(numbers, len(table), np.float64),
         _matrix(categories, len(table), np.int32),
@@ -147,7 +159,13 @@ def _whole_column(table: Table, name: str, doubt: Doubt) -> pl.Series:
                 cause += ". If the row holds units or is part of the header, remove it"
             elif lone and bad[-1]:
                 cause += ". If the row is a note below the table, set footer_rows"
-            raise table.error(name, bad, cause, advice=True)
+            error = table.error(name, bad, cause, advice=True)
+            if len(strays := written_values(table, name, bad)) > 1:
+                error = InputError(f"{error}. All such values: {listed(strays, MOST_SHOWN)}")
+            is_text = doubt == "decimal" and not column.readable(doubt).any()
+            if is_text and max(map(len, strays), default=0) <= _LONGEST_WORD:
+                error = InputError(f"{error}. {advice_to_map(name, strays)}")
+            raise error
         values = parsed.gather(column.codes)
     if values.is_infinite().any() and (bad := np.isinf(table.own(values).to_numpy())).any():
         raise table.error(name, bad, "is not a finite number")
@@ -169,52 +187,18 @@ def _codes_without_gaps(table: Table, name: str) -> np.ndarray:
 
 
 def _persons(table: Table, name: str) -> np.ndarray:
-    # A spreadsheet saves 007 as 7, and one site's 010150-1234 is another's 0101501234.
-    names = table.column(name).canonical.fill_null("").str.replace_all(r"[-\s]", "")
-    names = names.str.replace(r"^0+(\d+)$", "$1")
-    return np.asarray(text_codes(names)[_codes_without_gaps(table, name)])
+    _codes_without_gaps(table, name)
+    return person_codes(table, name)
 
 
 def _labels(table: Table, name: str, schema: Schema) -> np.ndarray:
     if schema.classes:
-        labels = _categories(table, name, schema).astype(np.int64)
-        _require_all(table, name, labels < 0)
+        labels = category_indices(table, name, schema).astype(np.int64)
+        _require_all(table, name, labels == GAP)
     else:
         labels = measurements(table, name, "decimal", schema.bounds.get(name)).to_numpy() + 0.0
         _require_all(table, name, np.isnan(labels))
     return labels
-
-
-def _categories(table: Table, name: str, schema: Schema) -> np.ndarray:
-    found = _category_indices(table, name, schema)
-    if (unknown := found == _UNKNOWN).any():
-        cause = f"is not among the schema's values: {listed(schema.indices(name))}"
-        if schema.holds_codes(name):
-            cause += "; codes are compared as they are written, zeros included"
-        raise table.error(name, unknown, cause)
-    return found
-
-
-def _category_indices(table: Table, name: str, schema: Schema) -> np.ndarray:
-    """Return each row's index in the schema's list: -1 if missing, `_UNKNOWN` if unlisted."""
-    column, indices = table.column(name), schema.indices(name)
-    key, usual = value_key, column.canonical
-    if schema.holds_codes(name):
-        # pandas writes whole numbers as `2155.0` where their column has a gap.
-        dotted = any("." in value for value in indices)
-        key, usual = code_key, column.written if dotted else column.written.str.strip_suffix(".0")
-    by_key = {key(value): index for value, index in indices.items()}
-
-    def index(text: str | None, canonical: str | None, missing: bool) -> int:
-        if text is None or canonical is None:
-            return -1
-        # A value that the schema lists is a category, even if it is `NA`.
-        otherwise = by_key.get(key(text), -1 if missing else _UNKNOWN)
-        return by_key.get(key(canonical), otherwise)
-
-    spelled = zip(column.values, usual, column.missing, strict=True)
-    found = np.array([index(*value) for value in spelled], np.int32)
-    return np.asarray(found.take(table.own(column.codes)))
 
 
 def _require_all(table: Table, name: str, missing: np.ndarray) -> None:

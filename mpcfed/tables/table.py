@@ -17,6 +17,7 @@ import numpy as np
 import polars as pl
 
 from mpcfed.errors import InputError
+from mpcfed.federation.configuration import SMALLEST_CELL
 from mpcfed.tables import spellings
 from mpcfed.tables.column import DOUBTS, Column, Doubt, meanings_in, with_meanings
 from mpcfed.tables.layout import is_row_of_totals, rows_above_notes
@@ -64,7 +65,9 @@ class Table:
         self.faults: dict[str, str] = {}
         """Why each faulty column cannot be used. That is an error only if something uses it."""
         self.doubled: set[str] = set()
-        self._options = options
+        self.options = options
+        self.smallest_cell = SMALLEST_CELL
+        """A value that fewer people have is a rare one."""
         self._grid = grid = _without_notes(path, grid, options)
         self._columns: dict[str, Column] = {}
         # Weak, or the columns would keep one another in memory until a full collection.
@@ -101,8 +104,9 @@ class Table:
                     column.settled = {doubt: getattr(grid.settled[own], doubt) for doubt in DOUBTS}
         if not self._columns:
             raise file_error(path, "no column has a name")
-        for name in (*options.missing_in, *options.marks_in, *options.genuine):
+        for name in options.expected_columns():
             self.own_name(name)  # a misspelt name must not pass unseen
+        self._respell(options.values)
         self._rows = _filled_rows(grid.cells) if grid.cells.height else None
         if not len(self):
             raise file_error(path, "it has no rows below the header")
@@ -138,6 +142,17 @@ class Table:
         part._rows = self._positions[indices]
         return part
 
+    def with_smallest_cell(self, people: int) -> Table:
+        table = copy.copy(self)
+        table.smallest_cell = people
+        return table
+
+    def with_rare_choices(self, as_missing: Iterable[str], rare_as: Mapping[str, str]) -> Table:
+        """Return the table as if its options also said what these columns' rare values count as."""
+        table = copy.copy(self)
+        table.options = self.options.with_rare(as_missing, rare_as)
+        return table
+
     def has(self, name: str) -> bool:
         return name_key(name) in self._columns
 
@@ -160,7 +175,7 @@ class Table:
 
     def is_genuine(self, name: str) -> bool:
         """Return whether the column is known to hold no placeholders."""
-        return self._grid.checked or name_key(name) in map(name_key, self._options.genuine)
+        return self._grid.checked or name_key(name) in map(name_key, self.options.genuine)
 
     def text(self, column_name: str) -> list[str | None]:
         """Return the cells as they are written, without padding. A missing value is None."""
@@ -183,7 +198,7 @@ class Table:
             again = text.str.strip_chars().cast(first.dtype, strict=False)
             if not again.fill_nan(None).equals(first.fill_nan(None)):
                 raise file_error(self.path, _CHANGED)
-            cells = with_meanings(text, meanings_in(column.name, self._options))
+            cells = with_meanings(text, meanings_in(column.name, self.options))
             written = Column(column.name, cells, self._convention)
             written.settled["decimal"] = "."  # as it was when the cells were parsed
             table._columns[name_key(column.name)] = written
@@ -211,6 +226,13 @@ class Table:
         more = f" (and {others:,} more in this column)" if others else ""
         return file_error(self.path, f"{place}: {shown} {cause}{more}")
 
+    def _respell(self, values: Mapping[str, Mapping[str, str]]) -> None:
+        """Replace the file's own spellings with the schema's."""
+        self._columns = self.as_written(values)._columns
+        for name, spelled in values.items():
+            if column := self._columns.get(name_key(name)):
+                self._columns[name_key(name)] = column.respelled(spelled)
+
     def _parsed(self, names: Iterable[str]) -> list[Column]:
         """Return those of the columns that hold numbers here, but text in the file."""
         columns = (self._columns[name_key(name)] for name in names if self.has(name))
@@ -231,10 +253,10 @@ class Table:
             raise file_error(self.path, cause)
 
 
-def raise_problems(problems: list[InputError]) -> None:
-    """Raise one error that lists the first of these problems, if there are any."""
-    if problems:
-        lines = [str(problem) for problem in problems[:MOST_PROBLEMS]]
+def raise_problems(problems: list[InputError], unknown_values: Iterable[str] = ()) -> None:
+    """Raise one error with the first of these problems and all the unknown values, if any."""
+    lines = [*unknown_values, *map(str, problems[:MOST_PROBLEMS])]
+    if lines:
         raise InputError("\n".join(lines + ["and more"] * (len(problems) > MOST_PROBLEMS)))
 
 

@@ -71,7 +71,7 @@ def test_init_takes_a_written_schema_and_names_the_sites(cards, tmp_path):
 
 
 def test_init_without_a_label_says_so_and_drops_no_option(cards):
-    with pytest.raises(InputError, match="give either --table"):
+    with pytest.raises(InputError, match="goes with --table"):
         run("init", *cards, "--ignore", "cost")
     with pytest.raises(InputError, match="is a folder"):
         run("init", "a")

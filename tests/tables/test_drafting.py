@@ -72,7 +72,6 @@ def test_kinds_of_column(draft):
         "ward_id": ("1", "2", "10"),
     }
     assert "'children' as categories" in drafted.notes[0]
-    assert "fewer than 5 rows hold are listed for 'serum'" in drafted.notes[1]
 
 
 def test_the_short_cut_for_plain_numbers_changes_no_draft(draft, monkeypatch):
@@ -118,7 +117,7 @@ def test_a_doubt_about_the_person_is_put_to_the_user(draft, column_of):
     with pytest.raises(InputError, match=r"recur in 'patient_id'.*Fill its gaps.*--ignore"):
         draft({"patient_id": ["", *people[1:]]})
     assert "--person" in draft({"surname": [f"Holm{'m' * (i % 9)}" for i in ROWS]}).notes[-1]
-    assert draft_schema(column_of(people, "patient_id"), None).schema.person is None
+    assert draft_schema(column_of(people, "patient_id"), None).schema.person == "patient_id"
 
 
 @pytest.mark.parametrize(

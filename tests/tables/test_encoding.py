@@ -54,14 +54,14 @@ def test_one_unlabelled_row_with_empty_and_extra_columns(table_of):
 def test_the_problems_of_all_columns_are_listed(table_of):
     with pytest.raises(InputError) as raised:
         encode(table_of(f"{HEADER}{GOOD}121,2024-02-30,West,1,,3\n122,,,,x,1\n"), SCHEMA)
-    assert [
-        line.split("table.csv: row 3, column ")[1] for line in str(raised.value).split("\n")
-    ] == [
+    found = [line.split("table.csv: row 3, column ")[-1] for line in str(raised.value).split("\n")]
+    assert found.pop(2).endswith('rare_as_missing = ["y", "ward"]')
+    assert [line.split(". Fewer than 5 people")[0] for line in found] == [
         "'y': '3' is not among the schema's values: '0', '2', '1'",
+        "'ward': 'West' is not among the schema's values: 'NA', 'None', 'East'",
         "'who': the empty cell is a missing value, and every row needs one here",
         "'age': '121' is outside the schema's bounds, 0 to 120 (and 1 more in this column)",
         "'seen': '2024-02-30' is not a date, such as 2024-01-31",
-        "'ward': 'West' is not among the schema's values: 'NA', 'None', 'East'",
     ]
 
 

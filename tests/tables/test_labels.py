@@ -43,12 +43,12 @@ def test_a_placeholder_is_no_class(column_of, positive):
 
 @pytest.mark.parametrize("labels", [[0, 1, 1, 0], ["a", "b", "c", "a"], [0.5, 1.5, 2.5, 3.5]])
 def test_rows_without_a_label_are_skipped_and_counted(column_of, caplog, labels):
-    path = column_of(["", *labels * 3, "NA", -999]).path
+    path = column_of(["", *labels * 5, "NA", -999]).path
     source = Source(path, "x", options={"missing": -999})
     table, schema = source.read()
-    assert table.row_numbers.tolist() == list(range(3, 15))
-    assert len(encode(table, schema)) == 12
-    assert "Skipped 3 of 15 rows" in caplog.text
-    assert len(source.read_all()[0]) == 15
+    assert table.row_numbers.tolist() == list(range(3, 23))
+    assert len(encode(table, schema)) == 20
+    assert "Skipped 3 of 23 rows" in caplog.text
+    assert len(source.read_all()[0]) == 23
     with pytest.raises(InputError, match="no row has a value for the label 'x'"):
         labelled_rows(column_of(["", ""]), schema)

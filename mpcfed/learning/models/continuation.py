@@ -11,6 +11,7 @@ from mpcfed.learning.models.model_file import HeldOut, ModelFile
 from mpcfed.learning.record import Record, record_path
 from mpcfed.privacy.ledger import Ledger
 from mpcfed.protocol.parameters import Parameters
+from mpcfed.tables.schema import Schema
 
 log = logging.getLogger("mpcfed")
 
@@ -28,6 +29,12 @@ def continued_plan(file: ModelFile, given: Mapping[str, Any]) -> dict[str, Any]:
         if not plan["held_out"] and "patience" not in given:
             plan["patience"] = 0
     return plan
+
+
+def require_same_columns(file: ModelFile, schema: Schema | None) -> None:
+    """Refuse a schema that the model cannot go on under."""
+    if file.description.table_schema != schema:
+        raise InputError(f"{file.path} was trained on another schema than this run's")
 
 
 def unseen_rows(file: ModelFile, fraction: float) -> HeldOut:

@@ -19,15 +19,11 @@ COMMENTS = {name: field.description or "" for name, field in Plan.model_fields.i
 
 
 def plan_settings(
-    given: Mapping[str, Any],
-    schema: Schema | None,
-    sample: Rows | None,
-    rows: Mapping[str, int | None],
+    given: Mapping[str, Any], schema: Schema | None, rows: Mapping[str, int | None]
 ) -> dict[str, Any]:
     """Return the checked [plan] and [schema], with defaults for what was not given.
 
-    A private plan also needs `rows`, each site's public number of rows. If its schema lacks bounds,
-    they are drafted from the `sample`.
+    A private plan also needs `rows`, each site's public number of rows. Its schema needs bounds.
     """
     plan = dict(given)
     if given.get("privacy"):
@@ -39,8 +35,6 @@ def plan_settings(
         as_given = validate(Plan, plan | {"privacy": {"rows": declared} | given["privacy"]}, "")
         as_given.require_trainable(schema)
         plan = _with_private_defaults(as_given.model_dump(exclude_unset=True), schema)
-        if schema and sample:
-            schema = with_bounds(schema, sample)
         if schema and not given.get("start_from"):
             require_bounds(schema)
     if given.get("optimizer", "sgd") != "sgd" and "lr" not in given:
@@ -89,7 +83,10 @@ def _with_private_defaults(plan: Mapping[str, Any], schema: Schema | None) -> di
 
 
 def with_bounds(schema: Schema, rows: Rows) -> Schema:
-    """Return the schema with any missing bounds: the rows' range, widened to round numbers."""
+    """Return the schema with any missing bounds: the rows' range, widened to round numbers.
+
+    Such bounds show the most extreme rows, so only a simulation may use them.
+    """
     names = [*schema.numeric_names, *schema.bounded_names[len(schema.numbers) :]]
     bounds = {}
     for name, column in zip(names, numeric_values(rows, schema).T, strict=True):
@@ -102,7 +99,10 @@ def with_bounds(schema: Schema, rows: Rows) -> Schema:
         bounds[name] = min(next(edges), float(low)), max(next(edges), float(high))
     wanted = {name: bounds[name] for name in schema.bounded_names}
     if wanted.keys() - schema.bounds.keys():
-        log.info("Drafted bounds from the table. Like the schema, epsilon takes them as public.")
+        log.info(
+            "Drafted bounds from the rows, which only a simulation may do: epsilon takes them as"
+            " public. A real federation gives its own, with `mpcfed init --bounds`."
+        )
     return schema.model_copy(update={"bounds": wanted | schema.bounds})
 
 

@@ -228,6 +228,7 @@ def _count_weights(sizes: list[int]) -> int:
 def require_bounds(schema: Schema) -> None:
     if missing := [name for name in schema.bounded_names if name not in schema.bounds]:
         raise InputError(
-            "differential privacy scales by public bounds: add [least, greatest] under"
-            f" [schema.bounds] for {', '.join(map(repr, missing[:20]))}"
+            "differential privacy scales by public bounds, which must not come from the rows. Give"
+            " them to `init` as in --bounds age=0:120, or as [least, greatest] under"
+            f" [schema.bounds], for {', '.join(map(repr, missing[:20]))}"
         )
