@@ -170,7 +170,7 @@ def open_executor(*modules: str) -> Iterator[Executor]:
 
 def cores() -> int:
     """Count the processor cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 @contextmanager

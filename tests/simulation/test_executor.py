@@ -80,7 +80,7 @@ def test_a_fork_server_without_memory_gives_the_cause_and_no_traceback(
     monkeypatch, tmp_path, capfd
 ):
     (tmp_path / "huge.py").write_text("raise MemoryError")
-    monkeypatch.setenv("PYTHONPATH", f"{ROOT}{os.pathsep}{tmp_path}")
+    monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(LocalError, match="lack of memory"), open_executor("huge") as running:
         list(running.run_together({"a": Act()}))
     assert capfd.readouterr().err == "MemoryError: \n"
