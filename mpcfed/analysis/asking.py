@@ -29,13 +29,14 @@ class Answered(NamedTuple):
 
 def statement_for(question: Question, agreement: Agreement) -> Statement:
     """Return what the question would open in this federation. No table is read."""
-    empty = Cohort.empty(agreed_schema(agreement).with_columns(), agreement.parameters.names)
-    return question.statement(empty, _rule(question, agreement))
+    return question.statement(_no_rows(agreement), _rule(question, agreement))
 
 
 def site_job(question: Question, folder: Folder) -> Job[Any, Findings]:
-    """Read the site's table, and return its job."""
+    """Read the site's table, and return its job. A holder without data has the job of no rows."""
     agreement = folder.agreement
+    if not folder.has_data:
+        return question.job(_no_rows(agreement), _rule(question, agreement))
     schema = agreed_schema(agreement).with_columns()
     changes = None
     if question.is_exact:
@@ -43,7 +44,7 @@ def site_job(question: Question, folder: Folder) -> Job[Any, Findings]:
         changes.require_safe()
     else:
         rows = read_site_rows(folder.path, folder.settings, schema)
-    cohort = Cohort(schema, rows, agreement.parameters.names, folder.index)
+    cohort = Cohort(schema, rows, agreement.parameters.dealer_names, folder.index)
     job = question.job(cohort, _rule(question, agreement))
     if changes:
         job.setup = replace(job.setup, before_exact=changes.before_answer)
@@ -75,6 +76,11 @@ def ask_cohorts(question: Question, cohorts: Sequence[Cohort]) -> Answered:
     statement = question.statement(Cohort.empty(first.schema, first.sites), rule)
     jobs = [question.job(cohort, rule) for cohort in cohorts]
     return Answered(Run.in_process(Parameters.choose(first.sites)).answer(*jobs), statement)
+
+
+def _no_rows(agreement: Agreement) -> Cohort:
+    schema = agreed_schema(agreement).with_columns()
+    return Cohort.empty(schema, agreement.parameters.dealer_names)
 
 
 def _rule(question: Question, agreement: Agreement) -> Rule:

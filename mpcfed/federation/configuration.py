@@ -5,6 +5,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -60,6 +61,7 @@ class Card(Settings):
     name: Name
     key: Annotated[str, AfterValidator(_check_key)]
     address: Annotated[str, AfterValidator(_check_address)] | None = None
+    has_data: bool = Field(default=True, exclude_if=bool)  # a site without data must be a holder
 
     @property
     def member(self) -> Member:
@@ -83,6 +85,11 @@ class DeadlineSettings(Settings):
     give_up: PositiveFloat = Deadlines.give_up
 
 
+def _in_order(cards: list[Card]) -> list[Card]:
+    """Put the sites in the order of their numbers: by name, with those that have data first."""
+    return sorted(cards, key=lambda card: (not card.has_data, card.name))
+
+
 class Agreement(Settings):
     """The content of federation.toml. The layers that use the plan and the schema check them."""
 
@@ -91,10 +98,13 @@ class Agreement(Settings):
     protocol: str = "shamir"
     colluders: int | None = None
     dropouts: int | None = None
+    holders: list[Name] | None = None  # by default, every site is one
+    corrupt_dealers: int | None = None
+    least: int | None = None
     smallest_cell: int = Field(SMALLEST_CELL, ge=1, le=LARGEST_SMALLEST_CELL)
     deadlines: DeadlineSettings = DeadlineSettings()
     coordinator: CoordinatorCard
-    sites: Annotated[list[Card], AfterValidator(lambda cards: sorted(cards, key=lambda c: c.name))]
+    sites: Annotated[list[Card], AfterValidator(_in_order)]
     plan: dict[str, Any] = {}
     table_schema: dict[str, Any] | None = Field(None, alias="schema")
 
@@ -109,7 +119,13 @@ class Agreement(Settings):
                 owners[text] = card.name
         if self.protocol == "plain":
             raise ValueError("`plain` shows each update to the others, so a real peer refuses it")
-        self.parameters  # noqa: B018 - it refuses unsafe thresholds
+        if self.holders == []:
+            raise ValueError("`holders` names nobody: leave it out to make every site a holder")
+        holders = self.parameters.holders  # which refuses unsafe thresholds
+        unreachable = [self.sites[h].name for h in sorted(holders) if not self.sites[h].address]
+        if unreachable and len(holders) < len(self.sites):
+            listed = ", ".join(unreachable)
+            raise ValueError(f"other sites dial the holders, so these need an address: {listed}")
         return self
 
     @property
@@ -118,8 +134,24 @@ class Agreement(Settings):
 
     @property
     def parameters(self) -> Parameters:
-        names, deadlines = [card.name for card in self.sites], Deadlines(**dict(self.deadlines))
-        return Parameters.choose(names, self.protocol, self.colluders, self.dropouts, deadlines)
+        return Parameters.choose(
+            [card.name for card in self.sites if card.has_data],
+            self.protocol,
+            self.colluders,
+            self.dropouts,
+            Deadlines(**dict(self.deadlines)),
+            holders=self.holders or (),
+            without_data=[card.name for card in self.sites if not card.has_data],
+            corrupt_dealers=self.corrupt_dealers,
+            least=self.least,
+        )
+
+    @property
+    def roster(self) -> list[Member]:
+        """All parties, as the links know them."""
+        holders = self.parameters.holders
+        sites = [replace(c.member, only_deals=i not in holders) for i, c in enumerate(self.sites)]
+        return [*sites, self.coordinator.member]
 
     @property
     def terms(self) -> dict[str, str]:
@@ -134,7 +166,21 @@ class Agreement(Settings):
             "colluders": str(parameters.colluders),
             "dropouts": str(parameters.dropouts),
             "deadlines.silence": f"{self.deadlines.silence:g}",
-        } | {f"key of {card.name}": card.key for card in self.cards}
+        } | self._terms_of_roster(parameters)
+
+    def _terms_of_roster(self, parameters: Parameters) -> dict[str, str]:
+        keys = [(f"key of {card.name}", card.key) for card in self.cards]
+        if not parameters.named_holders:
+            return dict(keys)
+        # One digest stands for most keys, so that a greeting does not grow with the roster.
+        linked = [keys[party] for party in (*parameters.holders, parameters.coordinator)]
+        return dict(linked) | {
+            "holders": ", ".join(parameters.named(parameters.holders)),
+            "sites with data": str(parameters.dealers),
+            "names and keys of the sites": hashlib.sha256(json.dumps(keys).encode()).hexdigest(),
+            "corrupt_dealers": str(parameters.corrupt_dealers),
+            "least": str(parameters.least),
+        }
 
 
 class SiteSettings(Settings):

@@ -6,7 +6,7 @@ from pathlib import Path
 from mpcfed.errors import InputError, Problems
 from mpcfed.federation.configuration import COORDINATOR, Agreement, SiteSettings
 from mpcfed.federation.files import read_toml, validate
-from mpcfed.federation.resources import files_for_links, require_open_files
+from mpcfed.federation.resources import files_for_party, require_open_files
 from mpcfed.network.keys import SecretKey
 from mpcfed.network.links import Links
 from mpcfed.network.roster import Address
@@ -56,18 +56,22 @@ class Folder:
     def is_coordinator(self) -> bool:
         return self.settings.name == COORDINATOR
 
+    @property
+    def has_data(self) -> bool:
+        """Whether this is a site that deals. The other sites are holders, and read no table."""
+        return not self.is_coordinator and self.agreement.sites[self.index].has_data
+
     def require_role(self, *, coordinator: bool) -> None:
         if self.is_coordinator != coordinator:
             owner, command = ("a site", "peer") if coordinator else ("the coordinator", COORDINATOR)
             raise InputError(f"{self.path} belongs to {owner}: run `mpcfed {command}` on it")
 
     def require_files_for_links(self) -> None:
-        sites = len(self.agreement.sites)
-        require_open_files(files_for_links(sites, coordinator=self.is_coordinator))
+        require_open_files(files_for_party(self.agreement.parameters, self.index))
 
     def open_links(self) -> Links:
         self.require_files_for_links()
-        roster = [card.member for card in self.agreement.cards]
+        roster = self.agreement.roster
         advertised = roster[self.index].address
         listen = Address("*", advertised.port) if advertised else None
         if self.settings.listen:

@@ -25,9 +25,9 @@ def objection_to_roster(folder: Folder, earlier: Iterable[Sequence[str]]) -> str
 
     Exact sums over two sets of sites show the figures of those that are in only one.
     """
-    names = list(folder.agreement.parameters.names)
+    names = list(folder.agreement.parameters.dealer_names)
     changed = {name for roster in earlier for name in set(roster) ^ set(names)}
-    if not changed or sorted(folder.settings.exact_sums_with) == names:
+    if not (changed and folder.has_data) or sorted(folder.settings.exact_sums_with) == names:
         return None
     return (
         "the sites have changed since an earlier exact sum, so a new one could show the"

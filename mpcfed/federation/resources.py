@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mpcfed.errors import Error, LocalError
+from mpcfed.protocol.parameters import Parameters
 
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT
 # An address is missing for a while after a boot, and a port is busy until its user has ended.
@@ -53,6 +54,13 @@ def files_for_links(sites: int, *, coordinator: bool = False) -> int:
     A site needs the most when its links are relayed.
     """
     return 32 + (2 if coordinator else 6) * sites
+
+
+def files_for_party(parameters: Parameters, party: int) -> int:
+    """Return how many open files this party's links need. Only those among holders are relayed."""
+    holders, is_coordinator = len(parameters.holders), party == parameters.coordinator
+    others = max(0, len(parameters.linked(party)) - holders)
+    return files_for_links(holders, coordinator=is_coordinator) + 2 * others
 
 
 def require_open_files(more: int) -> None:

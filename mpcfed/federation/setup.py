@@ -17,6 +17,9 @@ _COMMENTS = {
     "protocol": "shamir goes on without `dropouts` sites; additive waits for all",
     "colluders": "this many sites, with the coordinator, learn nothing but the sums",
     "dropouts": "this many sites may be late or away in a round",
+    "holders": "they keep the shares, and colluders and dropouts count among them alone",
+    "corrupt_dealers": "this many sites with data may be among those who pool what they know",
+    "least": "a round of training has the updates of at least this many sites",
     "silence": "seconds until a silent party counts as away",
     "slow": "seconds until a round goes on without a site that is still training",
     "linger": "seconds that a finished peer waits to hand the model to those who lack it",
@@ -30,20 +33,27 @@ _FEDERATION_HEADING = (
 )
 
 
-def make_folder(path: Path, settings: Mapping[str, Any], address: str | None) -> Card:
+def make_folder(
+    path: Path, settings: Mapping[str, Any], address: str | None, *, has_data: bool = True
+) -> Card:
     """Write a party's folder with a new key, and return its public card."""
-    card, files = party_files(path, settings, address)
+    card, files = party_files(path, settings, address, has_data=has_data)
     write_files(files, secret=[path / KEY_FILE])
     return card
 
 
 def party_files(
-    path: Path, settings: Mapping[str, Any], address: str | None
+    path: Path, settings: Mapping[str, Any], address: str | None, *, has_data: bool = True
 ) -> tuple[Card, dict[Path, bytes]]:
     """Make a new key, and return the party's card and the files that its folder is to hold."""
     key = SecretKey()
     site = validate(SiteSettings, settings, "")
-    card = validate(Card, {"name": site.name, "key": key.public.hex(), "address": address}, "")
+    public = {"name": site.name, "key": key.public.hex(), "address": address, "has_data": has_data}
+    card = validate(Card, public, "")
+    if not has_data and (site.data or not address or card.name == COORDINATOR):
+        raise InputError(
+            "a site without data is a holder: it needs an --address, and has no --data"
+        )
     if card.name.casefold() == COORDINATOR and not (address and card.name == COORDINATOR):
         raise InputError("the coordinator is named `coordinator`, and needs an --address")
     for name in KEY_FILE, SITE_FILE:
@@ -96,7 +106,9 @@ def federation_text(
         "sites": [card.model_dump() for card in cards if card.name != COORDINATOR],
     }
     agreement = validate(Agreement, {**settings, **roster}, "")
-    thresholds = {name: getattr(agreement.parameters, name) for name in ("colluders", "dropouts")}
+    names = ["colluders", "dropouts", *(["corrupt_dealers", "least"] if agreement.holders else [])]
+    parameters = agreement.parameters
+    thresholds = {name: getattr(parameters, name) for name in names}
     content = agreement.model_copy(update=thresholds).model_dump(by_alias=True, exclude_none=True)
     del content["coordinator"]["name"]
     return to_toml(content, _FEDERATION_HEADING, comments)

@@ -39,12 +39,12 @@ class InProcess:
         return self._sites[0].state
 
     def round(self, state: State, *steps: Step) -> None:
-        """Carry out one round, with a step for each site. A value that fits no field raises."""
+        """Carry out one round, with a step for each dealer. A value that fits no field raises."""
         task = steps[0].task(self._sites[0].binding)
         for site in self._sites:
             steps[0].begin(site, task)
         self._exchange()
-        for site, step in zip(self._sites, steps, strict=True):
+        for site, step in zip(self._sites[: len(self.weights)], steps, strict=True):
             if site.may_deal:
                 offer = step.offer(site.index)
                 if (problem := offer.problem) and not offer.try_wide:

@@ -26,8 +26,8 @@ class Federation:
 
     def __init__(self, run: Run, peer: Peer, restored_steps: int) -> None:
         self._run, self._peer, self._restored_steps = run, peer, restored_steps
-        self.sites = peer.site.parameters.names
-        self.name = self.sites[peer.site.index]
+        self.sites = peer.site.parameters.dealer_names  # those whose values are added up
+        self.name = peer.site.parameters.names[peer.site.index]
         self.next_call = 0
 
     def average(self, value: Value) -> Value:
@@ -35,7 +35,7 @@ class Federation:
 
         A value is an array, a tensor or a mapping of them. The result has its shapes and dtypes.
         """
-        return cast(Value, self._call(value, self._peer.site.parameters.quorum))
+        return cast(Value, self._call(value, self._peer.site.parameters.least))
 
     def sum(self, value: Value) -> Value:
         """Return the sum over all sites: exact for integers, and as good as float64 for reals."""

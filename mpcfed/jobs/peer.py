@@ -113,7 +113,7 @@ class Peer:
             self._sat_out.clear()
             return
         self._sat_out |= outcome.sat_out
-        if len(self._sat_out) > (parameters.dropouts if step.optional else 0):
+        if len(self._sat_out) > (parameters.dealers - parameters.least if step.optional else 0):
             cause = step.misfit_cause or "the message there names them"
             raise RunError(
                 f"the {step.purpose} needs more sites, and {parameters.name(*self._sat_out)} sat"

@@ -53,8 +53,10 @@ class Run:
         on_send: OnSend | None = None,
     ) -> Self:
         """Start a run of all sites in this process, with no links and no storage."""
-        rounds = InProcess(parameters, weights or [1] * parameters.sites, method.summation, on_send)
-        return cls(rounds, gates or [Gate() for _ in parameters.names], method)
+        rounds = InProcess(
+            parameters, weights or [1] * parameters.dealers, method.summation, on_send
+        )
+        return cls(rounds, gates or [Gate() for _ in parameters.dealer_names], method)
 
     def turns(self, *jobs: Job[Known, Answer]) -> Iterator[Turn[Known]]:
         """Carry out the steps of each held site's job, and yield every turn, the last one too."""
@@ -127,5 +129,7 @@ class Runner(Node):
         earlier = [*self.use_store(self.store.rosters), *setup.earlier_rosters]
         if (objection := objection_to_roster(self.folder, earlier)) is None:
             setup.before_exact()
-            self.use_store(partial(self.store.add_roster, self.folder.agreement.parameters.names))
+            self.use_store(
+                partial(self.store.add_roster, self.folder.agreement.parameters.dealer_names)
+            )
         return objection

@@ -22,7 +22,8 @@ from mpcfed.protocol.messages import Body
 log = logging.getLogger("mpcfed")
 
 # The ways to connect a pair, best first: the earlier in the roster dials the later by IPv4 or
-# IPv6, the later dials the earlier likewise, or the earlier goes through the relay.
+# IPv6, the later dials the earlier likewise, or the earlier goes through the relay. A site that
+# only deals has the first two ways, wherever it is in the roster.
 RELAY_RANK = 4
 LINKED, UNLINKED = ("direct", "relayed"), "no link"
 # Each message takes room in the journal, so a party may send only so many more than rounds need.
@@ -73,7 +74,7 @@ class Link:
 
 
 class Links:
-    """Carries messages between this party and every other, and says who comes and goes.
+    """Carries messages between this party and the others, and says who comes and goes.
 
     Nothing happens between calls, so its owner must call `poll` again and again, from one thread.
     """
@@ -95,7 +96,7 @@ class Links:
         self._most = SPARE_MESSAGES + self._grant
         self._links: dict[int, Link] = {}
         for party, member in enumerate(roster):
-            if party != index:
+            if party != index and not (member.only_deals and roster[index].only_deals):
                 channel = Channel(roster[index].name, member.name, Pacing(silence / 4))
                 self._links[party] = Link(channel, self._ways(party), self._now, self._most)
         # The sites to or from which a long message was on its way a moment ago.
@@ -103,9 +104,10 @@ class Links:
         self._events: list[Connected | Away | Arrived] = []
         self._warned: dict[str, float] = {}
         self.sent_bytes = self.received_bytes = 0
-        self._sockets = Sockets(roster, key, silence, self.warn)
+        keys = {roster[party].key: party for party in (index, *self._links)}
+        self._sockets = Sockets(keys, key, silence, self.warn)
         try:
-            router, port = self._sockets.listen(listen)
+            router, port = self._sockets.listen(None if roster[index].only_deals else listen)
         except BaseException:
             self._sockets.close()
             raise
@@ -250,10 +252,12 @@ class Links:
         self._flush(link, beat=True)  # shows at once what the old route lost
 
     def _relay(self, party: int, head: bytes, body: Body) -> None:
-        if party == self._coordinator:
+        if party == self._coordinator and not self._roster[self._index].only_deals:
             self._tunnels.receive(head, body)
         elif self._index == self._coordinator:
             site, tunnel, verb = relay.parse(head, self._roster)
+            if self._roster[party].only_deals or self._roster[site].only_deals:
+                raise MessageError("the relay is only for holders")
             has_room = self._links[site].channel.queued_bytes < relay.MAX_BACKLOG_BYTES
             onward = self._roster[party].key + tunnel + verb
             if not (has_room and self.send(site, onward, body, relayed=True)):
@@ -321,8 +325,12 @@ class Links:
 
     def _ways(self, party: int) -> list[tuple[int, int]]:
         """The ranks that this end dials, each with the number of pauses before it is tried."""
-        if self._index == self._coordinator:
+        own, other = self._roster[self._index], self._roster[party]
+        if self._index == self._coordinator or other.only_deals:
             return []
+        if own.only_deals:
+            versions = other.address.ip_versions if other.address else ()
+            return [(int(version == 6), turn) for turn, version in enumerate(versions)]
         earlier, later = sorted((self._index, party))
         ways = [
             (dialler, base + (version == 6))

@@ -40,3 +40,4 @@ class Member:
     name: str
     key: bytes
     address: Address | None  # None if it can only dial out
+    only_deals: bool = False  # it is no holder, so it dials the holders and the coordinator alone

@@ -3,7 +3,7 @@
 import os
 import selectors
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,7 @@ from zmq.utils.monitor import recv_monitor_message
 from mpcfed.errors import LocalError
 from mpcfed.network.keys import SecretKey
 from mpcfed.network.pacing import CHUNK_BYTES
-from mpcfed.network.roster import Address, Member
+from mpcfed.network.roster import Address
 
 Socket = zmq.Socket[bytes]
 _MESSAGES_PER_TURN = 256
@@ -32,13 +32,17 @@ class Sockets:
     """Polls everything that the links listen to, and calls a handler for each that is ready."""
 
     def __init__(
-        self, roster: Sequence[Member], key: SecretKey, silence: float, warn: Callable[[str], None]
+        self,
+        parties: Mapping[bytes, int],
+        key: SecretKey,
+        silence: float,
+        warn: Callable[[str], None],
     ) -> None:
         self._key, self._warn = key, warn
         self._handshake_ms = int(min(max(silence, 30), 3600) * 1000)
-        self._parties = {member.key: index for index, member in enumerate(roster)}
+        self._parties = parties  # by key: those that may come in
         self._context: zmq.Context[Socket] = zmq.Context()
-        self._context.set(zmq.MAX_SOCKETS, 64 + 10 * len(roster))
+        self._context.set(zmq.MAX_SOCKETS, 64 + 10 * len(parties))
         self._context.setsockopt(zmq.RCVTIMEO, 0)  # a signal need not mean a message
         # Not zmq.Poller, which asks every socket in turn and so slows down as sites are added.
         self._selector = selectors.DefaultSelector()

@@ -132,6 +132,7 @@ class MemberAgreement(Voting[Vote]):
         openers = from_bitmap(choice.openers, parameters.sites)
         if members and not (len(members) >= self._task.least and members <= self._dealing.dealers):
             raise MessageError("the proposed members are too few, or not dealers")
-        if members and (len(openers) < parameters.quorum or choice.wide):
+        are_openers_valid = len(openers) >= parameters.quorum and openers <= parameters.holders
+        if members and (not are_openers_valid or choice.wide):
             raise MessageError("the proposal is malformed")
         return members

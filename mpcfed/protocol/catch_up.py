@@ -1,10 +1,11 @@
 """A site that has fallen behind gets the present state from the others."""
 
+import math
 from collections import Counter
 
 from mpcfed.errors import MessageError
 from mpcfed.protocol.machine import Machine
-from mpcfed.protocol.messages import Bound, Fetch, Snapshot
+from mpcfed.protocol.messages import Bound, Fetch, Snapshot, Vouch
 from mpcfed.protocol.state import State
 
 _CLAIMS_KEPT = 4  # the latest rounds for which each site's claim is remembered
@@ -14,12 +15,12 @@ class CatchUp:
     """Fetches a later state when this site is behind, and serves its own to sites that are.
 
     Every message of a round vouches for the digest of its sender's state. A state is taken only if
-    more sites vouch for it than there may be colluders, so that one of them is honest.
+    more holders vouch for it than there may be colluders, so that one of them is honest.
     """
 
     def __init__(self, site: Machine) -> None:
         self._site = site
-        self._claims: dict[int, dict[int, bytes]] = {other: {} for other in site.others}
+        self._claims: dict[int, dict[int, bytes]] = {other: {} for other in site.other_holders}
         self._vouchers: Counter[tuple[int, bytes]] = Counter()
         self._ahead = 0  # the latest round whose state is vouched for
         self._asked: list[int] = []
@@ -27,11 +28,12 @@ class CatchUp:
         self._served: dict[int, int] = {}
         self._retry_time: float | None = None
         self._behind_since = 0.0
+        self._vouch_time: float | None = None
 
     def note(self, sender: int, message: Bound) -> None:
         """Count a message as its sender's word for the state of its round."""
-        claims = self._claims[sender]
-        if message.round in claims:
+        claims = self._claims.get(sender)
+        if claims is None or message.round in claims:
             return
         claims[message.round] = message.state
         self._vouchers[message.round, message.state] += 1
@@ -59,11 +61,25 @@ class CatchUp:
                 raise MessageError("the state does not match its digest")
             self._offers[sender] = state
 
-    def reconnected(self, party: int) -> None:
+    def reconnected(self, party: int, state: State) -> None:
         self._served.pop(party, None)
+        if party not in self._site.parameters.holders:
+            self._vouch([party], state)
+
+    def remind(self, state: State) -> None:
+        """Vouch once for a state that has lasted a while, to the sites that are not holders.
+
+        They hear of a round only at its end, and it may be waiting for one that is behind.
+        """
+        site = self._site
+        if self._vouch_time is None:
+            self._vouch_time = site.now + site.parameters.deadlines.silence / 4
+        if site.passed(self._vouch_time):
+            self._vouch_time = math.inf
+            self._vouch(site.non_holders, state)
 
     def reset(self) -> None:
-        self._asked, self._offers, self._retry_time = [], {}, None
+        self._asked, self._offers, self._retry_time, self._vouch_time = [], {}, None, None
 
     def advance(self, state: State, *, has_outcome: bool) -> State | None:
         """Ask for a later state if need be, and return one as soon as it is vouched for.
@@ -94,6 +110,10 @@ class CatchUp:
             self._retry_time = site.now + pause * len(self._asked)
             site.passed(self._retry_time)
         return None
+
+    def _vouch(self, parties: list[int], state: State) -> None:
+        if state.round:  # every site begins in the first state by itself
+            self._site.send(parties, Vouch(state.run, state.round, state.digest))
 
     def _is_vouched(self, number: int, digest: bytes) -> bool:
         return self._vouchers[number, digest] > self._site.parameters.colluders

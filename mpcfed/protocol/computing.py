@@ -162,7 +162,7 @@ class Computing:
 
     def _begin_work(self, prepare: Callable[[], Evaluator]) -> None:
         self._work = _Work(prepare)
-        number, sites = self._taken_flights, self._site.parameters.sites
+        number, sites = self._taken_flights, len(self._site.parameters.holders)
         operations = (self._operations[number] + self._operations[number + 1]) * sites
         # The estimate leaves out the set-up, which comes before the first flight.
         if number < SEED_FLIGHT or operations >= _LEAST_OFFLOADED:

@@ -58,4 +58,6 @@ class OutputAgreement(Voting[OutputVote]):
         openers = from_bitmap(choice.openers, self._site.parameters.sites)
         if 0 < len(openers) < self._site.parameters.quorum:
             raise MessageError("the outputs have too few openers")
+        if not openers <= self._site.parameters.holders:
+            raise MessageError("an opener of the outputs is not a holder")
         return openers

@@ -53,11 +53,13 @@ class Coordinator(Machine):
         if unheard := self.parameters.holders.difference(reports):
             return Wait("reports from", unheard)
         held = frozenset.intersection(*map(self._holds, reports.values()))
-        return Wait("shares to arrive from", frozenset(self.others) - held)
+        return Wait("shares to arrive from", frozenset(range(self.parameters.dealers)) - held)
 
     def _resend(self, party: int) -> None:
         self._reports.pop(party, None)
         self._reopen({party})
+        if party not in self.parameters.holders:
+            return
         if self.proposal:
             self.send([party], self.proposal)
         self._outputs.resend(party)
@@ -69,6 +71,8 @@ class Coordinator(Machine):
             self.store(FOREVER, party, self.index, Leave(int(reason)))
 
     def _receive(self, sender: int, message: Message) -> None:
+        if sender not in self.parameters.holders:
+            raise MessageError(f"a {type(message).__name__} is only for holders to send")
         if isinstance(message, OutputReport):
             self._outputs.receive(sender, message)
             return
@@ -86,7 +90,7 @@ class Coordinator(Machine):
         return report.round, len(self._holds(report)), report.advice
 
     def _advance(self) -> None:
-        self._stop_if_too_many_are_gone(self.parameters.dropouts)
+        self._stop_if_too_many_are_gone()
         self._advance_close()
         self._outputs.advance(self.proposal)
         if len(self._reports) < self.parameters.quorum:

@@ -57,7 +57,9 @@ class Machine(ABC):
 
     def __init__(self, parameters: Parameters, index: int) -> None:
         self.parameters, self.index = parameters, index
-        self.others = [site for site in range(parameters.sites) if site != index]
+        # The sites to which this party has links.
+        self.others = [site for site in parameters.linked(index) if site < parameters.sites]
+        self.non_holders = [site for site in self.others if site not in parameters.holders]
         self.other_holders = sorted(parameters.holders - {index})
         self.observe: Callable[[RoundEvent], None] = lambda event: None  # for a stopwatch, say
         # A driver runs long work in another thread, and calls `advance` when it is done.
@@ -131,10 +133,10 @@ class Machine(ABC):
     def _gone(self) -> dict[int, Reason]:
         """The sites that will not come back."""
         final = Reason.WITHDRAWN, Reason.FAILED
-        return {p: r for p, r in self.left.items() if r in final and p in self.others}
+        return {p: r for p, r in self.left.items() if r in final and p < self.parameters.sites}
 
-    def _stop_if_too_many_are_gone(self, tolerated: int) -> None:
-        if self.left and len(gone := self._gone) > tolerated:
+    def _stop_if_too_many_are_gone(self, *, needs_all: bool = False) -> None:
+        if (gone := self._gone) and (needs_all or not self.parameters.can_spare(gone)):
             told = ", ".join(f"{self.parameters.name(p)} has {gone[p].name.lower()}" for p in gone)
             raise SitesGoneError(f"the run cannot go on: {told} (see the messages there)", gone)
 

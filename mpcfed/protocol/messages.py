@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any, dataclass_transform
 
 import msgpack
+import numpy as np
 
 from mpcfed.arithmetic.field import Array, Field
 from mpcfed.errors import MessageError
@@ -227,6 +228,28 @@ class OutputVote(Bound):
     openers: bytes
 
 
+class Roll(Message):
+    """A named holder gives another site what the run's id is made of: all nonces and weights."""
+
+    body: Body
+
+
+class ResultVote(Bound):
+    """A named holder votes for the result that it has opened. With no members, that is a skip."""
+
+    members: bytes
+    openers: bytes
+    wide: bool
+    abandoned: bool  # the round was skipped because its program was cut short
+    dealings: bytes  # those of the first vote's winner
+    digest: bytes  # of the total
+    body: Body  # an opener's part of the total, for the sites that are not holders
+
+
+class Vouch(Bound):
+    """A named holder tells the other sites which state it is in, in case they are behind."""
+
+
 AnyProposal = Proposal | OutputProposal
 
 
@@ -297,7 +320,10 @@ def unpack(data: Body, **limits: int) -> Any:
 
 
 def to_bitmap(sites: Iterable[int]) -> bytes:
-    bits = sum(1 << site for site in set(sites))
+    if isinstance(sites, range) and sites == range(len(sites)):  # all dealers, in most rounds
+        bits = (1 << len(sites)) - 1
+    else:
+        bits = sum(1 << site for site in set(sites))
     return bits.to_bytes((bits.bit_length() + 7) // 8, "little")
 
 
@@ -308,7 +334,8 @@ def from_bitmap(bitmap: bytes, sites: int) -> frozenset[int]:
         raise MessageError("it names more sites than our roster: compare the federation.toml files")
     if bitmap.endswith(b"\0"):
         raise MessageError("the set of sites is malformed")
-    return frozenset(site for site in range(sites) if bits >> site & 1)
+    flags = np.unpackbits(np.frombuffer(bitmap, np.uint8), bitorder="little")
+    return frozenset(np.flatnonzero(flags).tolist())
 
 
 def pack_terms(terms: Mapping[str, str]) -> bytes:

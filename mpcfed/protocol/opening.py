@@ -32,11 +32,11 @@ class Openable(Protocol):
 
 
 class Opening:
-    """Opens a shared vector of `size` secrets to all sites.
+    """Opens a shared vector of `size` secrets to all holders.
 
     Each holder sends each opener a *piece*: its share of that opener's columns. The opener
-    reconstructs those columns, and sends this *slice* to every site. If an opener is away or slow,
-    each site asks for the pieces of its slice, and opens it for itself.
+    reconstructs those columns, and sends this *slice* to every holder. If an opener is away or
+    slow, each holder asks for the pieces of its slice, and opens it for itself.
 
     Messages are kept until `start`. The caller starts it only once a quorum has agreed on what is
     opened and by whom, so that all honest pieces are of one and the same vector.
@@ -52,6 +52,10 @@ class Opening:
         # By opener and then by sender, for this site's own slice and any that it takes over.
         self._pieces: dict[int, dict[int, Array]] = {}
         self._wanted: dict[int, set[int]] = {}  # for each site, whose slices it has taken over
+
+    @property
+    def openers(self) -> Collection[int]:
+        return self._columns.keys()
 
     def start(self, openers: Collection[int]) -> None:
         """Divide the columns among the openers, and take up the messages that came early."""
@@ -70,7 +74,7 @@ class Opening:
     def contribute(self, share: Array) -> None:
         """Send out the pieces of this site's share. Call it after `start`."""
         self.share = share
-        for party in self._site.others:
+        for party in self._site.other_holders:
             self._send_pieces(party, {party, *self._wanted.get(party, ())})
 
     def receive(self, sender: int, message: Piece | Slice | Want) -> None:
@@ -125,7 +129,7 @@ class Opening:
                 self._place(opener, opened)
                 if opener == site.index:
                     self._own_slice = Slice(*self._binding, as_body(opened))
-                    site.send(site.others, self._own_slice)
+                    site.send(site.other_holders, self._own_slice)
         return not self._missing
 
     def take_total(self) -> Array:

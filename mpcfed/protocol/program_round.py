@@ -35,11 +35,11 @@ class ProgramRound(Round):
     def __init__(self, site: Machine, task: ProgramTask, records: Sequence[StoredMessage]) -> None:
         super().__init__(site, task, records)
         parameters = site.parameters
-        has_all_sites = task.least == parameters.sites and not task.optional
+        has_all_sites = task.least == parameters.dealers and not task.optional
         if not has_all_sites or task.field != Field.WIDE or not task.body:
             raise InputError("a program is announced, needs every site and is in the wide field")
         degree = computing_degree(parameters.colluders, parameters.quorum)
-        scheme = output_scheme(task.field, len(parameters.holders), degree)
+        scheme = output_scheme(task.field, parameters.sites, degree)
         self._opening = Opening(site, task.binding, scheme, task.outputs)
         self._computing = Computing(site, task.binding, parameters.scheme(task.field))
         self._confirmation = OutputAgreement(site, task.binding)

@@ -15,7 +15,7 @@ from mpcfed.protocol.messages import Deal, Message, Piece, Proposal, SitOut, Sli
 from mpcfed.protocol.opening import Opening
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.phases import TRANSITIONS, Phase, RoundEvent
-from mpcfed.sharing.scheme import Randomness
+from mpcfed.sharing.scheme import Randomness, Scheme
 from mpcfed.sharing.sections import SectionedScheme
 
 if TYPE_CHECKING:
@@ -74,19 +74,10 @@ class Round:
     ) -> None:
         self._site, self.task, self.phase = site, task, Phase.DEALING
         self.active = False  # the site deals, reports and votes only while this is its round
-        parameters, field = site.parameters, field or task.field
-        scheme = (
-            _sectioned(parameters, field, task.sections)
-            if task.sections
-            else parameters.scheme(field)
-        )
+        scheme = scheme_for(site.parameters, task, field or task.field)
         self._dealing = Dealing(site, task, scheme)
         self._agreement = MemberAgreement(site, task, self._dealing)
         self._opening = Opening(site, task.binding, scheme, task.size)
-        if not site.parameters.colluders + 2 <= task.least <= len(self._dealing.dealers):
-            raise InputError("a sum needs at least two more members than there may be colluders")
-        if task.size * scheme.dtype.itemsize > (most := messages.MAX_BODY_BYTES):
-            raise InputError(f"a sum is limited to {most:,} bytes of field elements")
         for _, sender, recipient, message in records:
             if isinstance(message, Deal):
                 self._dealing.restore(sender, recipient, message)
@@ -104,6 +95,16 @@ class Round:
     def is_decided(self) -> bool:
         """Whether a quorum has come this far, so that the round before can be erased."""
         return self._agreement.winner is not None
+
+    @property
+    def openers(self) -> Collection[int]:
+        """The holders who open the result. There are none before the opening, or after a skip."""
+        return self._opening.openers
+
+    @property
+    def dealings(self) -> bytes:
+        """The digest of the dealings that have won, or no bytes while there is no winner."""
+        return self._agreement.winner.dealings if self._agreement.winner else b""
 
     def deal(self, elements: Array, randomness: Randomness) -> None:
         """Deal this site's vector, whose memory is used up. Call it only if `may_deal`."""
@@ -193,6 +194,18 @@ class Round:
     def _move(self, event: RoundEvent) -> None:
         self.phase = self._transitions[self.phase, event]
         self._site.observe(event)
+
+
+def scheme_for(parameters: Parameters, task: Task, field: Field) -> Scheme | SectionedScheme:
+    """Return the scheme that shares the task's vectors, or refuse a task that is not allowed."""
+    dealers = messages.from_bitmap(task.dealers, parameters.dealers)
+    if not parameters.corrupt_dealers + 2 <= task.least <= len(dealers):
+        raise InputError("a sum needs at least two more members than there may be colluders")
+    if task.size * field.dtype.itemsize > (most := messages.MAX_BODY_BYTES):
+        raise InputError(f"a sum is limited to {most:,} bytes of field elements")
+    if task.sections:
+        return _sectioned(parameters, field, task.sections)
+    return parameters.scheme(field)
 
 
 @lru_cache(maxsize=16)  # making one costs more than a short sum, and it holds no secret

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from mpcfed.arithmetic.field import Array, Field
 from mpcfed.errors import InputError, MessageError, RunError
@@ -14,18 +14,22 @@ from mpcfed.protocol.messages import (
     AnyProposal,
     Binding,
     Bound,
+    Deal,
     Done,
     Fetch,
     Hello,
     Message,
     OutputVote,
     ProgramTask,
+    Roll,
+    SitOut,
     Snapshot,
     Task,
     differences,
     unpack_terms,
 )
 from mpcfed.protocol.parameters import Parameters
+from mpcfed.protocol.result import DealerRound, HolderRound
 from mpcfed.protocol.round import Outcome, Round, RoundLike
 from mpcfed.protocol.start import NONCE_BYTES, RunStart
 from mpcfed.protocol.state import Arrays, State
@@ -35,6 +39,7 @@ if TYPE_CHECKING:
     from mpcfed.compute.circuit import Circuit
 
 _OUTSIDE_ROUNDS = frozenset({Fetch, Snapshot, Done})
+_FROM_ANY_SITE = Hello, Task, Deal, SitOut, Fetch, Done  # only holders send the other kinds
 
 
 class Summation(NamedTuple):
@@ -48,6 +53,15 @@ class Summation(NamedTuple):
 
 
 def _make_round(site: Machine, task: Task, records: Sequence[StoredMessage]) -> RoundLike:
+    if site.index not in site.parameters.holders:
+        return DealerRound(site, task, records)
+    among_holders = _round_among_holders(site, task, records)
+    if site.parameters.named_holders:
+        return HolderRound(site, among_holders, records)
+    return among_holders
+
+
+def _round_among_holders(site: Machine, task: Task, records: Sequence[StoredMessage]) -> Round:
     if not isinstance(task, ProgramTask):
         return Round(site, task, records)
     from mpcfed.protocol.program_round import ProgramRound  # plain sums need none of its kernels
@@ -113,7 +127,7 @@ class Site(Machine):
 
     @property
     def weights(self) -> list[float]:
-        """The weights of all sites, which are fixed when the run starts."""
+        """The weights of all sites with data, which are fixed when the run starts."""
         return self._start.weights
 
     @property
@@ -225,7 +239,7 @@ class Site(Machine):
                 if task and (task.body or task.round in self._restored):
                     self.send([party], task)
             self._start.greet(party, self.state.round)
-            self._catch_up.reconnected(party)
+            self._catch_up.reconnected(party, self.state)
             if self.index in self._done:
                 self.send([party], Done(*self.binding))
         for each in self._rounds.values():
@@ -233,10 +247,15 @@ class Site(Machine):
 
     def _receive(self, sender: int, message: Message) -> None:
         from_site = sender != self.parameters.coordinator
+        is_holder = sender in self.parameters.holders
+        if from_site and not (is_holder or isinstance(message, _FROM_ANY_SITE)):
+            raise MessageError(f"a {type(message).__name__} is only for holders to send")
         if isinstance(message, Bound if from_site else AnyProposal):
             self._receive_in_run(sender, message)
         elif from_site and isinstance(message, Hello):
             self._start.receive(sender, message)
+        elif from_site and isinstance(message, Roll):
+            self._start.receive_roll(sender, message)
         else:
             raise MessageError(f"a {type(message).__name__} is not for that party to send here")
 
@@ -253,11 +272,7 @@ class Site(Machine):
             if its_round or message.round == self.state.round:
                 digest = its_round.task.state if its_round else self.binding[2]
                 if message.state != digest:
-                    raise RunError(
-                        f"{self.parameters.name(sender)} holds another result than this site: a"
-                        " site sent a false slice of the last sum, or computes differently",
-                        suspects={sender},
-                    )
+                    self._refuse_other_state(sender)
             self._catch_up.note(sender, message)
         kind = type(message)
         self._start.note_act(sender, message.round, kind)
@@ -267,6 +282,17 @@ class Site(Machine):
             its_round.receive(sender, message)
         elif message.round >= self.state.round:
             self._inbox.put(sender, message)
+
+    def _refuse_other_state(self, sender: int) -> NoReturn:
+        """Stop the run at a fork. If the sender is no holder, the rest go on without it."""
+        if sender not in self.parameters.holders:
+            self.away.add(sender)
+            raise MessageError("it holds another result than this site, so it computes differently")
+        raise RunError(
+            f"{self.parameters.name(sender)} holds another result than this site: a"
+            " site sent a false slice of the last sum, or computes differently",
+            suspects={sender},
+        )
 
     def _receive_outside_rounds(self, sender: int, message: Message) -> bool:
         """Take in a message of a catch-up or the close, and return whether it was due."""
@@ -294,9 +320,7 @@ class Site(Machine):
         if self.index in self._done:
             self._advance_close()
         elif self.left:
-            is_doomed = current.is_doomed(self._gone) if current else isinstance(task, ProgramTask)
-            needs_all = not self.started or is_doomed
-            self._stop_if_too_many_are_gone(0 if needs_all else self.parameters.dropouts)
+            self._stop_if_too_many_are_gone(needs_all=not self.started or self._is_doomed())
         if current:
             self._advance_round(current, task)
         for each in self._rounds.values():
@@ -307,6 +331,15 @@ class Site(Machine):
             self.outcome = self.outcome or current.take_outcome()
         if later := self._catch_up.advance(self.state, has_outcome=self.outcome is not None):
             self._enter(later)
+        if self.non_holders:
+            self._catch_up.remind(self.state)
+
+    def _is_doomed(self) -> bool:
+        """Whether the present round would wait for a dealer that has left for good."""
+        if self._round:
+            return self._round.is_doomed(self._gone)
+        lacks_dealer = any(site < self.parameters.dealers for site in self._gone)
+        return lacks_dealer and isinstance(self._task, ProgramTask)
 
     def _advance_round(self, current: RoundLike, task: Task | None) -> None:
         if task and not current.active and not self._start.missing:
@@ -326,18 +359,23 @@ class Site(Machine):
     def _is_announced(self, task: Task) -> bool:
         """Whether a quorum has announced this same task. One with no layout needs no quorum.
 
-        A program needs every site, so that one with another program is named before any share.
+        A program needs every dealer, so that one with another program is named before any share.
         """
         if not task.body:
             return True
         announced = self._inbox.find(task.round, Task)
         differing = {s: t for s, t in announced.items() if isinstance(t, Task) and t != task}
-        spare = 0 if isinstance(task, ProgramTask) else self.parameters.dropouts
-        if len(differing) > spare:
+        parameters, needs_all = self.parameters, isinstance(task, ProgramTask)
+        if differing and (needs_all or not parameters.can_spare(differing)):
             name, other = self.parameters.name(min(differing)), differing[min(differing)]
             changed = differences(_describe(task), _describe(other))
             raise RunError(f"{name} made another call: {changed}", differing)
-        return len(announced) - len(differing) + 1 >= self.parameters.sites - spare
+        alike = announced.keys() - differing.keys() | {self.index}
+        if needs_all and any(
+            site < parameters.dealers and site not in alike for site in self.others
+        ):
+            return False
+        return len(alike & parameters.holders) >= parameters.quorum
 
     def _advance_close(self) -> None:
         # A site on a slow line may still be receiving the result, so the wait starts after that.
@@ -348,9 +386,10 @@ class Site(Machine):
             self._closing = self._closing[0], min(self.now, self._closing[0] + deadlines.slow)
         # The others need this long to find a site away, and to ask for help in its place.
         late = self.passed(self._closing[1] + max(deadlines.linger, 2 * deadlines.silence))
-        if len(self._done) >= self.parameters.quorum:
+        has_quorum = len(self._done & self.parameters.holders) >= self.parameters.quorum
+        if has_quorum:
             self._erase_before(self.state.round)
-        self.agreed = late or len(self._done) >= self.parameters.quorum
+        self.agreed = late or has_quorum
         self.finished = late or (self.agreed and set(self.others) <= self._done | self._gone.keys())
 
     def _enter(self, state: State) -> None:

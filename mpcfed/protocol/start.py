@@ -1,7 +1,10 @@
 """Step 0: all sites agree on the terms, and derive a run id that no earlier run had."""
 
 import hashlib
+import struct
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 
 import msgpack
 
@@ -11,6 +14,7 @@ from mpcfed.protocol.messages import (
     Deal,
     Hello,
     OutputVote,
+    Roll,
     Vote,
     differences,
     pack_terms,
@@ -19,6 +23,7 @@ from mpcfed.protocol.messages import (
 from mpcfed.protocol.parameters import MAX_WEIGHT, MIN_WEIGHT
 
 NONCE_BYTES = 32
+_ROLL_ENTRY = struct.Struct(f"<{NONCE_BYTES}s d")  # a site's nonce and weight
 # A dealing in round r is act 2r + 1, and a vote is act 2r + 2. A second vote adds this flag.
 _SECOND_VOTE = 2**47
 _ACTS: dict[type, int] = {Deal: 1, Vote: 2, OutputVote: 2 + _SECOND_VOTE}
@@ -38,6 +43,9 @@ class RunStart:
     It refuses sites that have other terms or are in another run. It also notices when this site's
     own folder has gone back in time, since each greeting names the latest *act*, a dealing or a
     vote, that its sender has had from this site.
+
+    A site that is no holder is greeted by the holders alone. They send it the *roll* of all sites'
+    nonces and weights, and it takes the one that a quorum has sent, if its own entry is right.
     """
 
     def __init__(
@@ -64,6 +72,12 @@ class RunStart:
         nonce = own.nonce if own else nonce
         self._own = Hello(nonce, float(weight), self.run, 0, 0, pack_terms(terms))
         self._hellos = {**stored, site.index: self._own}
+        self._entries = {sender: (hello.nonce, hello.weight) for sender, hello in stored.items()}
+        for record in records:
+            if isinstance(record.message, Roll):
+                self._entries = dict(enumerate(_ROLL_ENTRY.iter_unpack(record.message.body)))
+        self._rolls: dict[int, bytes] = {}  # by holder, until the run has begun here
+        self._asking: set[int] = set()  # the sites that need the roll from this one
         self._strangers: dict[int, str] = {}  # sites with other terms or another run, and why
         self._greeted = {site.index}
         self.seen = [0] * site.parameters.sites  # the latest act of each site, this one included
@@ -72,27 +86,34 @@ class RunStart:
         if not self.run:
             site.store(FOREVER, site.index, site.index, self._own)
 
-    @property
+    @cached_property
     def weights(self) -> list[float]:
-        return [self._hellos[site].weight for site in range(self._site.parameters.sites)]
+        """The weights of the sites with data. Ask for them only once the run has begun."""
+        return [self._entries[site][1] for site in range(self._site.parameters.dealers)]
 
     @property
     def missing(self) -> frozenset[int]:
         """The sites that have yet to greet this one. It is empty once enough have done so."""
-        if self.run and len(self._greeted) >= self._site.parameters.quorum:
+        parameters = self._site.parameters
+        if not self.run:
+            return self.ungreeted
+        if len(self._greeted & parameters.holders) >= parameters.quorum:
             return frozenset()
-        return self.ungreeted
+        return parameters.holders - self._greeted
 
     @property
     def ungreeted(self) -> frozenset[int]:
         """The sites that have yet to greet this one, however many have."""
-        return frozenset(range(self._site.parameters.sites)) - self._greeted
+        return frozenset(self._site.others) - self._greeted
 
     @property
     def round_reached(self) -> int:
-        """The latest round that some honest, present site had reached when it last greeted."""
-        rounds = [0 if s in self._site.away else number for s, number in enumerate(self._rounds)]
-        return sorted(rounds)[-1 - self._site.parameters.colluders]
+        """The latest round that some honest, present holder had reached when it last greeted."""
+        site = self._site
+        rounds = [
+            0 if each in site.away else self._rounds[each] for each in site.parameters.holders
+        ]
+        return sorted(rounds)[-1 - site.parameters.colluders]
 
     def note_act(self, site: int, number: int, kind: type) -> None:
         """Note that a site has sent this kind of message in a round, if that is an act."""
@@ -113,7 +134,7 @@ class RunStart:
             problem = f"has other terms: {differences(self._terms, unpack_terms(hello.body))}"
         elif self.run and hello.run not in (b"", self.run):
             problem = "is in another run"
-        elif self.run and hello.nonce != self._hellos[sender].nonce:
+        elif self.run and hello.nonce != self._entries[sender][0]:
             self._site.away.add(sender)
             raise MessageError("it has lost its state, and cannot rejoin this run")
         if problem:
@@ -127,14 +148,32 @@ class RunStart:
         self._rounds[sender] = hello.round
         if not self.run:
             self._hellos[sender] = hello
+        if not hello.run and sender not in self._site.parameters.holders:
+            self._asking.add(sender)
+
+    def receive_roll(self, sender: int, roll: Roll) -> None:
+        site, own = self._site, self._own
+        if site.index in site.parameters.holders:
+            raise MessageError("a holder makes its own roll")
+        if len(roll.body) != site.parameters.sites * _ROLL_ENTRY.size:
+            raise MessageError("the roll is malformed")
+        entry = _ROLL_ENTRY.unpack_from(roll.body, site.index * _ROLL_ENTRY.size)
+        if entry != (own.nonce, own.weight):  # its own nonce is what makes the run new to it
+            raise MessageError("the roll has another nonce or weight for this site")
+        if not self.run:
+            self._rolls[sender] = bytes(roll.body)
 
     def advance(self) -> None:
         parameters = self._site.parameters
-        if len(self._strangers) > (parameters.dropouts if self.run else 0):
+        if self._strangers and not (self.run and parameters.can_spare(self._strangers)):
             problems = [f"{parameters.name(s)} {p}" for s, p in self._strangers.items()]
             raise RunError("; ".join(problems), self._strangers)
-        if not self.run and len(self._greeted) == parameters.sites:
-            self._begin_run()
+        if not self.run:
+            self._begin_run_if_ready()
+        if self.run and self._asking:
+            entries = (_ROLL_ENTRY.pack(*self._entries[site]) for site in range(parameters.sites))
+            self._site.send(sorted(self._asking), Roll(b"".join(entries)))
+            self._asking.clear()
         while self.run and self._seen_by:
             witness, seen = self._seen_by.popitem()
             if _lateness(seen) > _lateness(self.seen[self._site.index]):
@@ -144,14 +183,25 @@ class RunStart:
                     suspects={self._site.index, witness},
                 )
 
-    def _begin_run(self) -> None:
+    def _begin_run_if_ready(self) -> None:
+        site, parameters = self._site, self._site.parameters
+        if site.index in parameters.holders:
+            if len(self._greeted) == parameters.sites:
+                self._begin_run([(h.nonce, h.weight) for _, h in sorted(self._hellos.items())])
+            return
+        for body, count in Counter(self._rolls.values()).items():
+            if count >= parameters.quorum:
+                self._begin_run(list(_ROLL_ENTRY.iter_unpack(body)))
+                site.store(FOREVER, site.index, site.index, Roll(body))
+                self._rolls = {}
+
+    def _begin_run(self, parts: list[tuple[bytes, float]]) -> None:
         site = self._site
-        parts = [[hello.nonce, hello.weight] for _, hello in sorted(self._hellos.items())]
         run = hashlib.sha256(msgpack.packb([pack_terms(self._fixed(self._terms)), parts])).digest()
         if elsewhere := [s for s, hello in self._hellos.items() if hello.run not in (b"", run)]:
             names = site.parameters.name(*elsewhere)
             raise RunError(f"a run that this folder is no part of is stored at {names}", elsewhere)
-        self.run = run
+        self.run, self._entries = run, dict(enumerate(parts))
         for sender, hello in self._hellos.items():
             body = hello.body if sender == site.index else b""
             kept = Hello(hello.nonce, hello.weight, run, hello.round, hello.seen, body)

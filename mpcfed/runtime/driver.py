@@ -55,7 +55,7 @@ class Driver[M: Machine]:
         self._departed: set[int] = set()  # the parties that have left the run
         self.received: Counter[str] = Counter()  # messages, by kind
         # The parties that have not been sent word that this one leaves.
-        self.untold = set(range(machine.parameters.sites + 1)) - {machine.index}
+        self.untold = set(machine.parameters.linked(machine.index))
         self._requests: queue.SimpleQueue[_Request] = queue.SimpleQueue()
         self._failure: BaseException | None = None  # what `call` raises once the thread has ended
         self._request: _Request | None = None  # the one whose condition is awaited
@@ -104,7 +104,7 @@ class Driver[M: Machine]:
         """
         parameters = self.machine.parameters
         end = time.monotonic() + parameters.deadlines.linger + 2 * parameters.deadlines.silence
-        others = set(range(parameters.sites + 1)) - {self.machine.index}
+        others = set(parameters.linked(self.machine.index))
         while time.monotonic() < end and any(
             self.links.describe(party) in LINKED for party in others - self._departed
         ):

@@ -128,7 +128,7 @@ class IdleMachine(Machine):
 
 def try_links(folder: Folder, seconds: float) -> dict[int, str]:
     """Try the links for up to that long, and return how each party was reached, or why not."""
-    others = [party for party in range(len(folder.agreement.cards)) if party != folder.index]
+    others = folder.agreement.parameters.linked(folder.index)
     found: dict[int, str] = {}
     end = time.monotonic() + seconds
 

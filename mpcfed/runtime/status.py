@@ -46,7 +46,7 @@ class Status:
         if self._folder is None:
             return
         machine, parameters = self._machine, self._machine.parameters
-        others = [party for party in range(parameters.sites + 1) if party != machine.index]
+        others = parameters.linked(machine.index)
         status = self.progress | {
             "condition": condition,
             "time": time.time(),

@@ -1,8 +1,9 @@
 """Every sharing scheme has this interface, and shares this code."""
 
+import copy
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -42,6 +43,13 @@ class Scheme(ABC):
 
     def __init__(self, field: Field, sites: int, seeded: bool) -> None:
         self.field, self.dtype, self.sites, self.seeded = field, field.dtype, sites, seeded
+        self.holders: Sequence[int] = range(sites)  # the sites that get shares, in order
+
+    def among(self, holders: Collection[int]) -> Self:
+        """Return this scheme for as many holders, but with these numbers. Any site may deal."""
+        renumbered = copy.copy(self)
+        renumbered.holders, renumbered.sites = sorted(holders), max(holders) + 1
+        return renumbered
 
     def columns(self, size: int) -> int:
         """Return the length of a share of `size` secrets."""
@@ -50,7 +58,7 @@ class Scheme(ABC):
     def share(
         self, secrets: ArrayLike, dealer: int = 0, randomness: Randomness = os.urandom
     ) -> list[Share]:
-        """Make fresh shares of a vector of field elements, one for each site."""
+        """Make fresh shares of a vector of field elements, one for each holder."""
         return self.share_in_place(self.field.elements(secrets).flatten(), dealer, randomness)
 
     def share_in_place(self, elements: Array, dealer: int, randomness: Randomness) -> list[Share]:
@@ -59,7 +67,8 @@ class Scheme(ABC):
 
     def draw_seeds(self, dealer: int, randomness: Randomness) -> dict[int, bytes]:
         """Draw a fresh seed for each of the dealer's `random_sites`."""
-        self._require_sites([dealer])
+        if isinstance(self.holders, range):
+            self._require_sites([dealer])
         return {site: randomness(SEED_BYTES) for site in self.random_sites(dealer)}
 
     def share_with_seeds(
@@ -70,7 +79,7 @@ class Scheme(ABC):
         columns = self.columns(elements.size)
         for site, seed in seeds.items():
             shares[site] = Share(seed if self.seeded else expand(self.field, seed, columns))
-        return [shares[site] for site in range(self.sites)]
+        return [shares[site] for site in self.holders]
 
     def add(self, shares: Iterable[Share], size: int) -> Share:
         """Add one site's shares of vectors of `size` secrets, giving its share of their sum."""

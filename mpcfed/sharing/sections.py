@@ -49,7 +49,7 @@ class SectionedScheme:
             by_section.append(scheme.share_with_seeds(elements[secrets], dealer, derived))
         return [
             Share(seeds[site]) if site in seeds and self._first.seeded else self._join(shares)
-            for site, shares in enumerate(zip(*by_section, strict=True))
+            for site, shares in zip(self._first.holders, zip(*by_section, strict=True), strict=True)
         ]
 
     def add_elements(self, shares: Iterable[Share], size: int) -> Array:

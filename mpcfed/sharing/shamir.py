@@ -39,13 +39,15 @@ class Shamir(Scheme):
         self._secret_points = tuple(-1 - k for k in range(packing))
 
     def random_sites(self, dealer: int) -> list[int]:
-        return [(dealer + step) % self.sites for step in range(1, self.colluders + 1)]
+        holders = self.holders
+        place = holders.index(dealer) if dealer in holders else dealer
+        return [holders[(place + step) % len(holders)] for step in range(1, self.colluders + 1)]
 
     def _complete(
         self, secrets: Array, dealer: int, seeds: Mapping[int, bytes]
     ) -> dict[int, Share]:
         """Evaluate, at the other sites' points, the polynomials that secrets and seeds fix."""
-        others = sorted(range(self.sites) - seeds.keys())
+        others = sorted(self.holders - seeds.keys())
         matrix = lagrange(self.field, self._secret_points + _points(seeds), _points(others))
         streams = [SeedStream(self.field, seed) for seed in seeds.values()]
 

@@ -3,7 +3,7 @@
 import secrets
 import socket
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,23 +25,29 @@ def write_folders(
     comments: Mapping[str, str] = {},
     *,
     relayed: bool = False,
+    without_data: Sequence[str] = (),
     site_files: Mapping[str, Mapping[str, bytes]] = {},
     durable: bool = False,
 ) -> dict[str, Path]:
     """Write root/coordinator and root/sites/NAME, from each site's settings and the common ones.
 
     Relayed sites have no address, so they can reach each other only through the coordinator.
+    Neither have the sites that only deal. The holders `without_data` come on top of `sites`.
     `site_files` has further files for each site's folder. All files appear together or not at all.
     """
     if settings.get("protocol") == PLAIN:  # no file names it: the worker is told directly
         settings = {**settings, "protocol": "additive"}
-    folders = {name: root / "sites" / name for name in sites} | {COORDINATOR: root / COORDINATOR}
+    folders = {name: root / "sites" / name for name in (*sites, *without_data)}
+    listening = {COORDINATOR, *(settings.get("holders") or (() if relayed else sites))}
+    folders[COORDINATOR] = root / COORDINATOR
     cards, host = [], _loopback_host()
     files: dict[Path, bytes] = {}
     for (name, path), port in zip(folders.items(), free_ports(host, _PORTS), strict=False):
-        address = None if relayed and name != COORDINATOR else f"{host}:{port}"
+        address = f"{host}:{port}" if name in listening else None
         own_settings = {"name": name, "listen": address, **sites.get(name, {})}
-        card, own_files = party_files(path, own_settings, address)
+        card, own_files = party_files(
+            path, own_settings, address, has_data=name not in without_data
+        )
         cards.append(card)
         files |= own_files | {path / file: data for file, data in site_files.get(name, {}).items()}
     agreement = federation_text(cards, settings, comments).encode()

@@ -1,6 +1,7 @@
 """The rules that the promise rests on, checked from outside the machines, on what they send."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from mpcfed.errors import Error
@@ -11,6 +12,7 @@ from mpcfed.protocol.messages import (
     OutputVote,
     Piece,
     ProgramTask,
+    ResultVote,
     Vote,
     from_bitmap,
 )
@@ -32,11 +34,16 @@ class Monitor:
         self._program_rounds: set[tuple[int, int]] = set()  # by the site that announced them
 
     def delivered(self, sender: int, recipient: int, message: Message) -> None:
-        if isinstance(message, Vote | OutputVote) and sender != self._parameters.coordinator:
+        if isinstance(message, Vote | OutputVote) and sender in self._parameters.holders:
             self._voters[recipient, message.round].setdefault(message, set()).add(sender)
 
     def sent(self, sender: int, recipient: int, message: Message) -> None:
-        if isinstance(message, Deal):
+        if isinstance(message, Deal | Piece | Flight) and recipient not in self._parameters.holders:
+            name = self._parameters.name(recipient)
+            raise BreachError(f"a {type(message).__name__} went to {name}, which is no holder")
+        if isinstance(message, ResultVote):
+            self._once((ResultVote, sender, message.round), replace(message, body=b""))
+        elif isinstance(message, Deal):
             self._once((Deal, sender, message.round), message.tag)
             self._once((Deal, sender, recipient, message.round), bytes(message.body))
         elif isinstance(message, Vote | OutputVote):
@@ -59,7 +66,7 @@ class Monitor:
     def decided(self, number: int, members: frozenset[int]) -> None:
         if self.opened.setdefault(number, members) != members:
             raise BreachError(f"round {number} was decided for two different sets")
-        if 0 < len(members) < self._parameters.colluders + 2:
+        if 0 < len(members) < self._parameters.corrupt_dealers + 2:
             raise BreachError(f"the sum of round {number} may cover only one honest site")
 
     def _once(self, key: tuple[Any, ...], content: object) -> None:
@@ -73,7 +80,7 @@ class Monitor:
         for vote, voters in self._voters[site, number].items():
             own = self.said.get((kind, site, number), vote) == vote  # a crash may have held it back
             # Not `parameters.quorum`, which is among the things under test.
-            has_won = len(voters) + own >= parameters.sites - parameters.dropouts
+            has_won = len(voters) + own >= len(parameters.holders) - parameters.dropouts
             if has_won and isinstance(vote, kind) and not _skips(vote):
                 return vote
         name, what = parameters.name(site), type(sent).__name__

@@ -43,7 +43,7 @@ class ProgramWorld(World):
         return builder.finish(concatenate([builder.input * builder.input, bits]))
 
     def task(self, site: Site) -> Task:
-        sites, circuit = self.parameters.sites, self.circuit
+        sites, circuit = self.parameters.dealers, self.circuit
         rules = to_bitmap(range(sites)), sites, False
         head = *site.binding, "test", self.size, self.field, *rules, pack_terms({})
         return ProgramTask(*head, program=circuit.digest, outputs=circuit.output_size)

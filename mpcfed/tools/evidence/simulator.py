@@ -96,10 +96,9 @@ class Simulator(ABC):
         self.restarting.discard(party)
         self._wake_times.pop(party, None)
         self.turn(party)
-        for other in self.parties:
-            if other != party:
-                self.soon(self._link, party, other)
-                self._begin_silence(party, other)
+        for other in self.parameters.linked(party):
+            self.soon(self._link, party, other)
+            self._begin_silence(party, other)
 
     def crash(self, party: int, downtime: float | None) -> None:
         """Some of what it had sent still arrives."""
@@ -166,6 +165,8 @@ class Simulator(ABC):
 
     def _link(self, a: int, b: int) -> None:
         pair = frozenset((a, b))
+        if not pair & {*self.parameters.holders, self.parameters.coordinator}:
+            return
         if pair <= self.machines.keys() and pair not in self._cut and pair not in self._sessions:
             self._sessions[pair] = object()
             for one, other in (a, b), (b, a):

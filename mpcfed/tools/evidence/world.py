@@ -24,6 +24,14 @@ def parameters_for(
     return Parameters.choose(names, protocol, colluders, dropouts, DEADLINES)
 
 
+def parameters_with_holders(dealers: int, holders: int, with_data: int = 0) -> Parameters:
+    """Make the first `with_data` dealers holders, and add holders without data up to `holders`."""
+    names = [f"s{i}" for i in range(dealers)]
+    regions = [f"h{i}" for i in range(holders - with_data)]
+    named = names[:with_data] + regions
+    return Parameters.choose(names, deadlines=DEADLINES, holders=named, without_data=regions)
+
+
 class World(Simulator):
     """A broken rule or a wrong sum raises BreachError as it happens."""
 
@@ -61,7 +69,7 @@ class World(Simulator):
         return {"plan": "test"}
 
     def task(self, site: Site) -> Task:
-        everyone, least = to_bitmap(range(self.parameters.sites)), self.parameters.quorum
+        everyone, least = to_bitmap(range(self.parameters.dealers)), self.parameters.least
         size, layout = self.size, self.layout
         return Task(*site.binding, "test", size, Field.NARROW, everyone, least, False, layout)
 
