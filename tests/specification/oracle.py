@@ -36,8 +36,11 @@ FIELDS = {
     "OutputReport": [bytes, int, bytes, bool],
     "OutputProposal": [bytes, int, bytes],
     "OutputVote": [*BINDING, bytes],
-} | dict.fromkeys(["Slice", "Fetch", "Done", "Snapshot"], BINDING)
+    "Roll": [],
+    "ResultVote": [*BINDING, bytes, bytes, bool, bool, bytes, bytes],
+} | dict.fromkeys(["Slice", "Fetch", "Done", "Snapshot", "Vouch"], BINDING)
 WITH_BODY = {"Hello", "Task", "Deal", "Piece", "Slice", "Snapshot", "ProgramTask", "Flight"}
+WITH_BODY |= {"Roll", "ResultVote"}
 TRAILER = "flags rank direction session echo number ack attempt failed_attempt size head_size"
 CHUNK_LIMIT, HEAD_LIMIT, BODY_LIMIT, TRAILER_SIZE = 524_288, 1024, 900_000_000, 65
 pack, unhex = msgpack.packb, bytes.fromhex
