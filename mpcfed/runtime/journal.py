@@ -1,8 +1,8 @@
 """Records what a party sent, received and decided, as protocols/journal.md specifies.
 
 Every message passes through here on its way to and from the links. It leaves with a stamp: the
-number and head of the line that records it, and the key of its digest. That key is stored nowhere,
-so both ends write the same digest, and no reader of a journal can test a guess against it.
+number and head of the line that records it, and a random label that both ends write down. Only the
+flights of a program after its first have none. They are counted, and do not wait for the disk.
 """
 
 import math
@@ -41,14 +41,15 @@ from mpcfed.protocol.messages import (
 )
 from mpcfed.runtime.chain import HEAD_BYTES, Chain
 
-FORMAT = 1
-DIGEST_BYTES, _KEY_BYTES = 8, 32
+FORMAT = 2
+DIGEST_BYTES = _LABEL_BYTES = 8
 _MARK = b"\xc1"  # msgpack never uses it, so no head begins with it
-_STAMP = struct.Struct(f"<cQ{HEAD_BYTES}s{_KEY_BYTES}s")
+_STAMP = struct.Struct(f"<cQ{HEAD_BYTES}s{_LABEL_BYTES}s")
 _PARTIES_PER_LINE = 1000
 _WAIT_SECONDS = 1  # how long entries may gather before they are written, if nothing is sent
 
 Facts = tuple[tuple[str, Any], ...]
+Sends = list[tuple[list[int], Message]]
 Outgoing = list[tuple[int, bytes, Body]]  # recipient, head and body
 
 
@@ -84,6 +85,8 @@ class Journal(NoJournal):
         self._chain = Chain(folder.path / JOURNAL_FILE)
         # Entries with the same facts share a line. They wait here until the next write.
         self._waiting: dict[tuple[str, Facts], list[list[Any]]] = defaultdict(list)
+        # By event, run and round, and then by the other party: bytes and messages.
+        self._flights: dict[tuple[str, bytes, int], dict[int, list[int]]] = defaultdict(dict)
         self._write_time = -math.inf
         parameters = folder.agreement.parameters
         self._chain.add(
@@ -108,15 +111,18 @@ class Journal(NoJournal):
     def read(self, sender: int, head: bytes, body: Body) -> Message:
         bare = unstamped(head)
         entry: list[Any] = [sender, len(bare) + len(body)]
-        if len(head) - len(bare) == _STAMP.size:
-            _, number, their_head, key = _STAMP.unpack_from(head)
-            entry += _digest(key, _content(bare, body)), number, their_head.hex()
+        if is_stamped := len(head) > len(bare):
+            _, number, their_head, label = _STAMP.unpack_from(head)
+            entry += label.hex(), number, their_head.hex()
         try:
             message = decode(bare, body)
         except MessageError:
             self._waiting["received", (("kind", "Malformed"),)].append(entry)
             raise
-        self._waiting["received", _facts(message)].append(entry)
+        if isinstance(message, Flight) and message.number > 1 and not is_stamped:
+            self._count("received_flights", message, *entry)
+        else:
+            self._waiting["received", _facts(message)].append(entry)
         return message
 
     def write(self, effects: Effects) -> Outgoing:
@@ -126,13 +132,14 @@ class Journal(NoJournal):
         for record in effects.records:
             if isinstance(record.message, Task):
                 self._waiting["began", _facts(record.message)].append([record.sender])
+        sends, flights = self._count_later_flights(effects.sends)
         state, now = effects.state, time.monotonic()
-        is_due = (self._waiting or self._chain.has_unwritten) and now >= self._write_time
-        if not (effects.sends or state or is_due):
-            return []
+        has_news = self._waiting or self._flights or self._chain.has_unwritten
+        if not (sends or state or (has_news and now >= self._write_time)):
+            return flights
         self._write_time = now + _WAIT_SECONDS
         self._add_waiting()
-        outgoing = self._add_sends(effects.sends)
+        outgoing = self._add_sends(sends)
         if state:  # its digest is left out, or the coordinator could guess a small sum from it
             self._chain.add(
                 {
@@ -144,7 +151,7 @@ class Journal(NoJournal):
                 }
             )
         self._chain.write(durable=bool(outgoing))  # others are about to hold this head
-        return outgoing
+        return outgoing + flights
 
     def close(self, reason: Reason, sent_bytes: int, received_bytes: int) -> None:
         self._add_waiting()
@@ -158,24 +165,46 @@ class Journal(NoJournal):
         for (event, facts), entries in self._waiting.items():
             for batch in _batches(entries):
                 self._chain.add({"event": event, **dict(facts), "parties": batch})
+        for (event, run, number), counts in self._flights.items():
+            about = {"event": event, "kind": "Flight", "run": _short(run), "round": number}
+            for batch in _batches([[party, *count] for party, count in counts.items()]):
+                self._chain.add(about | {"parties": batch})
         self._waiting.clear()
+        self._flights.clear()
 
-    def _add_sends(self, sends: list[tuple[list[int], Message]]) -> Outgoing:
+    def _count_later_flights(self, sends: Sends) -> tuple[Sends, Outgoing]:
+        """Return the messages that need a line, and the others, which are ready to leave."""
+        listed, counted = [], []
+        for parties, message in sends:
+            if isinstance(message, Flight) and message.number > 1:
+                head, body = encode(message)
+                for party in parties:
+                    self._count("sent_flights", message, party, len(head) + len(body))
+                    counted.append((party, head, body))
+            else:
+                listed.append((parties, message))
+        return listed, counted
+
+    def _count(self, event: str, flight: Flight, party: int, size: int) -> None:
+        count = self._flights[event, flight.run, flight.round].setdefault(party, [0, 0])
+        count[0] += size
+        count[1] += 1
+
+    def _add_sends(self, sends: Sends) -> Outgoing:
         alike: dict[Facts, list[Any]] = defaultdict(list)
         for parties, message in sends:
             head, body = encode(message)
-            content, copies = _content(head, body), alike[_facts(message)]
+            copies = alike[_facts(message)]
             for party in parties:
-                key = os.urandom(_KEY_BYTES)
-                entry = party, len(head) + len(body), _digest(key, content)
-                copies.append((entry, key, head, body))
+                label = os.urandom(_LABEL_BYTES)
+                copies.append(((party, len(head) + len(body), label.hex()), label, head, body))
         chain, outgoing = self._chain, []
         for facts, copies in alike.items():
             for batch in _batches(copies):
                 chain.add({"event": "sent", **dict(facts), "parties": [copy[0] for copy in batch]})
                 outgoing += [
-                    (entry[0], _STAMP.pack(_MARK, chain.number, chain.head, key) + head, body)
-                    for entry, key, head, body in batch
+                    (entry[0], _STAMP.pack(_MARK, chain.number, chain.head, label) + head, body)
+                    for entry, label, head, body in batch
                 ]
         return outgoing
 
@@ -214,15 +243,6 @@ def _facts(message: Message) -> Facts:
         case Leave():
             facts["reason"] = message.reason
     return tuple(facts.items())
-
-
-def _content(head: bytes, body: Body) -> bytes:
-    """Return what a digest covers. A body is hashed once, however many recipients it has."""
-    return head + blake3(body).digest() if len(body) else head
-
-
-def _digest(key: bytes, content: bytes) -> str:
-    return blake3(content, key=key).hexdigest(DIGEST_BYTES)
 
 
 def _fingerprint(random: bytes) -> str:

@@ -5,7 +5,17 @@ from dataclasses import dataclass, field
 
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.tools.audit.findings import Findings, Rule
-from mpcfed.tools.audit.lines import About, Committed, Line, Received, Sent, Start, Stored, bits
+from mpcfed.tools.audit.lines import (
+    About,
+    Committed,
+    Flights,
+    Line,
+    Received,
+    Sent,
+    Start,
+    Stored,
+    bits,
+)
 from mpcfed.tools.audit.reader import Reader
 from mpcfed.tools.audit.testimony import Testimony
 
@@ -81,16 +91,16 @@ class Conduct:
             self._quorum = len(line.sites) - line.dropouts
         elif isinstance(line, Committed):
             self._commit(line)
-        elif isinstance(line, Sent):
+        elif isinstance(line, Sent) or (isinstance(line, Flights) and line.direction == "sent"):
             self._send(line)
-        elif isinstance(line, Received | Stored):
+        elif isinstance(line, Received | Flights | Stored):
             senders = [entry[0] for entry in line.parties]
-            if isinstance(line, Received):
+            if not isinstance(line, Stored):
                 for sender in senders:
                     self._check_route(line, sender, self._index)
             self._note(line, senders)
 
-    def _send(self, line: Sent) -> None:
+    def _send(self, line: Sent | Flights) -> None:
         for recipient, _, _ in line.parties:
             self._check_route(line, self._index, recipient)
         if line.kind in ("Deal", "Flight", *_VOTES, *_OPENING):
@@ -161,7 +171,7 @@ class Conduct:
         for sender in senders:
             self._blame(Rule.UNDERSIZED, line, sender, detail)
 
-    def _check_vote(self, line: Sent, known: _KnownRound) -> None:
+    def _check_vote(self, line: About, known: _KnownRound) -> None:
         # It may send a vote again, perhaps after a restart. A broken journal may have lost a basis.
         count = known.vote_of(line)
         if count.has_voted or self._reader.faults:
@@ -173,7 +183,7 @@ class Conduct:
         elif count is known.second and not known.first.members:
             self._blame(Rule.BASELESS_VOTE, line, detail=" follows no winning first vote")
 
-    def _check_flight(self, line: Sent, known: _KnownRound) -> None:
+    def _check_flight(self, line: Sent | Flights, known: _KnownRound) -> None:
         among = sum(1 << party for party in {self._index, *(entry[0] for entry in line.parties)})
         holders = known.first.openers if known.first.members else 0
         if known.has_restored_vote:
@@ -181,7 +191,7 @@ class Conduct:
         elif among & ~holders and not self._reader.faults:
             self._blame(Rule.NO_QUORUM, line, detail=" is not among the holders of a winning vote")
 
-    def _check_opening(self, line: Sent, known: _KnownRound) -> None:
+    def _check_opening(self, line: About, known: _KnownRound) -> None:
         members = known.first.members.bit_count()
         if members and (known.second.openers or not known.has_program):
             self.smallest_sum = min(members, self.smallest_sum or members)

@@ -12,7 +12,7 @@ from mpcfed.errors import InputError
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.tools.audit.conduct import Conduct
 from mpcfed.tools.audit.findings import Finding, Findings
-from mpcfed.tools.audit.lines import Committed, Line, Received, Refused, Sent, Start, Stop
+from mpcfed.tools.audit.lines import Committed, Flights, Line, Received, Refused, Sent, Start, Stop
 from mpcfed.tools.audit.reader import Reader, find_owner, open_journals
 from mpcfed.tools.audit.receipts import Receipts
 from mpcfed.tools.audit.testimony import Testimony
@@ -164,6 +164,11 @@ class _Tally:
                 total[1] += entry[1]
                 if len(entry) == 2:
                     counts["unstamped"] += 1
+        elif isinstance(line, Flights):
+            for party, size, messages in line.parties:
+                total = self._traffic[line.direction, line.kind, names[party]]
+                total[0] += messages
+                total[1] += size
         elif isinstance(line, Refused):
             for (party,) in line.parties:
                 is_kept = (names[party], line.cause) in self._refusals

@@ -9,7 +9,7 @@ from mpcfed.protocol.parameters import MAX_SITES
 
 Count = Annotated[int, Field(ge=0, lt=2**64)]
 Hex = Annotated[str, Field(pattern=r"^([0-9a-f]{2})*$")]
-Receipt = tuple[Count, Count, str, Count, str]  # sender, bytes, digest, the sender's line and head
+Receipt = tuple[Count, Count, str, Count, str]  # sender, bytes, label, the sender's line and head
 
 
 class _ChainedLine(BaseModel):
@@ -24,7 +24,7 @@ class Start(_ChainedLine):
     """A process of the party has started, under this roster and these thresholds."""
 
     event: Literal["start"]
-    format: Literal[1]
+    format: Literal[1, 2]
     party: Name
     sites: Annotated[tuple[Name, ...], Field(max_length=MAX_SITES)]
     keys: tuple[Hex, ...]
@@ -105,7 +105,7 @@ class About(_ChainedLine):
 
 
 class Sent(About):
-    """Messages have left. Each entry has the recipient, the bytes and the digest."""
+    """Messages have left. Each entry has the recipient, the bytes and the label."""
 
     event: Literal["sent"]
     parties: list[tuple[Count, Count, str]]
@@ -119,6 +119,18 @@ class Received(About):
     parties: list[Annotated[Receipt | tuple[Count, Count], Field(union_mode="left_to_right")]]
 
 
+class Flights(About):
+    """Flights after a program's first are only counted: the other party, bytes and messages."""
+
+    event: Literal["sent_flights", "received_flights"]
+    kind: Literal["Flight"]
+    parties: list[tuple[Count, Count, Count]]
+
+    @property
+    def direction(self) -> str:
+        return self.event.removesuffix("_flights")
+
+
 class Stored(About):
     """The party has stored the task of a new round, or has read a message back from its store."""
 
@@ -126,7 +138,7 @@ class Stored(About):
     parties: list[tuple[Count]]
 
 
-Line = Start | Stop | Committed | Refused | Sent | Received | Stored
+Line = Start | Stop | Committed | Refused | Sent | Received | Flights | Stored
 LINE: TypeAdapter[Line] = TypeAdapter(Annotated[Line, Field(discriminator="event")])
 
 

@@ -8,7 +8,7 @@ from mpcfed.tools.audit.findings import Findings, Rule
 from mpcfed.tools.audit.lines import Received, Sent
 from mpcfed.tools.audit.reader import Reader
 
-_Key = tuple[str, str, int, str]  # sender, recipient, the sender's line, digest
+_Key = tuple[str, str, int, str]  # sender, recipient, the sender's line, label
 _Account = tuple[str, int, object]  # the head of the sender's line, bytes, content
 
 
@@ -46,9 +46,9 @@ class Receipts:
 
     def note_sent(self, line: Sent, reader: Reader) -> None:
         content = line.content
-        for party, size, digest in line.parties:
+        for party, size, label in line.parties:
             if (recipient := reader.names[party]) in self._readers:
-                key, account = (reader.party, recipient, line.n, digest), (line.head, size, content)
+                key, account = (reader.party, recipient, line.n, label), (line.head, size, content)
                 if receipt := self._received.pop(key, None):
                     self._compare(key, account, receipt)
                 else:
@@ -64,8 +64,8 @@ class Receipts:
                 detail = f"{reader.party} had a {title} with no stamp"
                 self._findings.allege(Rule.NEVER_SENT, sender, reader.party, reader.where, detail)
                 continue
-            _, size, digest, number, head = entry
-            key = sender, reader.party, number, digest
+            _, size, label, number, head = entry
+            key = sender, reader.party, number, label
             receipt = _Unmatched((head, size, content), line.n, title)
             if account := self._sent.pop(key, None):
                 self._compare(key, account, receipt)

@@ -72,8 +72,8 @@ class JournalledWorld(World):
         send, downtime = self.crash_at.get(party, (0, None))
         if self.tears and 0 < send - self.sends[party] <= len(outgoing):
             self.crash_at[party] = self.sends[party] + 1, downtime
-            with path.open("r+b") as file:
-                file.truncate(self.random.randrange(before, path.stat().st_size))
+            with path.open("r+b") as file:  # later flights may have added no line
+                file.truncate(self.random.randrange(before, max(path.stat().st_size, before + 1)))
             return
         for recipient, head, _ in outgoing:
             self._stamped[party, recipient, unstamped(head)].append(head)

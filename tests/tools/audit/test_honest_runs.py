@@ -36,7 +36,9 @@ def run_schedule(root, seed, kind):
     folders = world.close()
     audit = audit_journals(folders)
     assert (audit.findings, audit.absent) == ([], [])
-    assert audit.matched == sum(r["messages"] for p in audit.parties for r in p["received"]) > 0
+    lines = [line for folder in folders for line in read_lines(folder)]
+    receipts = [line["parties"] for line in lines if line["event"] == "received"]
+    assert audit.matched == sum(map(len, receipts)) > 0
     assert not findings(draw.sample(folders, draw.choice([1, 2])))
 
 

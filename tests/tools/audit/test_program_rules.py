@@ -7,9 +7,18 @@ import pytest
 from mpcfed import Field
 from mpcfed.federation.folder import Folder
 from mpcfed.protocol.machine import Effects, StoredMessage
-from mpcfed.protocol.messages import Flight, OutputProposal, OutputVote, ProgramTask, to_bitmap
+from mpcfed.protocol.messages import (
+    Flight,
+    OutputProposal,
+    OutputVote,
+    ProgramTask,
+    encode,
+    to_bitmap,
+)
+from mpcfed.runtime import chain
 from mpcfed.runtime.journal import Journal
 from mpcfed.tools.audit.findings import Rule
+from mpcfed.tools.audit.journals import audit_journals
 from tests.helpers import library_folders
 from tests.tools.audit import test_rules
 from tests.tools.audit.journalled import findings
@@ -43,10 +52,26 @@ def test_a_whole_round_with_bare_quorums_breaks_no_rule(parties):
     assert not parties.found()
 
 
-def test_a_flight_needs_a_winning_first_vote(parties):
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_flight_needs_a_winning_first_vote(parties, number):
     parties.vote(range(QUORUM - 1))
-    parties.send(0, [1], FLIGHT)
+    parties.send(0, [1], replace(FLIGHT, number=number))
     assert parties.found() == {(Rule.NO_QUORUM, "s0")}
+
+
+def test_later_flights_are_counted_at_both_ends_and_wait_for_no_disk(parties, monkeypatch):
+    parties.vote()
+    syncs = []
+    monkeypatch.setattr(chain, "_sync", syncs.append)
+    for number in range(1, 101):
+        parties.send(0, [1, 2], replace(FLIGHT, number=number, body=b"share"))
+    assert len(syncs) == 1
+    audit = audit_journals(parties.close())
+    assert not audit.findings
+    size = 100 * len(encode(FLIGHT)[0] + b"share")
+    total = {"kind": "Flight", "messages": 100, "bytes": size}
+    assert total | {"party": "s2"} in audit.parties[0]["sent"]
+    assert total | {"party": "s0"} in audit.parties[2]["received"]
 
 
 @pytest.mark.parametrize(("sender", "recipient"), [(0, 4), (4, 0)])
