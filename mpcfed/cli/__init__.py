@@ -10,6 +10,7 @@ from typer.core import TyperCommand, TyperOption
 
 from mpcfed.cli import (
     audit,
+    backup,
     bench,
     changes,
     operate,
@@ -53,7 +54,7 @@ for command in (  # in the order of --help
     *(schemas.describe, schemas.merge, prepare.init, prepare.check),
     *(operate.peer, operate.coordinator, operate.status, operate.withdraw, operate.predict),
     *(stats.stats, results.explain, results.report, study.study, audit.audit),
-    changes.changes,
+    *(changes.changes, backup.backup, backup.restore),
     *(bench.bench, bench.estimate),
 ):
     app.command(cls=StrictCommand)(command)
