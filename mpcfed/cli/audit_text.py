@@ -27,6 +27,9 @@ HOLDS = {
     "Fetch": "a round number",
     "Snapshot": "the common model or result",
     "Done": "the closing vote",
+    "Roll": "all sites' weights",
+    "ResultVote": "a digest and a part of the result",
+    "Vouch": "a digest of the common state",
     "Leave": "why a party stops",
 }
 
@@ -71,6 +74,8 @@ def _print_party(party: Event) -> None:
     print(f"{name}: {party['lines']:,} lines, the first {party['witnessed']:,} witnessed by others")
     for terms in party["terms"]:
         thresholds = f"colluders {terms['colluders']}, dropouts {terms['dropouts']}"
+        if "holders" in terms:
+            thresholds += f" among the holders {', '.join(terms['holders'])}"
         print(f"  Terms: {terms['protocol']}, {len(terms['sites'])} sites, {thresholds}")
     abrupt = f", of which {unfinished:,} with no stop (killed, or running)" if unfinished else ""
     print(f"  Starts: {party['starts']:,}{abrupt}")

@@ -9,6 +9,8 @@ from mpcfed.cli import options as o
 from mpcfed.cli import schemas
 from mpcfed.cli.output import print_json
 
+LARGE_ROSTER = 20  # from this many sites, `init` suggests holders
+
 
 def keygen(
     folder: o.FolderPath,
@@ -20,6 +22,9 @@ def keygen(
         str | None, Option(metavar="HOST:PORT", help="Where to listen, if not on *:PORT.")
     ] = None,
     data: Annotated[Path | None, Option(metavar="TABLE", help="The site's table.")] = None,
+    no_data: Annotated[
+        bool, Option("--no-data", help="The site is only a holder of shares, such as a region.")
+    ] = False,
 ) -> None:
     """Make a party's folder, its secret key, and a card for the organiser."""
     from mpcfed.federation.setup import card_path, data_setting, make_folder
@@ -29,7 +34,7 @@ def keygen(
         "listen": listen,
         "data": data and data_setting(data, folder),
     }
-    card = make_folder(folder, settings, address)
+    card = make_folder(folder, settings, address, has_data=not no_data)
     print(f"Send {card_path(folder, card.name)} to the organiser; it holds nothing secret.")
     print(f"Put the federation.toml that you get back in {folder}, and run `mpcfed check` on it.")
 
@@ -59,6 +64,9 @@ def init(
     protocol: Annotated[str | None, Option(help="shamir (the default) or additive.")] = None,
     colluders: Annotated[int | None, Option(help="How many sites may collude.")] = None,
     dropouts: Annotated[int | None, Option(help="How many sites may be away.")] = None,
+    holders: Annotated[
+        str, Option(metavar="NAME,NAME", help="Only these sites hold shares; the rest dial them.")
+    ] = "",
     *,
     given: o.GivenPlan,
 ) -> None:
@@ -73,9 +81,16 @@ def init(
     plan, private = given.plan, "privacy" in given.plan
     descriptions = [path for path in cards if schemas.DESCRIPTION_SUFFIX in path.suffixes]
     parties = [read_card(path) for path in cards if path not in descriptions]
-    counts = {card.name: given.rows for card in parties if card.name != COORDINATOR}
-    thresholds = {"protocol": protocol, "colluders": colluders, "dropouts": dropouts}
+    counts = {card.name: given.rows for card in parties if card.has_data}
+    counts.pop(COORDINATOR, None)
+    thresholds: dict[str, object] = {
+        "protocol": protocol,
+        "colluders": colluders,
+        "dropouts": dropouts,
+    }
     thresholds = {name: value for name, value in thresholds.items() if value is not None}
+    if holders:
+        thresholds["holders"] = o.listed(holders)
     if start_from:
         from mpcfed.learning.models import continuation
         from mpcfed.learning.models.model_file import ModelFile
@@ -102,6 +117,17 @@ def init(
         f"It uses {chosen.protocol}, with colluders = {chosen.colluders} and"
         f" dropouts = {chosen.dropouts}."
     )
+    if chosen.named_holders:
+        print(
+            f"Those count among the holders: {chosen.name(*chosen.holders)}. A round has at least"
+            f" {chosen.least} sites, and up to {chosen.corrupt_dealers} may be corrupt."
+        )
+    elif chosen.sites >= LARGE_ROSTER and chosen.protocol == "shamir":
+        print(
+            f"Each site will link to all {chosen.sites - 1} others, which is slow for so many. With"
+            " `--holders NAME,NAME,...` they link only to those, and need no open port. Choose"
+            " about 7 that all can trust not to collude."
+        )
     if not (schema and schema.label) and plan.get("model") != "custom":
         print("It names no column to predict, so `mpcfed peer` cannot train under it.")
     print(f"Read {out} through, then send it to every site and the coordinator.")

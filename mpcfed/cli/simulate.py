@@ -67,6 +67,9 @@ def simulate(
     protocol: Annotated[
         str, Option(help=f"{', '.join(PROTOCOLS)}, or plain (no secrecy).")
     ] = "shamir",
+    holders: Annotated[
+        int | None, Option(metavar="H", help="Only the first H sites hold shares.")
+    ] = None,
     factory: Annotated[
         str | None, Option(metavar="MODULE:FUNCTION", help="Your own model and data.")
     ] = None,
@@ -103,6 +106,7 @@ def simulate(
         device=device,
         declared_rows=given.rows,
         simulated=not prepare,
+        holders=holders,
     )
     if not prepare:
         with round_progress() as show:

@@ -35,7 +35,7 @@ class ProgramRound(Round):
     def __init__(self, site: Machine, task: ProgramTask, records: Sequence[StoredMessage]) -> None:
         super().__init__(site, task, records)
         parameters = site.parameters
-        has_all_sites = task.least == parameters.dealers and not task.optional
+        has_all_sites = task.least == parameters.dealers
         if not has_all_sites or task.field != Field.WIDE or not task.body:
             raise InputError("a program is announced, needs every site and is in the wide field")
         degree = computing_degree(parameters.colluders, parameters.quorum)

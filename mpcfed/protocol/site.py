@@ -339,7 +339,7 @@ class Site(Machine):
         if self._round:
             return self._round.is_doomed(self._gone)
         lacks_dealer = any(site < self.parameters.dealers for site in self._gone)
-        return lacks_dealer and isinstance(self._task, ProgramTask)
+        return lacks_dealer and _needs_every_dealer(self._task)
 
     def _advance_round(self, current: RoundLike, task: Task | None) -> None:
         if task and not current.active and not self._start.missing:
@@ -365,7 +365,7 @@ class Site(Machine):
             return True
         announced = self._inbox.find(task.round, Task)
         differing = {s: t for s, t in announced.items() if isinstance(t, Task) and t != task}
-        parameters, needs_all = self.parameters, isinstance(task, ProgramTask)
+        parameters, needs_all = self.parameters, _needs_every_dealer(task)
         if differing and (needs_all or not parameters.can_spare(differing)):
             name, other = self.parameters.name(min(differing)), differing[min(differing)]
             changed = differences(_describe(task), _describe(other))
@@ -416,6 +416,11 @@ class Site(Machine):
     def _empty_inbox(self, last: int) -> None:
         for sender, message in self._inbox.take(last):
             self.receive(sender, message)
+
+
+def _needs_every_dealer(task: Task | None) -> bool:
+    """Whether the task is a program that waits for absent sites. An optional one is skipped."""
+    return isinstance(task, ProgramTask) and not task.optional
 
 
 def _describe(task: Task) -> dict[str, str]:

@@ -32,13 +32,16 @@ from mpcfed.protocol.messages import (
     Proposal,
     Reason,
     Report,
+    ResultVote,
     SitOut,
     Task,
     Vote,
     decode,
     encode,
     is_wide,
+    to_bitmap,
 )
+from mpcfed.protocol.parameters import Parameters
 from mpcfed.runtime.chain import HEAD_BYTES, Chain
 
 FORMAT = 2
@@ -99,12 +102,13 @@ class Journal(NoJournal):
                 "protocol": parameters.protocol,
                 "colluders": parameters.colluders,
                 "dropouts": parameters.dropouts,
+                **_roles(parameters),
                 "salt": os.urandom(16).hex(),  # never sent, so a head tells nothing of the lines
             }
         )
         # A crash may have come after these were stored and before they were written here.
         for record in stored:
-            is_noted = isinstance(record.message, Task | Deal | Vote | OutputVote)
+            is_noted = isinstance(record.message, Task | Deal | Vote | OutputVote | ResultVote)
             if record.recipient == folder.index and is_noted:
                 self._waiting["restored", _facts(record.message)].append([record.sender])
 
@@ -209,6 +213,13 @@ class Journal(NoJournal):
         return outgoing
 
 
+def _roles(parameters: Parameters) -> dict[str, Any]:
+    if not parameters.named_holders:
+        return {}
+    holders = to_bitmap(parameters.holders).hex()
+    return {"holders": holders, "corrupt_dealers": parameters.corrupt_dealers}
+
+
 def _facts(message: Message) -> Facts:
     """Return all that the journal says of a message's contents."""
     facts: dict[str, Any] = {"kind": type(message).__name__}
@@ -223,6 +234,11 @@ def _facts(message: Message) -> Facts:
             # The members' random tags hide the state in this digest. A vote to skip has none.
             if isinstance(message, Vote) and message.members:
                 facts["dealing"] = _fingerprint(message.dealings)
+        case ResultVote():
+            members, openers = message.members.hex(), message.openers.hex()
+            facts |= {"members": members, "holders": openers, "wide": message.wide}
+            if message.members:  # the digest's key is as well hidden as that of a vote
+                facts["dealing"] = _fingerprint(message.dealings + message.digest)
         case Report():
             facts |= {"members": message.holds.hex(), "least": message.least}
             facts["advice"] = message.advice

@@ -32,11 +32,14 @@ def prepare(
     declared_rows: int | None = None,
     *,
     simulated: bool = True,
+    holders: int | None = None,
 ) -> dict[str, Path]:
     """Write the folders. Everything is checked first, so that a mistake leaves nothing behind."""
     basics = validate(Plan, {**plan, "privacy": None}, "")
     if protocol != PLAIN:
         Parameters.choose(numbered_names(3), protocol)
+    if holders is not None and protocol != "shamir":
+        raise InputError(f"--holders goes with the protocol shamir only, and not with {protocol}")
     tables: dict[str, Table] = {}
     own: dict[str, Any]
     if factory:
@@ -64,6 +67,10 @@ def prepare(
     sites = {name: own | {"device": device} for name in counts}
     # A simulation notices a dead process at once, so a silent one is only waiting for a core.
     common = {"protocol": protocol} | ({"deadlines": {"silence": 600}} if simulated else {})
+    if holders is not None:
+        if not 3 <= holders <= len(sites):
+            raise InputError(f"--holders is from 3 to the number of sites, which is {len(sites)}")
+        settings["holders"] = sorted(sites)[:holders]
     files = {name: {DATA_FILE: as_parquet(part)} for name, part in tables.items()}
     return write_folders(
         root, sites, settings | common, COMMENTS, site_files=files, durable=not simulated

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(
 )
 TWO_SETS, LONE_SITE, STALL = "opened==choice", "choice==0", "finished|dead"
 TWO_WINNERS, TWO_ATTEMPTS = "winner==choice", "opened_attempt"
-NO_QUORUM, NO_OUTPUTS = "voters[choice]", "stored"
+NO_QUORUM, NO_OUTPUTS, TWO_RESULTS = "voters[choice]", "stored", "taken==result"
 
 
 def slow(*values):
@@ -49,6 +49,8 @@ def search(settings, folder):
         slow("outputs LYING K=6 T=3 D=1"),
         slow("outputs K=3 D=0 RESTARTS=3"),
         slow("outputs K=4 D=1 RESTARTS=1"),
+        "result K=4 T=1 D=1",
+        slow("result K=7 T=2 D=1"),
     ],
 )
 def test_the_model_holds(settings, tmp_path):
@@ -75,6 +77,10 @@ def test_the_model_holds(settings, tmp_path):
         slow("outputs CRASHES=2", STALL),
         slow("outputs K=3 D=0 UNSTORED=1", STALL),
         slow("outputs K=3 D=0 STILL_READY=1", STALL),
+        slow("result QUORUM=2", TWO_RESULTS),
+        slow("result FORGETFUL=1", TWO_RESULTS),
+        slow("result HASTY=1", TWO_RESULTS),
+        slow("result VOUCHERS=1", TWO_RESULTS),
     ],
 )
 def test_the_model_fails_when_a_rule_is_broken(settings, assertion, tmp_path):

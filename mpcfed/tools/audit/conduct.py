@@ -20,9 +20,11 @@ from mpcfed.tools.audit.reader import Reader
 from mpcfed.tools.audit.testimony import Testimony
 
 _TASKS = "Task", "ProgramTask"
-_PROPOSALS, _VOTES = ("Proposal", "OutputProposal"), ("Vote", "OutputVote")
+_PROPOSALS, _VOTES = ("Proposal", "OutputProposal"), ("Vote", "OutputVote", "ResultVote")
 _TO_COORDINATOR, _FROM_COORDINATOR = ("Report", "OutputReport", "Leave"), (*_PROPOSALS, "Leave")
 _OPENING = "Piece", "Slice"
+_TO_HOLDERS = "Deal", "Flight", *_OPENING  # they carry shares, or pass among holders alone
+_FROM_HOLDERS = "Flight", "Want", "Report", "OutputReport", *_VOTES, *_OPENING
 
 Choice = tuple[str, str, bool]
 
@@ -54,12 +56,20 @@ class _KnownRound:
     held: int = 0
     first: _KnownVote = field(default_factory=_KnownVote)
     second: _KnownVote = field(default_factory=_KnownVote)  # on the outputs of a program
+    result: _KnownVote = field(default_factory=_KnownVote)  # among named holders
     has_program: bool = False
     has_restored_vote: bool = False  # whether it has found a vote of its own after a restart
     has_snapshot: bool = False  # whether it has received the state after this round
 
     def vote_of(self, line: About) -> _KnownVote:
+        if line.kind == "ResultVote":
+            return self.result
         return self.second if line.kind.startswith("Output") else self.first
+
+    @property
+    def last_vote(self) -> _KnownVote:
+        """The vote that decides, among the holders, how the round ends."""
+        return self.second if self.has_program and self.first.members else self.first
 
 
 @dataclass
@@ -88,7 +98,8 @@ class Conduct:
         """Check the journal's next line, and note what the party knows after it."""
         if isinstance(line, Start):
             self._start, self._index = line, self._reader.index
-            self._quorum = len(line.sites) - line.dropouts
+            self._holders = line.holders
+            self._quorum = self._holders.bit_count() - line.dropouts
         elif isinstance(line, Committed):
             self._commit(line)
         elif isinstance(line, Sent) or (isinstance(line, Flights) and line.direction == "sent"):
@@ -144,13 +155,16 @@ class Conduct:
         if self._index in senders:
             count.has_voted = True
             known.has_restored_vote |= isinstance(line, Stored)
-        count.voters[vote] |= among & ((1 << len(self._start.sites)) - 1)
+        count.voters[vote] |= among & self._holders
         if not count.winner and count.voters[vote].bit_count() >= self._quorum:
             count.winner = vote
 
     def _check_route(self, line: About, sender: int, recipient: int) -> None:
-        """Check that the coordinator sends and receives only the kinds of message that it may."""
+        """Check that each party sends and receives only the kinds of message of its role."""
         coordinator = len(self._start.sites)
+        for party, kinds in (sender, _FROM_HOLDERS), (recipient, _TO_HOLDERS):
+            if party != coordinator and not self._holders >> party & 1 and line.kind in kinds:
+                self._blame(Rule.NO_HOLDER, line, sender, f" to {self._reader.name(recipient)}")
         allowed = _TO_COORDINATOR if recipient == coordinator else _FROM_COORDINATOR
         if coordinator in (sender, recipient) and line.kind not in allowed:
             other = COORDINATOR if recipient == coordinator else self._reader.names[recipient]
@@ -158,7 +172,7 @@ class Conduct:
 
     def _check_size(self, line: About, senders: list[int], least: int) -> None:
         members, openers = bits(line.members).bit_count(), bits(line.openers).bit_count()
-        least = max(least, self._start.colluders + 2)
+        least = max(least, (self._start.corrupt_dealers or self._start.colluders) + 2)
         if members and (members < least or openers < self._quorum):
             detail = (
                 f" has {members} members and {openers} openers, and needs {least} and"
@@ -176,7 +190,11 @@ class Conduct:
         count = known.vote_of(line)
         if count.has_voted or self._reader.faults:
             return
-        if line.choice not in count.proposals and count.winner != (line.choice, line.dealing):
+        if count is known.result:
+            opens = known.last_vote.openers if known.first.members else 0
+            if not known.last_vote.winner or bits(line.openers) != opens:
+                self._blame(Rule.BASELESS_VOTE, line, detail=" is not for what the holders decided")
+        elif line.choice not in count.proposals and count.winner != (line.choice, line.dealing):
             self._blame(Rule.BASELESS_VOTE, line, detail=" is for a set that was not proposed")
         elif bits(line.members) & ~known.held:
             self._blame(Rule.BASELESS_VOTE, line, detail=" is for a member whose share it lacks")
@@ -202,10 +220,11 @@ class Conduct:
     def _commit(self, line: Committed) -> None:
         run = self._runs[line.run]
         known = run.rounds[line.round]
-        last = known.second if known.has_program and known.first.members else known.first
+        last = known.last_vote
         if last.winner and last is known.second:
             self._note_ending(line, known)  # if it skipped the round, no other site may open it
-        if not (last.winner or known.has_snapshot or self._reader.faults):
+        deciding = known.result if self._start.named_holders else last
+        if not (deciding.winner or known.has_snapshot or self._reader.faults):
             detail = f"it went on from round {line.round}"
             self._findings.add(Rule.NO_QUORUM, self._reader.party, self._reader.where, detail)
         for number in range(run.committed, line.round)[: len(run.rounds)]:

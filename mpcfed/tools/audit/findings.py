@@ -32,6 +32,7 @@ class Rule(Enum):
     NO_QUORUM = "a site computed, opened or went on without a quorum of equal votes"
     STALE = "a site acted in a round that it had left"
     COORDINATOR = "the coordinator was sent a share or the like, or sent what only sites may"
+    NO_HOLDER = "a site that is no holder was sent a share, or sent what only holders may"
 
 
 # To allege one of these is to say that the other party's journal is false.

@@ -61,7 +61,7 @@ class _JournalAudit:
             keys = dict(zip(line.names, line.keys, strict=True))
             self.listed.update(keys.items())
             self.own.add((line.party, keys[line.party]))
-            self.colluders = max(self.colluders, line.colluders)
+            self.colluders = max(self.colluders, line.colluders + line.corrupt_dealers)
         self._conduct.check(line)
         self._tally.add(line)
 
@@ -176,7 +176,7 @@ class _Tally:
                 self._refusals[names[party], line.cause if has_room else "another cause"] += 1
         elif isinstance(line, Start):
             counts["starts"] += 1
-            terms = line.model_dump(include={"sites", "protocol", "colluders", "dropouts"})
+            terms = line.terms
             self._terms[str(terms)] = terms
         elif isinstance(line, Committed):
             counts["commits"] += 1

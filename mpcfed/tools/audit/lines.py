@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from mpcfed.federation.configuration import COORDINATOR, Name
-from mpcfed.protocol.parameters import MAX_SITES
+from mpcfed.protocol.parameters import MAX_HOLDERS, MAX_SITES
 
 Count = Annotated[int, Field(ge=0, lt=2**64)]
 Hex = Annotated[str, Field(pattern=r"^([0-9a-f]{2})*$")]
@@ -26,11 +26,28 @@ class Start(_ChainedLine):
     event: Literal["start"]
     format: Literal[1, 2]
     party: Name
-    sites: Annotated[tuple[Name, ...], Field(max_length=MAX_SITES)]
+    sites: Annotated[tuple[Name, ...], Field(max_length=MAX_SITES + MAX_HOLDERS)]
     keys: tuple[Hex, ...]
     protocol: Annotated[str, Field(pattern=r"^[a-z-]{1,32}$")]
     colluders: Count
     dropouts: Count
+    named_holders: Hex = Field("", alias="holders")  # empty if every site is a holder
+    corrupt_dealers: Count = 0  # with named holders
+
+    @property
+    def holders(self) -> int:
+        """The holders, with a bit for each."""
+        everyone = (1 << len(self.sites)) - 1
+        return bits(self.named_holders) & everyone or everyone
+
+    @property
+    def terms(self) -> dict[str, object]:
+        """What all sites of a run must record alike."""
+        terms = self.model_dump(include={"sites", "protocol", "colluders", "dropouts"})
+        if self.named_holders:
+            holders = [name for i, name in enumerate(self.sites) if self.holders >> i & 1]
+            terms |= {"holders": tuple(holders), "corrupt_dealers": self.corrupt_dealers}
+        return terms
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ _ONCE = {
     "Deal": Rule.TWO_DEALINGS,
     "Vote": Rule.TWO_VOTES,
     "OutputVote": Rule.TWO_VOTES,
+    "ResultVote": Rule.TWO_VOTES,
     "Proposal": Rule.TWO_PROPOSALS,
     "OutputProposal": Rule.TWO_PROPOSALS,
 }
@@ -47,7 +48,7 @@ class Testimony:
 
     def note_terms(self, run: str, start: Start, reader: Reader) -> None:
         terms = start.sites, start.protocol, start.colluders, start.dropouts
-        _note(self._terms[run], terms, reader)
+        _note(self._terms[run], (*terms, start.named_holders, start.corrupt_dealers), reader)
 
     def check_restored(self, receipts: Receipts) -> None:
         """Check that each message read back from a store is somewhere in its sender's journal."""

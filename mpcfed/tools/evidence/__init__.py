@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from mpcfed.tools.evidence import (
     lying_coordinator,
+    lying_holders,
     lying_in_programs,
     lying_site,
     programs,
@@ -12,9 +13,18 @@ from mpcfed.tools.evidence import (
 from mpcfed.tools.evidence.program_world import ProgramTrial
 from mpcfed.tools.evidence.trial import Ending, Trial
 from mpcfed.tools.evidence.verdict import Verdict
-from mpcfed.tools.evidence.world import parameters_for
+from mpcfed.tools.evidence.world import parameters_for, parameters_with_holders
 
-__all__ = ["CHECKS", "Ending", "ProgramTrial", "Trial", "Verdict", "parameters_for", "verdicts"]
+__all__ = [
+    "CHECKS",
+    "Ending",
+    "ProgramTrial",
+    "Trial",
+    "Verdict",
+    "parameters_for",
+    "parameters_with_holders",
+    "verdicts",
+]
 
 CHECKS = [
     *secrecy.CHECKS,
@@ -22,6 +32,7 @@ CHECKS = [
     *lying_site.CHECKS,
     *programs.CHECKS,
     *lying_in_programs.CHECKS,
+    *lying_holders.CHECKS,
 ]
 
 

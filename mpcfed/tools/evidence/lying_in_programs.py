@@ -7,7 +7,6 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 
@@ -39,7 +38,6 @@ from mpcfed.tools.evidence.verdict import Checks, require
 _ALL, _WITHOUT_FIRST, _SKIP = to_bitmap(EVERYONE), to_bitmap(EVERYONE - {0}), b""
 _ONE_ROUND = 4  # seconds of the simulator's clock that are enough for a round
 _SKIPS = 8
-_Kind = TypeVar("_Kind", bound=Bound | OutputReport)
 CHECKS = Checks()
 
 
@@ -77,7 +75,7 @@ class _Searched(ProgramTrial):
             self._hidden.extend(each.tobytes() for each in scheme.add_elements(shares, self.size))
 
 
-def _sent_first[Kind: Bound | OutputReport](trial: Trial, kind: type[_Kind]) -> list[_Kind]:
+def _sent_first[Kind: Bound | OutputReport](trial: Trial, kind: type[Kind]) -> list[Kind]:
     """List the honest sites' messages of one kind in the first round."""
     return [m for _, _, m in trial.honest_sends if isinstance(m, kind) and m.round == 0]
 

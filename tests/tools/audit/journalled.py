@@ -38,8 +38,8 @@ def forge(folder, lines):
 class JournalledWorld(World):
     """Calls each party's journal where the driver does."""
 
-    def __init__(self, root, sites=4, protocol="shamir", paths=None, **options):
-        super().__init__(parameters_for(sites, protocol), **options)
+    def __init__(self, root, sites=4, protocol="shamir", paths=None, chosen=None, **options):
+        super().__init__(chosen or parameters_for(sites, protocol), **options)
         self.paths = paths or library_folders(root, sites, protocol=protocol)
         self.folders, self.journals = [Folder.load(path) for path in self.paths], {}
         self.tears = False  # whether a crash comes in the middle of writing the journal
