@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 from mpcfed.cli import app
 from mpcfed.cli.audit_text import HOLDS
 from mpcfed.protocol import messages
-from mpcfed.tools import evidence
+from mpcfed.tools import disclosure, evidence
 from tests.tools.audit.journalled import forge, read_lines
 
 
@@ -58,7 +58,8 @@ def test_every_kind_of_message_has_its_words():
 @pytest.mark.parametrize("holds", [True, False])
 def test_with_no_folder_each_verdict_is_printed_and_one_failure_fails_it(monkeypatch, holds):
     given = [evidence.Verdict("first", holds, "seen"), evidence.Verdict("second", True, "also")]
-    monkeypatch.setattr(evidence, "verdicts", lambda: iter(given))
+    monkeypatch.setattr(evidence, "verdicts", lambda: iter(given[:1]))
+    monkeypatch.setattr(disclosure, "verdicts", lambda: iter(given[1:]))
     text, result = audit(), audit("--json")
     assert text.exit_code == result.exit_code == (not holds)
     assert text.stdout.split()[:5] == [
