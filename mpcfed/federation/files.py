@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import secrets
+import sys
 import tomllib
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack, suppress
@@ -184,6 +185,17 @@ def _rename_to_new(draft: Path, path: Path) -> None:
 def _remove(path: Path) -> None:
     with suppress(OSError):  # the error that led here matters more
         path.rmdir() if path.is_dir() else path.unlink()
+
+
+def sync_file(descriptor: int) -> None:
+    """Wait until an open file's content is on the disk itself."""
+    if sys.platform == "darwin":  # where a plain fsync leaves it in the drive's cache
+        import fcntl
+
+        with suppress(OSError):  # not every file system has it
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    getattr(os, "fdatasync", os.fsync)(descriptor)
 
 
 def sync_folder(folder: Path) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from mpcfed.errors import LocalError
-from mpcfed.federation.files import sync_folder
+from mpcfed.federation.files import sync_file, sync_folder
 from mpcfed.federation.resources import in_words
 
 HEAD_BYTES = 32
@@ -22,7 +22,6 @@ _OPENING = b'{"n":'
 _LINE = re.compile(rb'(\{"n":([1-9]\d{0,17}),.*),"head":"([0-9a-f]{64})"\}\n')
 _PAST_THE_END = re.compile(rb',"head":"[0-9a-f]{64}"\}.', re.DOTALL)
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
-_sync = getattr(os, "fdatasync", os.fsync)
 
 
 def next_head(head: bytes, text: bytes) -> bytes:
@@ -78,7 +77,7 @@ class Chain:
             while data:
                 data = data[self._file.write(data) :]
             if durable:
-                _sync(self._file.fileno())
+                sync_file(self._file.fileno())
 
     def close(self) -> None:
         if self._file:

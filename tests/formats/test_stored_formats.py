@@ -1,7 +1,9 @@
 """What a release has stored must open in every later one. Never change the folders here.
 
 In `1/`, three sites with synthetic tables have made a private run, then two rounds of SCAFFOLD
-and a pooled importance. They were stopped in a third round, after dealing. The keys guard nothing.
+and a pooled importance. They were stopped in a third round, after dealing. In `2/`, they were
+stopped likewise in a run of SCAFFOLD, and north and the coordinator were killed. The keys guard
+nothing.
 """
 
 import csv
@@ -27,10 +29,11 @@ def scores(path):
         return [float(row["p(yes)"]) for row in csv.DictReader(file)]
 
 
-def test_the_interrupted_run_goes_on_and_its_journals_hold(stored, launch):
+def finish(stored, launch):
+    """Returns a site's summary of the run, which all must have ended with one model."""
     folders = [stored / name for name in (*SITES, "coordinator")]
     ports = dict(zip(range(31701, 31705), own_ports(), strict=False))
-    for path in stored.glob("*/federation.toml"):
+    for path in stored.glob("*/*.toml"):
         path.write_text(re.sub(r":(3170\d)", lambda m: f":{ports[int(m[1])]}", path.read_text()))
     *sites, hub = [launch(folder) for folder in folders]
     summaries = [site.result() for site in sites]
@@ -38,11 +41,21 @@ def test_the_interrupted_run_goes_on_and_its_journals_hold(stored, launch):
     assert {(each["rounds"], each["model_digest"]) for each in summaries} == {
         (3, summaries[0]["model_digest"])
     }
-    # Its rows were shuffled into their sides, so any of them may have been trained on.
-    record = Record.read(Path(summaries[0]["record"]))
-    assert not any([summaries[0]["metrics"], record.scores, record.rounds[-1].metrics])
-    assert not any(site.scores for site in record.sites)
     assert last_json(mpcfed("audit", *folders, "--json").stdout)["holds"]
+    return summaries[0]
+
+
+@pytest.mark.parametrize("stored", ["2"], indirect=True)
+def test_a_run_of_the_second_format_goes_on_with_its_scores(stored, launch):
+    assert finish(stored, launch)["metrics"]
+
+
+def test_the_interrupted_run_goes_on_and_its_journals_hold(stored, launch):
+    summary = finish(stored, launch)
+    # Its rows were shuffled into their sides, so any of them may have been trained on.
+    record = Record.read(Path(summary["record"]))
+    assert not any([summary["metrics"], record.scores, record.rounds[-1].metrics])
+    assert not any(site.scores for site in record.sites)
 
 
 @pytest.mark.parametrize("run", ["private", "exact"])

@@ -1,5 +1,6 @@
 """`mpcfed.connect`, with a thread for each site and real sockets between them."""
 
+import errno
 import logging
 import sqlite3
 import threading
@@ -18,6 +19,7 @@ from mpcfed.protocol.messages import Deal, Proposal, SitOut, Task, decode, encod
 from mpcfed.runtime.journal import unstamped
 from mpcfed.runtime.status import read_status
 from tests.helpers import edit, in_threads, library_folders
+from tests.runtime.forensics import decrypted
 
 unrecorded_send = Links.send
 
@@ -263,8 +265,10 @@ def test_no_share_is_left_on_disk_in_a_page_or_the_log(tmp_path, wire):
     barrier = threading.Barrier(3)
 
     def on_disk(number):
-        stored = b"".join(path.read_bytes() for path in tmp_path.rglob("state.sqlite*"))
         shares = {m.body[-32:] for m in wire if isinstance(m, Deal) and m.round == number}
+        raw = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+        assert not any(share in raw for share in shares)
+        stored = b"".join(map(decrypted, tmp_path.glob("sites/*")))
         return sum(share in stored for share in shares)
 
     def work(index, folder):
@@ -281,10 +285,12 @@ def test_no_share_is_left_on_disk_in_a_page_or_the_log(tmp_path, wire):
 
 
 def test_a_full_disk_is_a_clear_error_and_the_same_call_then_goes_through(tmp_path):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
     def average_on_a_full_disk(folder, vector):
         with mpcfed.connect(folder) as federation:
-            peer = federation._peer
-            peer.driver.call(lambda: peer.driver._store._db.execute("PRAGMA max_page_count = 20"))
+            federation._peer.driver._store._files._write_records = no_room
             federation.average(vector)
 
     def work(index, folder):

@@ -84,7 +84,7 @@ def test_on_a_full_disk_nothing_is_sent_and_a_restart_raises_no_alarm(tmp_path):
 
 def test_a_line_is_on_the_disk_before_its_message_is_handed_over(tmp_path, monkeypatch):
     folder, synced = library_folders(tmp_path)[0], []
-    monkeypatch.setattr(chain, "_sync", lambda _: synced.append(events(folder / JOURNAL_FILE)))
+    monkeypatch.setattr(chain, "sync_file", lambda _: synced.append(events(folder / JOURNAL_FILE)))
     journal = Journal(Folder.load(folder))
     assert journal.write(Effects(sends=[([1], SLICE)]))
     assert synced == [["start", "sent"]]

@@ -15,9 +15,10 @@ from mpcfed.errors import LocalError
 from mpcfed.federation.folder import JOURNAL_FILE, STATE_FILE
 from mpcfed.federation.resources import may_pass
 from mpcfed.learning.check import check_folder
-from mpcfed.protocol.machine import Effects
+from mpcfed.protocol.machine import FOREVER, Effects, StoredMessage
+from mpcfed.protocol.messages import Hello
 from mpcfed.protocol.state import State
-from mpcfed.runtime.store import Store, inspect_store
+from mpcfed.runtime.store import Store, inspect_store, sealed_folder
 from tests.helpers import ROOT, library_folders
 from tests.limits import limited
 
@@ -26,7 +27,8 @@ WEIGHTS = np.arange(20_000, dtype=np.float32)
 
 
 def stored(size=None):
-    return Effects(state=State(run=bytes(32), arrays={"weights": WEIGHTS[:size]}))
+    greeting = StoredMessage(FOREVER, 0, 0, Hello(b"", 1.0, b"", 0, 0, WEIGHTS.tobytes()))
+    return Effects([greeting], State(run=bytes(32), arrays={"weights": WEIGHTS[:size]}))
 
 
 @pytest.fixture
@@ -49,7 +51,8 @@ def problems(store):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if "-shm" not in path.name}
+    files = [path for path in folder.rglob("*") if path.is_file() and "-shm" not in path.name]
+    return {path.name: path.read_bytes() for path in files}
 
 
 def with_a_weight_changed(content):
@@ -66,9 +69,9 @@ DAMAGE = {
     "cut in half": lambda content: content[: len(content) // 2],
     "cut by one byte": lambda content: content[:-1],
     "zeroed": lambda content: bytes(len(content)),
-    "a page zeroed": lambda content: content[:32768] + bytes(16384) + content[49152:],
+    "a page zeroed": lambda content: content[:8192] + bytes(4096) + content[12288:],
     "a table renamed": lambda content: content.replace(
-        b"CREATE TABLE st", b"CREATE TABLE \xff\xfe"
+        b"CREATE TABLE fi", b"CREATE TABLE \xff\xfe"
     ),
     "a weight changed": with_a_weight_changed,
     "another file": lambda content: b"age,ill\n" * 4000,
@@ -88,6 +91,33 @@ def test_damage_is_named_by_the_party_and_by_check(store, damage):
     assert not may_pass(caught.value)
 
 
+SEALED_DAMAGE = {
+    "emptied": lambda content: b"",
+    "cut after the key": lambda content: content[:4096],
+    "cut in half": lambda content: content[: len(content) // 2],
+    "zeroed": lambda content: bytes(len(content)),
+    "the key changed": lambda content: bytes(4) + content[4:],
+    "a weight changed": lambda content: content[:40_000] + bytes(4) + content[40_004:],
+    "deleted": None,
+}
+
+
+@pytest.mark.parametrize("damage", SEALED_DAMAGE)
+def test_damage_to_a_sealed_file_is_named_and_a_new_run_can_start(store, damage):
+    (path,) = sealed_folder(store).iterdir()
+    change = SEALED_DAMAGE[damage]
+    path.write_bytes(change(path.read_bytes())) if change else path.unlink()
+    (problem,) = problems(store)
+    assert f"{path} is {'damaged' if change else 'missing'}" in problem
+    with pytest.raises(LocalError) as caught:
+        load(store)
+    assert str(caught.value) == problem
+    assert not may_pass(caught.value)
+    with closing(Store(store)) as opened:
+        assert opened.load("run-2") == ([], None)
+        opened.apply(stored())
+
+
 def test_check_leaves_a_sound_store_as_it_is(store):
     before = set(store.parent.iterdir()), contents(store.parent)
     assert not problems(store)
@@ -103,6 +133,7 @@ def test_check_neither_disturbs_a_running_party_nor_changes_what_a_crash_left(st
         done = subprocess.run([sys.executable, "-c", rival], capture_output=True, check=False)
         assert b"database is locked" in done.stderr
         running.apply(stored(7))
+        running.add_roster(["north"])
         crashed = shutil.copytree(store.parent, tmp_path / "crashed") / STATE_FILE
     before = contents(crashed.parent)
     assert before[f"{STATE_FILE}-wal"]
@@ -128,7 +159,7 @@ def as_a_user(folder):
     with tempfile.TemporaryDirectory() as root:
         copy, is_root = shutil.copytree(folder, Path(root, "site")), os.geteuid() == 0
         if is_root:
-            for path in root, copy, *copy.iterdir():
+            for path in root, copy, *copy.rglob("*"):
                 os.chown(path, NOBODY, -1)
             os.setresuid(NOBODY, NOBODY, 0)
         try:
@@ -165,7 +196,16 @@ def test_a_full_disk_is_named_and_loses_nothing(store):
     assert len(load(store)[1].arrays["weights"]) == len(WEIGHTS)
 
 
-@pytest.mark.parametrize("most", [0, 5000, 100_000])
+def test_a_state_that_could_not_be_written_leaves_the_one_before(store):
+    large = State(bytes(32), 1, arrays={"weights": np.ones(1_000_000)})
+    with closing(Store(store)) as opened:
+        opened.load("run-1")
+        with limited("FSIZE", 3_000_001), pytest.raises(LocalError, match="limit on a file's size"):
+            opened.apply(Effects(state=large))
+    assert len(load(store)[1].arrays["weights"]) == len(WEIGHTS)
+
+
+@pytest.mark.parametrize("most", [0, 5000, 30_000])
 def test_a_store_that_could_not_be_made_is_made_on_the_next_try(store, most):
     store.unlink()
     with limited("FSIZE", most), pytest.raises(LocalError, match="limit on a file's size"):

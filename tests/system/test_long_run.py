@@ -28,7 +28,8 @@ def test_memory_files_and_disk_stay_flat_over_a_thousand_rounds(tmp_path, launch
     def usage(party):
         process = Path(f"/proc/{party.popen.pid}")
         resident = int((process / "statm").read_text().split()[1]) * 4096
-        disk = (party.folder / "state.sqlite").stat().st_size
+        files = *party.folder.glob("state.sqlite*"), *party.folder.glob("state/*")
+        disk = sum(path.stat().st_size for path in files)
         return resident, len(list((process / "fd").iterdir())), disk
 
     samples = []
@@ -44,3 +45,4 @@ def test_memory_files_and_disk_stay_flat_over_a_thousand_rounds(tmp_path, launch
     assert len({party.result()["model_digest"] for party in (site, *others)}) == 1
     with closing(sqlite3.connect(site.folder / "state.sqlite")) as store:
         assert store.execute("SELECT DISTINCT kind FROM records").fetchall() == [("Hello",)]
+        assert store.execute("SELECT kind FROM files").fetchall() == [("state",)]

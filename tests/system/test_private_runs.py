@@ -7,6 +7,8 @@ import pytest
 
 import mpcfed as library
 from mpcfed.learning.record import Record
+from mpcfed.protocol.messages import Deal
+from mpcfed.runtime.store import inspect_store
 from tests.helpers import ROOT, edit, last_json, library_folders, mpcfed, wait_until
 
 slow = pytest.mark.slow
@@ -62,9 +64,9 @@ def test_kills_never_lower_the_ledger_and_a_real_run_releases_no_metrics(
         wait_until(lambda number=number: victim.reached(number))
         victim.stop()
         charged = charged_rounds(folders[0])
-        with closing(sqlite3.connect(folders[0] / "state.sqlite")) as store:
-            dealt = store.execute("SELECT round FROM records WHERE kind = 'Deal' AND sender = 0")
-            assert charged >= {n for (n,) in dealt} | earlier | set(range(number))
+        records, _ = inspect_store(folders[0] / "state.sqlite", "run-1")
+        dealt = {each.round for each in records if each.sender == 0 and type(each.message) is Deal}
+        assert charged >= dealt | earlier | set(range(number))
         earlier = charged
         victim.start()
     (summary,) = {

@@ -6,7 +6,7 @@ from tests.tools.audit.journalled import JournalledWorld
 
 @pytest.fixture(autouse=True)
 def _no_waiting_for_the_disk(monkeypatch):
-    monkeypatch.setattr(chain, "_sync", lambda _: None)
+    monkeypatch.setattr(chain, "sync_file", lambda _: None)
 
 
 @pytest.fixture

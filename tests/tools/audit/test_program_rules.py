@@ -62,7 +62,7 @@ def test_a_flight_needs_a_winning_first_vote(parties, number):
 def test_later_flights_are_counted_at_both_ends_and_wait_for_no_disk(parties, monkeypatch):
     parties.vote()
     syncs = []
-    monkeypatch.setattr(chain, "_sync", syncs.append)
+    monkeypatch.setattr(chain, "sync_file", syncs.append)
     for number in range(1, 101):
         parties.send(0, [1, 2], replace(FLIGHT, number=number, body=b"share"))
     assert len(syncs) == 1
