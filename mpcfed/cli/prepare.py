@@ -71,6 +71,7 @@ def init(
     given: o.GivenPlan,
 ) -> None:
     """Make federation.toml from the parties' cards."""
+    smallest_cell = smallest_cell or schemas.smallest_cell_of(start_from)
     arguments = dict(locals(), schema=schema_file)
     from mpcfed.federation.configuration import COORDINATOR
     from mpcfed.federation.files import write_files

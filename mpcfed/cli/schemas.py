@@ -13,7 +13,12 @@ from mpcfed.cli import options as o
 from mpcfed.errors import InputError
 lazy from mpcfed.federation.configuration import COORDINATOR, SMALLEST_CELL
 lazy from mpcfed.federation.files import read_toml, validate, write_files
-lazy from mpcfed.federation.folder import read_settings, require_folder
+lazy from mpcfed.federation.folder import (
+    FEDERATION_FILE,
+    read_agreement,
+    read_settings,
+    require_folder,
+)
 lazy from mpcfed.federation.setup import to_toml
 lazy from mpcfed.tables.encoding import encode
 lazy from mpcfed.tables.merging import merge_descriptions
@@ -117,6 +122,14 @@ def schema_for_init(
         raise InputError(
             "--label and --bounds need a schema: give .columns files, --table or --schema"
         )
+    return None
+
+
+def smallest_cell_of(model: Path | None) -> int | None:
+    """Return the smallest cell in the folder that holds a model, so that a new run keeps it."""
+    site = model and o.site_of_model(model)
+    if site and (site / FEDERATION_FILE).exists():
+        return read_agreement(site / FEDERATION_FILE).smallest_cell
     return None
 
 

@@ -19,6 +19,8 @@ from mpcfed.tables.identity import person_hashes
 from mpcfed.tables.schema import Rows, Schema
 
 ANSWERED_FILE = f"{HISTORY_FOLDER}/answered.safetensors"
+# `restore` leaves this file, since the site may have answered on tables that its backup lacks.
+RESTORED_FILE = f"{HISTORY_FOLDER}/restored"
 FORMAT = 1
 KEPT_TABLES = 8  # a table that goes back to an older state is compared with that state too
 
@@ -45,17 +47,26 @@ class TableChanges:
         self.used = np.ones(len(rows), bool)
         if self.changed and len((last := self._earlier[-1]).left_out):
             self.used = ~np.isin(self._people(last.columns), last.left_out)
+        self._is_restored = (folder.path / RESTORED_FILE).exists()
+        if self._is_restored and all(self._changes()):
+            # It may have answered on nearly this table, so it goes on as if it had.
+            people = np.unique(self._people(self._columns)[self.used])
+            self._earlier.append(AnsweredTable(self._columns, people[1:], people[:0]))
 
     @property
     def changed(self) -> int:
         """How many people have changed since an earlier answer if they are too few, or else 0."""
+        fewest = min(self._changes(), default=0)
+        return fewest if fewest < self._smallest else 0
+
+    def _changes(self) -> list[int]:
+        """Return how many people have changed since each of the earlier answers."""
         counts = []
         for earlier in self._earlier:
             now = np.unique(self._people(earlier.columns)[self.used])
             same = len(np.intersect1d(now, earlier.people, assume_unique=True))
             counts.append(max(len(now), len(earlier.people)) - same)  # an edit is one of each
-        fewest = min(counts, default=0)
-        return fewest if fewest < self._smallest else 0
+        return counts
 
     @property
     def left_out(self) -> int:
@@ -63,10 +74,13 @@ class TableChanges:
 
     def require_safe(self) -> None:
         if count := self.changed:
+            who = f"{count} {'person has' if count == 1 else 'people have'}"
+            if self._is_restored:
+                who = "this folder was restored from a backup, and only a few people may have"
             raise InputError(
-                f"{count} {'person has' if count == 1 else 'people have'} changed in this site's"
-                " table since an exact answer, so the difference from a new one would show their"
-                f" data. `mpcfed changes {self._folder.path} --leave-out` leaves out a few more"
+                f"{who} changed in this site's table since an exact answer, so the difference from"
+                " a new one would show their data."
+                f" `mpcfed changes {self._folder.path} --leave-out` leaves out a few more"
                 " people at random, and `--consent` goes on with the table as it is"
             )
 
@@ -96,6 +110,7 @@ class TableChanges:
         for number, each in enumerate(self._earlier):
             saved |= {f"people {number}": each.people, f"left out {number}": each.left_out}
         write_files({self._path: safetensors.numpy.save(saved)}, replace=True, secret=[self._path])
+        (self._folder.path / RESTORED_FILE).unlink(missing_ok=True)
 
     def _people(self, columns: Sequence[str]) -> np.ndarray:
         if (names := tuple(columns)) not in self._hashes:
