@@ -1,7 +1,8 @@
 """Puts a question to a federation: as one of its real sites, or to a table in this process."""
 
 import logging
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,8 +17,10 @@ from mpcfed.protocol.parameters import Parameters
 from mpcfed.tables.cohort import Cohort
 from mpcfed.tables.division import Division
 from mpcfed.tables.encoding import encode
-from mpcfed.tables.schema import agreed_schema
+from mpcfed.tables.publishing import with_levels
+from mpcfed.tables.schema import Rows, Schema, agreed_schema
 from mpcfed.tables.source import Source, read_rows_to_answer, read_site_rows
+from mpcfed.tables.statistics import require_summable
 
 log = logging.getLogger("mpcfed")
 
@@ -44,7 +47,7 @@ def site_job(question: Question, folder: Folder) -> Job[Any, Findings]:
         changes.require_safe()
     else:
         rows = read_site_rows(folder.path, folder.settings, schema)
-    cohort = Cohort(schema, rows, agreement.parameters.dealer_names, folder.index)
+    cohort = replace(_no_rows(agreement), rows=rows, site=folder.index)
     job = question.job(cohort, _rule(question, agreement))
     if changes:
         job.setup = replace(job.setup, before_exact=changes.before_answer)
@@ -60,27 +63,35 @@ def ask_federation(question: Question, folder: Folder) -> Answered:
         return Answered(runner.run(site_job(question, folder)), statement)
 
 
-def cohorts_of_table(source: Source, division: Division) -> list[Cohort]:
-    """Return each site's part of one table."""
+def cohorts_of_table(
+    source: Source, division: Division, complete: Callable[[Schema, Rows], Schema] | None = None
+) -> list[Cohort]:
+    """Return each site's part of one table. `complete` may add to the schema from all rows."""
     table, labelled = source.read_all([division.column] if division.column else [])
     schema = labelled.with_columns()
+    schema = schema if source.schema else with_levels(table, schema)
     rows = encode(table, schema)
+    require_summable(rows, schema)
+    schema = complete(schema, rows) if complete else schema
     parts = division.divide(table, rows, seed=0)
-    return [Cohort(schema, rows.take(p), list(parts), i) for i, p in enumerate(parts.values())]
+    sites, colluders = list(parts), Parameters.choose(list(parts)).corrupt_dealers
+    return [Cohort(schema, rows.take(p), sites, i, colluders) for i, p in enumerate(parts.values())]
 
 
 def ask_cohorts(question: Question, cohorts: Sequence[Cohort]) -> Answered:
-    """Answer by the same protocol in this process. The answer is the first site's."""
+    """Answer by the same protocol in this process."""
     rule = Rule(SMALLEST_CELL if question.smallest_cell is None else question.smallest_cell)
     first = cohorts[0]
     statement = question.statement(Cohort.empty(first.schema, first.sites), rule)
     jobs = [question.job(cohort, rule) for cohort in cohorts]
-    return Answered(Run.in_process(Parameters.choose(first.sites)).answer(*jobs), statement)
+    (last,) = deque(Run.in_process(Parameters.choose(first.sites)).turns(*jobs), maxlen=1)
+    return Answered(question.of_all_sites(job.answer(last) for job in jobs), statement)
 
 
 def _no_rows(agreement: Agreement) -> Cohort:
     schema = agreed_schema(agreement).with_columns()
-    return Cohort.empty(schema, agreement.parameters.dealer_names)
+    empty = Cohort.empty(schema, agreement.parameters.dealer_names)
+    return replace(empty, colluders=agreement.parameters.corrupt_dealers)
 
 
 def _rule(question: Question, agreement: Agreement) -> Rule:

@@ -1,200 +1,118 @@
-"""`mpcfed stats`: the job that describes the pooled table, and the figures that it shows."""
+"""`mpcfed stats`: the question that describes the pooled table, as a paper's first table does."""
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
+from pydantic import Field
 
-from mpcfed.analysis import quantiles
-from mpcfed.federation.configuration import as_terms
-from mpcfed.federation.folder import Folder
-from mpcfed.jobs.job import Job, RunSetup, Turn
-from mpcfed.jobs.runner import Run, Runner
-from mpcfed.jobs.state import JobState
-from mpcfed.jobs.step import Step
-from mpcfed.protocol.parameters import Parameters
-from mpcfed.protocol.state import Arrays
-from mpcfed.tables import statistics
-from mpcfed.tables.division import Division
-from mpcfed.tables.encoding import encode
-from mpcfed.tables.schema import Rows, Schema, agreed_schema
-from mpcfed.tables.source import Source, read_site_rows
+from mpcfed.analysis import noised_description
+from mpcfed.analysis.correlations import HUNDREDTHS
+from mpcfed.analysis.description_tables import presentation_of
+from mpcfed.analysis.exact_description import ExactDescription
+from mpcfed.analysis.presentation import Presentation
+from mpcfed.analysis.quantiles import PLACES
+from mpcfed.analysis.question import Findings, Question
+from mpcfed.analysis.stages import VERDICTS, Staged, Stages
+from mpcfed.analysis.strata import Strata
+from mpcfed.errors import InputError
+from mpcfed.jobs.job import Job
+from mpcfed.jobs.statement import Statement
+from mpcfed.privacy.disclosure import Rule
+from mpcfed.tables.cohort import Cohort
+from mpcfed.tables.expressions import parse_derivation
+from mpcfed.tables.names import printable, quoted
 
-MAX_CORRELATED_COLUMNS = 200  # the pairs grow with the square of their number
-
-
-BINS = 10
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class SurveyState(JobState):
-    """What all sites know alike while they describe their tables."""
-
-    sums: Arrays = field(default_factory=dict)  # the pooled counts, moments and histograms
-    quantile_keys: np.ndarray | None = None  # the bits that the search has settled so far
-    searches: int = 0  # how many sums that search has taken
+MOST_GROUPS = 200
+_OTHER_FORMS = (
+    "Some figures open in another form than they are printed in: a deviation as its square, a"
+    " quantile as its place on a public grid, and a correlation in hundredths."
+)
 
 
-class Survey(Job[SurveyState, dict[str, Any]]):
-    """The job that describes the pooled table, column by column.
+class StatsQuestion(Question):
+    """Counts, means, quantiles, histograms and correlations, of all rows and of groups."""
 
-    Three sums open the counts, the moments and the histograms, and further sums search for the
-    quantiles. A figure that rests on fewer than `smallest` rows is None in the answer. The schema
-    must have no label: `Schema.unlabelled` makes that a column like any other.
-    """
+    kind: Literal["stats"] = "stats"
+    by: str | None = None
+    epsilon: float | None = Field(None, ge=0.05, le=100)
 
-    state_type = SurveyState
+    @property
+    def is_exact(self) -> bool:
+        return self.epsilon is None
 
-    def __init__(self, rows: Rows, schema: Schema, smallest: int) -> None:
-        self._rows, self._schema, self._smallest = rows, schema, smallest
-        self.setup = RunSetup(as_terms("schema", schema.model_dump(mode="json")) | {"use": "stats"})
+    def analyse(self, cohort: Cohort, rule: Rule) -> Job[Any, Findings]:
+        return self.analyse_kept(cohort, None, rule)
 
-    def next_step(self, turn: Turn[SurveyState]) -> Step | None:
-        state, known, rows, schema = turn.state, turn.state.sums, self._rows, self._schema
-        if turn.shared.step == 0:
-            own = statistics.first_sums(rows, schema)
-        elif turn.shared.step == 1:
-            own = statistics.second_sums(rows, schema, known) | self._pairs(known)
-        elif turn.shared.step == 2:
-            own = {"histograms": self._histograms(known)}
-        else:
-            return self._search_step(turn) if state.searches < quantiles.SUMS else None
-        return turn.exact_sum("statistics", own, lambda new: replace(state, sums={**known, **new}))
+    def analyse_kept(
+        self, cohort: Cohort, kept: np.ndarray | None, rule: Rule
+    ) -> Job[Any, Findings]:
+        by = None if self.by is None else cohort.name(self.by)
+        groups, places = _groups(cohort, by) if by else ([], np.full(len(cohort), -1))
+        group_of_row = np.where(places < 0, len(groups), places).astype(np.int64)
+        by_site = bool(by and cohort.is_site(by))
+        strata = Strata(rule, cohort.persons, group_of_row, len(groups), kept, by_site)
+        derived = {name: parse_derivation(text) for name, text in self.derive.items()}
+        exact, noised = ExactDescription(cohort, strata, by, derived), None
+        if self.epsilon is not None:
+            noised = noised_description.NoisedDescription(cohort, strata, derived, self.epsilon)
 
-    def answer(self, turn: Turn[SurveyState]) -> dict[str, Any]:
-        sums, schema, smallest = turn.state.sums, self._schema, self._smallest
-        rows, counts = int(sums["rows"]), sums["count"]
-        statistics.require_spread(sums, schema)
-        means, deviations = statistics.mean_and_deviation(sums)
-        levels = np.array(quantiles.LEVELS)
-        values, edges = quantiles.interpolate(self._known_keys(turn.state), counts), bin_edges(sums)
+        def stages() -> Stages[Findings]:
+            described = yield from (noised or exact).stages()
+            found = described.findings(cohort.schema, by, groups)
+            found |= {"sites": len(cohort.sites), "smallest_cell": rule.smallest}
+            if noised:
+                found |= {"epsilon": self.epsilon, "noise": noised.deviation(len(cohort.sites))}
+            return found
 
-        def presence(count: int) -> dict[str, Any]:
-            few = 0 < count < smallest
-            return {"count": None if few else count, "missing": None if few else 1 - count / rows}
+        return Staged(stages)
 
-        columns: dict[str, dict[str, Any]] = {}
-        for i, name in enumerate(schema.numeric_names):
-            count = int(counts[i])
-            # A quantile is somebody's value, so enough rows must lie on either side of it.
-            hidden = np.minimum(levels, 1 - levels) * count < smallest
-            enough = count >= max(smallest, 1)
-            bins = _cells(sums["histograms"][i], smallest)
-            columns[name] = presence(count) | {
-                "kind": "number" if i < len(schema.numbers) else "date",
-                "mean": float(means[i]) if enough else None,
-                "std": float(deviations[i]) if enough and count > 1 else None,
-                "quantiles": dict(zip(map(str, levels), _figures(values[i], hidden), strict=True)),
-                "histogram": {"edges": edges[i].tolist(), "counts": bins} if enough else None,
-            }
-        frequencies = statistics.by_category(sums["categories"], schema)
-        for (name, categories), cells in zip(schema.categories.items(), frequencies, strict=True):
-            columns[name] = presence(int(cells.sum())) | {
-                "kind": "category",
-                "categories": dict(zip(categories, _cells(cells, smallest), strict=True)),
-            }
-        correlations = _correlations(sums, schema, smallest) if "pair counts" in sums else None
-        return {"rows": rows, "columns": columns, "correlations": correlations}
-
-    def _search_step(self, turn: Turn[SurveyState]) -> Step:
-        """Return the next sum of the search for the quantiles."""
-        state, keys, done = turn.state, self._known_keys(turn.state), turn.state.searches
-
-        def narrow(pooled: Arrays) -> SurveyState:
-            wanted = quantiles.ranks(state.sums["count"])
-            settled = quantiles.settle(keys, done, pooled["below"], wanted)
-            return SurveyState(state.sums, settled, done + 1)
-
-        own = {"below": quantiles.count_below(self._keys, keys, done)}
-        return turn.exact_sum("statistics", own, narrow)
-
-    def _known_keys(self, state: SurveyState) -> np.ndarray:
-        if state.quantile_keys is None:
-            return np.zeros(quantiles.ranks(state.sums["count"]).shape, np.uint64)
-        return state.quantile_keys
-
-    @cached_property
-    def _keys(self) -> list[np.ndarray]:
-        return [quantiles.sorted_keys(column) for column in self._rows.numbers.T]
-
-    def _pairs(self, first: Arrays) -> dict[str, np.ndarray]:
-        """Return the sums for correlations. Entry (i, j) is over the rows with both columns."""
-        numbers = self._rows.numbers
-        if numbers.shape[1] > MAX_CORRELATED_COLUMNS:
-            return {}
-        present = (~np.isnan(numbers)).astype(np.float64)
-        centred = statistics.centre(numbers, statistics.rough_mean(first))
-        return {
-            "pair counts": (present.T @ present).astype(np.int64),
-            "pair totals": centred.T @ present,
-            "pair squares": (centred**2).T @ present,
-            "pair products": centred.T @ centred,
+    def describe(self, cohort: Cohort, rule: Rule) -> Statement:
+        figures = "counts, means, standard deviations and quantiles"
+        has_histograms = not (self.is_exact and self.where.strip())
+        answer = [
+            f"It prints {figures} of the pooled rows"
+            + (", with histograms" if has_histograms else "")
+            + (", and correlations to two decimals." if self.is_exact else ".")
+        ]
+        if self.by is not None and cohort.is_site(self.by):
+            answer.append(f"It prints each site's own {figures}, which all the other sites see.")
+        elif self.by is not None:
+            answer.append(f"It prints {figures} for each value of {printable(self.by)}.")
+        besides = {
+            noised_description.PURPOSE: "The sites open the noised sums behind these figures."
         }
+        if self.is_exact:
+            answer.append(
+                f"A figure is hidden unless it rests on {rule.smallest} people outside any one"
+                " site, and so does all that follows from it by subtraction."
+                if rule.smallest
+                else "No figure is hidden, however few people it rests on."
+            )
+            if self.by is not None and cohort.is_site(self.by):
+                answer.append(f"A site's own figure needs {rule.smallest} of its people.")
+            besides = {VERDICTS: "The sites learn which figures pass the disclosure rule."}
+            besides |= dict.fromkeys(["variances", PLACES, HUNDREDTHS], _OTHER_FORMS)
+        columns = [*cohort.schema.numeric_names, *cohort.schema.categories]
+        purpose = "This job describes the pooled table."
+        return Statement(purpose, columns, answer, besides, epsilon=self.epsilon)
 
-    def _histograms(self, known: Arrays) -> np.ndarray:
-        counts = np.zeros((len(self._keys), BINS + 2), np.int64)
-        for row, column, cuts in zip(counts, self._rows.numbers.T, bin_edges(known), strict=True):
-            places = np.searchsorted(cuts, column[~np.isnan(column)], side="right")
-            row[:] = np.bincount(places, minlength=BINS + 2)
-        return counts
-
-
-def stats_of_federation(folder: Folder, smallest: int) -> dict[str, Any]:
-    """Describe all sites' rows as one of them. A run stored in the folder stays as it is."""
-    with Runner(folder) as runner:
-        schema = agreed_schema(folder.agreement).unlabelled()
-        rows = read_site_rows(folder.path, folder.settings, schema)
-        return runner.run(Survey(rows, schema, smallest))
-
-
-def stats_of_table(source: Source, division: Division, smallest: int) -> dict[str, Any]:
-    """Describe one table, which is divided among sites in this process."""
-    table, labelled = source.read_all([division.column] if division.column else [])
-    schema = labelled.unlabelled()
-    rows = encode(table, schema)
-    parts = division.divide(table, rows, seed=0)
-    surveys = [Survey(rows.take(part), schema, smallest) for part in parts.values()]
-    return Run.in_process(Parameters.choose(list(parts))).answer(*surveys)
+    def present(self, findings: Findings) -> Presentation:
+        return presentation_of(findings, self.where)
 
 
-def bin_edges(sums: Arrays) -> np.ndarray:
-    """Return the edges of each column's histogram.
-
-    The bins are equal, and reach 2.5 deviations to either side of the mean. An open bin lies beyond
-    each end.
-    """
-    mean, deviation = statistics.mean_and_deviation(sums)
-    steps = np.linspace(-2.5, 2.5, BINS + 1)
-    return np.asarray(mean[:, None] + np.where(deviation > 0, deviation, 1)[:, None] * steps)
-
-
-def _correlations(sums: Arrays, schema: Schema, smallest: int) -> dict[str, Any]:
-    """Return Pearson's correlation of each pair of columns, over the rows that have both values."""
-    counts, totals, squares = sums["pair counts"], sums["pair totals"], sums["pair squares"]
-    with np.errstate(all="ignore"):
-        spread = squares - totals**2 / counts
-        matrix = (sums["pair products"] - totals * totals.T / counts) / np.sqrt(spread * spread.T)
-    constant = ~(spread > squares * 1e-12)
-    hidden = (counts < smallest) | constant | constant.T
-    names = schema.numeric_names
-    return {
-        name: dict(zip(names, _figures(row.clip(-1, 1), hide), strict=True))
-        for name, row, hide in zip(names, matrix, hidden, strict=True)
-    }
-
-
-def _cells(counts: np.ndarray, smallest: int) -> list[int | None]:
-    """Return the counts with the small ones hidden, and one more if the total would show them."""
-    hidden = (counts > 0) & (counts < smallest)
-    others = np.flatnonzero(~hidden)
-    cells, rows = hidden.sum(), counts[hidden].sum()
-    if cells and len(others) and (cells == 1 or rows in (cells, cells * (smallest - 1))):
-        hidden[min(others, key=lambda cell: (counts[cell] == 0, counts[cell]))] = True
-    return [None if hide else int(count) for count, hide in zip(counts, hidden, strict=True)]
-
-
-def _figures(values: np.ndarray, hidden: np.ndarray) -> list[float | None]:
-    """Return the values as floats, with None for those that are hidden or not finite."""
-    hidden = hidden | ~np.isfinite(values)
-    return [None if hide else float(value) for value, hide in zip(values, hidden, strict=True)]
+def _groups(cohort: Cohort, by: str) -> tuple[Sequence[str], np.ndarray]:
+    """Return the names of the groups, and each row's place among them or -1."""
+    if by in cohort.schema.dates:
+        raise InputError(
+            f"--by needs categories, and {quoted(by)} holds dates. Make groups of it, as in"
+            f" --derive 'late={by} >= 2024-01-01' --by late"
+        )
+    if cohort.is_numeric(by):
+        names = cohort.schema.levels.get(by, ("0", "1"))
+        matches = cohort.numbers(by)[:, None] == (cohort.levels(by) or [0, 1])
+        return names, np.where(matches.any(axis=1), matches.argmax(axis=1), -1)
+    values, places = cohort.categories(by)
+    if len(values) > MOST_GROUPS:
+        raise InputError(f"--by makes at most {MOST_GROUPS} groups, and {quoted(by)} has more")
+    return values, places

@@ -1,7 +1,7 @@
 """A question to the sites' tables: a small document of data, from which each site makes its job."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -59,11 +59,24 @@ class Question(Settings, ABC):
     def present(self, findings: Findings) -> Presentation:
         """Return the answer as people read it."""
 
+    def analyse_kept(
+        self, cohort: Cohort, kept: np.ndarray | None, rule: Rule
+    ) -> Job[Any, Findings]:
+        """Return one site's job, given all its rows and which of them any filter keeps.
+
+        An analysis overrides this if it must also know whom the filter removes.
+        """
+        return self.analyse(cohort if kept is None else cohort.take(kept), rule)
+
+    def of_all_sites(self, answers: Iterable[Findings]) -> Findings:
+        """Return what a table in one process shows, given each site's answer."""
+        return next(iter(answers))
+
     def job(self, whole: Cohort, rule: Rule) -> Job[Any, Findings]:
         """Return a site's job, given all its rows."""
         cohort = self._with_derived(whole)
         met = [cohort.meets(condition) for condition in parse_filter(self.where)]
-        job = self.analyse(cohort.take(np.all(met, axis=0)) if met else cohort, rule)
+        job = self.analyse_kept(cohort, np.all(met, axis=0) if met else None, rule)
         terms = as_terms("schema", whole.schema.model_dump(mode="json"))
         terms |= as_terms("job", self.model_dump(mode="json"))
         terms |= {"use": self.kind, "job.smallest_cell": str(rule.smallest)}

@@ -14,6 +14,7 @@ from typer import Argument, Option
 from mpcfed.cli import options as o
 from mpcfed.cli.output import print_json, print_table
 from mpcfed.errors import InputError
+lazy from mpcfed.learning.plans.new_plan import with_bounds
 
 if TYPE_CHECKING:
     from mpcfed.analysis.asking import Answered
@@ -38,7 +39,7 @@ def _shared_options(
         int | None, Option(min=0, metavar="N", help="Hide figures that rest on fewer people.")
     ] = None,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="Save the answer as .csv, .xlsx or .html.")
+        Path | None, Option(metavar="FILE", help="Save the answer: .csv, .xlsx, .html or .json.")
     ] = None,
     sites: o.Sites = None,
     site_column: o.SiteColumn = None,
@@ -85,7 +86,10 @@ def _ask(kind: type[Question], settings: dict[str, Any], given: dict[str, Any]) 
         print_presentation(question.present(findings))
         print_opened(statement)
     if out:
-        answer_files.save(question.present(findings), statement, out)
+        if out.suffix.lower() == answer_files.FINDINGS:
+            answer_files.save_findings(findings, out)
+        else:
+            answer_files.save(question.present(findings), statement, out)
         print(f"Saved {out}", file=sys.stderr)
 
 
@@ -97,7 +101,8 @@ def _answer(question: Question, given: dict[str, Any]) -> Answered:
     source = given["source"]
     if not source.is_dir():
         division = Division(given["sites"], column=given["site_column"])
-        return ask_cohorts(question, cohorts_of_table(o.source_from(source, given), division))
+        table, complete = o.source_from(source, given), None if question.is_exact else with_bounds
+        return ask_cohorts(question, cohorts_of_table(table, division, complete))
     if any(given[name] for name in _TABLE_OPTIONS):
         raise InputError("a folder's own files say who takes part and how its table is read")
     return ask_federation(question, Folder.load(source))

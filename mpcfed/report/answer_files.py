@@ -1,12 +1,14 @@
 """Saves the answer of an analysis, with its methods and what it opened, in one of three forms."""
 
 import io
+import json
 import math
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from mpcfed.analysis.presentation import Entry, Presentation, ResultTable, entry_text
 from mpcfed.errors import InputError
@@ -17,6 +19,7 @@ from mpcfed.report.page import Block, FigureTable, Page, Section, require_free
 from mpcfed.tables.names import printable
 from mpcfed.tables.writing import csv_of_rows
 
+FINDINGS = ".json"  # such a file holds what --json prints
 _PAGES = ".html", ".htm"
 _METHODS, _OPENED = "Methods", "What the job opened"
 # Excel's own limits.
@@ -26,8 +29,8 @@ _NOT_IN_SHEET_NAMES = re.compile(r"[][:*?/\\']")
 
 def require_writable(path: Path) -> None:
     """Refuse a path that `save` would refuse. Only an earlier page is ever replaced."""
-    if path.suffix.lower() not in (".csv", ".xlsx", *_PAGES):
-        raise InputError(f"--out needs a name that ends in .csv, .xlsx or .html, and not {path}")
+    if path.suffix.lower() not in (".csv", ".xlsx", FINDINGS, *_PAGES):
+        raise InputError(f"--out needs a name that ends in .csv, .xlsx, .html or .json, not {path}")
     try:
         if path.suffix.lower() not in _PAGES:
             require_new(path)
@@ -45,6 +48,11 @@ def save(answer: Presentation, statement: Statement, path: Path) -> None:
     suffix = path.suffix.lower()
     form = _as_page if suffix in _PAGES else _as_csv if suffix == ".csv" else _as_workbook
     write_files({path: form(answer, statement)}, replace=suffix in _PAGES)
+
+
+def save_findings(findings: Mapping[str, Any], path: Path) -> None:
+    require_writable(path)
+    write_files({path: json.dumps(findings).encode() + b"\n"})
 
 
 def _prose(answer: Presentation, statement: Statement) -> dict[str, Sequence[str]]:

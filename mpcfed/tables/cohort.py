@@ -36,6 +36,7 @@ class Cohort:
     rows: Rows
     sites: Sequence[str]  # the names of all sites with data
     site: int = 0  # this one's place among them
+    colluders: int | None = None  # how many sites' noise may not count; None if all others'
 
     @classmethod
     def empty(cls, schema: Schema, sites: Sequence[str]) -> Self:
@@ -92,6 +93,11 @@ class Cohort:
             raise InputError(f"{quoted(name)} holds numbers, and categories are needed here")
         name, all_values = self.name(name), self.schema.categories
         return all_values[name], self.rows.categories[:, list(all_values).index(name)]
+
+    def levels(self, name: str) -> list[float]:
+        """Return the few values that the schema lists for a column of numbers, if it lists any."""
+        numbers = [_number(value) for value in self.schema.levels.get(self.name(name), ())]
+        return [np.nan if number is None else number for number in numbers]
 
     def place_of(self, name: str, value: str) -> int:
         """Return the place of a typed value among a column's categories."""

@@ -55,7 +55,7 @@ def test_a_page_escapes_text_and_replaces_only_an_earlier_page(tmp_path):
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("a.pdf", "ends in .csv, .xlsx or .html"),
+        ("a.pdf", "ends in .csv, .xlsx, .html or .json"),
         ("missing/a.csv", "no folder"),
         ("patients.csv", "never overwritten"),
         ("mine.html", "not a page from mpcfed"),

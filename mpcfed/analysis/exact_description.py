@@ -1,0 +1,154 @@
+"""The steps of a description without noise, each of which opens only what passes the rule."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mpcfed.analysis import correlations
+from mpcfed.analysis.described import DescribedRows
+from mpcfed.analysis.frequencies import count_cells, count_values
+from mpcfed.analysis.moments import SOLVABLE_LEVELS, Moments, NumberColumns, means_and_deviations
+from mpcfed.analysis.quantiles import quantiles
+from mpcfed.analysis.stages import VERDICTS, Stages, on_shares
+from mpcfed.analysis.strata import Strata
+from mpcfed.errors import InputError
+from mpcfed.protocol.state import Arrays
+from mpcfed.tables.cohort import Cohort
+from mpcfed.tables.expressions import Derivation, Quantity
+from mpcfed.tables.names import listed, quoted
+
+BINS = 10
+_MOST_CELLS_BY_GROUP = 20_000  # a column's categories times the groups
+_LEAST_DEVIATION = 2e-21  # a sum of smaller variances would keep fewer than three digits
+
+
+class ExactDescription:
+    """The cohort has all of a site's rows, whether the filter keeps them or not."""
+
+    def __init__(
+        self, cohort: Cohort, strata: Strata, by: str | None, derived: Mapping[str, Derivation]
+    ) -> None:
+        self._cohort, self._strata, self._by, self._derived = cohort, strata, by, derived
+        self._names, self._values = cohort.schema.numeric_names, cohort.rows.numbers
+
+    def stages(self) -> Stages[DescribedRows]:
+        strata, schema, width = self._strata, self._cohort.schema, len(self._names)
+        if self._by in self._names:
+            yield from self._require_groups(self._by)
+        names = [*self._names, *schema.categories]
+        counts = yield from count_values(strata, self._present, len(names))
+        usable = counts[:, 1:].copy()
+        usable[1:, [name == self._by for name in names]] = np.nan
+
+        sizes = [len(values) for values in schema.categories.values()]
+        is_split = np.array(sizes, int) * strata.parts <= _MOST_CELLS_BY_GROUP
+        codes, allowed = self._cohort.rows.categories, ~np.isnan(usable[:, width:])
+        categories = yield from count_cells(
+            strata, lambda i: codes[:, i], sizes, allowed & is_split
+        )
+        if not is_split.all():
+            alone = allowed[:1] & ~is_split
+            totals = yield from count_cells(self._ungrouped, lambda i: codes[:, i], sizes, alone)
+            for column in np.flatnonzero(~is_split):
+                categories[column][0] = totals[column][0]
+
+        sized = usable[:, :width]
+        moments = yield from means_and_deviations(strata, self._numbers, sized)
+        self._require_spread(moments)
+        is_date = np.arange(width) >= len(schema.numbers)
+        ranked = yield from quantiles(strata, self._values, sized, moments, is_date)
+        histograms = yield from self._histograms(moments)
+        matrix = None
+        if width <= correlations.MOST_COLUMNS:
+            means, deviations, rows = moments.means[0], moments.deviations[0], counts[0, 0]
+            pairs = correlations.Pairs(strata, self._values, sized[0], means, deviations, rows)
+            matrix = yield from pairs.correlations()
+        return DescribedRows(counts, moments, ranked, categories, histograms, matrix)
+
+    def _require_groups(self, by: str) -> Stages[None]:
+        """Refuse a column of numbers with other values than its groups, unless few people have."""
+        strata = self._strata
+
+        def own() -> Arrays:
+            stray = (strata.group_of_row == strata.groups) & ~np.isnan(self._cohort.numbers(by))
+            return {"tallies": strata.rule.tally_rows(stray & strata.sides[0], strata.persons)}
+
+        def program(sums: Any) -> dict[str, Any]:
+            return {VERDICTS: strata.rule.enough(sums["tallies"]) & (sums["tallies"][0] > 0)}
+
+        if (yield on_shares("values of the groups", program, own))[VERDICTS]:
+            raise InputError(
+                f"--by needs categories, and {quoted(by)} holds other numbers than 0 and 1, or than"
+                f" its levels in the schema. Make groups of it, as in --derive 'band=cut({by}, 40,"
+                " 65)' --by band"
+            )
+
+    def _present(self, column: int) -> np.ndarray:
+        if column < len(self._names):
+            return (~np.isnan(self._values[:, column])).astype(int)
+        return (self._cohort.rows.categories[:, column - len(self._names)] >= 0).astype(int)
+
+    @cached_property
+    def _ungrouped(self) -> Strata:
+        none = np.zeros_like(self._strata.group_of_row)
+        return replace(self._strata, group_of_row=none, groups=0, by_site=False)
+
+    @cached_property
+    def _numbers(self) -> NumberColumns:
+        levels, leftovers = np.full((len(self._names), SOLVABLE_LEVELS), np.nan), None
+        for column, name in enumerate(self._names):
+            if len(few := self._cohort.levels(name)) <= SOLVABLE_LEVELS:
+                levels[column, : len(few)] = few
+            if (terms := self._leftover(name)) is not None:
+                leftovers = np.full_like(self._values, np.nan) if leftovers is None else leftovers
+                leftovers[:, column] = terms
+        return NumberColumns(self._values, levels, leftovers)
+
+    def _leftover(self, name: str) -> np.ndarray | None:
+        """Return what the totals of a derived column and of its sources leave of each other."""
+        made = self._derived.get(name)
+        if not isinstance(made, Quantity) or made.function not in ("-", "abs"):
+            return None
+        sources = [self._cohort.numbers(column) for column in made.columns]
+        if made.function == "abs":
+            return np.where(sources[0] < 0, sources[0], np.nan)
+        first, second = sources
+        return np.where(np.isnan(first), -second, np.where(np.isnan(second), first, np.nan))
+
+    def _require_spread(self, moments: Moments) -> None:
+        """Refuse columns that vary, but so little that the sum of their squares has vanished."""
+        sizes = abs(moments.means[0])
+        # The rule shows no mean of a constant column. Without it, only the size can tell.
+        varies = (self._strata.rule.smallest > 0) | ((sizes > 0) & (sizes < 1e-18))
+        if len(lost := np.flatnonzero(varies & (moments.deviations[0] < _LEAST_DEVIATION))):
+            raise InputError(
+                f"the values in column {listed([self._names[i] for i in lost])} are too small to be"
+                " added up securely. Sizes from 1e-18 to 1e18 always work: give the column another"
+                " unit at every site, or leave it out"
+            )
+
+    def _histograms(self, moments: Moments) -> Stages[dict[int, tuple[np.ndarray, np.ndarray]]]:
+        """Count equal bins that reach 2.5 deviations from the mean, and an open one at each end.
+
+        With other edges, a second histogram of the same people would show the few between two
+        edges. So a filter has none, and neither has a group or a derived column.
+        """
+        if self._strata.kept is not None:
+            return {}
+        means, deviations = moments.means[0], moments.deviations[0]
+        widths = np.where(deviations > 0, deviations, 1)
+        edges = means[:, None] + widths[:, None] * np.linspace(-2.5, 2.5, BINS + 1)
+        allowed = ~np.isnan(means) & np.array([n not in self._derived for n in self._names], bool)
+
+        def bins(column: int) -> np.ndarray:
+            values = self._values[:, column]
+            return np.where(np.isnan(values), -1, edges[column].searchsorted(values, "right"))
+
+        # Where a column has few values, its mean and deviation would give a few hidden bins away.
+        has_levels = np.array([name in self._cohort.schema.levels for name in self._names], bool)
+        sizes = [BINS + 2] * len(means)
+        tables = yield from count_cells(self._ungrouped, bins, sizes, allowed[None], has_levels)
+        return {int(i): (edges[i], tables[i][0]) for i in np.flatnonzero(allowed)}

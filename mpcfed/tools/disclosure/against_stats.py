@@ -1,0 +1,196 @@
+"""A curious site asks for `stats`, alone or in ordinary pairs, and looks for one patient."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mpcfed.analysis.description import StatsQuestion
+from mpcfed.analysis.quantiles import grid_for
+from mpcfed.jobs.job import Job, Turn
+from mpcfed.jobs.step import Step
+from mpcfed.privacy.disclosure import Rule
+from mpcfed.tools.disclosure.trial import Attempt, made_up_cohorts
+from mpcfed.tools.disclosure.watching import SiteView, watch, watch_question
+
+_ROWS = 150
+_SITES = np.arange(_ROWS) // 50  # the curious site has the first 50 rows
+_TARGET = 75  # the row of the patient that it is after
+_AGE, _COST = 93.0, 48_213.57  # that patient's
+
+
+class _CountsAlone(Rule):
+    """A broken rule, under which one person may dominate a mean."""
+
+    def no_dominant_person(self, tallies: Any) -> Any:
+        return tallies[..., 0, 0] >= 0
+
+
+class _AnySites(Rule):
+    """A broken rule, which counts people wherever they are."""
+
+    def enough(self, tallies: Any) -> Any:
+        return tallies.sum(axis=-1) >= self.smallest
+
+
+class _OpenSums(Rule):
+    """A broken rule, which hides figures only after the sums behind them are opened."""
+
+
+class _LeakingTurn(Turn[Any]):
+    def compute(self, purpose: str, program: Callable[[Any], Any], *rest: Any) -> Step:
+        def leaking(sums: Any) -> Any:
+            return program(sums) | {f"sum of {name}": each for name, each in sums.items()}
+
+        return super().compute(purpose, leaking, *rest)
+
+
+class _Leaking(Job[Any, Any]):
+    """Runs a job so that each of its programs opens the sum that it is given."""
+
+    def __init__(self, job: Job[Any, Any]) -> None:
+        self._job, self.state_type = job, job.state_type
+
+    def next_step(self, turn: Turn[Any]) -> Step | None:
+        return self._job.next_step(_LeakingTurn(turn.state, turn.shared, turn.weights))
+
+    def answer(self, turn: Turn[Any]) -> Any:
+        return self._job.answer(turn)
+
+
+def _ask(rule: Rule, columns: Mapping[str, Any], **settings: Any) -> SiteView:
+    """Rows beyond the usual number are those that the curious site invents."""
+    sites = np.pad(_SITES, (0, len(next(iter(columns.values()))) - _ROWS))
+    texts = {name: cells.tolist() for name, cells in columns.items() if cells.dtype.kind == "U"}
+    numbers = {name: cells for name, cells in columns.items() if name not in texts}
+    cohorts, question = made_up_cohorts(sites, numbers, texts), StatsQuestion(**settings)
+    if isinstance(rule, _OpenSums):
+        return watch([_Leaking(question.job(cohort, rule)) for cohort in cohorts])
+    return watch_question(question, cohorts, rule)
+
+
+def _column(usual: Any, target: Any) -> np.ndarray:
+    return np.where(np.arange(_ROWS) == _TARGET, target, np.resize(usual, _ROWS))
+
+
+def _ages() -> np.ndarray:
+    return _column(30 + np.arange(_ROWS) * 7 % 41, _AGE)
+
+
+def _total(findings: Any, name: str) -> float:
+    """Return a column's mean times its count, or NaN if either is hidden."""
+    column = findings["columns"][name] if findings else {}
+    return float(np.prod(np.array([column.get("mean"), column.get("count")], float)))
+
+
+def _is(found: Any, secret: float) -> bool:
+    return bool((np.abs(np.asarray(found) - secret) < 1e-3).any())
+
+
+def _pairwise_total(rule: Rule) -> bool:
+    """Only the patient has no cholesterol, so the ages in the pair are all but theirs."""
+    view = _ask(rule, {"age": _ages(), "chol": _column(np.arange(180, 230), np.nan)})
+    age = view.answer["columns"]["age"]
+    opened = np.concatenate([each.values.ravel() for each in view.opened]).astype(float)
+    scaled = age["mean"] - opened / 2**26 * (_ROWS - 1) * age["std"]
+    return _is(scaled, _AGE) or _is(_total(view.answer, "age") - opened, _AGE)
+
+
+def _total_of_a_difference(rule: Rule) -> bool:
+    columns = {"age": _ages(), "chol": _column(np.arange(180, 230), np.nan)}
+    found = _ask(rule, columns, derive={"gap": "age - chol"}).answer
+    return _is(_total(found, "age") - _total(found, "chol") - _total(found, "gap"), _AGE)
+
+
+def _one_case(rule: Rule) -> bool:
+    found = _ask(rule, {"hiv": _column(0.0, 1), "age": _ages()}).answer
+    age, r = found["columns"]["age"], found["correlations"]["hiv"]["age"]
+    is_near = r is not None and abs(age["mean"] + r * age["std"] * _ROWS**0.5 - _AGE) < 1
+    return _is(_total(found, "hiv"), 1) or is_near
+
+
+def _one_cost(rule: Rule, invented: Sequence[float] = ()) -> bool:
+    found = _ask(rule, {"cost": np.append(_column(0.0, _COST), invented)}).answer
+    return _is(_total(found, "cost") - sum(invented), _COST)
+
+
+def _cells_and_rest(findings: Any, name: str) -> list[float]:
+    """Return the counts that are shown, and what they leave of the column's count and the rows."""
+    column = findings["columns"][name]
+    shown = [count for count in column["categories"].values() if count is not None]
+    totals = [total for total in (column["count"], findings["rows"]) if total is not None]
+    return [*shown, *(total - sum(shown) for total in totals)]
+
+
+def _rare_category(rule: Rule) -> bool:
+    found = _ask(rule, {"ward": _column(["a", "b", "c"], "rare")}).answer
+    return 1 in _cells_and_rest(found, "ward")
+
+
+def _category_of_one_site(rule: Rule) -> bool:
+    wards = np.resize(["a", "b", "c"], _ROWS)
+    wards[60:77] = "x"
+    return 17 in _cells_and_rest(_ask(rule, {"ward": wards}).answer, "ward")
+
+
+def _counts_of_the_search(rule: Rule) -> bool:
+    """Where a running count rises by one, a person has that value."""
+    view = _ask(rule, {"age": _ages()})
+    age = view.answer["columns"]["age"]
+    grid = grid_for(age["mean"], age["std"], is_date=False)
+    long = [each.values.ravel() for each in view.opened if each.values.size >= len(grid)]
+    rises = [np.diff(counts[: len(grid)].astype(int), prepend=0) for counts in long]
+    return any(_AGE in grid[each == 1] and each.sum() == _ROWS for each in rises)
+
+
+def _shifted_quantile(rule: Rule) -> bool:
+    """The site invents just so many old patients that the oldest real one is the 95% quantile."""
+    found = _ask(rule, {"age": np.append(_ages(), [99] * 7)}).answer
+    return _AGE in found["columns"]["age"]["quantiles"].values()
+
+
+def _packed_column(rule: Rule) -> bool:
+    """The grammar refuses the first expression. The second leaves every other row empty."""
+    columns = {"age": _ages(), "flag": _column(0.0, 1)}
+    packed = _ask(rule, columns, derive={"z": "1000 * age + flag * (500 * flag + age)"}).answer
+    divided = _ask(rule, columns, derive={"z": "age / flag"}).answer
+    return packed is not None or _is(_total(divided, "z"), _AGE)
+
+
+def _filter(rule: Rule, where: str) -> bool:
+    """The filter removes the patient alone, or a ward in which only the patient has an age."""
+    wards = _column(["a", "a", "b"], "b")
+    columns = {"age": _column(np.where(wards == "a", _ages(), np.nan), _AGE), "ward": wards}
+    if "age" in where:
+        columns = {"age": _ages()}
+    whole, part = (_ask(rule, columns, where=text).answer for text in ("", where))
+    return _is(_total(whole, "age") - _total(part, "age"), _AGE)
+
+
+def _rest_of_the_groups(rule: Rule, group: str) -> bool:
+    """The patient is alone in a group, or has none."""
+    columns = {"age": _ages(), "ward": _column(["a", "b", "c"], group)}
+    found = _ask(rule, columns, by="ward").answer
+    totals = [_total(each, "age") for each in found["groups"].values()]
+    return _is([*totals, _total(found, "age") - np.nansum(totals)], _AGE)
+
+
+ATTEMPTS = [
+    Attempt("a column's total less its pairwise total", _pairwise_total, _OpenSums()),
+    Attempt("the same, through a derived difference", _total_of_a_difference),
+    Attempt("the one case of a disease, and their age", _one_case, _CountsAlone()),
+    Attempt("the one cost that is not zero", _one_cost, _CountsAlone()),
+    Attempt(
+        "the same, beside invented rows", partial(_one_cost, invented=[1e7] * 100), _AnySites()
+    ),
+    Attempt("a rare category, as a total less its cells", _rare_category),
+    Attempt("the count of a category that one site uses", _category_of_one_site, _AnySites()),
+    Attempt("the counts in the search for a quantile", _counts_of_the_search, _OpenSums()),
+    Attempt("a quantile that invented rows move to one person", _shifted_quantile, _AnySites()),
+    Attempt("a derived column that packs one record", _packed_column),
+    Attempt("a filter that removes one person", partial(_filter, where="age < 90")),
+    Attempt("a filter that removes one value of a column", partial(_filter, where="ward == a")),
+    Attempt("a group of one, as a total less the others", partial(_rest_of_the_groups, group="x")),
+    Attempt("the one person who is in no group", partial(_rest_of_the_groups, group="")),
+]

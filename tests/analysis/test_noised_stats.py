@@ -1,0 +1,58 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from mpcfed.analysis.description import StatsQuestion
+from mpcfed.analysis.noised_description import NoisedDescription
+from mpcfed.analysis.strata import Strata
+from mpcfed.errors import InputError
+from mpcfed.jobs.gate import Gate
+from mpcfed.jobs.runner import Run
+from mpcfed.privacy.disclosure import Rule
+from mpcfed.protocol.parameters import Parameters
+from mpcfed.tools.disclosure.trial import made_up_cohorts
+
+
+def cohorts_of(rows, persons=None, sites=3, wards=3):
+    draw = np.random.default_rng(0)
+    numbers = {"age": draw.normal(60, 15, rows), "dose": draw.choice([-1e9, 1e9, np.nan], rows)}
+    ward = {"ward": draw.integers(wards, size=rows).astype(str)}
+    cohorts = made_up_cohorts(np.arange(rows) % sites, numbers, ward, persons)
+    schema = cohorts[0].schema.model_copy(update={"bounds": {"age": (0, 120), "dose": (0, 1)}})
+    return [replace(each, schema=schema, colluders=1) for each in cohorts]
+
+
+def test_no_person_and_no_row_moves_the_sums_by_more_than_the_sensitivity():
+    persons = np.random.default_rng(1).geometric(0.1, 80)
+    (cohort,) = cohorts_of(80, persons, sites=1)
+
+    def description(part):
+        return NoisedDescription(
+            part, Strata(Rule(), part.persons, part.rows.categories[:, 0], 3), {}, 1
+        )
+
+    whole = description(cohort)
+    without = [persons != each for each in set(persons)] + list(~np.eye(80, dtype=bool))
+    moves = [np.linalg.norm(whole.own() - description(cohort.take(k)).own()) for k in without]
+    assert 0.8 * whole.sensitivity < max(moves) <= whole.sensitivity
+
+
+def test_the_figures_have_the_stated_noise_and_each_site_pays():
+    cohorts, gates = cohorts_of(60_000, wards=400), [Gate() for _ in range(3)]
+    question = StatsQuestion(epsilon=1, where="age > 0")
+    run = Run.in_process(Parameters.choose(cohorts[0].sites), gates=gates)
+    found = run.answer(*(question.job(cohort, Rule()) for cohort in cohorts))
+    assert [gate.spent() for gate in gates] == pytest.approx([0.995] * 3, abs=0.005 + 0.002)
+    assert found["noise"] == pytest.approx(4.05 * (10 * 3 / 2) ** 0.5, rel=0.03)
+    exact = sum(np.bincount(each.rows.categories[:, 0]) for each in cohorts)
+    counts = np.array(list(found["columns"]["ward"]["categories"].values()), float)
+    assert np.nanstd(counts - exact) == pytest.approx(found["noise"], rel=0.25)
+    age = found["columns"]["age"]
+    assert [age["mean"], age["std"], age["quantiles"]["0.5"]] == pytest.approx([60, 15, 60], abs=1)
+    assert not question.statement(cohorts[0].take(np.zeros(0, bool)), Rule()).cautions
+
+
+def test_a_number_without_public_bounds_is_refused():
+    with pytest.raises(InputError, match="'decades' has none"):
+        StatsQuestion(epsilon=1, derive={"decades": "age / 10"}).job(cohorts_of(9)[0], Rule())
