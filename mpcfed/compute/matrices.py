@@ -1,11 +1,13 @@
 """Matrix products, and solving positive definite systems."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from operator import matmul
 
 import numpy as np
 
+from mpcfed.arithmetic.kernels import Array
 from mpcfed.compute import masks, ordering
 from mpcfed.compute.division import Normalised, normalise
 from mpcfed.compute.numbers import KEPT, Number, aligned, length, product
@@ -67,29 +69,46 @@ def solve(a: Number, b: Number, condition: float, largest: float | None) -> Numb
     return _scale_back(x.times_power_of_two(b_exponent + a.scale), scaling, largest)
 
 
-def _invert(a: Number, condition: float, failure: str) -> Number:
-    """Inverts a matrix whose trace is from 1/2 to 1, and checks the result.
+def lower_triangle(size: int) -> tuple[Array, Array]:
+    """Returns where a lower triangle stands in a flat matrix, and each entry's place in it."""
+    rows, columns = np.tril_indices(size)
+    unpacked = np.empty((size, size), int)
+    unpacked[rows, columns] = unpacked[columns, rows] = np.arange(rows.size)
+    return rows * size + columns, unpacked
 
-    With R = I - A, the inverse is (I + R)(I + R**2)(I + R**4) and so on. All these matrices are
-    symmetric, so only their lower triangles are computed.
+
+def inverse_series(a: Number, squarings: int, most: float) -> Iterator[Number]:
+    """Yields the last power of R = I - A, and then (I + R)(I + R**2)(I + R**4) up to that power.
+
+    The product nears the inverse of a symmetric A whose eigenvalues are from 0 to 1, and `most`
+    bounds it. All these matrices are symmetric, so only their lower triangles are computed.
     """
     size = a.shape[0]
-    rows, columns = np.tril_indices(size)
-    packed, unpacked = rows * size + columns, np.empty((size, size), int)
-    unpacked[rows, columns] = unpacked[columns, rows] = np.arange(rows.size)
+    packed, unpacked = lower_triangle(size)
 
     def form(left: Wire, right: Wire) -> Wire:
         return (left.take(unpacked) @ right.take(unpacked)).reshape(-1).take(packed)
 
-    identity = a.beside((rows == columns).astype(int))
-    power = (identity - a.on(a.wire.reshape(-1).take(packed))).assuming(-1, 1)
-    inverse, reach = identity + power, 2.0
-    most = 2.02 * size * condition  # the reciprocal of the least eigenvalue that must be handled
-    for _ in range(math.ceil(math.log2(most * 20)) - 1):  # leaves exp(-20) of the identity
-        power = product(power, power, form, size).assuming(-1.01, 1.01)
+    identity = a.beside(np.eye(size, dtype=int).reshape(-1)[packed])
+    powers = [(identity - a.on(a.wire.reshape(-1).take(packed))).assuming(-1, 1)]
+    for _ in range(squarings):
+        powers.append(product(powers[-1], powers[-1], form, size).assuming(-1.01, 1.01))
+    yield powers[-1]
+    inverse, reach = identity + powers[0], 2.0
+    for power in powers[1:]:
         gain = product(power, inverse, form, size).assuming(-reach, reach)
         reach = min(2.02 * reach, most)
         inverse = (inverse.at_scale(min(inverse.scale, gain.scale)) + gain).assuming(-reach, reach)
+    yield inverse
+
+
+def _invert(a: Number, condition: float, failure: str) -> Number:
+    """Inverts a matrix whose trace is from 1/2 to 1, and checks the result."""
+    size = a.shape[0]
+    _, unpacked = lower_triangle(size)
+    most = 2.02 * size * condition  # the reciprocal of the least eigenvalue that must be handled
+    squarings = math.ceil(math.log2(most * 20)) - 1  # leaves exp(-20) of the identity
+    _, inverse = inverse_series(a, squarings, most)
 
     # Any other matrix may have overflowed above. Truncation takes every element of the field to a
     # bounded integer, so the two checks below are sound whatever happened.

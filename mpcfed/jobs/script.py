@@ -1,0 +1,73 @@
+"""A job that is written as a generator, which yields programs and is sent their results."""
+
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpcfed.jobs.job import Job, Turn
+from mpcfed.jobs.state import JobState, as_part, part_of
+from mpcfed.jobs.step import Step
+from mpcfed.protocol.state import Arrays
+lazy from mpcfed.compute import Bounds
+
+
+class Ask(NamedTuple):
+    """A program, with this site's value. The program returns a mapping of names to arrays."""
+
+    purpose: str
+    program: Callable[[Any], Mapping[str, Any]]
+    own: Any
+    bounds: Bounds = None
+
+
+type Script[Result] = Generator[Ask, Arrays, Result]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Transcript(JobState):
+    rounds: int = 0
+    opened: Mapping[str, np.ndarray] = field(default_factory=dict)  # grouped by their round
+
+
+class Scripted[Answer](Job[Transcript, Answer]):
+    """Runs a script once. What it asks next must follow from the results alone.
+
+    The state holds every result so far, so a site that catches up reads those that it missed.
+    """
+
+    state_type = Transcript
+
+    def __init__(self, script: Script[Answer]) -> None:
+        self._script, self._read = script, -1
+        self._ask: Ask | None = None
+
+    def next_step(self, turn: Turn[Transcript]) -> Step | None:
+        state = turn.state
+        self._catch_up(state)
+        if self._ask is None:
+            return None
+
+        def record(result: Arrays) -> Transcript:
+            latest = as_part(str(state.rounds), result)
+            return Transcript(state.rounds + 1, {**state.opened, **latest})
+
+        purpose, program, own, bounds = self._ask
+        return turn.compute(purpose, program, own, record, bounds)
+
+    def answer(self, turn: Turn[Transcript]) -> Answer:
+        self._catch_up(turn.state)
+        return self._answer
+
+    def _catch_up(self, state: Transcript) -> None:
+        try:
+            while self._read < state.rounds:
+                self._read += 1
+                if self._read:
+                    self._ask = self._script.send(part_of(state.opened, str(self._read - 1)))
+                else:
+                    self._ask = next(self._script)
+        except StopIteration as end:
+            self._ask = None
+            self._answer: Answer = end.value
