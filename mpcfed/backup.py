@@ -38,6 +38,7 @@ from mpcfed.federation.folder import (
 from mpcfed.federation.resources import write_ahead_log
 from mpcfed.privacy.ledger import COPY_FILE, LEDGER_FILE, Charge, Ledger
 from mpcfed.runtime.store import Store
+from mpcfed.tables.changes import ANSWERED_FILE, RESTORED_FILE
 lazy from mpcfed.privacy.accounting import calibrate, epsilon_of
 
 OLD_JOURNALS = "earlier-journals"
@@ -113,7 +114,10 @@ def restore_folder(backup: Path, folder: Path, spent_since: float | None = None)
         ledger = _ledger_until_now(manifest, files.get(LEDGER_FILE), spent_since)
     if ledger:
         files |= dict.fromkeys(_LEDGERS, ledger)
-    if not (folder / STATE_FILE).exists():
+    is_store_lost = not (folder / STATE_FILE).exists()
+    if not (folder / ANSWERED_FILE).exists() and (is_store_lost or ANSWERED_FILE in files):
+        files[RESTORED_FILE] = b""
+    if is_store_lost:
         files[STATE_FILE] = _store_without_runs(manifest)
     new = {name: data for name, data in files.items() if not (folder / name).exists()}
     paths = {folder / name: data for name, data in new.items()}
@@ -148,7 +152,7 @@ def _manifest_of(folder: Path) -> Manifest:
     if (folder / FEDERATION_FILE).exists():
         agreement = read_agreement(folder / FEDERATION_FILE)
         # The site may use both after this backup.
-        rosters.append([card.name for card in agreement.sites])
+        rosters.append(list(agreement.parameters.dealer_names))
         runs.append(agreement.run)
         is_private |= "privacy" in agreement.plan
     return Manifest(

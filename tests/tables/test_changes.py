@@ -1,7 +1,10 @@
+import shutil
+
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from mpcfed.backup import back_up_folder, restore_folder
 from mpcfed.cli import app
 from mpcfed.errors import InputError, LocalError
 from mpcfed.federation.folder import Folder
@@ -97,3 +100,17 @@ def test_a_damaged_record_is_named(tmp_path):
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(LocalError, match="is damaged"):
         site.answer(LINES)
+
+
+@pytest.mark.parametrize(("choice", "rows"), [("--leave-out", {64, 63}), ("--consent", {69})])
+def test_a_restored_site_asks_before_it_answers_on_a_table_that_it_forgot(tmp_path, choice, rows):
+    site = Site(tmp_path)
+    back_up_folder(site.path, tmp_path / "backup.zip")
+    site.answer(LINES[10:])
+    shutil.rmtree(site.path)
+    restore_folder(tmp_path / "backup.zip", site.path)
+    assert len(site.answer(LINES)) == 80
+    with pytest.raises(InputError, match="restored from a backup"):
+        site.answer(LINES[11:])
+    site.settle(choice)
+    assert len(site.answer(LINES[11:])) in rows
