@@ -1,284 +1,230 @@
-"""Metrics that can be pooled: each site tallies its held-out rows, and two sums open part of that.
+"""A model's metrics under the disclosure rule, from programs that open nothing but the result.
 
-Counts by score and class would show the class of a row at a given score, so a tally's `by class`
-never leaves its site. The first sum opens counts by score alone. From those, each site knows every
-score's pooled rank, and which ranges of scores hold many rows. The second sum opens the ranks of
-each class, and its counts in those ranges, which give the AUC and the curves.
-
-`summarise` and `scores_of` read either a site's own tally, or what the sums have opened.
+Counts by score stay shared, since anyone with a person's inputs could look that person's score up
+in them. The first stage opens the number of rows, which lets the second divide by public numbers.
+That makes it quick enough for every round. The other two are for the model that is kept.
 """
 
-import math
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from mpcfed.analysis.scores import Curve, Metrics, Scores
+from mpcfed.analysis.cells import ScoreCells, confusion_matrix, curve
+from mpcfed.analysis.outcomes import SQUARED_ERROR, Outcomes
+from mpcfed.analysis.procedures import LocalRule, Release, Totals, at_most, run_alone
+from mpcfed.analysis.scores import Metrics, Scores
+from mpcfed.privacy.disclosure import METRIC_DECIMALS, Rule
 from mpcfed.protocol.state import Arrays
 
-MAX_CLASSES_FOR_CURVES = 100  # and for the confusion matrix
-MAX_RANKED_ROWS = 10_000  # with more, a site's own AUC loses nothing to the bins
-_FINEST, _FARTHEST = 0.01, 100  # log-odds are binned evenly near zero, logarithmically beyond
-_BINS = 4096
-_ROUGH_BINS = 1024  # for each of many classes, whose errors average out
-_LEAST_POOLED = 2  # rows in a class and outside it: a sum of one rank would point to its row
+CENSUS, MEANS, RATES, COUNTS = "count of scored rows", "metrics", "rates", "counts behind curves"
+_RATES = "precision", "recall", "specificity", "f1"
+_MOST_ROWS = 2**40
+_LARGEST_MEAN = 1e6  # of a site's part in a mean
+_SCALES = np.array([1, 1e6, 1e12])  # a mean of errors opens in the first unit that can hold it
+_IN_LABEL_UNITS = "mae", SQUARED_ERROR, "bias"
 
 
-LEAST_CELL_ROWS = 10
-MAX_CELLS = 200
+class Scoring:
+    """One site's part in scoring a model. `known` is what the stages so far have opened.
 
-
-def empty_tally(classes: int | None) -> dict[str, np.ndarray]:
-    """Return a tally of no rows.
-
-    `classes` is the number of classes, 0 for a regression, or None if only the loss is known.
+    `detailed` adds the rates of classes, and `cells` the confusion matrix and the curves too.
     """
-    tally = {"rows": np.zeros((), np.int64), "loss": np.zeros(())}
-    if classes == 0:
-        tally |= {name: np.zeros(()) for name in ("absolute_error", "squared_error")}
-    elif classes:
-        shown = classes if classes <= MAX_CLASSES_FOR_CURVES else 0
-        curves = 1 if classes == 2 else shown
-        tally["classes"] = np.zeros((3, classes), np.int32)  # true, predicted, and both
-        tally["confusion"] = np.zeros((shown, shown), np.int32)
-        tally["by class"] = np.zeros((curves, 2, _BINS), np.int32)  # others' rows, then its own
-    return tally
+
+    def __init__(
+        self, outcomes: Outcomes, rule: Rule, *, detailed: bool = True, cells: bool = True
+    ) -> None:
+        self._outcomes, self._rule, self._classes = outcomes, rule, outcomes.classes or 0
+        self._is_local = isinstance(rule, LocalRule)
+        self._detailed, self._has_cells = detailed, cells
+
+    def is_done(self, known: Arrays) -> bool:
+        return self._next_purpose(known) is None
+
+    def next_stage(self, known: Arrays) -> Release | None:
+        stages = {MEANS: self._means, RATES: self._rates, COUNTS: self._counts}
+        purpose = self._next_purpose(known)
+        return self.census() if purpose == CENSUS else stages[purpose](known) if purpose else None
+
+    def scores(self, known: Arrays) -> Scores:
+        """Return what has been opened. Whatever is hidden, or was not asked for, is None."""
+        outcomes, classes = self._outcomes, self._classes
+        names = ["accuracy", "auc", *_RATES] if classes else []
+        names += [name for name in outcomes.values if name != "loss"]
+        metrics: Metrics = {name: self._figure(name, known) for name in [*names, "loss"]}
+        metrics["rows"] = int(known.get("rows", 0)) or None
+        areas: list[float | None] = [None] * classes
+        for label, area in zip(self._rated(known), known.get("areas", ()), strict=False):
+            areas[label] = area.item()
+        found = zip(outcomes.ranked, known.get("ranges", ()), strict=False)
+        curves = [curve(n, areas[n] or metrics["auc"] or 0, ranges) for n, ranges in found]
+        counts = known.get("class rows", np.zeros(0))
+        return Scores(
+            metrics=metrics,
+            curves=[each for each in curves if each],
+            confusion=confusion_matrix(known, classes),
+            class_rows=counts.tolist() if counts.any() else [],
+            class_aucs=areas if "areas" in known else [],
+        )
+
+    def _next_purpose(self, known: Arrays) -> str | None:
+        if "rows" not in known:
+            return CENSUS
+        if not known["scorable"]:
+            return None
+        if "loss" not in known:
+            return MEANS
+        if not (self._detailed and self._classes and known["classes enough"].sum() >= 2):
+            return None
+        if "recall" not in known:
+            return RATES
+        return COUNTS if "cuts" in known and "ranges" not in known else None
+
+    def census(self) -> Release:
+        """Find out whether there are enough people, and how many rows.
+
+        The classes' sizes open only if all pass, since the last would follow from the others.
+        """
+        outcomes, rule, size = self._outcomes, self._rule, self._classes or 1
+
+        def is_enough(tallies: Any) -> Any:
+            return rule.enough(tallies) & (tallies[..., 0] > 0)
+
+        def program(totals: Totals) -> Totals:
+            scorable = has_people = is_enough(totals["people"])[0]
+            opened = {"rows": totals["counts"].sum() * has_people}
+            if self._classes:
+                enough = is_enough(totals["classes"])
+                opened |= {"classes enough": enough, "class rows": totals["counts"] * enough.all()}
+                scorable = has_people if self._is_local else enough.sum() >= 2
+            return opened | {"scorable": scorable}
+
+        own = {
+            "people": rule.tally_rows(np.ones((len(outcomes), 1), bool), outcomes.persons),
+            "classes": rule.tally_cells(outcomes.targets, size, outcomes.persons),
+            "counts": np.bincount(outcomes.targets, minlength=size),
+        }
+        return Release(CENSUS, own, program, {"counts": (0, _MOST_ROWS // size)})
+
+    def _means(self, known: Arrays) -> Release:
+        """Open the metrics that are means over the rows, and the AUC of two classes."""
+        outcomes, rule, rows = self._outcomes, self._rule, int(known["rows"])
+        names, own = list(outcomes.values), {}
+        with np.errstate(all="ignore"):
+            parts = np.array([each.sum() for each in outcomes.values.values()]) / rows
+        if not self._classes:  # errors have no bound, and one person's can make up their mean
+            parts = parts[:, None] / _SCALES
+            own["too large"] = ~(abs(parts) < _LARGEST_MEAN)
+            if "mae" in names:
+                sizes = np.nan_to_num(outcomes.values["mae"], nan=0, posinf=1e18)
+                own["spread"] = rule.tally_spread(sizes[:, None], outcomes.persons)
+        own["parts"] = np.nan_to_num(parts, nan=_LARGEST_MEAN).clip(-_LARGEST_MEAN, _LARGEST_MEAN)
+        bounds = {"parts": (-_LARGEST_MEAN, _LARGEST_MEAN)}
+        if pairs := int(known["class rows"].prod()) if self._classes == 2 else 0:
+            own["scores"] = outcomes.histogram(1, exact=self._is_local)[None]
+            bounds["scores"] = 0, rows
+
+        def program(totals: Totals) -> Totals:
+            means, opened = totals["parts"], {}
+            if not self._classes:
+                fits = totals["too large"] == 0
+                if "spread" in totals:
+                    fits = fits & rule.no_dominant_person(totals["spread"])
+                is_first = np.concatenate([fits[:, :1], fits[:, 1:] & ~fits[:, :-1]], axis=1)
+                means, opened["unit"] = np.where(is_first, means, 0), is_first
+            if pairs:
+                opened["auc"] = _rounded(_wins(totals["scores"], rows)[0] / (2 * pairs))
+            for name, mean in zip(names, means, strict=True):
+                opened[name] = _rounded(np.sqrt(abs(mean)) if name == SQUARED_ERROR else mean)
+            return opened
+
+        return Release(MEANS, own, program, bounds)
+
+    def _rates(self, known: Arrays) -> Release:
+        """Open the rates as means over the classes that pass, and the verdicts on cells."""
+        outcomes, rows, rated = self._outcomes, int(known["rows"]), self._rated(known)
+        kinds = outcomes.targets, outcomes.predicted, outcomes.targets[outcomes.values["accuracy"]]
+        own = {"counts": np.array([np.bincount(k, minlength=self._classes)[rated] for k in kinds])}
+        if outcomes.ranked and self._classes > 2:
+            own["scores"] = np.array([outcomes.histogram(n, exact=self._is_local) for n in rated])
+        bounds = dict.fromkeys(own, (0, rows))
+        cells = None
+        if self._has_cells and outcomes.ranked and known["classes enough"].all():
+            cells = ScoreCells(outcomes, self._rule)
+            own |= cells.tallies()
+
+        def program(totals: Totals) -> Totals:
+            true, predicted, both = at_most(totals["counts"], rows)
+            # As in scikit-learn, a class that is never predicted has a precision of 0.
+            parts = [both, both, rows - true - predicted + both, 2 * both]
+            wholes = [np.maximum(predicted, 1), true, rows - true, true + predicted]
+            rates = at_most(
+                at_most(np.stack(parts), 2 * rows) / at_most(np.stack(wholes), 2 * rows), 1
+            )
+            means = zip(_RATES, rates.mean(axis=1), strict=True)
+            opened = {name: _rounded(mean) for name, mean in means}
+            if "scores" in totals:
+                # Both are scaled down first, so that the quotient's bounds hold for any table.
+                pairs = at_most(true * (rows - true), rows**2) / rows**2
+                areas = at_most(_wins(totals["scores"], rows) / (2 * rows**2) / pairs, 1)
+                opened |= {"areas": _rounded(areas), "auc": _rounded(areas.mean())}
+            return opened | (dict(cells.verdicts(totals)) if cells else {})
+
+        return Release(RATES, own, program, bounds)
+
+    def _counts(self, known: Arrays) -> Release:
+        cells, most = ScoreCells(self._outcomes, self._rule), (0, int(known["rows"]))
+        return Release(
+            COUNTS, cells.counts(known), cells.release, {"confusion": most, "ranges": most}
+        )
+
+    def _rated(self, known: Arrays) -> list[int]:
+        """Return the classes whose rates are averaged. Of two, it is the second."""
+        passed = np.flatnonzero(known.get("classes enough", ()))
+        return [1] if self._classes == 2 else list(passed.tolist())
+
+    def _figure(self, name: str, known: Arrays) -> float | None:
+        if name not in known:
+            return None
+        if self._classes:
+            return float(known[name]) if known[name] < _LARGEST_MEAN else None
+        if not known["unit"][list(self._outcomes.values).index(name)].any():
+            return None
+        mean = float(known[name] @ (np.sqrt(_SCALES) if name == SQUARED_ERROR else _SCALES))
+        return mean * self._outcomes.unit if name in _IN_LABEL_UNITS else mean
 
 
-def add_batch(
-    tally: dict[str, np.ndarray],
-    outputs: np.ndarray,
-    targets: np.ndarray,
-    decisive: np.ndarray | None = None,
-) -> None:
-    """Add a batch of logits or predicted values to the tally, except for `rows` and `loss`.
-
-    A row's predicted class is that of its largest `decisive` logit, by default its largest output.
-    """
-    if "squared_error" in tally:
-        errors = outputs.reshape(-1) - targets.reshape(-1)
-        tally["absolute_error"] += abs(errors).sum()
-        tally["squared_error"] += (errors**2).sum()
-    elif "classes" in tally:
-        true = targets.astype(np.int64)
-        predicted = (outputs if decisive is None else decisive).argmax(axis=1)
-        kinds = true, predicted, true[true == predicted]
-        for counts, found in zip(tally["classes"], kinds, strict=True):
-            _count(counts, found)
-        if tally["confusion"].size:
-            _count(tally["confusion"], true, predicted)
-            curves, _, bins = tally["by class"].shape
-            labels = np.arange(outputs.shape[1])[-curves:]
-            places = _bin(_log_odds(outputs)[:, -curves:], bins)
-            _count(tally["by class"], np.arange(curves), true[:, None] == labels, places)
+def own_scores(outcomes: Outcomes, smallest: int, *, detailed: bool = True) -> Scores:
+    """Return the scores on rows that are all in one place. They need that many people there."""
+    scoring = Scoring(outcomes, LocalRule(smallest), detailed=detailed)
+    return scoring.scores(run_alone(scoring.next_stage))
 
 
-def with_exact_bins(tally: Arrays, batches: Sequence[tuple[np.ndarray, np.ndarray]]) -> Arrays:
-    """Return the tally with a bin for each distinct score, which makes a site's own AUC exact.
-
-    The batches are all the outputs and targets that were tallied. The new bins cannot be summed.
-    """
-    outputs, targets = map(np.concatenate, zip(*batches, strict=True))
-    curves, classes = len(tally["by class"]), outputs.shape[1]
-    ranks = np.zeros((curves, 2, len(targets)), np.int32)
-    for label, scores in enumerate(_log_odds(outputs).T[-curves:], classes - curves):
-        _count(ranks[label - classes], targets == label, np.searchsorted(np.sort(scores), scores))
-    return {**tally, "exactly by class": ranks}
-
-
-def first_sum(tally: Arrays, *, rough: bool = False) -> dict[str, np.ndarray]:
-    """Return a site's part of the first sum, whose `scores` count all classes together."""
-    part = {name: each for name, each in tally.items() if not name.endswith("by class")}
-    if "by class" in tally:
-        bins = _ROUGH_BINS if rough and len(tally["by class"]) > 4 else _BINS
-        part["scores"] = _in_bins(tally["by class"].sum(axis=1, dtype=np.int32), bins)
-    return part
-
-
-def needs_second_sum(opened: Arrays) -> bool:
-    """Return whether the first sum is open, and some class has enough rows to be ranked."""
-    return "scores" in opened and bool(_has_both_sides(opened, _LEAST_POOLED).any())
-
-
-def second_sum(tally: Arrays, opened: Arrays, *, curves: bool) -> dict[str, np.ndarray]:
-    """Return a site's part of the second sum, given what the first has opened."""
-    by_class = _in_bins(tally["by class"], opened["scores"].shape[1])
-    return _ranked(by_class, opened, _LEAST_POOLED, curves=curves)
-
-
-def summarise(tally: Arrays) -> Metrics:
-    """Return the metrics of a tally.
-
-    Of two classes, the second is the positive one. With more, each rate is a mean over the classes.
-    """
-    rows = int(tally["rows"])
-
-    def mean(total: np.ndarray) -> float | None:
-        return float(total) / rows if rows and np.isfinite(total) else None
-
-    metrics: Metrics = {}
-    if "classes" in tally:
-        areas = np.array(list(_areas(_as_opened(tally, curves=False)).values()))
-        metrics = {"accuracy": mean(tally["classes"][2].sum()), "auc": _mean(areas)}
-        metrics |= _rates(tally["classes"].astype(np.int64), rows)
-    if "squared_error" in tally:
-        squared = mean(tally["squared_error"])
-        metrics = {"mae": mean(tally["absolute_error"]), "rmse": squared and math.sqrt(squared)}
-    return metrics | {"loss": mean(tally["loss"]), "rows": rows}
-
-
-def scores_of(tally: Arrays) -> Scores:
-    """Return the metrics, the curves and the confusion matrix of a tally."""
-    if "classes" not in tally:
-        return Scores(metrics=summarise(tally))
-    opened = _as_opened(tally, curves=True)
-    cells = dict(zip(_labels(opened), opened.get("cells", ()), strict=False))
-    curves = [
-        _curve(label, area, cells[label])
-        for label, area in _areas(opened).items()
-        if label in cells and cells[label][:, 1].any()  # one cell makes no curve
-    ]
-    return Scores(metrics=summarise(opened), curves=curves, confusion=opened["confusion"].tolist())
-
-
-def _as_opened(tally: Arrays, *, curves: bool) -> Arrays:
-    """Return a site's own tally in the form of both opened sums, though in its finest bins."""
-    if "by class" not in tally:
-        return tally
-    by_class = tally.get("exactly by class", tally["by class"])
-    opened = first_sum(tally) | {"scores": by_class.sum(axis=1)}
-    return opened | _ranked(by_class, opened, 1, curves=curves)
-
-
-def _ranked(
-    by_class: np.ndarray, opened: Arrays, least: int, *, curves: bool
-) -> dict[str, np.ndarray]:
-    """Return each class's sum of ranks, and its cells. A class with too few rows gets zeros."""
-    by_class = by_class * _has_both_sides(opened, least)[:, None, None]
-    ranked = {"ranks": _rank_sums(by_class[:, 1], opened["scores"])}
-    return ranked | ({"cells": _in_cells(by_class, opened["scores"])} if curves else {})
-
-
-def _labels(opened: Arrays) -> range:
-    """Return the classes that are ranked against the rest."""
-    classes = len(opened["confusion"])
-    return range(classes == 2, classes)
-
-
-def _has_both_sides(opened: Arrays, least: int) -> np.ndarray:
-    """Return whether each class has at least this many rows both in it and outside it."""
-    inside = opened["classes"][0][list(_labels(opened))]
-    return np.asarray(np.minimum(inside, opened["rows"] - inside) >= least)
-
-
-def _areas(opened: Arrays) -> dict[int, float]:
-    """Return the AUC of each class that has one."""
-    rows, inside = int(opened["rows"]), opened["classes"][0].tolist()
-    return {
-        label: _auc(int(ranks), inside[label], rows - inside[label])
-        for label, ranks in zip(_labels(opened), opened.get("ranks", ()), strict=False)
-        if ranks and 0 < inside[label] < rows
-    }
-
-
-def _in_bins(counts: np.ndarray, bins: int) -> np.ndarray:
-    """Add up neighbouring counts, so that the last axis has this many bins."""
-    step = counts.shape[-1] // bins
-    return np.asarray(sum(counts[..., start::step] for start in range(step)))
-
-
-def _rates(counts: np.ndarray, rows: int) -> Metrics:
-    """Return precision, recall, specificity and F1, as scikit-learn defines them.
-
-    Each is a mean over the classes that occur or are predicted, in which 0 / 0 counts as 0.
-    """
-    binary = counts.shape[1] == 2
-    true, predicted, both = counts[:, 1:] if binary else counts[:, counts.any(axis=0)]
-    fractions = {
-        "precision": (both, predicted),
-        "recall": (both, true),
-        "specificity": (rows - true - predicted + both, rows - true),
-        "f1": (2 * both, true + predicted),
-    }
-    return {
-        name: _mean(part / np.maximum(whole, 1)) if rows else None
-        for name, (part, whole) in fractions.items()
-    }
-
-
-def _mean(values: np.ndarray) -> float | None:
-    return float(values.mean()) if len(values) else None
-
-
-def _count(counts: np.ndarray, *indices: np.ndarray) -> None:
-    """Add one to the counts at each combination of indices."""
-    np.add.at(counts.reshape(-1), np.ravel_multi_index(indices, counts.shape).ravel(), np.int32(1))
-
-
-def _log_odds(logits: np.ndarray) -> np.ndarray:
-    """Return the log-odds of each class against the mean of the rest.
-
-    Chance then lies at 0, where the bins are finest.
-    """
-    top = np.arange(len(logits)), logits.argmax(axis=1)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        shifted = logits - logits[top][:, None]
-        odds = np.exp(shifted)
-        odds[top] = 0  # its 1 would swallow the rest
-        below = odds.sum(axis=1)
-        rest = 1 + below[:, None] - odds
-        rest[top] = below
-        return np.asarray(shifted - np.log(rest / (logits.shape[1] - 1)))
-
-
-def _bin(log_odds: np.ndarray, bins: int) -> np.ndarray:
-    inside = np.nan_to_num(np.clip(log_odds, -_FARTHEST, _FARTHEST))
-    place = np.arcsinh(inside / _FINEST) / np.arcsinh(_FARTHEST / _FINEST)
-    return np.asarray(np.clip((place + 1) * (bins / 2), 0, bins - 1).astype(int))
-
-
-def _rank_sums(in_class: np.ndarray, pooled: np.ndarray) -> np.ndarray:
-    """Return twice the sum of each class's ranks. Rows in one bin share its middle rank."""
-    doubled_ranks = 2 * np.cumsum(pooled, axis=1, dtype=np.int64) - pooled + 1
-    return np.asarray((in_class * doubled_ranks).sum(axis=1))
-
-
-def _auc(rank_sum: int, positives: int, negatives: int) -> float:
-    """Return the chance that a positive row outscores a negative one, by Mann and Whitney's U."""
-    return (rank_sum - positives * (positives + 1)) / 2 / positives / negatives
-
-
-def _in_cells(by_class: np.ndarray, pooled: np.ndarray) -> np.ndarray:
-    """Join neighbouring bins into cells of many rows. Zeros follow each curve's last cell."""
-    cells = np.zeros((len(pooled), 2, MAX_CELLS), np.int32)
-    for joined, counts, rows in zip(cells, by_class, pooled, strict=True):
-        starts = _cell_starts(rows)
-        joined[:, : len(starts)] = np.add.reduceat(counts, starts, axis=1)
-    return cells
-
-
-def _curve(label: int, area: float, cells: np.ndarray) -> Curve:
-    false, true = np.cumsum(cells[:, cells.any(axis=0)][:, ::-1], axis=1)
-    return Curve(
-        label=label,
-        auc=area,
-        false_positive_rate=[0, *(false / false[-1]).round(6)],
-        recall=[0, *(true / true[-1]).round(6)],
-        precision=[1, *(true / (true + false)).round(6)],
+def besides(has_errors: bool) -> dict[str, str]:
+    """Return what a scoring opens besides its answer, for a job's statement."""
+    verdicts = (
+        "The sites learn which classes, cells and cuts of a curve have enough scored people, and"
+        " the counts behind the curves' points. No count by score opens, and no rank."
     )
+    opened = dict.fromkeys(
+        ["scorable", "classes enough", "cells enough", "cuts", "ranges"], verdicts
+    )
+    if has_errors:
+        unit = "They learn whether a few people's errors lie far beyond the rest, which hides them."
+        opened |= dict.fromkeys(["unit", *_IN_LABEL_UNITS], unit)
+    return opened
 
 
-def _cell_starts(rows: np.ndarray) -> list[int]:
-    """Return the first bin of each cell, dividing each half of the bins by itself.
+def _wins(scores: Any, rows: int) -> Any:
+    """Return twice the pairs in which a row of the class outscores another, with a tie as a half.
 
-    The confusion matrix of two classes has the counts on either side of the middle, so it would
-    split a cell that lay across it.
+    It is the inner product of the class's histogram with the running sum of the other rows'.
     """
-    below = np.concatenate([[0], np.cumsum(rows.clip(min=0))])  # a false sum may be negative
-    least, middle = max(LEAST_CELL_ROWS, math.ceil(below[-1] / MAX_CELLS)), len(rows) // 2
-    starts = []
-    for start, end in (0, middle), (middle, len(rows)):
-        while below[end] - below[start] >= least:
-            starts.append(start)
-            start = int(np.searchsorted(below, below[start] + least))
-    return [0, *starts[1:]]
+    others, own = scores[:, 0], at_most(scores[:, 1], rows)
+    wins = own * at_most(2 * others.cumsum(axis=1) - others, 2 * rows)
+    # Adding in two steps keeps the public bounds from overflowing.
+    blocks = at_most(wins.reshape(len(wins), 64, -1).sum(axis=2), 2 * rows**2)
+    return at_most(blocks.sum(axis=1), 2 * rows**2)
+
+
+def _rounded(values: Any) -> Any:
+    return np.round(values, METRIC_DECIMALS)

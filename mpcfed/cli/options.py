@@ -134,7 +134,7 @@ def with_plan_options(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-# A type, a placeholder and the help. All but the last six are keys of the plan.
+# A type, a placeholder and the help. All but the last seven are keys of the plan.
 _PLAN_OPTIONS: dict[str, tuple[type, str, str]] = {
     "model": (str, "NAME", "logistic (the default), mlp:64, mlp:128,128, ..."),
     "dropout": (float, "P", "After each hidden layer."),
@@ -160,6 +160,7 @@ _PLAN_OPTIONS: dict[str, tuple[type, str, str]] = {
     "noise": (float, "SIGMA", "A noise multiplier, in place of --epsilon."),
     "delta": (float, "DELTA", "By default 1e-5."),
     "clip": (float, "NORM", "The norm that gradients or updates are cut to."),
+    "metrics_noise": (float, "SIGMA", "Pay for final metrics with this noise, under --dp."),
     "rows": (int, "N", "A public figure for the rows at each site, for --dp."),
 }
 _PARAMETERS = [
@@ -178,9 +179,12 @@ _PARAMETERS = [
 def _gather(options: dict[str, Any]) -> GivenPlan:
     plan = {name: value for name, value in options.items() if value is not None}
     mode, rows = plan.pop("dp", None), plan.pop("rows", None)
-    privacy = {key: plan.pop(key) for key in ("epsilon", "noise", "delta", "clip") if key in plan}
+    keys = "epsilon", "noise", "delta", "clip", "metrics_noise"
+    privacy = {key: plan.pop(key) for key in keys if key in plan}
     if mode is not None:
         plan["privacy"] = {"mode": mode, **privacy}
     elif privacy or rows is not None:
-        raise InputError("--epsilon, --noise, --delta, --clip and --rows go with --dp")
+        raise InputError(
+            "--epsilon, --noise, --delta, --clip, --metrics-noise and --rows go with --dp"
+        )
     return GivenPlan(plan, rows)

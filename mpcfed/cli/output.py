@@ -103,6 +103,9 @@ def round_progress() -> Iterator[Callable[[Event], None]]:
 
 
 def print_summary(summary: Event) -> None:
+    from mpcfed.analysis.scores import HIDDEN_METRICS
+    from mpcfed.tables.names import listed
+
     rounds = f"{summary['rounds']} round" + "s" * (summary["rounds"] != 1)
     if summary["trained"]:
         print(f"{summary['sites']} sites trained for {rounds}.")
@@ -113,11 +116,21 @@ def print_summary(summary: Event) -> None:
     metrics = dict(summary["metrics"] or {})
     if not metrics:
         cause = summary["unscored"] or (
-            "a private run releases none" if summary["protects"] else "a site was away or sat out"
+            "a private run releases none unless it pays for them"
+            if summary["protects"]
+            else "a site was away or sat out"
         )
         print(f"There are no pooled metrics: {cause}.")
-    elif rows := metrics.pop("rows"):
+    elif not (rows := metrics.pop("rows")):
+        print("There are no pooled metrics: no people are held out, or too few.")
+    elif all(value is None for value in metrics.values()):
+        print(f"There are no pooled metrics: {HIDDEN_METRICS}.")
+    elif summary["noised"]:
+        print(f"On about {rows:,} held-out rows, with noise: {_figures(metrics)}")
+    else:
         print(f"On their {rows:,} held-out rows: {_figures(metrics)}")
+    if left_out := summary["left_out"]:
+        print(f"Left out, as too few people vary in them: {listed(left_out)}.")
     if "central" in summary:
         alone = {f"{name} alone": each for name, each in summary["alone"].items()}
         _print_metrics("Baselines, on the same rows:", {"central": summary["central"]} | alone)

@@ -101,7 +101,9 @@ def init(
             continuation.require_accounted_for(file, list(counts), plan["privacy"]["mode"])
         plan = continuation.continued_plan(file, plan)
         thresholds = continuation.continued_thresholds(file, list(counts), thresholds)
-        schema = schemas.schema_for_init(arguments, descriptions, file.description.table_schema)
+        schema = schemas.schema_for_init(
+            arguments, descriptions, continuation.continued_schema(file)
+        )
         continuation.require_same_columns(file, schema)
     else:
         schema = schemas.schema_for_init(arguments, descriptions, None)

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mpcfed.analysis.metrics import LEAST_CELL_ROWS
 from mpcfed.errors import InputError, LocalError, Problems
 from mpcfed.federation.configuration import COORDINATOR, Agreement, fingerprint
 from mpcfed.federation.folder import (
@@ -19,12 +18,12 @@ from mpcfed.federation.folder import (
     require_folder,
 )
 from mpcfed.federation.resources import may_pass, require_writable
-from mpcfed.learning.plans.plan import CUSTOM, Design, Plan
+from mpcfed.learning.plans.plan import CUSTOM, Design
+from mpcfed.learning.plans.statement import training_statement
 from mpcfed.network.links import LINKED, UNLINKED
 from mpcfed.privacy.ledger import COPY_FILE, LEDGER_FILE
 from mpcfed.runtime.node import try_links
 from mpcfed.runtime.store import Contents, inspect_store
-from mpcfed.tables.names import listed
 from mpcfed.tables.source import read_site_rows
 
 MAX_WAIT = 604_800
@@ -135,54 +134,16 @@ def _is_for_library(design: Design) -> bool:
     return design.schema is None and design.plan.model != CUSTOM
 
 
-def _when_scored(plan: Plan) -> str:
-    every = {0: "at the end", 1: "after every round"}
-    return every.get(plan.score_every, f"every {plan.score_every} rounds")
-
-
 def _statement(agreement: Agreement, design: Design) -> list[str]:
     """Return the sentences that say what a site agrees to by taking part."""
     parameters, plan, schema = agreement.parameters, design.plan, design.schema
     lines = [f"Run {agreement.run} has {parameters.sites} sites: {', '.join(parameters.names)}."]
-    if schema:
-        columns = [*schema.numeric_names, *schema.categories]
-        label = listed([schema.label.name]) if schema.label else "nothing yet"
-        lines.append(
-            f"They train a {plan.model} model for {plan.rounds} rounds, to predict"
-            f" {label} from {len(columns)} columns: {listed(columns, 40)}."
-        )
-        if not plan.privacy:
-            lines.append(
-                "Every site learns the totals over all sites of each column, category and class."
-            )
-    elif _is_for_library(design):
+    if _is_for_library(design):
         lines.append("There is no schema, so each site's own program decides what is added up.")
+    elif schema and not schema.label:
+        lines.append("The schema has no label, so there is nothing to train yet.")
     else:
-        lines.append(f"They train each site's own copy of a model for {plan.rounds} rounds.")
-    if not _is_for_library(design):
-        lines.append(f"The strategy is {plan.strategy}, with {plan.optimizer} at the sites.")
-    if privacy := plan.privacy:
-        unit = "one row (a person with several has less)" if privacy.unit == "row" else "a site"
-        lines += [
-            "Every site learns a noised sum in each round, and the model, but no metrics.",
-            f"Differential privacy ({privacy.mode} mode, delta = {privacy.delta:g}) protects"
-            f" {unit}. The schema and the plan's numbers of rows are public.",
-        ]
-        if plan.model == CUSTOM and privacy.unit == "row":
-            lines.append(
-                "That holds only if the factory makes each example from its own row alone."
-            )
-    else:
-        lines += [
-            "Every site learns each site's weight (by default its number of training rows), the"
-            " average of the updates in each round, the model, and its pooled metrics"
-            f" {_when_scored(plan)}.",
-            "The metrics show that some held-out row has a given score, so a site with a person's"
-            " inputs could tell that they are among the rows. Classes show only in totals: by"
-            " prediction, as sums of ranks, and at the end by ranges of scores that hold at least"
-            f" {LEAST_CELL_ROWS} rows.",
-            "Averages and models can reveal something of the rows behind them.",
-        ]
+        lines += training_statement(plan, schema, agreement.smallest_cell).sentences()
     return [
         *lines,
         "No row, and no single site's update or metrics, leaves a site.",

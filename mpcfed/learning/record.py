@@ -46,6 +46,8 @@ class Record(BaseModel):
     label: str | None = None
     classes: list[str] = []
     sites: list[SiteRecord]
+    statement: list[str] = []  # what a real run of the plan opens
+    left_out: list[str] = []  # the columns that fail the disclosure rule, or are constant
     rounds: list[RoundRecord]  # a peer lacks those that it was away for
     model_round: int  # the round whose model was kept: the last, or the best if it stopped early
     scores: Scores | None = None  # that model's, on all sites' held-out rows

@@ -76,9 +76,11 @@ def _finish(site: SiteTraining, turn: TrainingTurn, recorder: Recorder, *, is_ne
     scores = job.answer(turn)
     summary: Figures = {
         "rounds": turn.state.rounds,
-        "sites": job.parameters.sites,
+        "sites": job.parameters.dealers,
         "metrics": scores and scores.metrics,
         "unscored": job.unscored,
+        "noised": bool(scores and scores.is_noised),
+        "left_out": job.left_out,
         "epsilon": job.epsilon(turn),
         "protects": job.plan.privacy and job.plan.privacy.unit,
         "model": str(path),

@@ -20,6 +20,7 @@ from mpcfed.learning.local.workload import Workload
 from mpcfed.learning.models import continuation
 from mpcfed.learning.models.model_file import HeldOut, ModelFile
 from mpcfed.learning.plans.plan import CUSTOM, Design, Plan
+from mpcfed.privacy.disclosure import Rule
 from mpcfed.privacy.ledger import Ledger, run_tag
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.start import stored_terms
@@ -65,7 +66,8 @@ class SiteTraining:
         self._has_old_split = bool(earlier_terms) and "split" not in earlier_terms
         start = self._read_start(ledger) if plan.start_from else None
         scores = simulated or not plan.privacy
-        self.held_out = HeldOut(fraction=plan.held_out if scores else 0, seed=plan.seed)
+        holds_out = scores or (plan.privacy and plan.privacy.metrics_noise)
+        self.held_out = HeldOut(fraction=plan.held_out if holds_out else 0, seed=plan.seed)
         if self._has_old_split:
             self.held_out.fraction = 0
         elif start and plan.model != CUSTOM:
@@ -77,7 +79,7 @@ class SiteTraining:
             workload.start_from(start)
         parameters = folder.agreement.parameters
         self.job = job = make_training(plan, ledger, workload, parameters, folder.index)
-        job.releases_metrics = scores
+        job.releases_metrics, job.rule = scores, Rule(folder.agreement.smallest_cell)
         if not self._has_old_split:
             job.terms["split"] = f"{self.held_out.fraction:g} by seed {self.held_out.seed}"
         elif scores and plan.model != CUSTOM:
@@ -142,7 +144,7 @@ class SiteTraining:
             raise InputError(f"{start.path} is not the model that the plan's start_from names")
         if plan.privacy:
             continuation.require_accounted_for(
-                start, folder.agreement.parameters.names, plan.privacy.mode
+                start, folder.agreement.parameters.dealer_names, plan.privacy.mode
             )
             continuation.require_in_ledger(start, folder.settings.name, ledger)
         return start
@@ -153,7 +155,7 @@ class SiteTraining:
         if (plan.model == CUSTOM) != bool(settings.factory):
             raise InputError(f'`factory` in {SITE_FILE} goes with model = "{CUSTOM}" in the plan')
         if settings.factory:
-            data, sites = settings.data_path(folder.path), len(folder.agreement.sites)
+            data, sites = settings.data_path(folder.path), folder.agreement.parameters.dealers
             context = Context(settings.name, folder.index, sites, folder.path, data)
             # A run from the first release must find the first weights that it began with.
             with nullcontext() if self._has_old_split else portable_draws():

@@ -61,8 +61,8 @@ class Judge:
         """
         if record.scores is None:
             return cls("loss")
-        metrics, confusion = record.scores.metrics, record.scores.confusion
-        if len(confusion) == 2 and metrics.get("auc") is not None:
+        metrics = record.scores.metrics
+        if len(record.classes) == 2 and metrics.get("auc") is not None:
             return cls("auc").on_rows_of(record.scores)
         return cls(next((name for name in ("accuracy", "rmse") if name in metrics), "loss"))
 
@@ -72,10 +72,8 @@ class Judge:
 
     def on_rows_of(self, scores: Scores) -> Self:
         """Return the judge for those held-out rows, whose mix of classes bears on chance."""
-        if self.metric != "auc":
-            return self
-        confusion = scores.confusion
-        return replace(self, positive_share=sum(confusion[1]) / sum(map(sum, confusion)))
+        share = scores.positive_share
+        return replace(self, positive_share=share) if self.metric == "auc" and share else self
 
     def gap(self, name: str, pairs: Iterable[tuple[Metrics, Metrics]]) -> Gap | None:
         """Return the gap between two models over the repeats, or None if none scores both."""

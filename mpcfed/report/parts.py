@@ -124,20 +124,25 @@ def errors(record: Record, central: Scores | None, alone: Iterable[Scores]) -> l
     return blocks + _confusion(record.classes, record.scores.confusion)
 
 
-def _confusion(classes: Sequence[str], confusion: list[list[int]]) -> list[Block]:
+def _confusion(classes: Sequence[str], confusion: list[list[int | None]]) -> list[Block]:
     if not confusion:
         return []
-    counts = np.array(confusion)
+    counts = np.array([[count or 0 for count in row] for row in confusion])
     if len(classes) > MOST_CONFUSED:
         np.fill_diagonal(counts, 0)
         worst = np.argsort(-counts, axis=None, stable=True)[:MOST_CONFUSED]
         pairs = zip(*np.unravel_index(worst, counts.shape), strict=True)
         lines = [(classes[a], classes[b], f"{counts[a, b]:,}") for a, b in pairs if counts[a, b]]
-        return [FigureTable(["True", "Predicted", "Rows"], lines, title="Commonest mistakes")]
+        grid = FigureTable(["True", "Predicted", "Rows"], lines, title="Commonest mistakes")
+        return [grid] if lines else []
     grid = FigureTable(
         ["True \\ predicted", *classes],
-        [(name, *(f"{n:,}" for n in row)) for name, row in zip(classes, confusion, strict=True)],
-        "Held-out rows, for the federated model.",
+        [
+            (name, *("-" if n is None else f"{n:,}" for n in row))
+            for name, row in zip(classes, confusion, strict=True)
+        ],
+        "Held-out rows, for the federated model."
+        + " A dash hides a cell of too few people." * any(None in row for row in confusion),
         shades=(counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)).tolist(),
         title="Confusion matrix",
     )

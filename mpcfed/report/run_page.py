@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from mpcfed.analysis.scores import Metrics
+from mpcfed.analysis.scores import HIDDEN_METRICS, Metrics
 from mpcfed.learning.explain.results import Importance
 from mpcfed.learning.record import Record
 from mpcfed.report import findings, parts
@@ -22,11 +22,13 @@ from mpcfed.report.wording import (
     seconds_text,
 )
 from mpcfed.simulation.loopback import PLAIN
+from mpcfed.tables.names import listed
 
 EXACT = (
     "These scores are exact, which only a simulation can afford: a real private run would not"
     " release them, and epsilon does not cover them."
 )
+NOISED = "These scores have noise, which epsilon has paid for."
 _BASELINES = "On a table that you hold, “mpcfed simulate --baselines” or “mpcfed study” trains"
 
 
@@ -45,6 +47,7 @@ def run_page(record: Record, importance: Importance | None = None) -> Page:
         Section("Privacy", _privacy(record, judge)),
         Section("Explanations", explained),
         Section("Time and traffic", _costs(record)),
+        Section("What was opened", _opened(record)),
         Section("The plan", [_settings(record)]),
     ]
     return Page(
@@ -54,7 +57,7 @@ def run_page(record: Record, importance: Importance | None = None) -> Page:
         sections,
         _summary(record),
         [_central(record, judge), _alone(record, judge), _cost(record)],
-        [EXACT] if plan.privacy and record.scores else [],
+        [NOISED if record.scores.is_noised else EXACT] if plan.privacy and record.scores else [],
         list(_lines(record)),
     )
 
@@ -62,8 +65,11 @@ def run_page(record: Record, importance: Importance | None = None) -> Page:
 def _summary(record: Record) -> str:
     metrics = record.scores.metrics if record.scores else {}
     if not metrics.get("rows"):
-        private, other = "A private run releases none", "A site was away, or no rows were held out"
+        private = "A private run releases none unless it pays for them"
+        other = "Too few people were held out" if record.scores else "A site was away"
         return f"There are no pooled scores. {private if record.plan.privacy else other}."
+    if all(value is None for name, value in metrics.items() if name != "rows"):
+        return f"There are no pooled scores: {HIDDEN_METRICS}."
     names = [name for name in ("accuracy", "auc", "rmse", "mae") if metrics.get(name) is not None]
     scores = " and ".join(f"{in_words(n)} {score_text(metrics[n])}" for n in names or ["loss"])
     return f"On {metrics['rows']:,} held-out rows from all sites, the model has {scores}."
@@ -162,7 +168,9 @@ def _on_own_rows(record: Record, judge: Judge) -> list[Block]:
             *(score_text(s.metrics.get(judge.metric) if s else None) for s in scores),
         )
         for site in record.sites
-        if site.scores and (scores := [site.scores, *[site.fine_tuned] * tuned])
+        if site.scores
+        and site.scores.metrics["rows"]
+        and (scores := [site.scores, *[site.fine_tuned] * tuned])
     ]
     heading = ["Site", "Held-out rows", judge.name, *["After fine-tuning"] * tuned]
     title = "The model on their own rows"
@@ -197,6 +205,14 @@ def _costs(record: Record) -> list[Block]:
     return [
         FigureTable(["", "Median round", f"All {counted(len(seconds), 'round')}"], lines, caption)
     ]
+
+
+def _opened(record: Record) -> list[Block]:
+    blocks: list[Block] = [" ".join(record.statement)] if record.statement else []
+    if record.left_out:
+        columns = listed(record.left_out, 20)
+        blocks.append(f"These columns were left out, as too few people vary in them: {columns}.")
+    return blocks
 
 
 def _settings(record: Record) -> FigureTable:

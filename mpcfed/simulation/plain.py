@@ -21,8 +21,8 @@ from mpcfed.protocol.machine import Machine, StoredMessage, Wait
 from mpcfed.protocol.messages import Body, Message, Piece, Slice, Task, from_bitmap
 from mpcfed.protocol.opening import Opening
 from mpcfed.protocol.phases import RoundEvent
-from mpcfed.protocol.round import Outcome, Round, RoundLike
-from mpcfed.protocol.site import Summation
+from mpcfed.protocol.round import Outcome, RoundLike
+from mpcfed.protocol.site import SECURE, Summation
 from mpcfed.protocol.state import Arrays
 from mpcfed.sharing.scheme import Randomness, read_words
 from mpcfed.simulation.loopback import PLAIN
@@ -128,11 +128,12 @@ class PlainRound:
 
 
 def _make_round(site: Machine, task: Task, records: Sequence[StoredMessage]) -> RoundLike:
-    return PlainRound(site, task) if task.purpose == PLAIN else Round(site, task, records)
+    is_plain = task.purpose == PLAIN
+    return PlainRound(site, task) if is_plain else SECURE.make_round(site, task, records)
 
 
 def _plain_step(step: Step, weights: Sequence[float]) -> Step:
-    """Make an average plain. Statistics and metrics still go through the secure sum."""
+    """Make an average plain. Statistics and metrics stay secure."""
     if not isinstance(step.aggregation, Average):
         return step
     return replace(step, purpose=PLAIN, aggregation=PlainAverage(step.aggregation, weights))

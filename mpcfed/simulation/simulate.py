@@ -122,7 +122,7 @@ def simulate(
                 record.alone[site.name], site.alone = scores.alone, scores.on_own_rows
                 record.central = record.central or scores.central
         summary = in_order[0] | {"epsilon": record.epsilon} | _keep(in_order, record, out)
-    if private:
+    if private and not summary["noised"]:
         summary["not_released"] = ["metrics"]  # by a real run
     return Simulation(summary, seen, record)
 

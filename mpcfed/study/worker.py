@@ -19,6 +19,7 @@ import torch
 from mpcfed.analysis.scores import Metrics, Scores
 from mpcfed.arithmetic.fixed_point import FixedPoint
 from mpcfed.errors import Error, InputError
+from mpcfed.federation.configuration import SMALLEST_CELL
 from mpcfed.jobs.aggregations import Average
 from mpcfed.jobs.gate import Gate
 from mpcfed.jobs.runner import Run, SumMethod
@@ -216,7 +217,7 @@ def _baseline_record(task: StudyTask) -> Record:
 
 
 def _site_record(name: str, baseline: Baseline, held_out: Rows) -> SiteRecord:
-    rows, counts = baseline.workload.rows, baseline.workload.class_counts()
+    rows, counts = baseline.workload.rows, baseline.workload.class_counts(SMALLEST_CELL)
     return SiteRecord(name=name, rows=rows, class_counts=counts, scores=baseline.scores(held_out))
 
 

@@ -6,7 +6,15 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from mpcfed.tables.limits import file_error
-from mpcfed.tables.names import code_key, listed, name_key, printable, quoted, value_key
+from mpcfed.tables.names import (
+    code_key,
+    has_left_out,
+    listed,
+    name_key,
+    printable,
+    quoted,
+    value_key,
+)
 from mpcfed.tables.people import count_people
 from mpcfed.tables.schema import Schema
 from mpcfed.tables.table import Table
@@ -18,6 +26,8 @@ MOST_SHOWN = 200  # unknown values of one column
 def category_indices(table: Table, name: str, schema: Schema) -> np.ndarray:
     """Return each row's index in the schema's list, or `GAP`, or `UNKNOWN`."""
     found = listed_indices(table, name, schema)
+    if has_left_out(schema.indices(name)):  # a model's file does not name its rare categories
+        found[found == UNKNOWN] = GAP
     if (found == UNKNOWN).any() and (index := _index_for_rare(table, name, schema)) is not None:
         found[_is_rare(table, name, schema, found == UNKNOWN)] = index
     return found

@@ -64,3 +64,12 @@ def listed(texts: Iterable[str], most: int = 8) -> str:
 def numbered_names(count: int) -> list[str]:
     """Return names for that many sites, padded so that they sort in the order of their numbers."""
     return [f"site-{number:0{len(str(count))}}" for number in range(1, count + 1)]
+
+
+def left_out_name(place: int) -> str:
+    """Return what a model's file has in place of a category that fails the disclosure rule."""
+    return f"(left out {place + 1})"
+
+
+def has_left_out(values: Iterable[str]) -> bool:
+    return any(value == left_out_name(place) for place, value in enumerate(values))

@@ -7,7 +7,7 @@ of a column of large and similar numbers, such as timestamps.
 import numpy as np
 
 from mpcfed.arithmetic.integers import FLOAT_EXPONENT
-from mpcfed.errors import InputError, RunError
+from mpcfed.errors import InputError
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.names import listed
 from mpcfed.tables.schema import Rows, Schema
@@ -20,18 +20,6 @@ OTHER_COLUMNS = (
     "the sites hold different columns, as if each had its own part of the same people's records."
     " mpcfed needs the same columns for different people, and cannot join records across sites"
 )
-
-
-def require_shared_columns(own: Arrays, pooled: Arrays, schema: Schema) -> None:
-    """Refuse to go on if, by the first sums, no other site has any of this site's features."""
-
-    def counts(sums: Arrays) -> np.ndarray:
-        categories = [column.sum() for column in by_category(sums["categories"], schema)]
-        return np.array([*sums["count"][: len(schema.numeric_names)], *categories])
-
-    mine, all_sites = counts(own), counts(pooled)
-    if all_sites[mine == 0].any() and mine.any() and (mine == all_sites)[mine > 0].all():
-        raise RunError(OTHER_COLUMNS)
 
 
 def numeric_values(rows: Rows, schema: Schema) -> np.ndarray:

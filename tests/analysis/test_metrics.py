@@ -1,28 +1,34 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import softmax
 from sklearn import metrics as oracle
 
-from mpcfed import secure_sum
 from mpcfed.analysis import metrics
+from mpcfed.analysis.outcomes import Outcomes
+from mpcfed.analysis.procedures import Procedure
+from mpcfed.compute import trace
+from mpcfed.privacy.disclosure import Rule
+from mpcfed.tools.disclosure.watching import watch
 
-SWAPPED = [0, 1, 1, 0], [1, 0, 0, 1]
+FOUR_DECIMALS = 5.1e-5
 
 
-def pooled_tally(classes, outputs, targets, rough=False):
-    tallies = []
-    for part in np.split(np.arange(len(targets)), [0, 7, 500]):
-        tallies.append(metrics.empty_tally(classes))
-        tallies[-1]["rows"] += len(part)
-        metrics.add_batch(tallies[-1], outputs[part], targets[part])
-    opened = secure_sum(metrics.first_sum(tally, rough=rough) for tally in tallies)
-    if metrics.needs_second_sum(opened):
-        opened |= secure_sum(metrics.second_sum(tally, opened, curves=True) for tally in tallies)
-    return opened
+def outcomes(classes, outputs, targets):
+    return Outcomes.of(classes, np.full(len(targets), 1 / 3), outputs, targets)
+
+
+def scoring(whole, rule=Rule()):  # noqa: B008
+    """What a site sees when four sites score the rows. One of them has none."""
+    sites = [metrics.Scoring(whole.take(np.arange(len(whole)) % 3 == n), rule) for n in range(4)]
+    return watch([Procedure(site.next_stage, site.scores) for site in sites])
 
 
 def pooled(*arguments):
-    return metrics.summarise(pooled_tally(*arguments))
+    view = scoring(outcomes(*arguments))
+    assert view.refusal is None
+    return view.answer
 
 
 def some_results(classes, confidence, rows=900):
@@ -37,28 +43,32 @@ def auc_of(outputs, targets):
     return oracle.roc_auc_score(targets, chances, multi_class="ovr")
 
 
-@pytest.mark.parametrize(("classes", "rough"), [(2, False), (5, False), (5, True)])
-@pytest.mark.parametrize("confidence", [0.01, 1, 4])
-def test_pooled_metrics_equal_scikit_learns(classes, confidence, rough):
+@pytest.mark.parametrize("classes", [2, 5])
+@pytest.mark.parametrize("confidence", [0.01, 4])
+def test_pooled_metrics_equal_scikit_learns(classes, confidence):
     outputs, targets = some_results(classes, confidence)
-    scores = metrics.scores_of(pooled_tally(classes, outputs, targets, rough))
-    found, predicted = scores.metrics, outputs.argmax(axis=1)
-    assert found["auc"] == pytest.approx(auc_of(outputs, targets), abs=1e-3)
-    assert found["accuracy"] == oracle.accuracy_score(targets, predicted)
-    average = "binary" if classes == 2 else "macro"
-    rates = oracle.precision_recall_fscore_support(targets, predicted, average=average)[:3]
-    assert (found["precision"], found["recall"], found["f1"]) == pytest.approx(rates)
-    labels = [curve.label for curve in scores.curves]
-    assert labels == ([1] if classes == 2 else list(range(classes)))
-    specificities = [oracle.recall_score(targets != n, predicted != n) for n in labels]
-    assert found["specificity"] == pytest.approx(np.mean(specificities))
-    assert scores.confusion == oracle.confusion_matrix(targets, predicted).tolist()
+    scores, predicted = pooled(classes, outputs, targets), outputs.argmax(axis=1)
+    average, labels = ("binary", [1]) if classes == 2 else ("macro", range(classes))
+    rates = oracle.precision_recall_fscore_support(targets, predicted, average=average)
+    expected = dict(zip(["precision", "recall", "f1"], rates, strict=False)) | {
+        "accuracy": oracle.accuracy_score(targets, predicted),
+        "specificity": np.mean([oracle.recall_score(targets != n, predicted != n) for n in labels]),
+        "loss": 1 / 3,
+        "rows": 900,
+    }
+    assert all(value == round(value, 4) for value in scores.metrics.values())
+    assert scores.metrics.pop("auc") == pytest.approx(auc_of(outputs, targets), abs=1e-3)
+    assert scores.metrics == pytest.approx(expected, abs=FOUR_DECIMALS)
+    if classes == 2:
+        assert scores.confusion == oracle.confusion_matrix(targets, predicted).tolist()
 
 
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_curves_run_through_scikit_learns_points(classes):
     outputs, targets = some_results(classes, 1)
-    for curve in metrics.scores_of(pooled_tally(classes, outputs, targets)).curves:
+    curves = pooled(classes, outputs, targets).curves
+    assert [curve.label for curve in curves] == list(range(classes == 2, classes))
+    for curve in curves:
         truth = targets == curve.label, softmax(outputs, axis=1)[:, curve.label]
         roc = oracle.roc_curve(*truth, drop_intermediate=False)[:2]
         for ours, theirs in (
@@ -66,82 +76,105 @@ def test_the_curves_run_through_scikit_learns_points(classes):
             ((curve.precision, curve.recall), oracle.precision_recall_curve(*truth)[:2]),
         ):
             gaps = abs(np.array(ours)[:, :, None] - np.array(theirs)[:, None]).max(axis=0)
-            assert gaps.min(axis=1).max() < 1e-6
-        assert len(curve.recall) > 60
+            assert gaps.min(axis=1).max() < FOUR_DECIMALS
+        assert len(curve.recall) > (10 if classes == 2 else 3)
         assert curve.auc == pytest.approx(oracle.roc_auc_score(*truth), abs=1e-3)
 
 
-@pytest.mark.parametrize("rows", [40, 333, 1999, 30_000])
-@pytest.mark.parametrize("shift", [0, 3, -3, 50])
-def test_a_cell_holds_many_rows_even_beside_the_confusion_matrix(rows, shift):
+@pytest.mark.parametrize(("rows", "shift"), [(70, 0), (333, 0.7), (1999, -3), (1999, 50)])
+def test_every_range_of_a_curve_has_enough_people_of_both_classes_outside_any_site(rows, shift):
     outputs, targets = some_results(2, 1, rows)
-    opened = pooled_tally(2, outputs + np.array([0, shift]), targets)
-    sizes = np.trim_zeros(opened["cells"][0].sum(axis=0), "b")
-    assert sizes.sum() == rows
-    assert sizes.min() >= 10
-    edges, predicted_first = np.cumsum([0, *sizes]), opened["confusion"][:, 0].sum()
-    inside = min(predicted_first, rows - predicted_first) >= max(10, rows / 200)
-    assert predicted_first in edges or not inside
+    whole = outcomes(2, outputs + np.array([0, shift]), targets)
+    ((ranges,),) = scoring(whole).named("ranges")
+    assert ranges.sum() == rows
+    by_score = np.argsort(whole.log_odds[:, 0])
+    for part in filter(len, np.split(by_score, ranges.sum(axis=1).cumsum())):
+        counts = np.bincount(part % 3 * 2 + targets[part], minlength=6).reshape(3, 2)
+        assert (counts.sum(axis=0) - counts.max(axis=0) >= 5).all()
 
 
-def test_too_few_rows_make_an_auc_but_no_curve():
-    outputs, targets = some_results(2, 1, rows=19)
-    scores = metrics.scores_of(pooled_tally(2, outputs, targets))
-    assert scores.metrics["auc"] == pytest.approx(auc_of(outputs, targets))
-    assert scores.curves == []
+def test_a_good_models_few_errors_hide_its_cells_but_not_its_score():
+    targets = np.arange(90) % 2
+    outputs = np.eye(2)[targets] * 3
+    outputs[:2] = outputs[1::-1]
+    scores = pooled(2, outputs, targets)
+    assert scores.metrics["accuracy"] == 0.9778
+    assert (scores.confusion, scores.curves) == ([], [])
 
 
-def test_the_rank_of_a_classs_only_row_is_not_opened():
+def test_a_cell_is_shown_only_if_none_follows_from_it_by_subtraction():
+    def matrix(counts):
+        cells = np.repeat(np.arange(np.size(counts)), np.ravel(counts))
+        return pooled(len(counts), np.eye(len(counts))[cells % len(counts)], cells // len(counts))
+
+    assert matrix([[30, 1], [12, 30]]).confusion == []
+    assert matrix([[30, 0], [12, 30]]).confusion == [[30, None], [12, 30]]
+    shown = matrix(np.eye(4, dtype=int) * 27 + 3).confusion
+    assert shown == np.where(np.eye(4), 30, None).tolist()
+
+
+@pytest.mark.parametrize("ill", [np.arange(4), np.arange(0, 300, 3)], ids=["few", "one site's"])
+def test_no_metric_opens_unless_both_classes_have_enough_people(ill):
+    outputs, _ = some_results(2, 1, rows=300)
+    view = scoring(outcomes(2, outputs, np.isin(np.arange(300), ill)))
+    assert {name for name, value in view.answer.metrics.items() if value} == {"rows"}
+    assert {array.purpose for array in view.opened} == {metrics.CENSUS}
+    assert not view.named("class rows")[0].any()
+
+
+def test_a_rare_class_among_many_is_left_out_of_the_means_and_hides_the_counts():
     outputs, targets = some_results(3, 1)
     targets = np.append(2, targets[1:] % 2)
-    opened = pooled_tally(3, outputs, targets)
-    assert opened["ranks"][2] == opened["cells"][2].sum() == 0
-    assert [curve.label for curve in metrics.scores_of(opened).curves] == [0, 1]
-    for labels in targets == 2, targets != 2:
-        assert "ranks" not in pooled_tally(2, outputs[:, :2], labels)
+    scores, chances = pooled(3, outputs, targets), softmax(outputs, axis=1)
+    areas = [oracle.roc_auc_score(targets == n, chances[:, n]) for n in range(2)]
+    assert scores.class_aucs == [*(pytest.approx(area, abs=1e-3) for area in areas), None]
+    assert scores.metrics["auc"] == pytest.approx(np.mean(areas), abs=1e-3)
+    assert (scores.class_rows, scores.confusion, scores.curves) == ([], [], [])
+
+
+def test_the_rows_of_one_person_count_once():
+    outputs, targets = some_results(2, 1)
+    whole = replace(outcomes(2, outputs, targets), persons=np.where(targets, 0, np.arange(900)))
+    assert scoring(whole).answer.metrics["accuracy"] is None
 
 
 def test_above_a_hundred_classes_nothing_is_ranked():
-    outputs, targets = some_results(101, 3)
-    opened = pooled_tally(101, outputs, targets)
-    assert not metrics.needs_second_sum(opened)
-    for tally in opened, metrics.empty_tally(101):
-        assert metrics.scores_of(tally).metrics["auc"] is None
-
-
-@pytest.mark.parametrize("classes", [2, 4])
-def test_neighbours_can_swap_classes_without_a_change_in_either_sum(classes):
-    """Two pairs of one cell swap in opposite directions: counts by score and class would differ."""
-    outputs, targets = some_results(classes, 1)
-    outputs[:4] = 0
-    outputs[:4, 1] = 20, 21, 22, 23
-    sums = [pooled_tally(classes, outputs, np.append(first, targets[4:])) for first in SWAPPED]
-    np.testing.assert_equal(*sums)
+    scores = pooled(101, *some_results(101, 3, rows=3000))
+    assert (scores.metrics["auc"], scores.confusion) == (None, [])
+    assert 0 < scores.metrics["recall"] < 1
 
 
 @pytest.mark.parametrize("classes", [2, 4])
 def test_a_sites_own_auc_is_exact_however_close_or_equal_its_scores(classes):
-    outputs, targets = some_results(classes, 1e-5, rows=30)
+    outputs, targets = some_results(classes, 1e-5, rows=90)
     outputs += np.arange(classes)
     outputs[:6] = outputs[6]
-    tally = metrics.empty_tally(classes)
-    tally["rows"] += 30
-    metrics.add_batch(tally, outputs, targets)
-    ranked = metrics.with_exact_bins(
-        tally, [(outputs[:9], targets[:9]), (outputs[9:], targets[9:])]
-    )
-    assert metrics.summarise(ranked)["auc"] == pytest.approx(auc_of(outputs, targets))
+    own = metrics.own_scores(outcomes(classes, outputs, targets), 5)
+    assert own.metrics["auc"] == pytest.approx(auc_of(outputs, targets), abs=FOUR_DECIMALS)
 
 
-def test_pooled_errors_equal_scikit_learns():
-    outputs, targets = np.random.default_rng(0).normal(1e6, 100, (2, 900))
-    found = pooled(0, outputs, targets)
-    assert found["rmse"] == pytest.approx(oracle.root_mean_squared_error(targets, outputs))
-    assert found["mae"] == pytest.approx(oracle.mean_absolute_error(targets, outputs))
+@pytest.mark.parametrize("size", [0.1, 100, 1e7])
+def test_pooled_errors_equal_scikit_learns(size):
+    outputs, targets = np.random.default_rng(0).normal(1e6, size, (2, 900))
+    found, close = pooled(0, outputs, targets).metrics, {"rel": 1e-5, "abs": FOUR_DECIMALS}
+    assert found["rmse"] == pytest.approx(oracle.root_mean_squared_error(targets, outputs), **close)
+    assert found["mae"] == pytest.approx(oracle.mean_absolute_error(targets, outputs), **close)
 
 
-def test_what_is_undefined_is_none():
-    assert pooled(2, np.ones((600, 2)), np.zeros(600, int))["auc"] is None
-    nothing = metrics.summarise(metrics.empty_tally(2))
-    assert nothing.pop("rows") == 0
-    assert set(nothing.values()) == {None}
+def test_one_huge_error_is_not_given_away_by_the_means():
+    outputs, targets = np.random.default_rng(0).normal(size=(2, 900))
+    targets[7] = 5000
+    view = scoring(outcomes(0, outputs, targets))
+    assert view.answer.metrics == {"mae": None, "rmse": None, "loss": None, "rows": 900}
+    assert not any(array.values.any() for array in view.opened if array.purpose == metrics.MEANS)
+
+
+def test_the_bounds_hold_for_ten_million_rows():
+    site = metrics.Scoring(outcomes(3, *some_results(3, 1)), Rule())
+    known = {"rows": 10**7, "scorable": True, "classes enough": np.ones(3, bool), "loss": 1}
+    stage = site.next_stage(known)
+    assert trace(stage.program, stage.own, 100, stage.bounds).result.keys() > {"auc", "f1"}
+
+
+def test_with_no_rows_nothing_is_known():
+    assert set(scoring(Outcomes.joined(2, [])).answer.metrics.values()) == {None}

@@ -3,12 +3,13 @@
 import numpy as np
 import torch
 
-from mpcfed.learning.models.builtin import Preprocessing, build_model
+from mpcfed.learning.models.builtin import build_model
 from mpcfed.learning.models.model_file import Description, save_model
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode
 from mpcfed.tables.options import ReadOptions
+from mpcfed.tables.preprocessing import Preprocessing
 from mpcfed.tables.reading import read_table
 
 

@@ -3,7 +3,6 @@ import pytest
 import torch
 from sklearn.metrics import log_loss, roc_auc_score
 
-from mpcfed.analysis import metrics
 from mpcfed.learning.federated.training import Training
 from mpcfed.learning.local.table_workload import TableWorkload
 from mpcfed.learning.models.model_file import Description, save_model
@@ -35,7 +34,7 @@ def test_risks_are_calibrated_while_predictions_follow_the_weights(tmp_path, sha
         )
         for site, part in enumerate(parts)
     ]
-    reported = metrics.summarise(jobs[0].own_tally(last_turn(jobs)))
+    reported = jobs[0].own_scores(last_turn(jobs)).metrics
     workload = jobs[0].workload
     description = Description(
         sites=[], rounds=5, plan=plan, schema=schema, preprocessing=workload.preprocessing

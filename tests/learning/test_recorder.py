@@ -5,6 +5,7 @@ import pytest
 import torch
 from sklearn import metrics as oracle
 
+from mpcfed.analysis import metrics
 from mpcfed.learning.federated.recorder import Recorder
 from mpcfed.learning.federated.state import BestModel, TrainingState
 from mpcfed.learning.plans.plan import Plan
@@ -26,7 +27,6 @@ def scikit_learns(outputs, targets):
     chances = outputs.double().softmax(1)
     return {
         "accuracy": oracle.accuracy_score(targets, outputs.argmax(1)),
-        "auc": oracle.roc_auc_score(targets, chances, multi_class="ovr"),
         "loss": oracle.log_loss(targets, chances),
     }
 
@@ -41,17 +41,16 @@ def test_every_round_has_each_sites_metrics_and_the_pooled_ones(tmp_path):
             results = [(jobs[0].workload.model(x).detach(), y) for x, y in batches]
             for name, result in zip("abcde", results, strict=True):
                 for metric, value in scikit_learns(*result).items():
-                    assert entry.site_metrics[name][metric] == pytest.approx(value, abs=1e-6)
+                    assert entry.site_metrics[name][metric] == pytest.approx(value, abs=6e-5)
             for metric, value in scikit_learns(*map(torch.cat, zip(*results, strict=True))).items():
                 assert entry.metrics[metric] == pytest.approx(value, abs=1e-3)
     recorder.record(turn).save(tmp_path / "record.json")
     record = Record.read(tmp_path / "record.json")
     assert [entry.round for entry in record.rounds] == [1, 2, 3]
     assert record.scores.metrics == record.rounds[-1].metrics
-    assert [(site.rows, sum(site.class_counts)) for site in record.sites] == [(n, n) for n in SIZES]
-    assert (
-        sum(np.array(s.scores.confusion) for s in record.sites) == record.scores.confusion
-    ).all()
+    assert [site.rows for site in record.sites] == list(SIZES)
+    assert record.sites[0].class_counts is None  # twelve rows make no three classes of five
+    assert sum(record.sites[-1].class_counts) == SIZES[-1]
 
 
 def test_metrics_are_pooled_only_when_asked_for_and_all_sites_are_there():
@@ -80,43 +79,28 @@ def test_early_stopping_goes_back_to_the_model_with_the_least_loss():
     np.testing.assert_equal(turn.state.model, short.state.model)
 
 
-@pytest.mark.parametrize("plan", [Plan(rounds=3), Plan(rounds=50, patience=2, **OVERFITS)])
-def test_no_counts_by_score_and_class_leave_a_site_or_are_kept(plan):
-    jobs, with_cells = make_jobs(plan), []
-    sites, recorder = Sites(jobs), Recorder(jobs, "shamir")
-    first = {"rows": (), "loss": (), "classes": (3, 3), "confusion": (3, 3), "scores": (3, 4096)}
-    allowed = first | {"ranks": (3,), "cells": (3, 2, 200)}
+def test_only_the_kept_model_is_scored_in_detail():
+    jobs = make_jobs(Plan(rounds=50, patience=2, **OVERFITS))
+    sites, purposes = Sites(jobs), []
     while steps := sites.steps(jobs):
-        sent = steps[0].contribute() if steps[0].purpose in ("metrics", "ranks") else {}
-        if "scores" in sent:
-            assert (sent["scores"].sum(axis=1) == 25).all()  # all rows, whatever their class
+        purposes.append(steps[0].purpose)
         sites.round(steps)
-        recorder.note(sites.turn)
-        kept = sites.turn.state.metrics
-        assert all(allowed[name] == each.shape for name, each in [*sent.items(), *kept.items()])
-        if "cells" in sent:
-            with_cells.append(sites.turn.shared)
-            sizes = kept["cells"].sum(axis=1)
-            assert sizes[sizes > 0].min() >= 10
-    assert [state is sites.turn.shared for state in with_cells] == [True]
-    record = recorder.record(sites.turn)
-    assert len(record.scores.curves) == 3
-    for scores in record.scores, *(site.scores for site in record.sites):
-        assert all(len(c.recall) - 1 <= scores.metrics["rows"] // 10 for c in scores.curves)
+    assert purposes[-3:] == [metrics.MEANS, metrics.RATES, metrics.COUNTS]
+    assert purposes.count(metrics.RATES) == purposes.count(metrics.CENSUS) == 1
 
 
-def test_a_site_that_is_away_for_the_second_sum_costs_only_the_auc_and_curves():
+def test_a_site_that_is_away_for_a_later_stage_costs_only_the_details():
     jobs = make_jobs(Plan(rounds=3))
     sites, recorder = Sites(jobs), Recorder(jobs, "shamir")
     while steps := sites.steps(jobs):
-        if steps[0].purpose == "ranks" and sites.turn.state.rounds != 2:
+        if steps[0].purpose == metrics.RATES:
             steps[1] = Late(steps[1])
         sites.round(steps)
         recorder.note(sites.turn)
     record = recorder.record(sites.turn)
-    assert [entry.metrics["auc"] is None for entry in record.rounds] == [True, False, True]
     assert [entry.metrics["rows"] for entry in record.rounds] == [125] * 3
-    assert (record.scores.curves, np.sum(record.scores.confusion)) == ([], 125)
+    assert record.scores.metrics["accuracy"] > 0.5
+    assert (record.scores.curves, record.scores.metrics["recall"]) == ([], None)
 
 
 def test_sites_that_restart_before_every_sum_end_with_the_same_scores():
@@ -125,14 +109,16 @@ def test_sites_that_restart_before_every_sum_end_with_the_same_scores():
     sites = Sites(jobs)
     while steps := sites.steps(make_jobs(plan)):
         sites.round(steps)
-    assert jobs[0].answer(sites.turn) == jobs[0].answer(last_turn(jobs))
+    assert jobs[0].answer(sites.turn) == (unbroken := make_jobs(plan))[0].answer(
+        last_turn(unbroken)
+    )
 
 
 def test_early_stopping_keeps_the_latest_model_once_no_rows_are_held_out():
     earlier = BestModel({"w": np.zeros(1)}, loss=0.5, round=2, failures=1)
-    state = TrainingState(rounds=9, metrics={"rows": np.array(0)}, best=earlier)
+    state = TrainingState(rounds=9, best=earlier)
     assert state.back_to_best().model_round == 2
-    assert state.with_best_noted().back_to_best() is None
+    assert state.with_best_noted(None).back_to_best() is None
 
 
 def test_fine_tuning_fits_a_sites_own_rows_and_leaves_the_shared_model():

@@ -92,12 +92,10 @@ class ColumnEffects:
         """
         return np.concatenate(list(self._blocks(rows, classes, self.row_orders)))
 
-    def total_sizes(self, rows: Rows, class_: int | None) -> np.ndarray:
-        """Return the size of each column's effect summed over the rows, by a sample of many."""
-        drawn = sample(rows, self.importance_rows)
-        blocks = self._blocks(drawn, self.classes(drawn, class_)[:, None], self.importance_orders)
-        total = sum((abs(each).sum(axis=(0, 1)) for each in blocks), np.zeros(len(self.columns)))
-        return np.asarray(total * len(rows) / max(len(drawn), 1))
+    def sizes(self, rows: Rows, class_: int | None) -> np.ndarray:
+        """Return the size of each column's effect in each row, as roughly as a mean allows."""
+        blocks = self._blocks(rows, self.classes(rows, class_)[:, None], self.importance_orders)
+        return np.concatenate([np.zeros((0, len(self.columns))), *(abs(b[:, 0]) for b in blocks)])
 
     def classes(self, rows: Rows, wanted: int | None) -> np.ndarray:
         """Return each row's class to explain: by default the second of two, or the predicted."""

@@ -1,30 +1,33 @@
 """Explains a saved model's predictions for the rows of one table, or of all sites together.
 
-All sites compare their rows with the model's own average, so the secure sum can pool their figures.
+All sites compare their rows with the model's own average, so their figures can be pooled.
 """
 
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
 
-from mpcfed.errors import InputError
+from mpcfed.analysis.importance import PooledImportance
+from mpcfed.errors import InputError, RunError
 from mpcfed.federation.files import replace_file
 from mpcfed.federation.folder import Folder
 from mpcfed.jobs.job import RunSetup
-from mpcfed.jobs.one_sum import OneSum, secure_sum
-from mpcfed.jobs.runner import Runner
-from mpcfed.learning.explain.effects import ColumnEffects, sample_indices
+from mpcfed.jobs.runner import Run, Runner
+from mpcfed.learning.explain.effects import ColumnEffects, sample, sample_indices
 from mpcfed.learning.explain.results import Case, Effect, Importance, Reference, importance_path
 from mpcfed.learning.models.prediction import Predictor
-from mpcfed.protocol.state import Arrays
+from mpcfed.privacy.disclosure import Rule
+from mpcfed.protocol.parameters import Parameters
 from mpcfed.tables.division import Division
+from mpcfed.tables.encoding import encode
 from mpcfed.tables.names import listed, name_key, quoted, value_key
 from mpcfed.tables.schema import Rows
-from mpcfed.tables.source import read_site_rows
+from mpcfed.tables.source import read_rows_to_answer
 from mpcfed.tables.table import Table
 
 MOST_CASES = 100
@@ -107,18 +110,22 @@ class Explainer:
 
     def importance(self, table: Table) -> Importance:
         """Find the mean size of each column's effect over the table's rows."""
-        return self.summarise(self.tally(self.predictor.read(table)[0]), 1)
+        rows = self.predictor.read(table)[0]
+        sizes = self.effects.sizes(sample(rows, self.effects.importance_rows), self._class)
+        return self.summarise(len(rows), sizes.mean(axis=0).tolist(), 1)
 
-    def tally(self, rows: Rows) -> dict[str, np.ndarray]:
-        """Return one site's part of the sums that `summarise` takes."""
-        sizes = self.effects.total_sizes(rows, self._class)
-        return {"sizes": sizes, "rows": np.array(len(rows))}
+    def pooling_job(self, drawn: Rows, rows: int, weight: float, rule: Rule) -> PooledImportance:
+        """Return a site's part in pooling the importance, given a sample of its rows."""
+        sizes = self.effects.sizes(drawn, self._class)
+        return PooledImportance(sizes, drawn.persons, rows, weight, rule)
 
-    def summarise(self, tally: Arrays, sites: int) -> Importance:
-        """Turn the sum of that many sites' tallies into the columns' importance."""
-        rows, most = int(tally["rows"]), self.effects.importance_rows
-        means = tally["sizes"] / rows
+    def summarise(self, rows: int, means: Sequence[float | None], sites: int) -> Importance:
+        """Turn each column's mean size over that many sites into the columns' importance."""
+        if not rows:
+            raise RunError("no column's effects vary among enough people outside any one site")
+        most = self.effects.importance_rows
         classes, columns = self._schema.classes, self.effects.columns
+        shown = {name: mean for name, mean in zip(columns, means, strict=True) if mean is not None}
         class_ = 1 if self._class is None and len(classes) == 2 else self._class
         return Importance(
             label=self._label,
@@ -130,7 +137,8 @@ class Explainer:
             exact=self.effects.importance_orders is None,
             sample=most if rows > most else None,
             model_digest=self.predictor.file.digest,
-            importance={columns[i]: means[i] for i in np.argsort(-means, stable=True)},
+            importance=dict(sorted(shown.items(), key=lambda item: -item[1])),
+            hidden=[name for name in columns if name not in shown],
         )
 
     def images(
@@ -184,7 +192,8 @@ class Explainer:
             counts = [np.bincount(codes[codes >= 0], minlength=1) for codes in rows.categories.T]
         else:
             means = np.array(preprocessing.mean[: len(self._schema.numeric_names)])
-            counts = [np.array(frequencies) for frequencies in preprocessing.frequencies]
+            counts = [np.nan_to_num(np.array(each, float)) for each in preprocessing.frequencies]
+            means[np.array(preprocessing.scale[: len(means)]) == 0] = np.nan  # it is left out
         dates = slice(len(self._schema.numbers), None)
         means[dates] = means[dates] // 86400 * 86400
         return self._cells(means, np.array([c.argmax() if c.any() else -1 for c in counts]))
@@ -229,21 +238,37 @@ def importance_of_federation(folder: Folder) -> Importance:
         file, schema = explainer.predictor.file, explainer.predictor.schema
         if file.description.plan.privacy:  # federation.toml may have been edited since
             raise InputError(f"{model} has differential privacy, which an exact sum would void")
-        own = explainer.tally(read_site_rows(folder.path, folder.settings, schema))
-        terms = {"use": "explain", "effects": "Shapley values", "model": file.digest}
-        setup = RunSetup(terms, earlier_rosters=[file.description.sites])
-        total = runner.run(OneSum(own, purpose="importance", setup=setup)).arrays
-    pooled = explainer.summarise(total, len(folder.agreement.sites))
+        rows, changes = read_rows_to_answer(folder, schema)
+        changes.require_safe()
+        drawn, rule = (
+            sample(rows, explainer.effects.importance_rows),
+            Rule(folder.agreement.smallest_cell),
+        )
+        job = explainer.pooling_job(drawn, len(rows), len(rows) / max(len(drawn), 1), rule)
+        job.setup = RunSetup(
+            {"use": "explain", "effects": "Shapley values", "model": file.digest},
+            earlier_rosters=[file.description.sites],
+            before_exact=changes.before_answer,
+        )
+        pooled = explainer.summarise(*runner.run(job), folder.agreement.parameters.dealers)
     replace_file(importance_path(model), pooled.model_dump_json().encode())
     return pooled
 
 
 def importance_of_table(explainer: Explainer, table: Table, division: Division) -> Importance:
     """Pool the importance over the sites of one divided table, all in this process."""
-    rows = explainer.predictor.read(table)[0]
-    parts = division.divide(table, rows, seed=0).values()
+    rows, person = explainer.predictor.read(table)[0], explainer.predictor.schema.person
+    if person and table.has(person):
+        rows = replace(
+            rows, persons=encode(table, explainer.predictor.schema.with_columns([])).persons
+        )
+    parts = division.divide(table, rows, seed=0)
     # One machine does every site's work, so the sites share one sample of a large table.
     drawn = sample_indices(len(rows), explainer.effects.importance_rows)
-    total = secure_sum(explainer.tally(rows.take(np.intersect1d(part, drawn))) for part in parts)
-    whole = {"sizes": total["sizes"] * len(rows) / len(drawn), "rows": np.array(len(rows))}
-    return explainer.summarise(whole, len(parts))
+    weight = len(rows) / len(drawn)
+    jobs = [
+        explainer.pooling_job(rows.take(np.intersect1d(part, drawn)), len(part), weight, Rule())
+        for part in parts.values()
+    ]
+    run = Run.in_process(Parameters.choose(list(parts)))
+    return explainer.summarise(*run.answer(*jobs), len(parts))

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, FiniteFloat
 
 from mpcfed.errors import LocalError
+from mpcfed.tables.names import listed
 
 Reference = Literal["average", "bounds", "background"]
 REFERENCES: dict[Reference, str] = {
@@ -55,6 +56,7 @@ class Importance(BaseModel):
     sample: int | None = None  # the most rows that were explained at a site, if there were more
     model_digest: str
     importance: dict[str, FiniteFloat]  # the largest first
+    hidden: list[str] = []  # the columns whose pooled figure fails the disclosure rule
 
     @property
     def subject(self) -> str:
@@ -65,11 +67,13 @@ class Importance(BaseModel):
 
     @property
     def method(self) -> str:
-        """Return sentences that say in which ways the figures are estimates, if in any."""
+        """Return sentences that say how the figures are estimates, and which are hidden."""
         sentences = [] if self.exact else [ESTIMATED]
         if self.sample:
             where = " at each site" if self.sites > 1 else ""
             sentences += [f"At most {self.sample:,} rows{where} were explained, drawn at random."]
+        if self.hidden:
+            sentences += [f"Hidden, as too few people's effects vary: {listed(self.hidden)}."]
         return " ".join(sentences)
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from mpcfed.analysis import metrics
 from mpcfed.analysis.scores import Scores
 from mpcfed.errors import LocalError
 from mpcfed.learning.federated.training import Training, TrainingTurn
+from mpcfed.learning.plans.statement import training_statement
 from mpcfed.learning.record import Record, RoundRecord, SiteRecord, greatest_epsilon
 
 
@@ -35,7 +35,7 @@ class Recorder:
         `sent_bytes` is all that the site has sent so far.
         """
         number, last = turn.state.rounds, self._rounds[-1].round if self._rounds else 0
-        if number <= last or self._first.awaits_metrics(turn.state):
+        if number <= last or self._first.awaits_metrics(turn):
             return None
         entry = RoundRecord(
             round=number,
@@ -44,9 +44,12 @@ class Recorder:
         )
         is_scored = self._first.is_scored(turn.state) and not self._first.unscored
         if is_scored and turn.state.model_round == number:
-            entry.metrics = metrics.summarise(turn.state.metrics) if turn.state.metrics else None
+            scores = self._first.answer(turn)
+            entry.metrics = scores.metrics if scores else None
             entry.site_metrics = {
-                name: metrics.summarise(job.own_tally(turn)) for name, job in self._jobs.items()
+                name: job.own_scores(turn).metrics
+                for name, job in self._jobs.items()
+                if job.releases_metrics
             }
         now = time.monotonic()
         entry.seconds, self._time, self._sent_bytes = now - self._time, now, sent_bytes or 0
@@ -67,7 +70,7 @@ class Recorder:
         `fine_tuned` holds what `Training.fine_tune` returned, by the site's name.
         """
         job, schema = self._first, self._first.workload.schema
-        sites = [self._site(name, turn, fine_tuned or {}) for name in job.parameters.names]
+        sites = [self._site(name, turn, fine_tuned or {}) for name in job.parameters.dealer_names]
         return Record(
             plan=job.plan,
             protocol=self._protocol,
@@ -75,6 +78,8 @@ class Recorder:
             label=schema.label.name if schema and schema.label else None,
             classes=list(schema.classes if schema else map(str, range(job.workload.classes or 0))),
             sites=sites,
+            statement=training_statement(job.plan, schema, job.rule.smallest).sentences(),
+            left_out=job.left_out,
             rounds=self._rounds,
             model_round=turn.state.model_round,
             scores=job.answer(turn),
@@ -85,9 +90,12 @@ class Recorder:
         """Return one site's part of the record, which is only a name if the site is elsewhere."""
         site = SiteRecord(name=name, fine_tuned=fine_tuned.get(name))
         if job := self._jobs.get(name):
-            site.rows, site.class_counts = job.workload.rows, job.workload.class_counts()
+            site.rows, site.class_counts = (
+                job.workload.rows,
+                job.workload.class_counts(job.rule.smallest),
+            )
             if job.releases_metrics and not job.unscored:
-                site.scores = metrics.scores_of(job.own_tally(turn))
+                site.scores = job.own_scores(turn)
         return site
 
     def _epsilon(self, turn: TrainingTurn) -> float | None:

@@ -30,14 +30,16 @@ class BestModel(JobState):
 class TrainingState(JobState):
     """What all sites know alike. The names of the fields are part of the stored format."""
 
-    statistics: Arrays = field(default_factory=dict)  # pooled sums, for scaling the inputs
+    statistics: Arrays = field(default_factory=dict)  # verdicts and sums, for the preprocessing
     model: Arrays = field(default_factory=dict)  # empty until the first round has ended
     memory: Arrays = field(default_factory=dict)  # the strategy's shared memory
     rounds: int = 0  # the number of rounds of training so far
     missed: bool = False  # a site that was to train in the last round is not in its sum
     member_in: np.ndarray | None = None  # the last round whose sum held each site's update
     scored: bool = False  # the model's scoring has been made or given up
-    metrics: Arrays = field(default_factory=dict)  # what that scoring has opened
+    cut_short: bool = False  # a site was away for a later stage of that scoring
+    figures: Arrays = field(default_factory=dict)  # what that scoring has opened
+    census: Arrays = field(default_factory=dict)  # what every scoring knows of the held-out rows
     best: BestModel | None = None
     kept_round: int | None = None  # the round whose model early stopping has gone back to
 
@@ -50,14 +52,12 @@ class TrainingState(JobState):
     def failures(self) -> int:
         return self.best.failures if self.best else 0
 
-    def with_best_noted(self) -> Self:
-        """Return the state once its scored model has been compared with the best so far."""
-        rows = int(self.metrics["rows"])
+    def with_best_noted(self, loss: float | None) -> Self:
+        """Return the state once its model's loss has been compared with the best so far."""
         if self.kept_round is not None:
             return self
-        if not rows:  # with nothing to compare, the latest model is the one to keep
+        if loss is None:  # with nothing to compare, the latest model is the one to keep
             return replace(self, best=None)
-        loss = float(self.metrics["loss"]) / rows
         if self.best and loss >= self.best.loss:
             return replace(self, best=replace(self.best, failures=self.failures + 1))
         return replace(self, best=BestModel(self.model, loss, self.rounds, 0))
@@ -66,7 +66,10 @@ class TrainingState(JobState):
         """Return the state with the best model and no metrics, or None if it has that already."""
         if not (self.best and self.failures) or self.kept_round is not None:
             return None
-        return replace(self, model=self.best.model, metrics={}, kept_round=self.best.round)
+        best = self.best
+        return replace(
+            self, model=best.model, figures={}, scored=False, cut_short=False, kept_round=best.round
+        )
 
 
 class OwnMemory:

@@ -1,4 +1,4 @@
-"""Federated training as a series of secure sums: statistics, then training and scoring in turn."""
+"""Federated training as a job: statistics, then training and scoring in turn."""
 
 import hashlib
 import math
@@ -11,9 +11,10 @@ import numpy as np
 import torch
 
 from mpcfed.analysis import metrics
+from mpcfed.analysis.outcomes import Outcomes
 from mpcfed.analysis.scores import Scores
 from mpcfed.errors import RunError
-from mpcfed.jobs.aggregations import Aggregation, Average, Sum
+from mpcfed.jobs.aggregations import Aggregation, Average
 from mpcfed.jobs.job import Job, Turn
 from mpcfed.jobs.step import Step
 from mpcfed.jobs.values import Entry, describe, flatten
@@ -22,8 +23,10 @@ from mpcfed.learning.local.local_work import LocalWork
 from mpcfed.learning.local.workload import Gradients, Workload
 from mpcfed.learning.models.weights import SharedWeights, change_since, model_digest, trainable
 from mpcfed.learning.plans.plan import CUSTOM, Plan
+from mpcfed.learning.plans.statement import TRAINING
 from mpcfed.learning.strategies import parse_strategy
 from mpcfed.learning.strategies.interface import Opened
+from mpcfed.privacy.disclosure import Rule
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.state import Arrays, State
 
@@ -37,6 +40,7 @@ class Training(Job[TrainingState, Scores | None]):
     """One site's part in training a model by a plan. The answer is the model's pooled scores."""
 
     state_type = TrainingState
+    rule = Rule()
     releases_metrics = True
     unscored: str | None = None  # why no score is reported, if none is
 
@@ -48,7 +52,7 @@ class Training(Job[TrainingState, Scores | None]):
         self._first_weights = self._shared.read()
         self._trained = list(trainable(workload.model))
         self._layout = flatten(self._first_weights)[1]
-        self._last_tally: tuple[object, Arrays] = None, {}
+        self._last_outcomes: tuple[object, Outcomes] | None = None
         self.terms = {f"tensor {name}": text for name, text in describe(self._layout).items()}
         self.terms["first weights"] = model_digest(workload.model.state_dict())
         self.terms["outputs"] = str(workload.classes)
@@ -57,26 +61,31 @@ class Training(Job[TrainingState, Scores | None]):
 
     def next_step(self, turn: TrainingTurn) -> Step | None:
         state = turn.state
-        if step := self._statistics_step(turn):
+        if step := self._statistics_step(turn) or self._scoring_step(turn):
             return step
-        if metrics.needs_second_sum(state.metrics):
-            return self._ranks_step(turn)
-        if self.awaits_metrics(state):
-            return self._metrics_step(turn)
         if not self.has_ended(state):
             return self._training_step(turn)
         if best := state.back_to_best():
-            return self._metrics_step(replace(turn, state=best))
+            return self._scoring_step(replace(turn, state=best))
         return None
 
     def answer(self, turn: TrainingTurn) -> Scores | None:
-        tally = turn.state.metrics
-        return metrics.scores_of(tally) if tally and not self.unscored else None
+        """Return the pooled scores of the turn's model, as far as they have been opened."""
+        state = turn.state
+        if self.unscored or not (state.scored and state.figures):
+            return None
+        return self._scoring(turn).scores(state.figures)
 
     def load(self, turn: TrainingTurn) -> None:
         """Put the shared weights into the workload's model."""
         self._statistics_step(turn)  # which sets the preprocessing, once it is known
         self._shared.write(turn.state.model or self._first_weights)
+
+    @property
+    def left_out(self) -> list[str]:
+        """Return the columns that the model does not use, once its preprocessing is known."""
+        schema, preprocessing = self.workload.schema, self.workload.preprocessing
+        return preprocessing.left_out(schema) if schema and preprocessing else []
 
     def epsilon(self, turn: TrainingTurn) -> float | None:
         """Return what this run has spent, if the plan has privacy."""
@@ -92,20 +101,20 @@ class Training(Job[TrainingState, Scores | None]):
         on_the_way = bool(state.rounds and every and state.rounds % every == 0)
         return self.releases_metrics and (on_the_way or self.has_ended(state))
 
-    def awaits_metrics(self, state: TrainingState) -> bool:
-        """Return whether a sum that scores the current model comes before any more training."""
+    def awaits_metrics(self, turn: TrainingTurn) -> bool:
+        """Return whether a step that scores the current model comes before any more training."""
+        state = turn.state
+        if state.scored:
+            is_open = bool(state.figures) and not state.cut_short
+            return is_open and not self._scoring(turn).is_done(state.figures)
         # They need every site, so one that has just missed a round is waited for only at the end.
-        is_worth_trying = not state.missed or self.has_ended(state)
-        is_due = is_worth_trying and not state.scored and self.is_scored(state)
-        return is_due or metrics.needs_second_sum(state.metrics)
+        is_worth_trying = not state.missed and state.census.get("scorable", True)
+        return self.is_scored(state) and bool(is_worth_trying or self.has_ended(state))
 
-    def own_tally(self, turn: TrainingTurn) -> Arrays:
-        """Return the shared model's results on this site's held-out rows. They stay here."""
-        key = next(iter((turn.state.model or self._first_weights).values()))
-        if key is not self._last_tally[0]:
-            self.load(turn)
-            self._last_tally = key, self.workload.tally()
-        return self._last_tally[1]
+    def own_scores(self, turn: TrainingTurn) -> Scores:
+        """Return the shared model's scores on this site's held-out rows. They stay here."""
+        detailed = self._is_kept(turn.state)
+        return metrics.own_scores(self._outcomes(turn), self.rule.smallest, detailed=detailed)
 
     def fine_tune(self, turn: TrainingTurn) -> Scores:
         """Train the workload's model on from the shared one, on this site's rows alone."""
@@ -113,7 +122,7 @@ class Training(Job[TrainingState, Scores | None]):
         self.load(turn)
         self._seed(turn.state.rounds)
         LocalWork(self.plan, workload, workload.gradients(self.plan.fine_tune), {}).train()
-        return metrics.scores_of(workload.tally())
+        return metrics.own_scores(workload.outcomes(), self.rule.smallest)
 
     def require_no_divergence(self, turn: TrainingTurn) -> None:
         """Load the shared model, and refuse it if it fits far worse than an untrained one."""
@@ -133,50 +142,60 @@ class Training(Job[TrainingState, Scores | None]):
             )
 
     def _statistics_step(self, turn: TrainingTurn) -> Step | None:
-        """Return the next sum that the scaling of the inputs needs, or None once it is known."""
+        """Return the next step that the preprocessing needs, or None once it is known."""
         known = turn.state.statistics
-        if (own_sums := self.workload.next_sums(known)) is None:
+        if turn.state.rounds and not known:  # it needs none, or began before there was a rule
             return None
-        return turn.exact_sum(
-            "statistics", own_sums, lambda sums: replace(turn.state, statistics={**known, **sums})
-        )
+        if (stage := self.workload.next_stage(known, self.rule)) is None:
+            return None
+        return stage.step(turn, lambda found: replace(turn.state, statistics={**known, **found}))
 
-    def _metrics_step(self, turn: TrainingTurn) -> Step:
-        """Return the first sum of a scoring."""
-        scored = replace(turn.state, scored=True)
+    def _scoring_step(self, turn: TrainingTurn) -> Step | None:
+        """Return the next stage of a scoring. If a site misses one, the earlier ones stand."""
+        state, scoring = turn.state, self._scoring
+        known = state.figures or state.census
+        if not self.awaits_metrics(turn):
+            return None
+        # If there are too few people, the census is repeated as the last scoring's only stage.
+        stage = scoring(turn).next_stage(known) or scoring(turn).census()
 
-        def apply(tally: Arrays, _: object) -> TrainingState:
-            state = replace(scored, metrics=tally)
-            return state.with_best_noted() if self.plan.patience else state
+        def apply(opened: Arrays) -> TrainingState:
+            figures = {**known, **opened}
+            after = replace(state, scored=True, figures=figures)
+            if stage.purpose == metrics.CENSUS and self.workload.schema:  # whose rows cannot change
+                after = replace(after, census=opened)
+            if self.plan.patience and (stage.purpose == metrics.MEANS or not figures["scorable"]):
+                return after.with_best_noted(scoring(turn).scores(figures).metrics["loss"])
+            return after
 
-        def own() -> Arrays:
-            return part(self.own_tally(turn))
+        figures = state.figures if "loss" in state.figures else {}
+        skipped = replace(state, scored=True, cut_short=True, figures=figures)
+        return replace(stage.step(turn, apply), optional=True, if_skipped=skipped)
 
-        part = partial(metrics.first_sum, rough=not self.has_ended(turn.state))
-        layout = flatten(part(metrics.empty_tally(self.workload.classes)))[1]
-        total = Sum(layout, self.parameters.sites)
-        return Step("metrics", total, own, apply, optional=True, if_skipped=scored)
+    def _scoring(self, turn: TrainingTurn) -> metrics.Scoring:
+        return metrics.Scoring(self._outcomes(turn), self.rule, detailed=self._is_kept(turn.state))
 
-    def _ranks_step(self, turn: TrainingTurn) -> Step:
-        """Return the second sum of a scoring. If a site misses it, the first's metrics stand."""
-        state, opened = turn.state, dict(turn.state.metrics)
-        is_kept = self.has_ended(state) and state.back_to_best() is None
-        own = metrics.second_sum(self.own_tally(turn), opened, curves=is_kept)
-        del opened["scores"]  # which marks the scoring as done
-        step = turn.exact_sum("ranks", own, lambda sums: replace(state, metrics={**opened, **sums}))
-        return replace(step, optional=True, if_skipped=replace(state, metrics=opened))
+    def _is_kept(self, state: TrainingState) -> bool:
+        return self.has_ended(state) and state.back_to_best() is None
+
+    def _outcomes(self, turn: TrainingTurn) -> Outcomes:
+        key = next(iter((turn.state.model or self._first_weights).values()))
+        if self._last_outcomes is None or key is not self._last_outcomes[0]:
+            self.load(turn)
+            self._last_outcomes = key, self.workload.outcomes()
+        return self._last_outcomes[1]
 
     def _training_step(self, turn: TrainingTurn) -> Step:
         parameters = self.parameters
         dealers = sample_sites(parameters, self.plan.sampling, turn.shared)
-        least = max(parameters.colluders + 2, len(dealers) - parameters.dropouts)
+        least = parameters.least_of(len(dealers))
         aggregation, contribute, to_average = self._training_sum(turn, dealers, least)
         return Step(
-            "training",
+            TRAINING,
             aggregation,
             contribute,
             lambda total, members: self._apply(turn, dealers, to_average(total), members),
-            optional=len(dealers) < parameters.sites,  # if too few deal, draw again
+            optional=len(dealers) < parameters.dealers,  # if too few deal, draw again
             misfit_cause="the weights have grown huge, as when training diverges: try a lower `lr`",
         )
 
@@ -211,7 +230,7 @@ class Training(Job[TrainingState, Scores | None]):
     def _planned_gradients(self) -> tuple[Iterator[Gradients], int]:
         """Return the gradients of all the local steps that the plan asks for, and their number."""
         plan, workload = self.plan, self.workload
-        steps = plan.epochs * math.ceil(workload.rows / plan.batch_size)
+        steps = plan.epochs * max(math.ceil(workload.rows / plan.batch_size), 1)
         return workload.gradients(plan.epochs), steps
 
     def _seed(self, rounds: int) -> np.random.Generator:
@@ -245,17 +264,24 @@ class Training(Job[TrainingState, Scores | None]):
             member_in[list(members)] = turn.shared.round
         missed = len(members) < len(dealers)
         return TrainingState(
-            old.statistics, model, memory, old.rounds + 1, missed, member_in, best=old.best
+            old.statistics,
+            model,
+            memory,
+            old.rounds + 1,
+            missed,
+            member_in,
+            census=old.census,
+            best=old.best,
         )
 
 
 def sample_sites(parameters: Parameters, fraction: float, state: State) -> list[int]:
     """Return the sites that train in this round, by a public draw from the run id and the round."""
-    count = max(math.ceil(round(fraction * parameters.sites, 9)), parameters.colluders + 2)
-    if count >= parameters.sites:
-        return list(range(parameters.sites))
+    count = max(math.ceil(round(fraction * parameters.dealers, 9)), parameters.corrupt_dealers + 2)
+    if count >= parameters.dealers:
+        return list(range(parameters.dealers))
 
     def lot(site: int) -> bytes:
         return hashlib.sha256(state.run + f"sampling {state.round} {site}".encode()).digest()
 
-    return sorted(sorted(range(parameters.sites), key=lot)[:count])
+    return sorted(sorted(range(parameters.dealers), key=lot)[:count])

@@ -19,12 +19,13 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from mpcfed.analysis import metrics
 from mpcfed.analysis.scores import Scores
+from mpcfed.federation.configuration import SMALLEST_CELL
 from mpcfed.learning.local.local_work import adam
 from mpcfed.learning.local.table_workload import TableWorkload, tensor_batches
 from mpcfed.learning.local.workload import SCORING_BATCH
 from mpcfed.learning.models.builtin import calibrated
 from mpcfed.learning.plans.plan import Plan
-from mpcfed.protocol.state import Arrays
+from mpcfed.tables.preprocessing import Preprocessing
 from mpcfed.tables.schema import Rows, Schema
 
 _CPU = torch.device("cpu")
@@ -45,9 +46,7 @@ class Baseline:
     def __init__(self, plan: Plan, schema: Schema, training: Rows) -> None:
         self.plan = plan.model_copy(update={"privacy": None})
         self.workload = workload = TableWorkload(self.plan, schema, training, training, _CPU)
-        sums: Arrays = {}
-        while more_sums := workload.next_sums(sums):
-            sums = {**sums, **more_sums}
+        workload.preprocessing = Preprocessing.of_rows(training, schema)
         if plan.hidden_sizes:
             _fit_network(workload, plan.batch_size, plan.seed)
         else:
@@ -58,7 +57,7 @@ class Baseline:
         fitted = self.workload
         scored = TableWorkload(self.plan, fitted.schema, fitted.training, held_out, _CPU)
         scored.model, scored.preprocessing = fitted.model, fitted.preprocessing
-        return metrics.scores_of(scored.tally())
+        return metrics.own_scores(scored.outcomes(), SMALLEST_CELL)
 
 
 def pooled(parts: Sequence[Rows]) -> Rows:

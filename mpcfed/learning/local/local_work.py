@@ -59,7 +59,7 @@ class LocalWork:
             for total, each in zip(totals.values(), differentiate(inputs, targets), strict=True):
                 if each is not None:
                     torch.from_numpy(total).add_(each.cpu(), alpha=len(targets))
-        return {name: total / rows for name, total in totals.items()}
+        return {name: total / max(rows, 1) for name, total in totals.items()}
 
     def _offsets(self, pull: float, shift: Arrays) -> list[Tensor]:
         """Return the part of each gradient's correction that is the same in every step."""

@@ -1,6 +1,7 @@
 """What a site trains if the model is a built-in one, whose data is the site's table."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -8,20 +9,25 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mpcfed.analysis.outcomes import Outcomes
+from mpcfed.analysis.procedures import Release
+from mpcfed.analysis.screening import Screening
 from mpcfed.errors import InputError
 from mpcfed.learning.local.workload import SCORING_BATCH, Batch, Differentiate, Gradients, Workload
-from mpcfed.learning.models.builtin import Preprocessing, build_model, class_weights
+from mpcfed.learning.models.builtin import build_model, class_weights
 from mpcfed.learning.models.model_file import ModelFile
+from mpcfed.learning.models.widening import widened
 from mpcfed.learning.plans.plan import Plan, require_memory
+from mpcfed.privacy.disclosure import Rule
 from mpcfed.protocol.state import Arrays
-from mpcfed.tables import statistics
+from mpcfed.tables.preprocessing import Preprocessing
 from mpcfed.tables.schema import Rows, Schema
 
 
 class TableWorkload(Workload):
     """A built-in model with a site's training rows and held-out rows.
 
-    It can make batches only once `next_sums` or `start_from` has set its preprocessing.
+    It can make batches only once it has a preprocessing, as after its last stage.
     """
 
     model: nn.Sequential
@@ -35,31 +41,41 @@ class TableWorkload(Workload):
         self._plan, self._device = plan, device
         self.training, self._held_out = training, held_out
         self.schema, self.rows, self.classes = schema, len(training), len(schema.classes)
+        self._is_screened = False
         require_memory(plan, schema)
         self.model = build_model(plan, schema).to(device)
         self.loss = functional.cross_entropy if self.classes else functional.mse_loss
 
     def start_from(self, file: ModelFile) -> None:
-        if file.description.table_schema != self.schema:
-            raise InputError(f"{file.path} was trained on another schema than this run's")
+        file = widened(file, self.schema)
         super().start_from(file)
         self.preprocessing = file.description.preprocessing
 
-    def next_sums(self, known: Arrays) -> Arrays | None:
-        if self.preprocessing is None:
-            if "count" not in known:
-                return statistics.first_sums(self.training, self.schema)
-            if "squares" not in known:
-                own = statistics.first_sums(self.training, self.schema)
-                statistics.require_shared_columns(own, known, self.schema)
-                return statistics.second_sums(self.training, self.schema, known)
-            self.preprocessing = Preprocessing.from_sums(known, self.schema)
+    def next_stage(self, known: Arrays, rule: Rule) -> Release | None:
+        if self._is_screened:
+            return None
+        weighs = self._plan.class_weights
+        screening = Screening(
+            self.schema, self.training, rule, self.preprocessing, counts_classes=weighs
+        )
+        if stage := screening.next_stage(known):
+            return stage
+        self.preprocessing, self.training = screening.preprocessing(known), screening.rows(known)
+        self.rows, self._is_screened = len(self.training), True
         return None
 
-    def class_counts(self) -> list[int] | None:
-        if not self.classes or self.training.labels is None:
+    def outcomes(self) -> Outcomes:
+        unit = 1 if self.classes else self._ready.scale[-1]
+        return replace(super().outcomes(), persons=self._held_out.persons, unit=unit)
+
+    def class_counts(self, smallest: int) -> list[int] | None:
+        labels, rule = self.training.labels, Rule(smallest)
+        if not self.classes or labels is None:
             return None
-        return list(map(int, np.bincount(self.training.labels, minlength=self.classes)))
+        people = rule.tally_cells(labels, self.classes, self.training.persons)
+        if (people[:, 0] & ~rule.own_figure(people)).any():
+            return None
+        return list(map(int, np.bincount(labels, minlength=self.classes)))
 
     @property
     def class_weights(self) -> Tensor | None:

@@ -8,11 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mpcfed.analysis import metrics
-from mpcfed.learning.models.builtin import Preprocessing, calibrated
+from mpcfed.analysis.outcomes import Outcomes
+from mpcfed.analysis.procedures import Release
+from mpcfed.learning.models.builtin import calibrated
 from mpcfed.learning.models.model_file import ModelFile
 from mpcfed.learning.models.weights import trainable
+from mpcfed.privacy.disclosure import Rule
 from mpcfed.protocol.state import Arrays
+from mpcfed.tables.preprocessing import Preprocessing
 from mpcfed.tables.schema import Schema
 
 Batch = tuple[Any, Tensor]
@@ -40,15 +43,15 @@ class Workload(ABC):
         """Take the model's first weights from a saved model."""
         file.load_into(self.model)
 
-    def next_sums(self, known: Arrays) -> Arrays | None:
-        """Return this site's part of the next pooled sum that must come before training.
+    def next_stage(self, known: Arrays, rule: Rule) -> Release | None:
+        """Return this site's part in the next stage that must come before training, if any.
 
-        `known` holds the pooled sums so far. Return None once no more are needed.
+        `known` holds what the stages so far have opened.
         """
         return None
 
-    def class_counts(self) -> list[int] | None:
-        """Return how many training rows each class has, or None if that is costly to find out."""
+    def class_counts(self, smallest: int) -> list[int] | None:
+        """Return each class's training rows, unless that is costly or some have too few people."""
         return None
 
     @property
@@ -81,36 +84,26 @@ class Workload(ABC):
 
     def training_loss(self) -> float:
         """Return the model's mean loss on some of the training rows, which are evenly spread."""
+        if not self.rows:
+            return 0
         sample = torch.arange(0, self.rows, -(-self.rows // _LOSS_SAMPLE))
         batches = map(self.examples, torch.split(sample, self.batch_size))
         total = sum(float(self.loss(*batch)) * len(batch[1]) for batch in self.outputs(batches))
         return total / len(sample)
 
-    def tally(self) -> Arrays:
-        """Return a tally of the model's results on the held-out rows."""
-        tally, few = metrics.empty_tally(self.classes), []
+    def outcomes(self) -> Outcomes:
+        """Return how the model does on each held-out row."""
+        batches = []
         for outputs, targets in self.outputs(self.held_out()):
-            tally["rows"] += len(targets)
             logits = calibrated(outputs, self.class_weights)
-            tally["loss"] += float(self.loss(logits, targets)) * len(targets)
-            if self.classes is not None:
-                # Calibration does not reorder rows of two classes, and the cells of their curve
-                # must part where the predicted class changes.
-                ranked = outputs if self.classes == 2 else logits
-                found, decisive, true = map(self._in_label_units, (ranked, outputs, targets))
-                metrics.add_batch(tally, found, true, decisive)
-                if len(tally.get("by class", ())) and tally["rows"] <= metrics.MAX_RANKED_ROWS:
-                    few.append((found, true))
-                else:
-                    few.clear()
-        return metrics.with_exact_bins(tally, few) if few else tally
-
-    def _in_label_units(self, values: Tensor) -> np.ndarray:
-        """Undo the scaling of a table's regression label. Other values stay as they are."""
-        array = values.cpu().double().numpy()
-        if self.preprocessing and not self.classes:
-            return self.preprocessing.label_values(array)
-        return array
+            losses = np.full(len(targets), float(self.loss(logits, targets)))
+            # Calibration does not reorder rows of two classes, and the ranges of their curve must
+            # part where the predicted class changes.
+            ranked = outputs if self.classes == 2 else logits
+            tensors = (ranked, targets, outputs) if self.classes is not None else ()
+            arrays = [each.cpu().double().numpy() for each in tensors] or [losses, losses]
+            batches.append(Outcomes.of(self.classes, losses, *arrays))
+        return Outcomes.joined(self.classes, batches)
 
     @abstractmethod
     def epoch(self) -> Iterable[Batch]:

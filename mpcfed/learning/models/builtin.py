@@ -1,21 +1,15 @@
-"""The built-in models: their layers, and how a table's rows become their inputs and targets."""
+"""The built-in models: their layers, and the weights of their classes."""
 
-import math
 from itertools import pairwise
-from typing import Self
 
 import numpy as np
 import torch
-from pydantic import BaseModel
 from torch import Tensor, nn
 
 from mpcfed.errors import InputError
 from mpcfed.learning.plans.plan import Plan, layer_sizes
-from mpcfed.protocol.state import Arrays
-from mpcfed.tables import statistics
-from mpcfed.tables.schema import Rows, Schema
-
-_BLOCK_ROWS = 8192  # so that the float64 intermediates stay small
+from mpcfed.tables.preprocessing import Preprocessing
+from mpcfed.tables.schema import Schema
 
 
 def build_model(plan: Plan, schema: Schema) -> nn.Sequential:
@@ -55,66 +49,6 @@ def _for_noise(weights: np.ndarray, *, first: bool, last: bool) -> np.ndarray:
         weights[:, 1::2] = -weights[:, : inputs - 1 : 2]
     weights *= 0.1 if first else 1 if last else 2
     return weights
-
-
-class Preprocessing(BaseModel):
-    """Turns rows into a model's inputs, by statistics that are pooled over all sites.
-
-    Numbers are scaled and categories are one-hot. All are centred, so a missing value becomes 0.
-    """
-
-    mean: list[float]  # the means of the numbers and dates, then of a regression label
-    scale: list[float]  # 0 marks a constant column, whose input is then always 0
-    frequencies: list[list[float]]  # how common each value of each category column is
-    class_counts: list[int]
-
-    @classmethod
-    def from_sums(cls, sums: Arrays, schema: Schema) -> Self:
-        """Make the preprocessing from the two pooled sums of `tables.statistics`."""
-        statistics.require_spread(sums, schema)
-        mean, deviation = statistics.mean_and_deviation(sums)
-        varies = deviation > abs(mean) * 1e-14
-        # The standard deviation for a normal column. Unlike it, this does not shrink when a column
-        # is seldom non-zero, as an edge pixel or a rare flag is, so such values do not blow up.
-        scale = sums["squares"] / np.where(varies, sums["distances"], np.inf) * np.sqrt(2 / np.pi)
-        return cls(
-            mean=mean.tolist(),
-            scale=scale.tolist(),
-            frequencies=frequencies_of(sums["categories"], schema),
-            class_counts=sums["classes"].tolist(),
-        )
-
-    def features(self, rows: Rows) -> np.ndarray:
-        """Return the model's inputs for these rows, as float32."""
-        count = rows.numbers.shape[1]
-        features = np.zeros((len(rows), count + sum(map(len, self.frequencies))), np.float32)
-        mean, scale = np.array(self.mean[:count]), np.array(self.scale[:count])
-        scale[scale == 0] = np.inf
-        for start in range(0, len(rows), _BLOCK_ROWS):
-            block = slice(start, start + _BLOCK_ROWS)
-            features[block, :count] = statistics.centre(rows.numbers[block], mean) / scale
-        for codes, frequencies in zip(rows.categories.T, self.frequencies, strict=True):
-            size, known = len(frequencies), np.flatnonzero(codes >= 0)
-            features[known, count : count + size] = -np.array(frequencies, np.float32)
-            features[known, count + codes[known]] += 1
-            count += size
-        return features
-
-    def targets(self, labels: np.ndarray) -> np.ndarray:
-        """Return what the model should predict: class indices, or the scaled label as a column."""
-        if self.class_counts:
-            return labels
-        return np.asarray((labels - self.mean[-1]) / (self.scale[-1] or 1), np.float32)[:, None]
-
-    def label_values(self, outputs: np.ndarray) -> np.ndarray:
-        """Return a regression model's outputs in the label's own units."""
-        return np.asarray(outputs.astype(np.float64) * self.scale[-1] + self.mean[-1])
-
-
-def frequencies_of(counts: np.ndarray, schema: Schema) -> list[list[float]]:
-    """Return the frequency of each value in each column of categories, given their counts."""
-    columns = statistics.by_category(counts, schema)
-    return [(column / max(math.fsum(column), 1)).tolist() for column in columns]
 
 
 def class_weights(plan: Plan, preprocessing: Preprocessing) -> Tensor | None:

@@ -8,10 +8,11 @@ from typing import Any
 from mpcfed.errors import InputError
 from mpcfed.federation.folder import FEDERATION_FILE, read_agreement
 from mpcfed.learning.models.model_file import HeldOut, ModelFile
+from mpcfed.learning.models.widening import widened
 from mpcfed.learning.record import Record, record_path
 from mpcfed.privacy.ledger import Ledger
 from mpcfed.protocol.parameters import Parameters
-from mpcfed.tables.schema import Schema
+from mpcfed.tables.schema import Schema, agreed_schema
 
 log = logging.getLogger("mpcfed")
 
@@ -33,8 +34,19 @@ def continued_plan(file: ModelFile, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def require_same_columns(file: ModelFile, schema: Schema | None) -> None:
     """Refuse a schema that the model cannot go on under."""
-    if file.description.table_schema != schema:
-        raise InputError(f"{file.path} was trained on another schema than this run's")
+    widened(file, schema)
+
+
+def continued_schema(file: ModelFile) -> Schema | None:
+    """Return the model's schema, with the names that its file leaves out if they can be found.
+
+    They are in federation.toml, if the model still lies in the folder of the run that made it.
+    """
+    with suppress(InputError):
+        schema = agreed_schema(read_agreement(file.path.resolve().parent.parent / FEDERATION_FILE))
+        if file.fits(schema):
+            return schema
+    return file.description.table_schema
 
 
 def unseen_rows(file: ModelFile, fraction: float) -> HeldOut:

@@ -14,9 +14,9 @@ from torch import nn
 
 from mpcfed.errors import InputError
 from mpcfed.federation.files import replace_file
-from mpcfed.learning.models.builtin import Preprocessing
 from mpcfed.learning.models.weights import model_digest
 from mpcfed.learning.plans.plan import Plan
+from mpcfed.tables.preprocessing import Preprocessing
 from mpcfed.tables.schema import Schema
 
 _KEY = "mpcfed"
@@ -88,6 +88,15 @@ class ModelFile:
     def digest(self) -> str:
         return model_digest(self.tensors)
 
+    def fits(self, schema: Schema) -> bool:
+        """Return whether this is the model's schema, but for the names that its file leaves out."""
+        own, preprocessing = self.description.table_schema, self.description.preprocessing
+        if not (own and preprocessing):
+            return False
+        sizes = list(map(len, schema.categories.values()))
+        is_alike = sizes == list(map(len, preprocessing.frequencies))
+        return is_alike and own == preprocessing.without_rare_names(schema)
+
     def load_into(self, model: nn.Module) -> None:
         try:
             model.load_state_dict(self.tensors)
@@ -98,6 +107,9 @@ class ModelFile:
 def save_model(path: Path, model: nn.Module, description: Description) -> None:
     # Copies, since safetensors refuses tied tensors.
     tensors = {name: t.to("cpu", copy=True).contiguous() for name, t in model.state_dict().items()}
+    if description.table_schema and description.preprocessing:
+        schema = description.preprocessing.without_rare_names(description.table_schema)
+        description = description.model_copy(update={"table_schema": schema})
     content = json.loads(description.model_dump_json(by_alias=True, exclude_none=True))
     content["checksum"] = _checksum(content, model_digest(tensors))
     replace_file(path, safetensors.torch.save(tensors, {_KEY: json.dumps(content)}))

@@ -12,8 +12,9 @@ import torch
 from mpcfed.errors import InputError
 from mpcfed.learning.models.builtin import build_model, calibrated, class_weights
 from mpcfed.learning.models.model_file import ModelFile
+from mpcfed.tables.categories import UNKNOWN, listed_indices
 from mpcfed.tables.encoding import encode, unlisted_categories
-from mpcfed.tables.names import listed
+from mpcfed.tables.names import has_left_out, listed, quoted
 from mpcfed.tables.schema import Rows, Schema
 from mpcfed.tables.table import Table
 
@@ -70,6 +71,7 @@ def predict_table(path: Path, table: Table, keep: Sequence[str] = ()) -> dict[st
     """
     predictor = Predictor(path)
     problems = _unseen_categories(table, predictor.schema)
+    _note_rare_categories(table, predictor.schema)
     scored = np.array([problem is None for problem in problems])
     # If no row can be scored, the reader's error says which value is at fault.
     part = table.take(np.flatnonzero(scored)) if scored.any() else table
@@ -88,6 +90,19 @@ def predict_table(path: Path, table: Table, keep: Sequence[str] = ()) -> dict[st
     results = {"row": table.row_numbers.tolist()} | results
     kept = {f"{name} (input)" if name in results else name: table.text(name) for name in keep}
     return {"row": results["row"]} | kept | results
+
+
+def _note_rare_categories(table: Table, schema: Schema) -> None:
+    """Say how many cells count as missing because the model's file does not name their value."""
+    for name in (name for name, values in schema.categories.items() if has_left_out(values)):
+        written = table.as_written([name] if schema.holds_codes(name) else [])
+        if count := np.count_nonzero(listed_indices(written, name, schema) == UNKNOWN):
+            log.warning(
+                "In %s rows, %s has a value that was too rare to train on, or that the model has"
+                " not seen. It counts as missing.",
+                f"{count:,}",
+                quoted(name),
+            )
 
 
 def _unseen_categories(table: Table, schema: Schema) -> list[str | None]:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from operator import not_
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field, PositiveInt, model_validator
@@ -36,6 +37,8 @@ class Privacy(Settings):
     clip: float = Field(1, ge=1e-6, le=1e6)
     rate: float = Field(0.5, gt=0, le=1)  # a row's chance to be in a distributed step
     statistics_noise: float | None = Field(None, ge=0.01, le=1e6)  # None: scale by bounds alone
+    # None: no metrics. It is left out then, so that a stored study still finds its runs.
+    metrics_noise: float | None = Field(None, ge=0.01, le=1e6, exclude_if=not_)
     rows: dict[str, PositiveInt]  # each site's public number of rows, which need not be exact
 
     @model_validator(mode="after")
@@ -44,6 +47,8 @@ class Privacy(Settings):
             raise ValueError("give a target epsilon, or a noise multiplier")
         if self.statistics_noise and self.mode != "distributed":
             raise ValueError("only the distributed mode has noised statistics")
+        if self.metrics_noise and self.mode == "site":
+            raise ValueError("noised metrics protect single rows, and so not in the site mode")
         return self
 
     @property
@@ -123,6 +128,8 @@ class Plan(Settings):
             )
         if self.privacy:
             self._require_private(self.privacy.mode)
+            if self.privacy.metrics_noise and (self.model == CUSTOM or not self.held_out):
+                raise ValueError("noised metrics need a built-in model, and held_out above 0")
         return self
 
     def _require_private(self, mode: str) -> None:
@@ -170,7 +177,7 @@ class Design:
             schema = None if agreement.table_schema is None else agreed_schema(agreement)
         problems.raise_all()
         if plan.privacy:
-            names = agreement.parameters.names
+            names = agreement.parameters.dealer_names
             if set(plan.privacy.rows) != set(names):
                 raise InputError(f"plan.privacy.rows needs a figure for each of {', '.join(names)}")
             plan.require_trainable(schema)

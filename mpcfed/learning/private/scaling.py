@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from mpcfed.learning.models.builtin import Preprocessing, frequencies_of
 from mpcfed.learning.plans.plan import require_bounds
 from mpcfed.protocol.state import Arrays
+from mpcfed.tables.preprocessing import Preprocessing, frequencies_of
 from mpcfed.tables.schema import Rows, Schema
 from mpcfed.tables.statistics import category_counts, centre, numeric_values
 

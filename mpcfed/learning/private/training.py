@@ -8,60 +8,27 @@ from functools import partial
 import numpy as np
 import torch
 
+from mpcfed.analysis import noised_metrics
+from mpcfed.analysis.scores import Scores
 from mpcfed.arithmetic.field import Field
 from mpcfed.errors import InputError
 from mpcfed.jobs.aggregations import Aggregation, Average
 from mpcfed.jobs.noised_sum import NoisedSum
 from mpcfed.jobs.step import Step
 from mpcfed.jobs.values import LONE
+from mpcfed.learning.federated.state import TrainingState
 from mpcfed.learning.federated.training import Training, TrainingTurn
 from mpcfed.learning.local.table_workload import TableWorkload
 from mpcfed.learning.local.workload import Gradients, Workload
+from mpcfed.learning.plans.budget import Budget
 from mpcfed.learning.plans.plan import Plan, Privacy
+from mpcfed.learning.plans.statement import NOISED_METRICS, NOISED_STATISTICS
 from mpcfed.learning.private.scaling import PrivateScaling
 from mpcfed.learning.private.sgd import PrivateSGD, clip_factors, require_no_leaks
-from mpcfed.privacy.accounting import calibrate, epsilon_of
+from mpcfed.privacy.accounting import epsilon_of
 from mpcfed.privacy.ledger import Charge, Ledger
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.state import Arrays
-
-
-class Budget:
-    """How much noise a private plan needs, and what the plan then costs one site.
-
-    The noise is the same at every site, and is enough for the one whom the plan costs the most.
-    """
-
-    def __init__(self, plan: Plan, privacy: Privacy, site: str) -> None:
-        self._plan, self._privacy = plan, privacy
-        self.noise = privacy.noise or calibrate(self._worst_cost, privacy.epsilon or 0)
-        if privacy.epsilon and (cost := self._worst_cost(self.noise)) > privacy.epsilon:
-            raise InputError(f"the plan's noise gives epsilon = {cost:.3g}, above its own target")
-        self.round_charge = self._round_charge(self.noise, privacy.rows[site])
-        self.charges = self._whole_run(self.round_charge)
-
-    @property
-    def plan_cost(self) -> float:
-        """Return the epsilon that the whole run costs this site."""
-        return epsilon_of(self.charges, self._privacy.delta)
-
-    def _round_charge(self, noise: float, rows: int) -> Charge:
-        """Return the cost of one round. The sampling of sites is public, so it earns nothing."""
-        plan, privacy = self._plan, self._privacy
-        if privacy.mode == "local":
-            steps = plan.epochs * max(1, round(rows / plan.batch_size))
-            return Charge(noise, min(1, plan.batch_size / rows), steps)
-        return Charge(noise, privacy.rate if privacy.mode == "distributed" else 1, 1)
-
-    def _whole_run(self, each: Charge) -> list[Charge]:
-        noise = self._privacy.statistics_noise
-        statistics = [Charge(noise, 1, 1)] * 2 if noise and not self._plan.start_from else []
-        return [*statistics, each._replace(steps=each.steps * self._plan.rounds)]
-
-    def _worst_cost(self, noise: float) -> float:
-        """Return the greatest epsilon that the whole run costs any site, with this noise."""
-        charges = {self._round_charge(noise, rows) for rows in self._privacy.rows.values()}
-        return max(epsilon_of(self._whole_run(each), self._privacy.delta) for each in charges)
 
 
 class PrivateTraining(Training):
@@ -95,6 +62,40 @@ class PrivateTraining(Training):
     def epsilon(self, turn: TrainingTurn) -> float:
         return epsilon_of(self._ledger.charges(of=turn.shared.run), self._privacy.delta)
 
+    def answer(self, turn: TrainingTurn) -> Scores | None:
+        if (total := turn.state.figures.get("noised")) is None:
+            return super().answer(turn)
+        outcomes = self._outcomes(turn)
+        return noised_metrics.scores_of(total, outcomes.classes or 0, outcomes.unit)
+
+    def is_scored(self, state: TrainingState) -> bool:
+        return self.has_ended(state) if self._privacy.metrics_noise else super().is_scored(state)
+
+    def awaits_metrics(self, turn: TrainingTurn) -> bool:
+        if self._privacy.metrics_noise:
+            return self.has_ended(turn.state) and not turn.state.scored
+        return super().awaits_metrics(turn)
+
+    def _scoring_step(self, turn: TrainingTurn) -> Step | None:
+        """Return the one noised sum for metrics, if the plan pays for it."""
+        if not ((noise := self._privacy.metrics_noise) and self.awaits_metrics(turn)):
+            return super()._scoring_step(turn)
+        scored = replace(turn.state, scored=True)
+        part, sensitivity = noised_metrics.own_part(self._outcomes(turn))
+        return Step(
+            NOISED_METRICS,
+            self._sum_over_all(len(part), noise * sensitivity),
+            lambda: {LONE: part},
+            lambda total, _: replace(scored, figures={"noised": total[LONE]}),
+            Charge(noise, 1, 1),
+            optional=True,
+            if_skipped=scored,
+        )
+
+    def _sum_over_all(self, size: int, deviation: float) -> NoisedSum:
+        sites, colluders = self.parameters.dealers, self.parameters.corrupt_dealers
+        return NoisedSum(size, deviation, range(sites), sites, colluders)
+
     def _statistics_step(self, turn: TrainingTurn) -> Step | None:
         workload, noise = self.workload, self._privacy.statistics_noise
         if not isinstance(workload, TableWorkload) or workload.preprocessing:
@@ -107,10 +108,9 @@ class PrivateTraining(Training):
             return None
         name = "second" if known else "first"
         sums, sensitivity = scaling.second_sums(known["first"]) if known else scaling.first_sums()
-        sites, colluders = self.parameters.sites, self.parameters.colluders
         return Step(
-            "noised statistics",
-            NoisedSum(len(sums), noise * sensitivity, range(sites), sites, colluders),
+            NOISED_STATISTICS,
+            self._sum_over_all(len(sums), noise * sensitivity),
             lambda: {LONE: sums},
             lambda total, _: replace(turn.state, statistics={**known, name: total[LONE]}),
             Charge(noise, 1, 1),
@@ -140,7 +140,7 @@ class PrivateTraining(Training):
             expected_rows = privacy.rate * sum(privacy.rows[parameters.names[d]] for d in dealers)
             vector, factor = self._clipped_gradients, -self.plan.lr / expected_rows
         return (
-            NoisedSum(sum(self._sizes), deviation, dealers, least, parameters.colluders),
+            NoisedSum(sum(self._sizes), deviation, dealers, least, parameters.corrupt_dealers),
             lambda: {LONE: vector(turn)},
             lambda total: self._by_name(total[LONE] * factor),
         )

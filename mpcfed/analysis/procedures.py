@@ -1,0 +1,101 @@
+"""Procedures of several sums and programs, which a job can embed or a site can run on its own."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mpcfed.jobs.job import Job, Turn
+from mpcfed.jobs.state import JobState, as_part, part_of
+from mpcfed.jobs.step import Step
+from mpcfed.privacy.disclosure import Rule
+from mpcfed.protocol.state import Arrays
+
+Totals = Mapping[str, Any]  # secret arrays in a program, and plain ones at a site on its own
+
+
+@dataclass(frozen=True, repr=False)
+class Release:
+    """One stage: this site's arrays, and the program on their sum. With none, the sum opens."""
+
+    purpose: str
+    own: Arrays
+    program: Callable[[Totals], Totals] | None = None
+    bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+
+    def step[Known: JobState](self, turn: Turn[Known], then: Callable[[Arrays], Known]) -> Step:
+        if self.program is None:
+            return turn.exact_sum(self.purpose, self.own, then)
+        return turn.compute(self.purpose, self.program, self.own, then, self.bounds)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ProcedureState(JobState):
+    known: Arrays = field(default_factory=dict)
+
+
+@dataclass(repr=False)
+class Procedure(Job[ProcedureState, Any]):
+    """The job of taking one stage after another. `result` makes the answer of what they open."""
+
+    next_stage: Callable[[Arrays], Release | None]
+    result: Callable[[Arrays], Any] = dict
+    state_type = ProcedureState
+
+    def next_step(self, turn: Turn[ProcedureState]) -> Step | None:
+        known = turn.state.known
+        if (stage := self.next_stage(known)) is None:
+            return None
+        return stage.step(turn, lambda opened: ProcedureState({**known, **opened}))
+
+    def answer(self, turn: Turn[ProcedureState]) -> Any:
+        return self.result(turn.state.known)
+
+
+def side_by_side(stages: Mapping[str, Release]) -> Release:
+    """Join programs into one, so that they share their flights. Each opens under its own name."""
+
+    def program(totals: Totals) -> Totals:
+        return {
+            f"{name}/{key}": value
+            for name, stage in stages.items()
+            for key, value in (stage.program or dict)(part_of(totals, name)).items()
+        }
+
+    own: dict[str, np.ndarray] = {}
+    for name, stage in stages.items():
+        own |= as_part(name, stage.own)
+    bounds = {f"{n}/{key}": ends for n, each in stages.items() for key, ends in each.bounds.items()}
+    return Release(next(iter(stages.values())).purpose, own, program, bounds)
+
+
+def run_alone(next_stage: Callable[[Arrays], Release | None]) -> Arrays:
+    """Carry out a procedure on one site's own rows, and return all that its stages have found."""
+    known: dict[str, np.ndarray] = {}
+    while stage := next_stage(known):
+        known |= {name: np.asarray(x) for name, x in (stage.program or dict)(stage.own).items()}
+    return known
+
+
+def at_most(values: Any, most: float) -> Any:
+    """Say that values lie from 0 to `most` whatever the rows are, which leaves a program room."""
+    if isinstance(values, np.ndarray | np.generic):
+        return values
+    from mpcfed.compute import assume
+
+    return assume(values, 0, most)
+
+
+class OneSiteRule(Rule):
+    """The rule for figures that are declared to be one site's: they need k of its people."""
+
+    def enough(self, tallies: Any) -> Any:
+        return self.own_figure(tallies)
+
+
+class LocalRule(OneSiteRule):
+    """The same rule on plain tallies, for figures that a site works out from its own rows."""
+
+    def no_dominant_person(self, tallies: Any) -> Any:
+        return self.enough(tallies[..., 0, :])

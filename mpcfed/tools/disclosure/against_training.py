@@ -1,0 +1,102 @@
+"""A curious site's attempts on what training opens: the scoring, and the updates of a model.
+
+The audit imports no torch, so the model here is a logistic one in NumPy. The screening, the inputs
+and the scoring are those that training uses.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from mpcfed.analysis.metrics import Scoring
+from mpcfed.analysis.outcomes import Outcomes
+from mpcfed.analysis.procedures import Procedure, Release
+from mpcfed.analysis.screening import Screening
+from mpcfed.privacy.disclosure import Rule
+from mpcfed.protocol.state import Arrays
+from mpcfed.tables.schema import Rows, Schema
+from mpcfed.tools.disclosure.trial import Attempt
+from mpcfed.tools.disclosure.watching import watch
+
+_SITES, _PATIENTS = 3, 40  # at each site
+_STEP, _STEPS = 1 / 8, 128  # of log-odds, at which a curve can be cut
+
+
+def _reads_a_diagnosis_from_the_scoring(rule: Rule) -> bool:
+    """Work out others' scores from their inputs, and look for a range that has only one class.
+
+    A range with one patient of the other sites shows both that they are there and their diagnosis.
+    """
+    draw = np.random.default_rng(0)
+    ill = draw.integers(2, size=(_SITES, _PATIENTS))
+    scores = draw.normal(2 * ill - 1, 1.5)
+    logits = np.stack([np.zeros_like(scores), scores], axis=-1)
+    outcomes = map(partial(Outcomes.of, 2, np.ones(_PATIENTS)), logits, ill, strict=True)
+    view = watch([Procedure(Scoring(each, rule).next_stage) for each in outcomes])
+    ((ranges,),) = view.named("ranges")
+    starts = np.flatnonzero(ranges.any(axis=1))
+    steps = (np.ceil(scores / _STEP) + _STEPS // 2 - 1).clip(0, _STEPS - 1)
+    places = starts[np.searchsorted(starts, steps, side="right") - 1]
+    others = ranges.copy()
+    np.subtract.at(others, (places[0], ill[0]), 1)
+    counts = others[places[1:]]
+    is_certain = (counts > 0).sum(axis=-1) == 1
+    return bool(is_certain.any() and (counts.argmax(axis=-1) == ill[1:])[is_certain].all())
+
+
+@dataclass(repr=False)
+class _FirstRound:
+    """The statistics before training, and then the sum of a logistic model's first gradients."""
+
+    screening: Screening
+
+    def __call__(self, known: Arrays) -> Release | None:
+        if "update" in known:
+            return None
+        if stage := self.screening.next_stage(known):
+            return stage
+        rows = self.screening.rows(known)
+        inputs = self.screening.preprocessing(known).features(rows)
+        return Release("training", {"update": (np.asarray(rows.labels) - 0.5) @ inputs})
+
+
+def _one_patients_flag(is_category: bool, is_ill: bool) -> tuple[Schema, Iterator[Rows]]:
+    """Make up sites at which one patient, at the last site, has a flag that nobody else has."""
+    count = _SITES * _PATIENTS
+    ill, flag = np.arange(count) % 2, np.arange(count) == count - 2 + is_ill
+    ages = np.random.default_rng(0).normal(50 + 5 * ill, 9)
+    label = {"name": "ill", "kind": "binary", "classes": ["no", "yes"]}
+    schema = Schema.model_validate({"numbers": ["age", "flag"], "label": label})
+    rows = Rows(np.column_stack([ages, flag]), np.zeros((count, 0), np.int32), ill)
+    if is_category:
+        columns = {"numbers": ("age",), "categories": {"ward": ("east", "west", "rare")}}
+        wards = np.where(flag, 2, np.arange(count) // 2 % 2).astype(np.int32)
+        schema = schema.model_copy(update=columns)
+        rows = replace(rows, numbers=ages[:, None], categories=wards[:, None])
+    return schema, map(rows.take, np.split(np.arange(count), _SITES))
+
+
+def _reads_a_diagnosis_from_a_weight(is_category: bool, rule: Rule) -> bool:
+    """Take the sign of the flag's update for the diagnosis, whichever the patient has."""
+
+    def guess(is_ill: bool) -> float:
+        schema, sites = _one_patients_flag(is_category, is_ill)
+        view = watch([Procedure(_FirstRound(Screening(schema, rows, rule))) for rows in sites])
+        return float(np.sign(view.named("update")[0][-1]))
+
+    return guess(is_ill=True) > 0 > guess(is_ill=False)
+
+
+def _weight_of(what: str, finds: Callable[[Rule], bool]) -> Attempt:
+    return Attempt(f"the weight of {what} that one patient has, for their diagnosis", finds)
+
+
+ATTEMPTS = [
+    Attempt(
+        "the one scoring, for a held-out patient's diagnosis", _reads_a_diagnosis_from_the_scoring
+    ),
+    _weight_of("a 0/1 column", partial(_reads_a_diagnosis_from_a_weight, False)),
+    _weight_of("a category", partial(_reads_a_diagnosis_from_a_weight, True)),
+]
