@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +10,18 @@ import numpy as np
 from mpcfed.jobs.job import Job, Turn
 from mpcfed.jobs.state import JobState, as_part, part_of
 from mpcfed.jobs.step import Step
+from mpcfed.jobs.values import LONE, flatten
 from mpcfed.protocol.state import Arrays
 lazy from mpcfed.compute import Bounds
+lazy from mpcfed.jobs.computation import Computation
 
 
 class Ask(NamedTuple):
-    """A program, with this site's value. The program returns a mapping of names to arrays."""
+    """A program, with this site's value. The program returns a mapping of names to arrays.
+
+    If the very same function is asked twice in a row it is traced once, so its shapes and bounds
+    must then stay as they are.
+    """
 
     purpose: str
     program: Callable[[Any], Mapping[str, Any]]
@@ -30,6 +37,11 @@ class Transcript(JobState):
     rounds: int = 0
     opened: Mapping[str, np.ndarray] = field(default_factory=dict)  # grouped by their round
 
+    @cached_property
+    def traced(self) -> list[Computation]:
+        """The next program, which sites in one process share since they share this object."""
+        return []
+
 
 class Scripted[Answer](Job[Transcript, Answer]):
     """Runs a script once. What it asks next must follow from the results alone.
@@ -42,6 +54,7 @@ class Scripted[Answer](Job[Transcript, Answer]):
     def __init__(self, script: Script[Answer]) -> None:
         self._script, self._read = script, -1
         self._ask: Ask | None = None
+        self._last: tuple[object, Computation] | None = None
 
     def next_step(self, turn: Turn[Transcript]) -> Step | None:
         state = turn.state
@@ -54,7 +67,12 @@ class Scripted[Answer](Job[Transcript, Answer]):
             return Transcript(state.rounds + 1, {**state.opened, **latest})
 
         purpose, program, own, bounds = self._ask
-        return turn.compute(purpose, program, own, record, bounds)
+        if not state.traced and self._last and self._last[0] is program:
+            state.traced.append(self._last[1])
+        if not state.traced:
+            state.traced.append(Computation(program, own, len(turn.weights), bounds))
+        self._last, arrays = (program, state.traced[0]), flatten(own)[0]
+        return Step(purpose, state.traced[0], lambda: arrays, lambda out, _: record(out[LONE]))
 
     def answer(self, turn: Turn[Transcript]) -> Answer:
         self._catch_up(turn.state)

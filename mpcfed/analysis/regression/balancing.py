@@ -47,6 +47,11 @@ class Powers:
         choice = concatenate([zeros + 1, exceeds]) - concatenate([exceeds, zeros])
         return cls(choice, exponents, x.shape)
 
+    @classmethod
+    def chosen(cls, choice: Any, exponents: Sequence[int]) -> Self:
+        """Returns one power, given a secret bool for each exponent. If none is true, it is 0."""
+        return cls(choice.number.wire.reshape(-1, 1), exponents, ())
+
     @property
     def exponent(self) -> Any:
         return Secret(self._chosen(self.exponents))

@@ -48,8 +48,7 @@ def categories_of(cohort: Cohort, column: str) -> tuple[list[str], np.ndarray]:
 
 def known_levels(cohort: Cohort, column: str) -> list[float]:
     """Return the levels that the schema lists for a column of numbers."""
-    keys = map(value_key, cohort.schema.levels.get(cohort.name(column), ()))
-    return [number for number, word in keys if not word]
+    return [level for level in cohort.levels(column) if not np.isnan(level)]
 
 
 def number_levels(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mpcfed.analysis.regression.newton import Derivatives, Likelihood
+from mpcfed.analysis.regression.newton import GRIDS, Derivatives, Likelihood
 from mpcfed.analysis.regression.precision import Reals
 
 _LARGEST_GRADIENT = 2.0**8
@@ -97,7 +97,7 @@ class Family(Likelihood):
 
 
 class Gaussian(Family):
-    largest_information, is_quadratic = 2, True
+    largest_information, is_quadratic, first_grid = 2, True, GRIDS[-1]
 
     @staticmethod
     def moments(linear: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,13 +14,14 @@ import numpy as np
 
 from mpcfed.analysis.regression.balancing import Balanced, Powers
 from mpcfed.analysis.regression.precision import Variance, rounded
-from mpcfed.compute import Bounds, assume
+from mpcfed.compute import assume
 from mpcfed.errors import InputError
 from mpcfed.jobs.script import Ask, Script
 from mpcfed.tables.names import listed
 
 # Each is near the square of the one before, which is the error that a step from there leaves.
-GRIDS = tuple(2.0**-digits for digits in (2, 4, 7, 11, 16, 21))
+_GRID_DIGITS = 2, 4, 7, 11, 16, 21
+GRIDS = tuple(2.0**-digits for digits in _GRID_DIGITS)
 MOST_STEPS = 40
 FEW_DIGITS, ALL_DIGITS = 13, 22  # of an inverse, for eigenvalues down to 1e-3 and to 2e-6
 _PATIENCE = 3  # after so many steps of a few units of the grid, its rounding is what moves them
@@ -30,6 +31,7 @@ _ESTIMATE_DIGITS = 16  # an estimate opens to about 2**-16 of its standard error
 _LEAST_ACCURACY = 2.0**-17  # of a variance, as far as the rounding of the sum bears on it
 _TRACE_OF_A_NULL_SPACE = 2.0**-12  # a term with less of it than this is not named
 
+_GRID = "(grid)"
 STEP, ESTIMATES = "step", "estimates"
 OPENED = {
     STEP: (
@@ -58,8 +60,9 @@ class Derivatives(NamedTuple):
 
 class Likelihood(ABC):
     names: Sequence[str]  # of the coefficients
-    bounds: Bounds  # of a site's contribution
-    is_quadratic = False  # if so, the first step is the answer, and it opens on the finest grid
+    bounds: Mapping[str, Any]  # of a site's contribution
+    is_quadratic = False  # if so, the first step is the answer
+    first_grid = GRIDS[0]  # only such a step may open on a finer one
     digits = FEW_DIGITS  # of the inverse, which `maximise` raises if it must
     grid = GRIDS[0]  # to which `maximise` has rounded the last step
 
@@ -83,16 +86,15 @@ class Sandwich(NamedTuple):
 def maximise(likelihood: Likelihood) -> Script[np.ndarray]:
     """Return coefficients on the finest grid from which one more step reaches the maximum."""
     beta, previous = np.zeros(len(likelihood.names)), None
-    level = len(GRIDS) - 1 if likelihood.is_quadratic else 0
-    short_steps = 0
+    level = GRIDS.index(likelihood.first_grid)
+    short_steps, program = 0, partial(_step, likelihood)
     for _ in range(MOST_STEPS):
         grid = GRIDS[level]
-        program = partial(_step, likelihood, grid)
-        opened = yield Ask(
-            STEP, program, likelihood.contribution(beta, previous), likelihood.bounds
-        )
+        # The grid is an input, so that one traced program serves every step.
+        own = {**likelihood.contribution(beta, previous), _GRID: np.equal(GRIDS, grid)}
+        opened = yield Ask(STEP, program, own, likelihood.bounds)
         if opened["singular"] and likelihood.digits < ALL_DIGITS:
-            likelihood.digits = ALL_DIGITS
+            likelihood.digits, program = ALL_DIGITS, partial(_step, likelihood)
         elif opened["singular"] and previous is None:
             raise collinear(likelihood.names, opened["collinear"])
         elif opened["singular"]:
@@ -134,7 +136,7 @@ def conclude(
     grid = 2.0 ** math.floor(-math.log2(weight) / 2 - _ESTIMATE_DIGITS)
     own, bounds = likelihood.contribution(beta, beta), likelihood.bounds
     if sandwich:
-        own, bounds = {**own, **sandwich.own}, {**bounds, **sandwich.bounds}  # type: ignore[dict-item]
+        own, bounds = {**own, **sandwich.own}, {**bounds, **sandwich.bounds}
     program = partial(_estimates, likelihood, transform / sizes[:, None], grid, sandwich)
     opened = yield Ask(ESTIMATES, program, own, bounds)
     if not opened["precise"]:
@@ -156,15 +158,18 @@ def collinear(names: Sequence[str], chosen: np.ndarray) -> InputError:
     )
 
 
-def _step(likelihood: Likelihood, grid: float, total: Any) -> dict[str, Any]:
+def _step(likelihood: Likelihood, total: Any) -> dict[str, Any]:
+    votes = total[_GRID]
+    fineness = Powers.chosen(votes == votes.bounds[1], _GRID_DIGITS)  # which all sites must name
     gradient, information, usable = likelihood.derivatives(total)
     balanced = Balanced(information, likelihood.digits)
     scaled, fits = _solve(balanced, gradient)
     fits &= balanced.factors.fits(scaled, _LONGEST_STEP)
+    step = balanced.factors.times(scaled, _LONGEST_STEP)
     taken, singular = usable & balanced.is_regular & fits, usable & ~balanced.is_regular
     are_named = singular & (likelihood.digits == ALL_DIGITS)
     return {
-        "step": taken * rounded(balanced.factors.times(scaled, _LONGEST_STEP), grid),
+        "step": taken * rounded(fineness.times(step, _LONGEST_STEP / GRIDS[-1])),
         "taken": taken,
         "singular": singular,
         "collinear": are_named & in_null_space(balanced.null_diagonal),
