@@ -170,3 +170,14 @@ def test_predict_uses_the_mappings_of_the_models_site():
     expected = run("predict", model, "plain.csv", "--site", "east")
     assert len(expected.splitlines()) == 3
     assert run("predict", model, "new.csv") == run("predict", model, "plain.csv") == expected
+
+
+def test_a_new_run_from_a_model_takes_a_new_category_and_keeps_the_smallest_cell():
+    Path("east/models").mkdir()
+    model = save_random_model(Path("east/models/run-1.safetensors"), Path("east.csv"), "ill")
+    run("init", *CARDS, *COLUMNS[:1], "--smallest-cell", 4, "--out", "east/federation.toml")
+    write_export("north.csv", more=["50,Male,covid,1"] * 5)
+    run("describe", "north")
+    run("init", *CARDS, *COLUMNS, "--run", "run-2", "--start-from", model)
+    assert schema_in().categories["diagnosis"] == ("asthma", "flu", "gout", "covid")
+    assert read_agreement(Path("federation.toml")).smallest_cell == 4

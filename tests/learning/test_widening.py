@@ -41,7 +41,7 @@ def model(request, tmp_path):
 def started(model, schema, rows, **settings):
     plan = Plan(model=model.description.plan.model, **settings)
     workload = TableWorkload(plan, schema, rows, rows, CPU)
-    workload.start_from(widened(model, schema))
+    workload.start_from(model)
     return plan, workload
 
 
