@@ -35,9 +35,11 @@ from mpcfed.federation.folder import (
     read_settings,
     require_folder,
 )
+from mpcfed.federation.lock import is_served
 from mpcfed.federation.resources import write_ahead_log
 from mpcfed.privacy.ledger import COPY_FILE, LEDGER_FILE, Charge, Ledger
 from mpcfed.runtime.store import Store
+from mpcfed.service.book import given_up, is_record
 from mpcfed.tables.changes import ANSWERED_FILE, RESTORED_FILE
 lazy from mpcfed.privacy.accounting import calibrate, epsilon_of
 
@@ -97,6 +99,8 @@ def back_up_folder(folder: Path, out: Path) -> list[str]:
 
 def restore_folder(backup: Path, folder: Path, spent_since: float | None = None) -> Restored:
     """Put back the files that the folder lacks. What it still has is newer, and so it stays."""
+    if is_served(folder):
+        raise InputError(f"stop `mpcfed serve` on {folder} first")
     manifest, files = _read_backup(backup)
     if (folder / SITE_FILE).exists() and (name := read_settings(folder).name) != manifest.name:
         raise InputError(f"{backup} is a backup of {manifest.name}, but {folder} belongs to {name}")
@@ -121,6 +125,8 @@ def restore_folder(backup: Path, folder: Path, spent_since: float | None = None)
         files[STATE_FILE] = _store_without_runs(manifest)
     new = {name: data for name, data in files.items() if not (folder / name).exists()}
     paths = {folder / name: data for name, data in new.items()}
+    # A job that was open then may have run since, and must not run again.
+    paths |= {path: given_up(paths[path]) for path in paths if is_record(path)}
     # The key comes last, so that no party can start on a folder that a crash has left half filled.
     write_files(dict(sorted(paths.items(), key=lambda e: e[0].name == KEY_FILE)), secret=paths)
     Ledger(folder)

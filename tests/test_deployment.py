@@ -12,8 +12,8 @@ import pytest
 from tests.helpers import ROOT
 
 UNITS = {
-    "mpcfed-peer@aalborg.service": "mpcfed-peer@.service",
-    "mpcfed-peer@odense.service": "mpcfed-peer@.service",
+    "mpcfed-site@aalborg.service": "mpcfed-site@.service",
+    "mpcfed-site@odense.service": "mpcfed-site@.service",
     "mpcfed-coordinator.service": "mpcfed-coordinator.service",
 }
 

@@ -18,7 +18,7 @@ from tests.helpers import MPCFED, ROOT, own_ports
 
 RUNBOOK = "peers/README.md"
 SITES = "aalborg", "odense", "viborg"
-AT_EVERY_SITE = re.compile(r"mpcfed (keygen|check|peer|stats) aalborg\b")
+AT_EVERY_SITE = re.compile(r"mpcfed (keygen|describe|check|peer|stats) aalborg\b")
 ENDS_A_RUN = re.compile(r"mpcfed (peer|stats) aalborg\b")
 # Lines that begin so are parsed, and the files that they name must exist, but they are not run.
 TOO_LONG = (
@@ -106,6 +106,9 @@ class Reader:
             self._finish(*started)
         if ENDS_A_RUN.match(line):
             self._finish(*self._coordinator)
+        if line.startswith("mpcfed describe "):
+            for columns in self._folder.glob("*/*.columns"):
+                shutil.copy(columns, self._folder)
         for card in self._folder.glob("*/*.card"):
             if line.startswith("mpcfed keygen "):
                 shutil.copy(card, self._folder)
@@ -182,7 +185,7 @@ def test_the_units_and_the_image_use_commands_and_files_that_exist():
     units = "".join(unit.read_text() for unit in (ROOT / "peers" / "systemd").iterdir())
     image = (ROOT / "peers" / "Containerfile").read_text()
     commands = re.findall(r"(?:^ExecStart=\S+|podman run .*) ?mpcfed (.*)", units + image, re.M)
-    assert sorted(command.split()[0] for command in commands) == ["coordinator", "peer", "peer"]
+    assert sorted(command.split()[0] for command in commands) == ["serve"] * 3
     for command in commands:
         parse(command.split())
     for sources in re.findall(r"^COPY (.*) \S+$", image, re.MULTILINE):

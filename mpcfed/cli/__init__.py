@@ -15,8 +15,10 @@ from mpcfed.cli import (
     changes,
     operate,
     prepare,
+    regression,
     results,
     schemas,
+    serve,
     simulate,
     stats,
     study,
@@ -52,8 +54,11 @@ app = typer.Typer(
 for command in (  # in the order of --help
     *(simulate.demo, simulate.simulate, prepare.keygen),
     *(schemas.describe, schemas.merge, prepare.init, prepare.check),
+    *(serve.serve, serve.propose, serve.train, serve.jobs, serve.approve, serve.decline),
+    *(serve.cancel, serve.rekey),
     *(operate.peer, operate.coordinator, operate.status, operate.withdraw, operate.predict),
-    *(stats.stats, results.explain, results.report, study.study, audit.audit),
+    *(stats.stats, regression.regress, regression.compare),
+    *(results.explain, results.report, study.study, audit.audit),
     *(changes.changes, backup.backup, backup.restore),
     *(bench.bench, bench.estimate),
 ):

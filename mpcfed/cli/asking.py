@@ -14,12 +14,15 @@ from typer import Argument, Option
 from mpcfed.cli import options as o
 from mpcfed.cli.output import print_json, print_table
 from mpcfed.errors import InputError
+lazy from mpcfed.federation.lock import is_served
 lazy from mpcfed.learning.plans.new_plan import with_bounds
+lazy from mpcfed.report import answer_files
+lazy from mpcfed.service import client
 
 if TYPE_CHECKING:
     from mpcfed.analysis.asking import Answered
     from mpcfed.analysis.presentation import Presentation
-    from mpcfed.analysis.question import Question
+    from mpcfed.analysis.question import Findings, Question
     from mpcfed.jobs.statement import Statement
 
 # A command's own part returns the class of its question, and the settings that it was given.
@@ -75,12 +78,15 @@ def _ask(kind: type[Question], settings: dict[str, Any], given: dict[str, Any]) 
     chosen = {name: value for name, value in settings.items() if value is not None}
     question = validate(kind, chosen, "the options")
     if out := given["out"]:
-        from mpcfed.report import answer_files
-
         answer_files.require_writable(out)
-    findings, statement = _answer(question, given)
+    show_answer(question, *_answer(question, given), out, json=given["json"])
+
+
+def show_answer(
+    question: Question, findings: Findings, statement: Statement, out: Path | None, *, json: bool
+) -> None:
     # The answer is printed first, so that it is not lost if the disk has filled up meanwhile.
-    if given["json"]:
+    if json:
         print_json(findings)
     else:
         print_presentation(question.present(findings))
@@ -105,6 +111,8 @@ def _answer(question: Question, given: dict[str, Any]) -> Answered:
         return ask_cohorts(question, cohorts_of_table(table, division, complete))
     if any(given[name] for name in _TABLE_OPTIONS):
         raise InputError("a folder's own files say who takes part and how its table is read")
+    if is_served(source):
+        return client.ask(question, Folder.load(source))
     return ask_federation(question, Folder.load(source))
 
 

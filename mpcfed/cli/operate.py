@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from mpcfed.cli import options as o
 from mpcfed.cli.output import describe_round, fail, print_json, print_summary, start_logging
@@ -38,7 +38,7 @@ def peer(folder: o.FolderPath, json: o.Json = False, retry_status: RetryStatus =
     def log_round(event: dict[str, Any]) -> None:
         log.info("%s", describe_round(event))
 
-    with _exit_if_passing(retry_status):
+    with exit_if_passing(retry_status):
         train_site(own, *((print_json, print_json) if json else (log_round, print_summary)))
 
 
@@ -48,7 +48,7 @@ def coordinator(folder: o.FolderPath, json: o.Json = False, retry_status: RetryS
     from mpcfed.runtime.node import Node, coordinate
 
     start_logging(timed=True)
-    with _exit_if_passing(retry_status), Node(Folder.load(folder)) as node:
+    with exit_if_passing(retry_status), Node(Folder.load(folder)) as node:
         coordinate(
             node, lambda n: print_json({"sum": n}) if json else log.info("proposed sum %d", n)
         )
@@ -56,7 +56,7 @@ def coordinator(folder: o.FolderPath, json: o.Json = False, retry_status: RetryS
 
 
 @contextmanager
-def _exit_if_passing(status: int) -> Iterator[None]:
+def exit_if_passing(status: int) -> Iterator[None]:
     """Exit with this status on an error that may pass, so that a service manager can try again."""
     try:
         yield
@@ -70,30 +70,39 @@ def _exit_if_passing(status: int) -> Iterator[None]:
 
 
 def status(folder: o.FolderPath, json: o.Json = False) -> None:
-    """Show the round, who is present, and whom this party waits for."""
-    from mpcfed.federation.folder import read_settings
-    from mpcfed.privacy.ledger import Ledger
-    from mpcfed.runtime.status import read_status
+    """Show the job, each party's link, and whom this party waits for.
 
-    found = read_status(folder)
-    if charges := Ledger(folder).charges():
-        from mpcfed.privacy.accounting import epsilon_of  # it imports torch
+    The exit status is 0 if all is well, 1 if the party has stopped or failed, and 3 if it is up
+    but needs attention.
+    """
+    from mpcfed.service.health import health_of
 
-        found["spent"] = epsilon_of(charges, read_settings(folder).delta)
+    found = health_of(folder)
     if json:
         print_json(found)
-        return
+    else:
+        _print_status(found)
+    raise Exit(found["exit"])
+
+
+def _print_status(found: dict[str, Any]) -> None:
     print(f"Condition: {found['condition']}")
+    if found.get("job"):
+        print(f"Job: {found['job']}")
     if "round" in found:
         print(f"Rounds done: {found['round']} of {found['of']}")
     if "spent" in found:
         print(f"Privacy spent over all runs: epsilon {found['spent']:.3g}")
     if "sum" in found:
         print(f"Sums done: {found['sum']}")
-    if found["condition"] == "running":
+    if found["condition"] in ("running", "serving"):
         for name, link in found["links"].items():
             print(f"Link to {name}: {link}")
         print(f"Waiting for: {found['waiting_for'] or 'nobody'}")
+    for line in found.get("queue", []):
+        print(f"Open: {line}")
+    for line in found.get("troubles", []):
+        print(f"Needs attention: {line}")
 
 
 def withdraw(folder: o.FolderPath) -> None:

@@ -183,6 +183,26 @@ class Agreement(Settings):
         }
 
 
+class ApprovalPolicy(Settings):
+    """The [policy] table of site.toml: which jobs a served site approves without its operator."""
+
+    approve: list[str] = []  # kinds of job
+    proposers: list[Name] | None = None  # by default, any site
+    columns: list[str] | None = None  # by default, any column
+    most_epsilon: PositiveFloat | None = None  # for one job; if it is set, none may be exact
+    others_may_go_on: bool = False  # with exact answers, while this site declines or is away
+
+    def allows(self, kind: str, proposer: str, columns: list[str], epsilon: float | None) -> bool:
+        return (
+            kind in self.approve
+            and (self.proposers is None or proposer in self.proposers)
+            and (self.columns is None or (bool(columns) and set(columns) <= set(self.columns)))
+            and (
+                self.most_epsilon is None or (epsilon is not None and epsilon <= self.most_epsilon)
+            )
+        )
+
+
 class SiteSettings(Settings):
     """The content of site.toml. Its paths are relative to the folder that holds it."""
 
@@ -198,6 +218,7 @@ class SiteSettings(Settings):
     delta: float = Field(DEFAULT_DELTA, gt=0, le=0.01)
     exact_sums_with: list[Name] = []
     table: dict[str, Any] = {}
+    policy: ApprovalPolicy = ApprovalPolicy()
 
     def data_path(self, folder: Path) -> Path | None:
         return folder / Path(self.data).expanduser() if self.data else None

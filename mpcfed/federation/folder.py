@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from mpcfed.errors import InputError, Problems
+from mpcfed.errors import InputError, LocalError, Problems
 from mpcfed.federation.configuration import COORDINATOR, Agreement, SiteSettings
 from mpcfed.federation.files import read_toml, validate
+from mpcfed.federation.lock import is_served
 from mpcfed.federation.resources import files_for_party, require_open_files
 from mpcfed.network.keys import SecretKey
 from mpcfed.network.links import Links
@@ -13,7 +14,7 @@ from mpcfed.network.roster import Address
 
 SITE_FILE, FEDERATION_FILE, KEY_FILE = "site.toml", "federation.toml", "secret.key"
 STATE_FILE, STATUS_FILE, JOURNAL_FILE = "state.sqlite", "status.json", "journal.jsonl"
-HISTORY_FOLDER = "history"
+HISTORY_FOLDER, START_FILE = "history", "start.safetensors"
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,17 @@ class Folder:
     def has_data(self) -> bool:
         """Whether this is a site that deals. The other sites are holders, and read no table."""
         return not self.is_coordinator and self.agreement.sites[self.index].has_data
+
+    @property
+    def start_model(self) -> Path:
+        """Where the model lies that the plan's `start_from` names."""
+        return self.path / START_FILE
+
+    def require_unserved(self) -> None:
+        if is_served(self.path):
+            raise LocalError(
+                f"{self.path} is in use by `mpcfed serve`: propose a job there, or stop it first"
+            )
 
     def require_role(self, *, coordinator: bool) -> None:
         if self.is_coordinator != coordinator:

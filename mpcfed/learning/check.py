@@ -17,6 +17,7 @@ from mpcfed.federation.folder import (
     read_settings,
     require_folder,
 )
+from mpcfed.federation.lock import is_served
 from mpcfed.federation.resources import may_pass, require_writable
 from mpcfed.learning.plans.plan import CUSTOM, Design
 from mpcfed.learning.plans.statement import training_statement
@@ -61,7 +62,7 @@ def check_folder(path: Path, seconds: float) -> Checkup:
             problems.found.append(f"others may read {path / KEY_FILE}: run chmod 600 on it")
         with problems:
             _check_machine(folder)
-            if seconds > 0:
+            if seconds > 0 and not is_served(path):  # a served node has the links: see `status`
                 _check_links(folder, seconds, checkup, problems.found)
     # A file that cannot be read fails several checks, but is one problem.
     lines = (line for problem in problems.found for line in problem.splitlines())

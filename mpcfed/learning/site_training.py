@@ -33,8 +33,6 @@ from mpcfed.tables.source import read_rows_to_answer, read_site_rows
 
 log = logging.getLogger("mpcfed")
 
-START_FILE = "start.safetensors"
-
 
 def make_training(
     plan: Plan, ledger: Ledger, workload: Workload, parameters: Parameters, site: int
@@ -139,7 +137,7 @@ class SiteTraining:
 
     def _read_start(self, ledger: Ledger) -> ModelFile:
         folder, plan = self.folder, self._design.plan
-        start = ModelFile.read(folder.path / START_FILE)
+        start = ModelFile.read(folder.start_model)
         if start.digest != plan.start_from:
             raise InputError(f"{start.path} is not the model that the plan's start_from names")
         if plan.privacy:

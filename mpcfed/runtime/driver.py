@@ -187,6 +187,10 @@ class Driver[M: Machine]:
             self._request = None
 
     def _receive(self, event: Arrived) -> None:
+        if event.head[:1].isupper():  # no message of a run begins so, and all a served node's do
+            name = self.machine.parameters.name(event.party)
+            self.links.warn(f"{name} runs `mpcfed serve`, and so takes only jobs that are proposed")
+            return
         try:
             message = self._journal.read(event.party, event.head, event.body)
         except MessageError as error:

@@ -28,6 +28,7 @@ class Node:
     """
 
     def __init__(self, folder: Folder, *, simulated: bool = False) -> None:
+        folder.require_unserved()
         self.folder, self.is_simulated = folder, simulated
         self.store = Store(folder.path / STATE_FILE)
         self.restored_steps = 0  # how many steps of the latest run were found in the store
@@ -91,11 +92,15 @@ class Node:
         return found[0]
 
 
-def coordinate(node: Node, on_proposal: Callable[[int], None] = lambda _: None) -> Driver[Any]:
+def coordinate(
+    node: Node, on_proposal: Callable[[int], None] = lambda _: None, *, stored: bool = True
+) -> Driver[Any]:
     """Serve as the coordinator of one run. `on_proposal` gets the number of each secure sum."""
     node.folder.require_role(coordinator=True)
     parameters = node.folder.agreement.parameters
-    with node.take_part(lambda records, _: Coordinator(parameters, records), stored=True) as driver:
+    with node.take_part(
+        lambda records, _: Coordinator(parameters, records), stored=stored
+    ) as driver:
         machine, last = driver.machine, driver.machine.proposal
 
         def watch() -> bool:
