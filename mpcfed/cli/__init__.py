@@ -22,6 +22,7 @@ from mpcfed.cli import (
     simulate,
     stats,
     study,
+    survival,
 )
 from mpcfed.cli.output import fail, start_logging
 from mpcfed.errors import Error
@@ -57,7 +58,7 @@ for command in (  # in the order of --help
     *(serve.serve, serve.propose, serve.train, serve.jobs, serve.approve, serve.decline),
     *(serve.cancel, serve.rekey),
     *(operate.peer, operate.coordinator, operate.status, operate.withdraw, operate.predict),
-    *(stats.stats, regression.regress, regression.compare),
+    *(stats.stats, regression.regress, regression.compare, survival.survival),
     *(results.explain, results.report, study.study, audit.audit),
     *(changes.changes, backup.backup, backup.restore),
     *(bench.bench, bench.estimate),

@@ -24,6 +24,7 @@ QUESTIONS = {
     "stats": "mpcfed.analysis.description:StatsQuestion",
     "regress": "mpcfed.analysis.regression.regress:RegressQuestion",
     "compare": "mpcfed.analysis.regression.compare:CompareQuestion",
+    "survival": "mpcfed.analysis.survival.question:SurvivalQuestion",
 }
 TRAINING = "train"
 CHANGES = {

@@ -23,9 +23,9 @@ def _trial() -> tuple[np.ndarray, np.ndarray]:
 
 
 def _answer(rule: Rule, times: np.ndarray, events: np.ndarray, **columns: np.ndarray) -> Any:
-    question = SurvivalQuestion(time="week", event="ill", adjust=" + ".join(columns))
+    settings = {"time": "week", "event": "ill", "adjust": " + ".join(columns)}
     cohorts = made_up_cohorts(_SITES, {"week": times, "ill": events, **columns})
-    return watch_question(question, cohorts, rule).answer
+    return watch_question(SurvivalQuestion.model_validate(settings), cohorts, rule).answer
 
 
 def _steps(answer: Any) -> list[tuple[float, float, float]]:
