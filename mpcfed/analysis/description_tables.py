@@ -1,5 +1,6 @@
 """A description as people read it: the first table of a paper, and the figures behind it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -117,20 +118,30 @@ def _first_table(findings: Findings) -> ResultTable:
     for name, difference in findings["differences"].items():
         columns: list[Figures] = [part["columns"][name] for part in parts]
         size = None if difference is None else round(difference, 3)
-        if "mean" in columns[0]:
+        if _is_yes_or_no(columns[0]):
+            ones = [None if c["mean"] is None else round(c["mean"] * c["count"]) for c in columns]
+            shares = [_share(n, each["count"]) for n, each in zip(ones, columns, strict=True)]
+            lines.append([f"{name} = 1, n (%)", *shares, size])
+        elif "mean" in columns[0]:
             lines.append([f"{name}, mean (SD)", *map(_mean_and_deviation, columns), size])
             lines.append([f"{name}, median [IQR]", *map(_quartiles, columns), ""])
         else:
             lines.append([f"{name}, n (%)", *[""] * len(parts), size])
             for value in columns[0]["categories"]:
                 shares = [_share(each["categories"][value], each["count"]) for each in columns]
-                lines.append([f"  {value}", *shares, ""])
+                lines.append([f"{name}: {value}", *shares, ""])
         if any(each["missing"] for each in columns):
             gaps = [None if c["missing"] is None else f"{c['missing']:.1%}" for c in columns]
             lines.append([f"{name}, missing", *gaps, ""])
     heading = ["", "all", *findings["groups"], "SMD"]
     note = "SMD is the standardised difference" + ", at its largest" * (len(parts) > 3) + "."
     return ResultTable(f"By {findings['by']}", heading, lines, note)
+
+
+def _is_yes_or_no(column: Figures) -> bool:
+    """Tell a column of 0 and 1 by its variance, which its mean then fixes."""
+    count, mean, deviation = column["count"], column.get("mean", 0), column.get("std", 0)
+    return bool(deviation) and math.isclose(deviation**2 * (count - 1), count * mean * (1 - mean))
 
 
 def _mean_and_deviation(column: Figures) -> str | None:

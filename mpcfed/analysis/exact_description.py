@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from mpcfed.analysis import correlations
 from mpcfed.analysis.described import DescribedRows
-from mpcfed.analysis.frequencies import count_cells, count_values
+from mpcfed.analysis.frequencies import count_cells, count_values, has_small_cell
 from mpcfed.analysis.moments import SOLVABLE_LEVELS, Moments, NumberColumns, means_and_deviations
 from mpcfed.analysis.quantiles import quantiles
 from mpcfed.analysis.stages import VERDICTS, Stages, on_shares
@@ -17,7 +18,7 @@ from mpcfed.analysis.strata import Strata
 from mpcfed.errors import InputError
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.cohort import Cohort
-from mpcfed.tables.expressions import Derivation, Quantity
+from mpcfed.tables.expressions import Condition, Derivation, Quantity
 from mpcfed.tables.names import listed, quoted
 
 BINS = 10
@@ -42,6 +43,8 @@ class ExactDescription:
         counts = yield from count_values(strata, self._present, len(names))
         usable = counts[:, 1:].copy()
         usable[1:, [name == self._by for name in names]] = np.nan
+        for name in (yield from self._too_close()):
+            usable[:, names.index(name)] = np.nan
 
         sizes = [len(values) for values in schema.categories.values()]
         is_split = np.array(sizes, int) * strata.parts <= _MOST_CELLS_BY_GROUP
@@ -56,6 +59,7 @@ class ExactDescription:
                 categories[column][0] = totals[column][0]
 
         sized = usable[:, :width]
+        self._follow_hidden_cells(sized, dict(zip(schema.categories, categories, strict=True)))
         moments = yield from means_and_deviations(strata, self._numbers, sized)
         self._require_spread(moments)
         is_date = np.arange(width) >= len(schema.numbers)
@@ -85,6 +89,48 @@ class ExactDescription:
                 f" its levels in the schema. Make groups of it, as in --derive 'band=cut({by}, 40,"
                 " 65)' --by band"
             )
+
+    def _too_close(self) -> Stages[set[str]]:
+        """Return derived columns to hide, since they divide a column almost as another one does.
+
+        The counts of age > 60 and of age > 61 differ by the people between the two.
+        """
+        dividing = [name for name, made in self._derived.items() if not isinstance(made, Quantity)]
+        dividing.sort(key=lambda name: name != self._by)
+        hidden = set()
+        for first, second in combinations(dividing, 2):
+            if second not in hidden and self._sources(first) == self._sources(second):
+                size = self._size(first) * self._size(second)
+                cells = partial(self._crossed, first, second)
+                if (yield from has_small_cell(self._strata, cells, size)):
+                    hidden.add(second)
+        return hidden
+
+    def _size(self, name: str) -> int:
+        return 2 if name in self._names else len(self._cohort.schema.categories[name])
+
+    def _crossed(self, *names: str) -> np.ndarray:
+        first, second = (
+            np.nan_to_num(self._cohort.numbers(name), nan=-1).astype(int)
+            if name in self._names
+            else self._cohort.categories(name)[1]
+            for name in names
+        )
+        return np.where((first < 0) | (second < 0), -1, first * self._size(names[1]) + second)
+
+    def _sources(self, derived: str) -> list[str]:
+        made = self._derived[derived]
+        typed = made.columns if isinstance(made, Quantity) else [made.column]
+        return [self._cohort.name(name) for name in typed]
+
+    def _follow_hidden_cells(self, counts: np.ndarray, tables: Mapping[str, np.ndarray]) -> None:
+        """Hide a number that is derived from categories where its mean would count a hidden one."""
+        for name, made in self._derived.items():
+            for source in tables.keys() & self._sources(name) if name in self._names else ():
+                cells = tables[source]
+                if isinstance(made, Condition) and made.comparison in ("==", "!="):
+                    cells = cells[:, [self._cohort.place_of(source, made.value)]]
+                counts[np.isnan(cells).any(axis=1), self._names.index(name)] = np.nan
 
     def _present(self, column: int) -> np.ndarray:
         if column < len(self._names):
@@ -134,14 +180,15 @@ class ExactDescription:
         """Count equal bins that reach 2.5 deviations from the mean, and an open one at each end.
 
         With other edges, a second histogram of the same people would show the few between two
-        edges. So a filter has none, and neither has a group or a derived column.
+        edges. So a filter has none, and neither has a derived column or one of its sources.
         """
         if self._strata.kept is not None:
             return {}
         means, deviations = moments.means[0], moments.deviations[0]
         widths = np.where(deviations > 0, deviations, 1)
         edges = means[:, None] + widths[:, None] * np.linspace(-2.5, 2.5, BINS + 1)
-        allowed = ~np.isnan(means) & np.array([n not in self._derived for n in self._names], bool)
+        left_out = set(self._derived).union(*map(self._sources, self._derived))
+        allowed = ~np.isnan(means) & np.array([name not in left_out for name in self._names], bool)
 
         def bins(column: int) -> np.ndarray:
             values = self._values[:, column]

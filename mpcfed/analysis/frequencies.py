@@ -87,6 +87,22 @@ def count_cells(
     return tables
 
 
+def has_small_cell(strata: Strata, cells: Callable[[], np.ndarray], size: int) -> Stages[bool]:
+    """Tell only whether any cell, of all rows or of a group, has some people but not enough."""
+
+    def own() -> Arrays:
+        counted = _count(strata, lambda _: cells(), np.zeros(1, int), size)
+        return {name: each for name, each in counted.items() if "tallies" in name}
+
+    def program(sums: Any) -> dict[str, Any]:
+        is_safe = strata.rule.empty_or_enough(sums["tallies"]).all()
+        if strata.groups:
+            is_safe = is_safe & strata.group_rule.empty_or_enough(sums["group tallies"]).all()
+        return {VERDICTS: is_safe}
+
+    return not (yield on_shares("rule for counts", program, own))[VERDICTS]
+
+
 def _count(strata: Strata, codes: Codes, columns: np.ndarray, size: int) -> Arrays:
     """Return a site's counts and tallies: of each cell, and of each cell in each group."""
     rule, persons, sides, width = strata.rule, strata.persons, strata.sides, strata.groups + 1

@@ -38,6 +38,7 @@ def test_no_person_and_no_row_moves_the_sums_by_more_than_the_sensitivity():
     assert 0.8 * whole.sensitivity < max(moves) <= whole.sensitivity
 
 
+@pytest.mark.slow
 def test_the_figures_have_the_stated_noise_and_each_site_pays():
     cohorts, gates = cohorts_of(60_000, wards=400), [Gate() for _ in range(3)]
     question = StatsQuestion(epsilon=1, where="age > 0")

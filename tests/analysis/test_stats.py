@@ -93,6 +93,9 @@ def test_groups_of_filtered_rows_equal_those_of_the_pooled_rows():
         (gap @ np.linalg.solve(covariance, gap)) ** 0.5
     )
     assert found["columns"]["age"]["histogram"] is None
+    first = StatsQuestion().present(found).tables[0]
+    (line,) = [line for line in first.rows if line[0] == "old = 1, n (%)"]
+    assert line[1].startswith(f"{(numbers['age'] >= 65).sum()} (")
 
 
 @pytest.mark.parametrize(
@@ -176,6 +179,16 @@ def test_a_mean_and_a_deviation_do_not_give_away_a_rare_third_value():
     stage[150] = 2
     found = ask({"stage": stage}, schema={"levels": {"stage": ("0", "1")}})["columns"]["stage"]
     assert (found["count"], found["mean"], found["std"]) == (300, None, None)
+
+
+def test_derived_columns_do_not_count_what_is_hidden():
+    age, ward = np.resize([40.0, 50, 70], 150), np.resize(["a", "a", "b", "c"], 150)
+    age[75], ward[76] = 61, "x"
+    derive = {"old": "age > 60", "older": "age > 61", "young": "age < 45"}
+    derive |= {"in a": "ward == a", "in b": "ward == b"}
+    found = ask({"age": age}, {"ward": ward}, derive=derive)["columns"]
+    assert found["ward"]["categories"]["b"] is found["age"]["histogram"] is None
+    assert [name for name in derive if found[name]["mean"] is None] == ["older", "in b"]
 
 
 def test_a_median_is_shown_where_one_person_dominates_the_mean():
