@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from mpcfed.analysis.stages import VERDICTS, Stages, batches, on_shares
+from mpcfed.analysis.steps import VERDICTS, batches
 from mpcfed.analysis.strata import Strata
+from mpcfed.jobs.script import Ask, Script
 from mpcfed.privacy.disclosure import CORRELATION_DECIMALS, Rule
 from mpcfed.protocol.state import Arrays
 lazy from mpcfed.compute import assume
@@ -44,15 +45,15 @@ class Pairs:
         # Distances from a quarter of a deviation to the greatest that a row can have.
         self._ladder = 4.0 ** np.arange(-1, math.ceil(np.fmax(np.log2(rows + 1), 0) / 4 + 0.5))
 
-    def correlations(self) -> Stages[np.ndarray]:
+    def correlations(self) -> Script[np.ndarray]:
         """Return the matrix for all columns, with NaN for those whose deviation is hidden."""
         matrix = np.full((self._values.shape[1],) * 2, np.nan)
         matrix[self.columns, self.columns] = 1
         pairs = np.column_stack(np.triu_indices(len(self.columns), 1))
         for batch in batches(pairs, _WORK_FOR_A_PAIR + 20 * self._strata.rule.smallest):
             program = partial(_correlate, self._strata.rule, self._has_gaps[batch.T[::-1]])
-            own = partial(self._own, *batch.T)
-            opened = yield on_shares("correlations", program, own, {"sums": (-_ONE, _ONE)})
+            own = self._own(*batch.T)
+            opened = yield Ask("correlations", program, own, {"sums": (-_ONE, _ONE)})
             found = np.where(opened[VERDICTS], opened[HUNDREDTHS] / _STEPS, np.nan)
             first, second = self.columns[batch.T]
             matrix[first, second] = matrix[second, first] = found

@@ -13,10 +13,11 @@ from mpcfed.analysis.exact_description import ExactDescription
 from mpcfed.analysis.presentation import Presentation
 from mpcfed.analysis.quantiles import PLACES
 from mpcfed.analysis.question import Findings, Question
-from mpcfed.analysis.stages import VERDICTS, Staged, Stages
+from mpcfed.analysis.steps import VERDICTS
 from mpcfed.analysis.strata import Strata
 from mpcfed.errors import InputError
 from mpcfed.jobs.job import Job
+from mpcfed.jobs.script import MixedScript, Scripted
 from mpcfed.jobs.statement import Statement
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.tables.cohort import Cohort
@@ -57,15 +58,15 @@ class StatsQuestion(Question):
         if self.epsilon is not None:
             noised = noised_description.NoisedDescription(cohort, strata, derived, self.epsilon)
 
-        def stages() -> Stages[Findings]:
-            described = yield from (noised or exact).stages()
+        def script() -> MixedScript[Findings]:
+            described = yield from (noised or exact).script()
             found = described.findings(cohort.schema, by, groups)
             found |= {"sites": len(cohort.sites), "smallest_cell": rule.smallest}
             if noised:
                 found |= {"epsilon": self.epsilon, "noise": noised.deviation(len(cohort.sites))}
             return found
 
-        return Staged(stages)
+        return Scripted(script())
 
     def describe(self, cohort: Cohort, rule: Rule) -> Statement:
         figures = "counts, means, standard deviations and quantiles"

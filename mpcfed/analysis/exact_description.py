@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -13,9 +13,10 @@ from mpcfed.analysis.described import DescribedRows
 from mpcfed.analysis.frequencies import count_cells, count_values, has_small_cell
 from mpcfed.analysis.moments import SOLVABLE_LEVELS, Moments, NumberColumns, means_and_deviations
 from mpcfed.analysis.quantiles import quantiles
-from mpcfed.analysis.stages import VERDICTS, Stages, on_shares
+from mpcfed.analysis.steps import VERDICTS
 from mpcfed.analysis.strata import Strata
 from mpcfed.errors import InputError
+from mpcfed.jobs.script import Ask, MixedScript
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.cohort import Cohort
 from mpcfed.tables.expressions import Condition, Derivation, Quantity
@@ -35,7 +36,7 @@ class ExactDescription:
         self._cohort, self._strata, self._by, self._derived = cohort, strata, by, derived
         self._names, self._values = cohort.schema.numeric_names, cohort.rows.numbers
 
-    def stages(self) -> Stages[DescribedRows]:
+    def script(self) -> MixedScript[DescribedRows]:
         strata, schema, width = self._strata, self._cohort.schema, len(self._names)
         if self._by in self._names:
             yield from self._require_groups(self._by)
@@ -72,7 +73,7 @@ class ExactDescription:
             matrix = yield from pairs.correlations()
         return DescribedRows(counts, moments, ranked, categories, histograms, matrix)
 
-    def _require_groups(self, by: str) -> Stages[None]:
+    def _require_groups(self, by: str) -> MixedScript[None]:
         """Refuse a column of numbers with other values than its groups, unless few people have."""
         strata = self._strata
 
@@ -83,14 +84,14 @@ class ExactDescription:
         def program(sums: Any) -> dict[str, Any]:
             return {VERDICTS: strata.rule.enough(sums["tallies"]) & (sums["tallies"][0] > 0)}
 
-        if (yield on_shares("values of the groups", program, own))[VERDICTS]:
+        if (yield Ask("values of the groups", program, own()))[VERDICTS]:
             raise InputError(
                 f"--by needs categories, and {quoted(by)} holds other numbers than 0 and 1, or than"
                 f" its levels in the schema. Make groups of it, as in --derive 'band=cut({by}, 40,"
                 " 65)' --by band"
             )
 
-    def _too_close(self) -> Stages[set[str]]:
+    def _too_close(self) -> MixedScript[set[str]]:
         """Return derived columns to hide, since they divide a column almost as another one does.
 
         The counts of age > 60 and of age > 61 differ by the people between the two.
@@ -101,7 +102,7 @@ class ExactDescription:
         for first, second in combinations(dividing, 2):
             if second not in hidden and self._sources(first) == self._sources(second):
                 size = self._size(first) * self._size(second)
-                cells = partial(self._crossed, first, second)
+                cells = self._crossed(first, second)
                 if (yield from has_small_cell(self._strata, cells, size)):
                     hidden.add(second)
         return hidden
@@ -176,7 +177,9 @@ class ExactDescription:
                 " unit at every site, or leave it out"
             )
 
-    def _histograms(self, moments: Moments) -> Stages[dict[int, tuple[np.ndarray, np.ndarray]]]:
+    def _histograms(
+        self, moments: Moments
+    ) -> MixedScript[dict[int, tuple[np.ndarray, np.ndarray]]]:
         """Count equal bins that reach 2.5 deviations from the mean, and an open one at each end.
 
         With other edges, a second histogram of the same people would show the few between two

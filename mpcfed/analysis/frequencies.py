@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mpcfed.analysis.stages import COUNT_BOUNDS, VERDICTS, Stages, batches, on_shares
+from mpcfed.analysis.steps import COUNT_BOUNDS, VERDICTS, batches
 from mpcfed.analysis.strata import Strata
+from mpcfed.jobs.script import Ask, Script
 from mpcfed.privacy.subtraction import Cells
 from mpcfed.protocol.state import Arrays
 
@@ -18,7 +19,7 @@ _GROUP_BOUNDS = _BOUNDS | {"group counts": COUNT_BOUNDS}
 _WORK_FOR_A_CELL = 20  # comparisons take as much memory as this many dealt elements
 
 
-def count_values(strata: Strata, present: Codes, columns: int) -> Stages[np.ndarray]:
+def count_values(strata: Strata, present: Codes, columns: int) -> Script[np.ndarray]:
     """Return each part's number of rows, and then its number of values in each column."""
 
     def codes(line: int) -> np.ndarray:
@@ -39,9 +40,9 @@ def count_values(strata: Strata, present: Codes, columns: int) -> Stages[np.ndar
     found: list[np.ndarray] = []
     for lines in [np.zeros(1, int), *batches(np.arange(columns) + 1, _work(strata, 1))]:
         allowed = ~np.isnan(found[0]) if found else np.ones(strata.parts, bool)
-        own = partial(_count, strata, codes, lines, 1)
+        own = _count(strata, codes, lines, 1)
         bounds = _GROUP_BOUNDS if strata.groups else _BOUNDS
-        found.append(_read((yield on_shares("counts", partial(program, allowed), own, bounds))))
+        found.append(_read((yield Ask("counts", partial(program, allowed), own, bounds))))
     return np.concatenate(found).T
 
 
@@ -51,7 +52,7 @@ def count_cells(
     sizes: Sequence[int],
     allowed: np.ndarray,
     all_or_none: np.ndarray | None = None,
-) -> Stages[list[np.ndarray]]:
+) -> Script[list[np.ndarray]]:
     """Return a table for each column, with a line for each part and a count for each cell.
 
     `allowed` says which parts of each column may be shown at all. A column that is `all_or_none`
@@ -79,20 +80,18 @@ def count_cells(
         alike = np.flatnonzero((lengths == length) & allowed[0])
         size = int(np.take(sizes, alike).max())
         for columns in batches(alike, _work(strata, size)):
-            own = partial(_count, strata, codes, columns, size)
+            own = _count(strata, codes, columns, size)
             bounds = _GROUP_BOUNDS if strata.groups else _BOUNDS
-            opened = yield on_shares("counts", partial(program, columns), own, bounds)
+            opened = yield Ask("counts", partial(program, columns), own, bounds)
             for column, table in zip(columns, _read(opened), strict=True):
                 tables[column] = table[: sizes[column]].T
     return tables
 
 
-def has_small_cell(strata: Strata, cells: Callable[[], np.ndarray], size: int) -> Stages[bool]:
+def has_small_cell(strata: Strata, cells: np.ndarray, size: int) -> Script[bool]:
     """Tell only whether any cell, of all rows or of a group, has some people but not enough."""
-
-    def own() -> Arrays:
-        counted = _count(strata, lambda _: cells(), np.zeros(1, int), size)
-        return {name: each for name, each in counted.items() if "tallies" in name}
+    counted = _count(strata, lambda _: cells, np.zeros(1, int), size)
+    own = {name: each for name, each in counted.items() if "tallies" in name}
 
     def program(sums: Any) -> dict[str, Any]:
         is_safe = strata.rule.empty_or_enough(sums["tallies"]).all()
@@ -100,7 +99,7 @@ def has_small_cell(strata: Strata, cells: Callable[[], np.ndarray], size: int) -
             is_safe = is_safe & strata.group_rule.empty_or_enough(sums["group tallies"]).all()
         return {VERDICTS: is_safe}
 
-    return not (yield on_shares("rule for counts", program, own))[VERDICTS]
+    return not (yield Ask("rule for counts", program, own))[VERDICTS]
 
 
 def _count(strata: Strata, codes: Codes, columns: np.ndarray, size: int) -> Arrays:

@@ -6,13 +6,13 @@ The second is of squares about the mean, since raw squares of large, similar num
 
 import warnings
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpcfed.analysis.stages import VERDICTS, Stages, added_up, batches, on_shares
+from mpcfed.analysis.steps import VERDICTS, added_up, batches
 from mpcfed.analysis.strata import Strata
+from mpcfed.jobs.script import Ask, MixedScript
 from mpcfed.jobs.state import as_part, part_of
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.protocol.state import Arrays
@@ -43,7 +43,7 @@ class NumberColumns:
 
 def means_and_deviations(
     strata: Strata, numbers: NumberColumns, counts: np.ndarray
-) -> Stages[Moments]:
+) -> MixedScript[Moments]:
     """`counts` has each part's number of values in each column, or NaN if that is hidden."""
     shown = (counts > 0) & (counts[0] > 0)
     work = _TALLIES_FOR_A_FIGURE * max(strata.rule.smallest, 1) * (len(strata.sides) + 1)
@@ -65,15 +65,15 @@ def means_and_deviations(
             sums[part, columns] = np.nansum(np.asfortranarray(terms), axis=0) / divisors
         return {name: sums}
 
-    means = (yield added_up("means", partial(own, "means", None)))["means"]
-    variances = (yield added_up("variances", partial(own, "variances", means)))["variances"]
+    means = (yield added_up("means", own("means", None)))["means"]
+    variances = (yield added_up("variances", own("variances", means)))["variances"]
     deviations = np.where(shown & (counts > 1), np.sqrt(variances), np.nan)
     return Moments(np.where(shown, means, np.nan), deviations)
 
 
 def _judge_parts(
     strata: Strata, numbers: NumberColumns, columns: np.ndarray, allowed: np.ndarray
-) -> Stages[np.ndarray]:
+) -> MixedScript[np.ndarray]:
     """Return which figures pass, and leave nothing that could harm of the figure for all rows."""
 
     def own() -> Arrays:
@@ -92,12 +92,12 @@ def _judge_parts(
                 verdicts.append(passes[0] & harmless[1:].all(0) if len(passes) > 1 else passes[0])
         return {VERDICTS: np.concatenate(verdicts) & allowed}
 
-    return np.array((yield on_shares("rule for means", program, own))[VERDICTS])
+    return np.array((yield Ask("rule for means", program, own()))[VERDICTS])
 
 
 def _judge_rests(
     strata: Strata, numbers: NumberColumns, columns: np.ndarray, sizes: np.ndarray
-) -> Stages[np.ndarray]:
+) -> MixedScript[np.ndarray]:
     """Return which groups stay shown. `sizes` has their counts, and 0 for those that have failed.
 
     The total less the groups that are shown is a figure of all the other rows together. While that
@@ -114,7 +114,7 @@ def _judge_rests(
         will_do = _judge(strata.rule, sums)[1].all(0)
         return {VERDICTS: (will_do[:, None] & ~choices).any(0)}
 
-    return (yield on_shares("rule for means", program, own))[VERDICTS]
+    return (yield Ask("rule for means", program, own()))[VERDICTS]
 
 
 def _judge(rule: Rule, tallies: Any) -> tuple[Any, Any]:

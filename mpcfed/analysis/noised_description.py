@@ -7,7 +7,7 @@ person. Adding or removing one row of several moves the sum no further than that
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -16,15 +16,16 @@ import numpy as np
 from mpcfed.analysis.described import DescribedRows
 from mpcfed.analysis.moments import Moments
 from mpcfed.analysis.quantiles import PERCENTS
-from mpcfed.analysis.stages import Stages, Then
 from mpcfed.analysis.strata import Strata
 from mpcfed.errors import InputError
 from mpcfed.federation.configuration import DEFAULT_DELTA
 from mpcfed.jobs.job import Turn
 from mpcfed.jobs.noised_sum import NoisedSum
+from mpcfed.jobs.script import MixedScript
 from mpcfed.jobs.step import Step
 from mpcfed.jobs.values import LONE
 from mpcfed.privacy.ledger import Charge
+from mpcfed.protocol.state import Arrays
 from mpcfed.tables.cohort import Cohort
 from mpcfed.tables.expressions import Condition, Derivation
 from mpcfed.tables.names import listed
@@ -70,10 +71,10 @@ class NoisedDescription:
         honest = sites - self._colluders(sites)
         return self.charge.noise * self.sensitivity * math.sqrt(sites / honest)
 
-    def stages(self) -> Stages[DescribedRows]:
+    def script(self) -> MixedScript[DescribedRows]:
         lines = self._strata.groups + 1
 
-        def stage(turn: Turn[Any], then: Then) -> Step:
+        def step(turn: Turn[Any], then: Callable[[Arrays], Any]) -> Step:
             sites, deviation = len(turn.weights), self.charge.noise * self.sensitivity
             size, colluders = lines * sum(self._sizes), self._colluders(sites)
             return Step(
@@ -84,7 +85,7 @@ class NoisedDescription:
                 self.charge,
             )
 
-        sums = (yield stage)["sums"].reshape(lines, -1)
+        sums = (yield step)["sums"].reshape(lines, -1)
         noise = self.deviation(len(self._cohort.sites)) * np.sqrt([lines, *[1] * (lines - 1)])
         return self._figures(np.vstack([sums.sum(axis=0), sums[:-1]]), noise[:, None])
 

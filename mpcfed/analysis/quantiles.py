@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from mpcfed.analysis.moments import Moments
-from mpcfed.analysis.stages import COUNT_BOUNDS, VERDICTS, Stages, batches, on_shares
+from mpcfed.analysis.steps import COUNT_BOUNDS, VERDICTS, batches
 from mpcfed.analysis.strata import Strata
+from mpcfed.jobs.script import Ask, Script
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.cohort import SECONDS_IN_A_DAY
@@ -28,7 +29,7 @@ _ALL_POWERS = range(-19, 21)
 
 def quantiles(
     strata: Strata, values: np.ndarray, counts: np.ndarray, moments: Moments, is_date: np.ndarray
-) -> Stages[np.ndarray]:
+) -> Script[np.ndarray]:
     """Return the quantiles of each part and column, as far as `counts` are not hidden."""
     found = np.full((*counts.shape, len(PERCENTS)), np.nan)
     has_grid = ~(is_date & np.isnan(moments.deviations))
@@ -51,9 +52,7 @@ def quantiles(
         for batch in batches(alike, side * side * (3 + 2 * rule.smallest)):
             sizes = counts[tuple(figures[batch].T)].astype(np.int64)
             search = partial(_search, rule, -(-sizes[:, None] * PERCENTS // 100))
-            opened = yield on_shares(
-                "quantiles", search, partial(own, batch, side), {"counts": COUNT_BOUNDS}
-            )
+            opened = yield Ask("quantiles", search, own(batch, side), {"counts": COUNT_BOUNDS})
             for i, shown, places in zip(batch, opened[VERDICTS], opened[PLACES], strict=True):
                 found[tuple(figures[i])] = np.where(shown, grids[i][places], np.nan)
     return found

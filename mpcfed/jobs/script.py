@@ -30,6 +30,9 @@ class Ask(NamedTuple):
 
 
 type Script[Result] = Generator[Ask, Arrays, Result]
+# Any other step, such as an exact sum. It is given the turn, and how its result becomes a state.
+type MakeStep = Callable[[Turn[Any], Callable[[Arrays], Any]], Step]
+type MixedScript[Result] = Generator[Ask | MakeStep, Arrays, Result]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -51,9 +54,9 @@ class Scripted[Answer](Job[Transcript, Answer]):
 
     state_type = Transcript
 
-    def __init__(self, script: Script[Answer]) -> None:
-        self._script, self._read = script, -1
-        self._ask: Ask | None = None
+    def __init__(self, script: MixedScript[Answer]) -> None:
+        self.script, self._read = script, -1
+        self._ask: Ask | MakeStep | None = None
         self._last: tuple[object, Computation] | None = None
 
     def next_step(self, turn: Turn[Transcript]) -> Step | None:
@@ -62,10 +65,12 @@ class Scripted[Answer](Job[Transcript, Answer]):
         if self._ask is None:
             return None
 
-        def record(result: Arrays) -> Transcript:
+        def record(result: Any) -> Transcript:
             latest = as_part(str(state.rounds), result)
             return Transcript(state.rounds + 1, {**state.opened, **latest})
 
+        if not isinstance(self._ask, Ask):
+            return self._ask(turn, record)
         purpose, program, own, bounds = self._ask
         if not state.traced and self._last and self._last[0] is program:
             state.traced.append(self._last[1])
@@ -83,9 +88,9 @@ class Scripted[Answer](Job[Transcript, Answer]):
             while self._read < state.rounds:
                 self._read += 1
                 if self._read:
-                    self._ask = self._script.send(part_of(state.opened, str(self._read - 1)))
+                    self._ask = self.script.send(part_of(state.opened, str(self._read - 1)))
                 else:
-                    self._ask = next(self._script)
+                    self._ask = next(self.script)
         except StopIteration as end:
             self._ask = None
             self._answer: Answer = end.value

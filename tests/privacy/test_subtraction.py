@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from mpcfed.analysis.frequencies import count_cells
-from mpcfed.analysis.stages import Staged
 from mpcfed.analysis.strata import Strata
+from mpcfed.jobs.script import Scripted
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.tools.disclosure.watching import watch
 
@@ -31,8 +31,8 @@ def test_no_sum_that_follows_from_a_table_and_its_totals_is_of_too_few_people(by
             codes[column, group, : len(cells)] = cells
         strata = Strata(Rule(), None, group_of_row, groups, by_site=by_site)
         allowed = np.ones((1 + groups, COLUMNS), bool)
-        return Staged(
-            lambda: count_cells(strata, lambda i: codes[i].ravel(), [CATEGORIES] * COLUMNS, allowed)
+        return Scripted(
+            count_cells(strata, lambda i: codes[i].ravel(), [CATEGORIES] * COLUMNS, allowed)
         )
 
     tables, protected = watch([job(own) for own in people]).answer, 0

@@ -8,8 +8,7 @@ import numpy as np
 
 from mpcfed.analysis.description import StatsQuestion
 from mpcfed.analysis.quantiles import grid_for
-from mpcfed.jobs.job import Job, Turn
-from mpcfed.jobs.step import Step
+from mpcfed.jobs.script import Ask, MixedScript, Scripted
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.tools.disclosure.trial import Attempt, made_up_cohorts
 from mpcfed.tools.disclosure.watching import SiteView, watch, watch_question
@@ -38,25 +37,24 @@ class _OpenSums(Rule):
     """A broken rule, which hides figures only after the sums behind them are opened."""
 
 
-class _LeakingTurn(Turn[Any]):
-    def compute(self, purpose: str, program: Callable[[Any], Any], *rest: Any) -> Step:
-        def leaking(sums: Any) -> Any:
-            return program(sums) | {f"sum of {name}": each for name, each in sums.items()}
+def _leaking(job: Any) -> Scripted[Any]:
+    """Return the job with programs that also open the sums which they are given."""
 
-        return super().compute(purpose, leaking, *rest)
+    def also_sums(program: Callable[[Any], Any], sums: Any) -> Any:
+        return program(sums) | {f"sum of {name}": each for name, each in sums.items()}
 
+    def script() -> MixedScript[Any]:
+        opened = None
+        try:
+            while True:
+                step = job.script.send(opened)
+                if isinstance(step, Ask):
+                    step = step._replace(program=partial(also_sums, step.program))
+                opened = yield step
+        except StopIteration as end:
+            return end.value
 
-class _Leaking(Job[Any, Any]):
-    """Runs a job so that each of its programs opens the sum that it is given."""
-
-    def __init__(self, job: Job[Any, Any]) -> None:
-        self._job, self.state_type = job, job.state_type
-
-    def next_step(self, turn: Turn[Any]) -> Step | None:
-        return self._job.next_step(_LeakingTurn(turn.state, turn.shared, turn.weights))
-
-    def answer(self, turn: Turn[Any]) -> Any:
-        return self._job.answer(turn)
+    return Scripted(script())
 
 
 def _ask(rule: Rule, columns: Mapping[str, Any], **settings: Any) -> SiteView:
@@ -66,7 +64,7 @@ def _ask(rule: Rule, columns: Mapping[str, Any], **settings: Any) -> SiteView:
     numbers = {name: cells for name, cells in columns.items() if name not in texts}
     cohorts, question = made_up_cohorts(sites, numbers, texts), StatsQuestion(**settings)
     if isinstance(rule, _OpenSums):
-        return watch([_Leaking(question.job(cohort, rule)) for cohort in cohorts])
+        return watch([_leaking(question.job(cohort, rule)) for cohort in cohorts])
     return watch_question(question, cohorts, rule)
 
 
