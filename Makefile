@@ -22,6 +22,7 @@ lint: $(READY)
 rivals: $(READY)
 	$(BIN)/python benchmarks/rivals.py
 	$(BIN)/python benchmarks/programs.py --only rivals
+	$(BIN)/python benchmarks/targets.py
 
 # Pins what is installed, but for what belongs to one build of torch, and for tests/oracles.txt.
 constraints:

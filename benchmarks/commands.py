@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from library_calls import time_library
-from page import progress, publish, run_parts
+from page import progress, publish, run_parts, show
 from tables import write as write_table
 
 MPCFED = sys.executable, "-m", "mpcfed"
@@ -110,10 +110,10 @@ def on_tables(write):
     publish("commands", list(table.values()), write)
 
 
-def many_sites(write):
+def many_sites(_):
     """`simulate` fails unless all sites end with the same model."""
     ((name, wall, cpu),) = time_commands(MANY_SITES, 20_000)
-    publish("many-sites", [{"command": name, "s": wall, "CPU s": cpu}], write)
+    show("5 rounds on 20,000 rows", [{"command": name, "s": wall, "CPU s": cpu}])
 
 
 def library(write):

@@ -39,7 +39,8 @@ class Site(client.NumPyClient):
 
 def over_the_wire(message):
     packed = serde.message_to_proto(message)
-    return serde.message_from_proto(type(packed).FromString(packed.SerializeToString()))
+    lengths.append(len(data := packed.SerializeToString()))
+    return serde.message_from_proto(type(packed).FromString(data))
 
 
 class Loopback(serverapp.Grid):
@@ -70,7 +71,7 @@ def timed_round(grid, context):
 
 
 TaskIdentity.run_id = TaskIdentity.node_id = TaskIdentity.task_id = 1
-seconds = []
+seconds, lengths = [], []
 first = common.ndarrays_to_parameters([np.zeros_like(UPDATES[0])])
 state = server.LegacyContext(
     app.Context(1, 1, {}, app.RecordDict(), {}),
@@ -81,4 +82,5 @@ workflow.DefaultWorkflow(timed_round)(Loopback(), state)
 
 (average,) = state.state.array_records["parameters"].to_numpy_ndarrays()
 np.save(FOLDER / "average.npy", average)
+np.save(FOLDER / "bytes.npy", sum(lengths) / ROUNDS / len(WEIGHTS))
 print(json.dumps(seconds))

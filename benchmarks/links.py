@@ -16,7 +16,7 @@ from page import ROOT, make_parser, progress, publish, shape
 
 from mpcfed.bench.case import BenchCase
 from mpcfed.bench.local import measure_all
-from mpcfed.bench.model import CALIBRATION, CostModel, Network
+from mpcfed.bench.model import CALIBRATION, CALIBRATION_ROUNDS, CostModel, Network
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.federation.folder import FEDERATION_FILE
 from mpcfed.federation.setup import federation_text, make_folder
@@ -63,7 +63,7 @@ def main():
     if os.geteuid() != 0 or not all(map(shutil.which, ["ip", "tc", "vde_switch", "wirefilter"])):
         sys.exit("this needs root, iproute2, vde-switch and vde-wirefilter")
     progress("on loopback, to fit the model")
-    model, rows = CostModel(list(measure_all(CALIBRATION, 5))), []
+    model, rows = CostModel(list(measure_all(CALIBRATION, CALIBRATION_ROUNDS))), []
     for protocol, sites, megabits, delay, sizes in RUNS:
         progress(f"{protocol} among {sites} sites at {megabits} Mbit/s and {delay} ms")
         for found in measure_on_links(protocol, sites, megabits, delay, sizes):

@@ -28,15 +28,23 @@ def progress(text):
 
 
 def publish(name, rows, write):
+    publish_text(name, _table(rows), write)
+
+
+def show(title, rows):
+    """Print a table that has no place on the page."""
+    print(title, _table(rows), sep="\n", end="\n\n", flush=True)
+
+
+def _table(rows):
     """Each row maps the headings to its cells."""
     headings = list(dict.fromkeys(heading for row in rows for heading in row))
     lines = [headings, *([_cell(row.get(heading)) for heading in headings] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
-    text = "\n".join(
+    return "\n".join(
         f"| {' | '.join(map(str.ljust, line, widths, strict=True))} |" for line in lines
     )
-    publish_text(name, text, write)
 
 
 def publish_text(name, text, write):

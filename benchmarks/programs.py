@@ -10,8 +10,8 @@ from statistics import median
 
 import numpy as np
 from library_calls import connected, timed
-from page import progress, publish, run_parts
-from rivals import mpyc_parties, python_of, time_rival
+from page import progress, publish, run_parts, show
+from rivals import MissingPythonError, mpyc_parties, python_of, time_rival
 
 import mpcfed
 from mpcfed.bench.case import BenchCase
@@ -33,8 +33,8 @@ CALL_SITES, CALL_LENGTHS = 5, {"multiply": (10, 100_000), "compare": (10, 10_000
 def has_spu():
     try:
         python_of("spu")
-    except subprocess.CalledProcessError:
-        print("SPU does not install here, so it is left out.", file=sys.stderr)
+    except subprocess.CalledProcessError, MissingPythonError:
+        print("Leaving out SPU, which needs python3.11 and a wheel.", file=sys.stderr)
         return False
     return True
 
@@ -82,7 +82,7 @@ def beside_rivals(write):
     publish("programs-rivals", rows, write)
 
 
-def by_length(write):
+def by_length(_):
     rows = []
     for (operation, lengths), sites in product(LENGTHS.items(), SITES):
         short, long = (BenchCase("shamir", sites, size, operation=operation) for size in lengths)
@@ -92,7 +92,7 @@ def by_length(write):
             before, after = (median(each[key] or np.nan for each in found[n::2]) for n in (0, 1))
             row |= {name: after / unit, f"{name} / a tenth as many": after / before}
         rows.append(row)
-    publish("programs-growth", rows, write)
+    show("Ten times the usual lengths, and the ratio to those", rows)
 
 
 def time_calls(program, size):

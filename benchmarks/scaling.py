@@ -1,14 +1,13 @@
-"""The sweeps of docs/performance.md, their plots, and the cost model's check and predictions."""
+"""Sweeps over sites, sizes and settings, and the cost model's check and predictions."""
 
 from dataclasses import replace
 from functools import cache
 
-from page import PAGE, progress, publish, run_parts, shape
+from page import progress, publish, run_parts, shape, show
 
 from mpcfed.bench.case import BenchCase
 from mpcfed.bench.local import measure
 from mpcfed.bench.model import CALIBRATION, CostModel, Network
-from mpcfed.bench.plots import draw_plots
 
 MILLION = 1_000_000
 PROTOCOLS = "plain", "additive", "shamir"
@@ -50,14 +49,11 @@ def sites_table(write):
     for sites in sorted({case.peers for case in BY_SITES}):
         found = {case.protocol: measured(case) for case in BY_SITES if case.peers == sites}
         sent = {name: figures["sent_bytes_per_peer"] / MILLION for name, figures in found.items()}
-        rows.append({"sites": sites, **sent, "coordinator": found["shamir"]["coordinator_bytes"]})
+        rows.append({"sites": sites, **sent})
     publish("sites", rows, write)
-    if write:
-        save_plot("sites", BY_SITES)
-        save_plot("phases", [case for case in BY_SITES if case.protocol in PROTOCOLS])
 
 
-def sizes_table(write):
+def sizes_table(_):
     rows = []
     for size in sorted({case.size for case in BY_SIZE}):
         found = {case.protocol: measured(case) for case in BY_SIZE if case.size == size}
@@ -69,10 +65,10 @@ def sizes_table(write):
             times = f" ({peak / (4 * size):.1f})" if size >= 10 * MILLION else ""
             row[f"{protocol} MB"] = f"{peak / 1e6:,.0f}{times}"
         rows.append(row)
-    publish("sizes", rows, write)
+    show("Three sites: wall time, and a site's peak memory (as a multiple of the vector)", rows)
 
 
-def settings_table(write):
+def settings_table(_):
     rows, by_name = [], {name: measure_now(replace(USUAL, **own)) for name, own in SETTINGS.items()}
     for name, found in by_name.items():
         rows.append(
@@ -85,26 +81,10 @@ def settings_table(write):
                 "coordinator's bytes": found["coordinator_bytes"],
             }
         )
-    publish("settings", rows, write)
+    show(USUAL, rows)
 
 
-def storage_table(write):
-    rows = []
-    for case in BenchCase("shamir", 3, 2000), BenchCase("shamir", 3, MILLION), USUAL:
-        without, stored = measure_now(case), measure_now(replace(case, storage=True))
-        rows.append(
-            {
-                "sites, values": shape(case.peers, case.size),
-                "added ms": (stored["wall_s"] - without["wall_s"]) * 1000,
-                "added CPU ms": (stored["cpu_s"] - without["cpu_s"]) * 1000,
-                "CPU with / without": stored["cpu_s"] / without["cpu_s"],
-                "MB that a site writes": stored["written_bytes_per_peer"] / 1e6,
-            }
-        )
-    publish("storage", rows, write)
-
-
-def model_tables(write):
+def model_tables(_):
     """First the model of `mpcfed estimate` on cases beyond its own; then one fitted to all."""
     model, rows = CostModel(list(map(measured, CALIBRATION))), []
     unseen = [c for c in BY_SITES + BY_SIZE if c.peers >= 30 or c.size >= 10 * MILLION]
@@ -114,7 +94,7 @@ def model_tables(write):
             for case in (BenchCase(protocol, sites, size) for protocol in PROTOCOLS):
                 predicted = model.predict(case, Network(1000, 0))[figure]
                 rows[-1][f"{label}: {case.protocol}"] = predicted / measured(case)[figure]
-    publish("model", rows, write)
+    show("Predicted over measured", rows)
 
     model, rows = CostModel(list(map(measured, dict.fromkeys(CALIBRATION + unseen)))), []
     for sites, size in ((k, n) for n in (2000, MILLION) for k in (10, 100, 1000)):
@@ -123,19 +103,13 @@ def model_tables(write):
             found = model.predict(BenchCase("shamir", sites, size), network)
             rows[-1][f"{network.megabits:,} Mbit/s, {network.delay_ms} ms"] = found["wall_s"]
         rows[-1]["MB that a site sends"] = found["sent_bytes_per_peer"] / 1e6
-    publish("predictions", rows, write)
-
-
-def save_plot(name, cases):
-    plots = draw_plots(list(map(measured, cases)))
-    PAGE.with_name(f"performance-{name}.svg").write_bytes(plots[f"{name}.svg"])
+    show("Predicted seconds for a round of shamir, with a core for each site", rows)
 
 
 PARTS = {
     "sites": sites_table,
     "sizes": sizes_table,
     "settings": settings_table,
-    "storage": storage_table,
     "model": model_tables,
 }
 

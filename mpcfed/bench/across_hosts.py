@@ -36,6 +36,11 @@ def measure_across_hosts(
         raise InputError("on a folder, only --operation, --size and --field take several values")
     if first.absent or first.relay:
         raise InputError("--absent and --relay are for one machine: a folder has its own links")
+    if folder.agreement.holders or first.holders:
+        raise InputError(
+            "a folder is measured only if every site is a holder. Use `mpcfed bench --holders H`"
+            " on one machine, and `mpcfed estimate --holders H` for your links"
+        )
     parties.Schedule(first, rounds)
     if folder.is_coordinator:
         return _coordinate(folder, cases, rounds)

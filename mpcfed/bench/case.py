@@ -43,8 +43,9 @@ class BenchCase:
     dropouts: int | None = None
     absent: int = 0  # sites whose processes really end, after the first round
     relay: bool = False
-    storage: bool = False
+    storage: bool = True  # and the journal, as at a deployed peer
     operation: str = SUM
+    holders: int = 0  # how many of the sites, from the first, hold the shares; 0 for all
 
     def __post_init__(self) -> None:
         if self.protocol not in (PLAIN, *PROTOCOLS):
@@ -59,6 +60,8 @@ class BenchCase:
             raise InputError(f"a federation has from 3 to {MAX_SITES:,} sites, not {self.peers}")
         if self.size < 1 or self.absent < 0:
             raise InputError("the size must be at least 1, and the absent sites at least 0")
+        if self.holders < 0:
+            raise InputError("the number of holders must be at least 3, or 0 for all sites")
 
     def __str__(self) -> str:
         noun = self.program.noun if self.program else "values"
@@ -78,7 +81,8 @@ class BenchCase:
             f"D={self.dropouts}": self.dropouts is not None,
             f"absent={self.absent}": self.absent,
             "relayed": self.relay,
-            "stored": self.storage,
+            f"holders={self.holders}": self.holders,
+            "unstored": not self.storage,
         }
         return " ".join([self.protocol, *(word for word, holds in words.items() if holds)])
 
@@ -87,12 +91,17 @@ class BenchCase:
         """The thresholds. `plain` takes those of `additive`, since both need every site."""
         protocol = "additive" if self.protocol == PLAIN else self.protocol
         names = numbered_names(self.peers)
-        return Parameters.choose(names, protocol, self.colluders, self.dropouts)
+        if self.holders > self.peers:
+            raise InputError(f"{self.holders} holders are more than its {self.peers} sites")
+        holders = names[: self.holders]
+        return Parameters.choose(names, protocol, self.colluders, self.dropouts, holders=holders)
 
     @property
     def federation_settings(self) -> dict[str, Any]:
         """The settings that federation.toml must have for this case."""
-        return {n: getattr(self.parameters, n) for n in ("protocol", "colluders", "dropouts")}
+        settings = {n: getattr(self.parameters, n) for n in ("protocol", "colluders", "dropouts")}
+        holders = list(self.parameters.names[: self.holders])
+        return settings | ({"holders": holders} if holders else {})
 
     @cached_property
     def aggregation(self) -> Aggregation:
@@ -102,7 +111,7 @@ class BenchCase:
         layout = {LONE: Entry("float32", (self.size,))}
         weights = [weight_of(site) for site in range(self.peers)]
         field = Field.WIDE if self.field == "wide" else Field.NARROW
-        return Average(layout, weights, self.parameters.quorum, field)
+        return Average(layout, weights, self.parameters.least, field)
 
     @property
     def element_bytes(self) -> int:
@@ -112,8 +121,9 @@ class BenchCase:
         """Refuse a case that its protocol cannot do, though another protocol might."""
         if self.program:
             self._require_computable()
-        tolerated = self.parameters.dropouts
-        if self.absent > tolerated:
+        last_sites, can_spare = range(self.peers)[::-1], self.parameters.can_spare
+        if not can_spare(last_sites[: self.absent]):
+            tolerated = next(n for n in range(self.peers) if not can_spare(last_sites[: n + 1]))
             raise InputError(f"it goes on without {tolerated} sites, not {self.absent}")
         if self.size * self.element_bytes > MAX_BODY_BYTES:
             most = MAX_BODY_BYTES // self.element_bytes
@@ -155,7 +165,7 @@ def sweep(choices: Mapping[str, Sequence[Any]]) -> tuple[list[BenchCase], dict[B
         if program:  # it always takes the wide field, and is measured once for both
             case = replace(case, field="narrow")
         if case.protocol == PLAIN:  # it has no field or thresholds, and is measured once for all
-            case = replace(case, field="narrow", colluders=None, dropouts=None)
+            case = replace(case, field="narrow", colluders=None, dropouts=None, holders=0)
         cases[case] = None
     skipped = {}
     for case in cases:
@@ -179,7 +189,12 @@ class Work(NamedTuple):
 
 
 def count_work(case: BenchCase) -> Work:
-    """Count a site's work in the sum of a round with direct links, with every site present."""
+    """Count a site's work in the sum of a round with direct links, with every site present.
+
+    Where only some sites are holders, it is a holder's work, which is the most.
+    """
+    if case.holders:
+        return _holders_work(case)
     sites, others, width = case.peers, case.peers - 1, case.element_bytes
     if case.protocol == PLAIN:
         return Work(2, 2 * others, 2 * others * case.size / sites * width)
@@ -202,16 +217,46 @@ def count_work(case: BenchCase) -> Work:
     )
 
 
+def count_dealers_work(case: BenchCase) -> Work:
+    """Count the work of a site that is no holder. Its payload is the mean of both directions."""
+    scheme, width = case.parameters.scheme(case.aggregation.field), case.element_bytes
+    columns, drawn = scheme.columns(case.size), case.parameters.colluders
+    whole = case.holders - drawn  # the other holders get seeds
+    payload = (whole * columns + case.size) * width / 2
+    return Work(
+        2, case.holders, payload, drawn * columns * width, whole * scheme.threshold * columns
+    )
+
+
+def _holders_work(case: BenchCase) -> Work:
+    """Count what a holder does among the holders, and then for each of the other sites."""
+    field = FIELDS[is_wide(case.aggregation.field)]
+    among = count_work(replace(case, peers=case.holders, holders=0, field=field))
+    others, width = case.peers - case.holders, case.element_bytes
+    share = case.parameters.scheme(case.aggregation.field).columns(case.size) * width
+    return Work(
+        hops=among.hops + 1,  # the vote on the result, which brings the others their parts of it
+        messages=among.messages + case.peers - 1,
+        payload=among.payload + others * case.size / case.holders * width,
+        expanded=among.expanded + others * share * case.parameters.colluders // case.holders,
+        products=among.products,
+    )
+
+
 def require_room(cases: Iterable[BenchCase], *, all_sites: bool = True) -> None:
     """Check that there are memory and open files for all of each case's sites, or for just one."""
     memory, files = free_memory(), allow_many_files()
     for case in cases:
+        holders = case.holders or case.peers
         vectors = _VECTOR_COPIES * case.size * case.element_bytes
-        traffic = (_TRAFFIC_COPIES + case.relay + case.storage) * count_work(case).payload
-        at_a_site = _PROCESS_BYTES + _LINK_BYTES * case.peers + vectors + traffic
-        if case.program:  # a flight's messages grow with the number of sites
-            at_a_site += case.program.site_bytes * case.size * (1 + case.peers / 10)
-        needed = at_a_site * (case.peers if all_sites else 1)
+        traffic = (_TRAFFIC_COPIES + case.relay) * count_work(case).payload
+        at_a_site = _PROCESS_BYTES + vectors
+        at_a_holder = _LINK_BYTES * case.peers + traffic
+        if case.program:  # a flight's messages grow with the number of holders
+            at_a_holder += case.program.site_bytes * case.size * (1 + holders / 10)
+        needed = at_a_site + at_a_holder
+        if all_sites:  # the other ends of the holders' links take as much as theirs again
+            needed = at_a_site * case.peers + at_a_holder * min(2 * holders, case.peers)
         if memory < needed:
             raise InputError(
                 f"{case} needs about {needed / 1e9:,.1f} GB of memory, and {memory / 1e9:,.1f} GB"

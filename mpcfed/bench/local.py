@@ -110,5 +110,9 @@ def _deadlines(case: BenchCase) -> dict[str, float]:
     If sites are to drop out, the others must miss them, so the silence is then a generous guess at
     the time of one round.
     """
-    guess = 4 + 2e-3 * case.peers**2 + 1e-8 * case.peers * count_work(case).payload
+    guess = (
+        4
+        + 2e-3 * case.peers * (case.holders or case.peers)
+        + 1e-8 * case.peers * count_work(case).payload
+    )
     return {"silence": guess if case.absent else 600, "give_up": 1800}

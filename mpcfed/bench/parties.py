@@ -144,6 +144,7 @@ def measure_rounds(
         members.append(peer.members)
         after_round()
 
+    linked = peer.site.parameters.linked(peer.site.index)
     everyone = frozenset(range(case.peers - case.absent))
     if peer.state.round != first + schedule.total or set(members[schedule.measured]) != {everyone}:
         raise RunError(
@@ -158,7 +159,7 @@ def measure_rounds(
         "idle_memory": [idle],
         "peak_memory": [machine.peak_memory()],
         "written": [(machine.written_bytes() - written) / schedule.total],
-        "relayed": [sum(links.describe(p) == "relayed" for p in peer.site.others)],
+        "relayed": [sum(links.describe(party) == "relayed" for party in linked)],
     }
 
 

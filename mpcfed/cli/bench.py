@@ -25,10 +25,13 @@ Protocols = Annotated[str | None, Option(metavar="P,P", help=f"plain, {', '.join
 Fields = Annotated[str, Option(metavar="F,F", help="narrow, wide.")]
 Colluders = Annotated[str | None, Option(metavar="T,T", help="By default the scheme's own.")]
 Dropouts = Annotated[str | None, Option(metavar="D,D", help="Sites that may be away, likewise.")]
+Holders = Annotated[
+    str | None, Option(metavar="H,H", help="How many of the sites hold shares. By default all do.")
+]
 
 _LARGE_SIZE = 10_000_000  # below it, a site's memory is mostly that of its libraries
 _LISTED = dict.fromkeys(("operation", "protocol", "field"), str) | dict.fromkeys(
-    ("peers", "size", "colluders", "dropouts", "absent"), int
+    ("peers", "size", "colluders", "dropouts", "absent", "holders"), int
 )
 _DEFAULTS = {"peers": [3, 10], "protocol": ["plain", "additive", "shamir"]}
 
@@ -51,9 +54,17 @@ def bench(
     field: Fields = "narrow",
     colluders: Colluders = None,
     dropouts: Dropouts = None,
+    holders: Holders = None,
     absent: Annotated[str, Option(metavar="A,A", help="Sites that really drop out.")] = "0",
     relay: Annotated[bool, Option("--relay", help="Also with every link relayed.")] = False,
-    storage: Annotated[bool, Option("--storage", help="Also with durable storage.")] = False,
+    storage: Annotated[
+        bool | None,
+        Option(
+            help="Storage and the journal are on, as at a deployed peer. --storage measures each"
+            " case without them too, to show what they add, and --no-storage only without them.",
+            show_default=False,
+        ),
+    ] = None,
     rounds: Annotated[int, Option(help="Measured rounds for each case.")] = 9,
     phases: Annotated[bool, Option("--phases", help="Show a table of the phases too.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="For JSON, CSV and plots.")] = None,
@@ -69,9 +80,8 @@ def bench(
 
     if folder is None:
         only_programs = {} if "sum" in given["operation"] else {"protocol": ["additive", "shamir"]}
-        cases, skipped = _sweep(
-            _DEFAULTS | only_programs, given | {"storage": sorted({False, storage})}
-        )
+        stored = {None: [True], True: [False, True], False: [False]}[storage]
+        cases, skipped = _sweep(_DEFAULTS | only_programs, given | {"storage": stored})
         measured = measure_all(cases, rounds)
     elif peers:
         raise InputError("--peers is for one machine: a folder's federation.toml lists its sites")
@@ -79,7 +89,7 @@ def bench(
         own = Folder.load(folder)
         agreed = ("protocol",) if protocol else ("protocol", "colluders", "dropouts")
         defaults = {name: [getattr(own.agreement, name)] for name in agreed}
-        sites = {"peers": [len(own.agreement.sites)], "storage": [storage]}
+        sites = {"peers": [len(own.agreement.sites)], "storage": [storage is not False]}
         cases, skipped = _sweep(defaults, given | sites)
         measured = measure_across_hosts(own, cases, rounds)
 
@@ -107,6 +117,7 @@ def estimate(
     field: Fields = "narrow",
     colluders: Colluders = None,
     dropouts: Dropouts = None,
+    holders: Holders = None,
     bandwidth: Annotated[float, Option(metavar="MBIT", help="Each site's, in Mbit/s.")] = 100,
     delay: Annotated[float, Option(metavar="MS", help="One way, in milliseconds.")] = 10,
     measurements: Annotated[
@@ -120,7 +131,7 @@ def estimate(
     """Predict the time and traffic of a round, for given links and up to 1,000 sites."""
     given = _choices(locals())
     from mpcfed.bench.local import measure_all
-    from mpcfed.bench.model import CALIBRATION, CostModel, Network
+    from mpcfed.bench.model import CALIBRATION, CALIBRATION_ROUNDS, CostModel, Network
     from mpcfed.bench.saving import read_measurements
 
     network = Network(bandwidth, delay)
@@ -128,7 +139,10 @@ def estimate(
     if measurements:
         model = CostModel(read_measurements(measurements))
     else:
-        model = CostModel(list(_with_progress(CALIBRATION, measure_all(CALIBRATION, 7))))
+        # `additive` tells the price of a seed apart from that of a product.
+        has_plain = any(case.protocol == "plain" for case in cases)
+        needed = [case for case in CALIBRATION if has_plain or case.protocol != "plain"]
+        model = CostModel(list(_with_progress(needed, measure_all(needed, CALIBRATION_ROUNDS))))
     rows = [model.predict(case, network) for case in cases]
     if json:
         for row in rows:
@@ -140,6 +154,8 @@ def estimate(
     _print_cases(rows, lambda row: {n: row[key] for n, key in columns.items()} | _traffic(row))
     most = max(case.peers for case in model.cases)
     print(f"Fitted to {len(model.cases)} cases of up to {most} sites. Each site has a core here.")
+    if not model.storage:
+        print("Those had storage and the journal off, so a deployed peer takes longer.")
 
 
 def _choices(arguments: dict[str, Any]) -> dict[str, list[Any]]:
@@ -164,6 +180,8 @@ def _sweep(
 
     # In this order, so that the cases to compare are measured soon after one another.
     order: dict[str, Any] = {"operation": ["sum"], "peers": [], "size": [None], "protocol": []}
+    if any(given.get("holders", [])):  # only shamir has them
+        defaults = defaults | {"protocol": ["shamir"]}
     cases, skipped = sweep(order | defaults | given)
     for case, reason in skipped.items():
         log.warning("skipping %s: %s", case, reason)

@@ -37,6 +37,20 @@ def test_known_prices_are_found_again_far_from_the_measured_cases(case):
     )
 
 
+def test_with_holders_a_further_site_costs_the_same_however_many_there_are():
+    model = CostModel(list(map(made_up, CALIBRATION)))
+    cases = [BenchCase("shamir", sites, 2000, "wide", holders=7) for sites in (100, 200, 300)]
+    few, more, most = (model.predict(case, Network(100, 10))["cpu_s"] for case in cases)
+    assert most - more == pytest.approx(more - few, rel=1e-3)
+    assert 5 * few < model.predict(BenchCase("shamir", 100, 2000), Network(100, 10))["cpu_s"]
+
+
+def test_a_prediction_says_whether_its_measurements_had_storage():
+    for storage in True, False:
+        model = CostModel([made_up(case) | {"storage": storage} for case in CALIBRATION])
+        assert model.predict(BenchCase("shamir", 9, 9), Network(100, 10))["storage"] == storage
+
+
 def test_a_site_sends_at_most_ten_bytes_a_value_among_up_to_100():
     for protocol in "shamir", "additive":
         cases = (BenchCase(protocol, sites, 10**7) for sites in range(3, 101))

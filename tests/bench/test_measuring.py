@@ -49,6 +49,7 @@ def test_traffic_is_as_counted_and_the_coordinators_does_not_grow(tmp_path):
         assert 0 < case["max_abs_error"] < 1e-6
         parts = sum(case[f"{phase}_cpu_s"] for phase in (*PHASES, "coordinator"))
         assert case["cpu_s"] == pytest.approx(parts, abs=1e-5)
+    assert all(case["storage"] for case in cases)
     assert all(cases[3][f"{phase}_cpu_s"] > 0 for phase in PHASES if phase != "compute")
 
     saved = (tmp_path / "bench.jsonl").read_text().splitlines()
@@ -60,6 +61,13 @@ def test_traffic_is_as_counted_and_the_coordinators_does_not_grow(tmp_path):
     assert {path.stem for path in tmp_path.glob("*.svg")} == {"sizes", "phases"}
     with pytest.raises(InputError, match="never overwritten"):
         Results(tmp_path)
+
+
+def test_with_holders_the_busiest_site_sends_what_is_counted():
+    (case,) = bench("--peers", 6, "--holders", 4, "--size", 100_000, "--rounds", 1)
+    assert (case["variant"], case["colluders"], case["dropouts"]) == ("shamir holders=4", 1, 1)
+    work = count_work(BenchCase("shamir", 6, 100_000, holders=4))
+    assert 0 < case["sent_bytes_per_peer"] - work.payload < 400 * work.messages
 
 
 def test_a_program_counts_what_lies_between_the_votes(tmp_path):
@@ -133,6 +141,9 @@ def test_a_sweep_measures_plain_once_and_says_what_it_skips():
         ({"field": "huge"}, "unknown field"),
         ({"colluders": 3}, "colluders = 3 and dropouts"),
         ({"absent": 1}, "goes on without 0 sites"),
+        ({"holders": 4}, "more than its 3 sites"),
+        ({"holders": 2}, "3 to 100 holders"),
+        ({"peers": 10, "holders": 3, "absent": 3}, "goes on without 2 sites"),
         ({"operation": "divide"}, "unknown operation"),
         ({"operation": "multiply", "protocol": "plain"}, "no shares to compute on"),
         ({"operation": "multiply", "peers": 7, "absent": 1}, "values of every site"),
