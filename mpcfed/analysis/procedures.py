@@ -53,7 +53,7 @@ class Procedure(Job[ProcedureState, Any]):
         return self.result(turn.state.known)
 
 
-def side_by_side(stages: Mapping[str, Release]) -> Release:
+def side_by_side(purpose: str, stages: Mapping[str, Release]) -> Release:
     """Join programs into one, so that they share their flights. Each opens under its own name."""
 
     def program(totals: Totals) -> Totals:
@@ -67,7 +67,7 @@ def side_by_side(stages: Mapping[str, Release]) -> Release:
     for name, stage in stages.items():
         own |= as_part(name, stage.own)
     bounds = {f"{n}/{key}": ends for n, each in stages.items() for key, ends in each.bounds.items()}
-    return Release(next(iter(stages.values())).purpose, own, program, bounds)
+    return Release(purpose, own, program, bounds)
 
 
 def run_alone(next_stage: Callable[[Arrays], Release | None]) -> Arrays:

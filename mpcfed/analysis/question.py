@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field
@@ -24,7 +25,7 @@ Findings = dict[str, Any]  # an answer in JSON's types, where a hidden figure is
 MOST_DERIVED = 50
 _DerivedName = Annotated[str, Field(pattern=r"^\w([\w .-]{0,62}\w)?$")]
 _FILTER_VERDICT = "filter"
-_CRAFTED = (
+CRAFTED = (
     "It {}. Two such jobs can be made to differ in one person, which the rule cannot see, so"
     " approve it only if it makes sense beside the earlier ones."
 )
@@ -46,6 +47,10 @@ class Question(Settings, ABC):
     def is_exact(self) -> bool:
         """False if all that the job opens has noise, which the sites' ledgers pay for."""
         return True
+
+    def at_site(self, folder: Path) -> Self:
+        """Return the question with what it needs of a site's folder, such as a model's file."""
+        return self
 
     @abstractmethod
     def analyse(self, cohort: Cohort, rule: Rule) -> Job[Any, Findings]:
@@ -103,9 +108,9 @@ class Question(Settings, ABC):
                 "The sites learn whether each condition removes either nobody or enough people,"
                 " as one verdict for the whole filter."
             )
-            cautions.append(_CRAFTED.format("has a filter"))
+            cautions.append(CRAFTED.format("has a filter"))
         if self.derive and self.is_exact:
-            cautions.append(_CRAFTED.format("has a derived column"))
+            cautions.append(CRAFTED.format("has a derived column"))
         read = [printable(name) for name in dict.fromkeys(columns) if name not in self.derive]
         return replace(own, columns=read, rows=rows, besides=besides, cautions=cautions)
 

@@ -112,7 +112,7 @@ def _answer(question: Question, given: dict[str, Any]) -> Answered:
     if any(given[name] for name in _TABLE_OPTIONS):
         raise InputError("a folder's own files say who takes part and how its table is read")
     if is_served(source):
-        return client.ask(question, Folder.load(source))
+        return client.ask(question.at_site(source), Folder.load(source))
     return ask_federation(question, Folder.load(source))
 
 

@@ -17,6 +17,7 @@ from mpcfed.tables.schema import Rows, Schema
 
 SITE = "site"  # a column that each site fills in, unless the schema has one of that name
 SECONDS_IN_A_DAY = 86_400
+MOST_GROUPS = 200
 _LARGEST_DERIVED = 1e18  # beyond it, a value could not be summed
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -98,6 +99,22 @@ class Cohort:
         """Return the few values that the schema lists for a column of numbers, if it lists any."""
         numbers = [_number(value) for value in self.schema.levels.get(self.name(name), ())]
         return [np.nan if number is None else number for number in numbers]
+
+    def groups(self, by: str) -> tuple[Sequence[str], np.ndarray]:
+        """Return the names of the groups, and each row's place among them or -1."""
+        if (by := self.name(by)) in self.schema.dates:
+            raise InputError(
+                f"--by needs categories, and {quoted(by)} holds dates. Make groups of it, as in"
+                f" --derive 'late={by} >= 2024-01-01' --by late"
+            )
+        if self.is_numeric(by):
+            names = self.schema.levels.get(by, ("0", "1"))
+            matches = self.numbers(by)[:, None] == (self.levels(by) or [0, 1])
+            return names, np.where(matches.any(axis=1), matches.argmax(axis=1), -1)
+        values, places = self.categories(by)
+        if len(values) > MOST_GROUPS:
+            raise InputError(f"--by makes at most {MOST_GROUPS} groups, and {quoted(by)} has more")
+        return values, places
 
     def place_of(self, name: str, value: str) -> int:
         """Return the place of a typed value among a column's categories."""

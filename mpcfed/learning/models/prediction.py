@@ -58,7 +58,11 @@ class Predictor:
 
     def chances(self, outputs: torch.Tensor) -> torch.Tensor:
         """Return each class's probability, which is calibrated whatever the class weights."""
-        return calibrated(outputs, self._class_weights).softmax(dim=-1)
+        return self.logits(outputs).softmax(dim=-1)
+
+    def logits(self, outputs: torch.Tensor) -> torch.Tensor:
+        """Return the outputs without the shift that class weights have given them."""
+        return calibrated(outputs, self._class_weights)
 
     def features(self, rows: Rows) -> torch.Tensor:
         return torch.from_numpy(self.preprocessing.features(rows))

@@ -1,4 +1,4 @@
-"""A curious site's attempts on what training opens: the scoring, and the updates of a model.
+"""A curious site's attempts on what training and `evaluate` open: scores, and a model's updates.
 
 The audit imports no torch, so the model here is a logistic one in NumPy. The screening, the inputs
 and the scoring are those that training uses.
@@ -10,10 +10,13 @@ from functools import partial
 
 import numpy as np
 
+from mpcfed.analysis.evaluation.scoring import by_group, evaluate
 from mpcfed.analysis.metrics import Scoring
 from mpcfed.analysis.outcomes import Outcomes
 from mpcfed.analysis.procedures import Procedure, Release
+from mpcfed.analysis.scores import Metrics
 from mpcfed.analysis.screening import Screening
+from mpcfed.jobs.script import Script, Scripted
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.schema import Rows, Schema
@@ -24,16 +27,42 @@ _SITES, _PATIENTS = 3, 40  # at each site
 _STEP, _STEPS = 1 / 8, 128  # of log-odds, at which a curve can be cut
 
 
+def _made_up_scores() -> tuple[np.ndarray, np.ndarray, list[Outcomes]]:
+    """Return each site's patients' diagnoses and log-odds, and their outcomes."""
+    draw = np.random.default_rng(0)
+    ill = draw.integers(2, size=(_SITES, _PATIENTS))
+    scores = draw.normal(2 * ill - 1, 1.5)
+    logits = np.stack([np.zeros_like(scores), scores], axis=-1)
+    return (
+        ill,
+        scores,
+        list(map(partial(Outcomes.of, 2, np.ones(_PATIENTS)), logits, ill, strict=True)),
+    )
+
+
+def _reads_a_diagnosis_from_the_groups(rule: Rule) -> bool:
+    """Subtract the groups' events from those of all rows, which leaves one patient's."""
+    ill, _, outcomes = _made_up_scores()
+    groups = np.tile(np.arange(_PATIENTS) % 2, (_SITES, 1))
+    groups[-1, -1] = 2
+
+    def script(own: Outcomes, own_groups: np.ndarray) -> Script[list[Metrics]]:
+        whole = yield from evaluate(own, rule)
+        return [whole["metrics"], *(yield from by_group(own, own_groups, 3, rule, are_sites=False))]
+
+    whole, *parts = watch(
+        [Scripted(script(*own)) for own in zip(outcomes, groups, strict=True)]
+    ).answer
+    rest = [whole[name] - sum(each[name] or 0 for each in parts) for name in ("rows", "events")]
+    return rest == [1, ill[-1, -1]]
+
+
 def _reads_a_diagnosis_from_the_scoring(rule: Rule) -> bool:
     """Work out others' scores from their inputs, and look for a range that has only one class.
 
     A range with one patient of the other sites shows both that they are there and their diagnosis.
     """
-    draw = np.random.default_rng(0)
-    ill = draw.integers(2, size=(_SITES, _PATIENTS))
-    scores = draw.normal(2 * ill - 1, 1.5)
-    logits = np.stack([np.zeros_like(scores), scores], axis=-1)
-    outcomes = map(partial(Outcomes.of, 2, np.ones(_PATIENTS)), logits, ill, strict=True)
+    ill, scores, outcomes = _made_up_scores()
     view = watch([Procedure(Scoring(each, rule).next_stage) for each in outcomes])
     ((ranges,),) = view.named("ranges")
     starts = np.flatnonzero(ranges.any(axis=1))
@@ -94,6 +123,9 @@ def _weight_of(what: str, finds: Callable[[Rule], bool]) -> Attempt:
 
 
 ATTEMPTS = [
+    Attempt(
+        "the groups of an evaluation, for the patient left over", _reads_a_diagnosis_from_the_groups
+    ),
     Attempt(
         "the one scoring, for a held-out patient's diagnosis", _reads_a_diagnosis_from_the_scoring
     ),
