@@ -104,10 +104,10 @@ def test_everything_equals_the_pooled_analysis(strata):
 
 
 def awkward(seed):
-    """Has skewed scales, ties, a site with no events, one that lacks a level, and late deaths."""
+    """Has skewed scales, ties, late deaths, and sites that lack a level, events or any row."""
     random = np.random.default_rng(seed)
     rows = int(random.integers(250, 700))
-    at = random.choice(4, rows, p=[0.45, 0.25, 0.2, 0.1])
+    at = random.choice([0, 1, 3, 4], rows, p=[0.45, 0.25, 0.2, 0.1])
     cost = random.lognormal(0, random.uniform(0.5, 1.3), rows)
     stage = np.where(
         at == 1, random.choice(["i", "ii"], rows), random.choice(["i", "ii", "x"], rows)
@@ -119,7 +119,7 @@ def awkward(seed):
     times = np.ceil(random.choice([3, 20, 60]) * random.exponential(np.exp(-linear)) ** 0.3).clip(
         1, 150
     )
-    events = (random.random(rows) < 0.7) & (at != 3)
+    events = (random.random(rows) < 0.7) & (at != 4)
     times[:2], events[:2], at[:2] = times.max() + np.array([1, 2]), True, [0, 1]
     scaled = {"cost": cost * 10.0 ** random.integers(-6, 9), "dose": 5e4 + dose}
     return pd.DataFrame({"at": at, "stage": stage, "t": times, "d": 1.0 * events} | scaled)
