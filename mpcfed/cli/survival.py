@@ -10,7 +10,6 @@ lazy from mpcfed.analysis.survival.question import SurvivalQuestion
 
 @analysis_command
 def survival(
-    *,
     time: Annotated[str, Option(metavar="COL", help="The time until the event or censoring.")],
     event: Annotated[str, Option(metavar="COL", help="1 for an event, and 0 for censoring.")],
     by: Annotated[str | None, Option(metavar="COL", help="Compare this column's groups.")] = None,
