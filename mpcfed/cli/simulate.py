@@ -40,7 +40,11 @@ def demo(out: o.Out = Path("mpcfed-demo"), json: o.Json = False) -> None:
     print(textwrap.fill(f"{gain.question} {gain.answer}.", 96))
     seen = result.coordinator
     print(f"\nWhat the coordinator saw, {seen['bytes']:,} bytes in all:")
-    meanings = {"Report": "which sites have dealt", "Leave": "a site has finished"}
+    meanings = {
+        "Report": "which sites have dealt",
+        "OutputReport": "a site has finished computing",
+        "Leave": "a site has finished",
+    }
     for kind, count in seen["messages"].items():
         print(f"  {count:>4} {kind} messages: {meanings.get(kind, 'not expected')}")
     model = out / Path(result.summary["model"]).name

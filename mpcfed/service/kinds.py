@@ -24,6 +24,7 @@ QUESTIONS = {
     "stats": "mpcfed.analysis.description:StatsQuestion",
     "regress": "mpcfed.analysis.regression.regress:RegressQuestion",
     "compare": "mpcfed.analysis.regression.compare:CompareQuestion",
+    "evaluate": "mpcfed.learning.evaluation:EvaluateQuestion",
     "survival": "mpcfed.analysis.survival.question:SurvivalQuestion",
 }
 TRAINING = "train"
@@ -64,7 +65,7 @@ def examine(document: JobDocument, model: bytes, folder: Folder) -> Summary:
     if kind == TRAINING:
         statement = asked.statement(agreement, agreement.parameters.dealer_names, path)
     else:
-        statement = asking.statement_for(asked, agreement)
+        statement = asking.statement_for(asked.at_site(folder.path), agreement)
     return Summary(
         sentences=statement.sentences(),
         columns=list(statement.columns),
@@ -87,6 +88,7 @@ def run_job(document: JobDocument, model: bytes, folder: JobFolder, deliver: Del
     if document.kind == TRAINING:
         asked.run(replace(folder, model=path), lambda summary: deliver({"findings": summary}))
         return
+    asked = asked.at_site(folder.path)
     statement = asdict(asking.statement_for(asked, folder.agreement))
     with Runner(folder, private=not asked.is_exact) as runner:
         job = asking.site_job(asked, folder)

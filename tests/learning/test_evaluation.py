@@ -24,6 +24,7 @@ from mpcfed.tables.cohort import Cohort
 from mpcfed.tables.division import Division
 from mpcfed.tables.source import Source
 from mpcfed.tools.disclosure.watching import watch_question
+from tests.helpers import last_json, mpcfed
 from tests.learning.saved_models import read, save_random_model
 
 ROWS, CLOSE = 900, {"abs": 6e-5}
@@ -171,3 +172,13 @@ def test_the_coefficients_give_the_models_predictions(tmp_path, table, label, we
     scores = predict_table(model, read(table))
     expected = logit(scores["p(1)"]) if label == "ill" else scores["prediction"]
     assert total == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.slow
+def test_the_commands(tmp_path, table):
+    model = model_of(tmp_path, "ill")
+    done = mpcfed("evaluate", table, "--site-column", "town", "--model", model, "--by", "site")
+    assert "site north" in done.stdout
+    done = mpcfed("coefficients", model, "--out", tmp_path / "terms.csv", "--json")
+    assert "age" in last_json(done.stdout)["coefficients"]["1"]
+    assert "odds ratio" in (tmp_path / "terms.csv").read_text()

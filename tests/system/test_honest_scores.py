@@ -88,7 +88,7 @@ def test_a_run_goes_on_with_its_rows_in_any_order_and_with_no_others(tmp_path, l
     # Nor does a new export in which every row differs a little, and so draws a new lot.
     change_tables(folders, lambda table: table.with_columns(pl.col("x0") + 0.01))
     change_plans(folders, 'run = "run-2"', 'run = "run-3"')
-    assert run(launch, folders)["metrics"]["rows"] == 0
+    assert run(launch, folders)["metrics"]["rows"] is None
 
 
 @slow
