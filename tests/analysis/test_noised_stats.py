@@ -3,15 +3,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from mpcfed.analysis.asking import ask_federation, site_job
 from mpcfed.analysis.description import StatsQuestion
 from mpcfed.analysis.noised_description import NoisedDescription
 from mpcfed.analysis.strata import Strata
-from mpcfed.errors import InputError
+from mpcfed.errors import InputError, RunError
+from mpcfed.federation.folder import Folder
 from mpcfed.jobs.gate import Gate
 from mpcfed.jobs.runner import Run
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.protocol.parameters import Parameters
+from mpcfed.simulation.loopback import write_folders
 from mpcfed.tools.disclosure.trial import made_up_cohorts
+from tests.helpers import in_threads, write_patients
 
 
 def cohorts_of(rows, persons=None, sites=3, wards=3):
@@ -57,3 +61,28 @@ def test_the_figures_have_the_stated_noise_and_each_site_pays():
 def test_a_number_without_public_bounds_is_refused():
     with pytest.raises(InputError, match="'decades' has none"):
         StatsQuestion(epsilon=1, derive={"decades": "age / 10"}).job(cohorts_of(9)[0], Rule())
+
+
+@pytest.mark.slow
+def test_sites_with_a_cap_answer_on_real_links_until_it_is_reached(tmp_path):
+    schema = {"numbers": ["age"], "bounds": {"age": [0, 120]}, "categories": {"ill": ["no", "yes"]}}
+    sites = {
+        f"s{n}": {"data": str(write_patients(tmp_path / f"{n}.csv", seed=n)), "epsilon_cap": 4.5}
+        for n in range(3)
+    }
+    folders = list(write_folders(tmp_path, sites, {"schema": schema}).values())
+    question = StatsQuestion(epsilon=4, by="ill")
+
+    def ask(_, path):
+        return ask_federation(question, Folder.load(path)).findings
+
+    first, *others = [each.result() for each in in_threads(folders, ask)]
+    assert others == [first, first]
+    assert first["rows"] == pytest.approx(720, abs=60)
+    gate = Gate(Folder.load(folders[0]))
+    assert gate.spent() == pytest.approx(4, abs=0.06)
+    job = site_job(question, Folder.load(folders[0]))
+    state = Run.in_process(Parameters.choose(list(sites))).rounds.state
+    step = gate.admit(job.next_step(job.turn_at(state, [1] * 3)), state, lambda: None)
+    with pytest.raises(RunError, match="past its cap"):
+        step.contribute()

@@ -191,6 +191,14 @@ def test_derived_columns_do_not_count_what_is_hidden():
     assert [name for name in derive if found[name]["mean"] is None] == ["older", "in b"]
 
 
+def test_a_site_may_have_no_rows():
+    numbers, categories = patients(400)
+    sites, persons = np.resize([0, 2, 3], 400), np.arange(400) // 6 * 3 + np.arange(400) % 3
+    found = ask(numbers, categories, sites, persons, by="ill", where="age > 55")
+    assert found["rows"] == (numbers["age"] > 55).sum()
+    assert found["correlations"]["dose"]["age"] is not None
+
+
 def test_a_median_is_shown_where_one_person_dominates_the_mean():
     found = ask({"cost": np.append(np.arange(1000, 1299.0), 1e9)})["columns"]["cost"]
     assert (found["mean"], found["quantiles"]["0.5"]) == (None, 1100)
