@@ -1,6 +1,5 @@
 """`mpcfed stats`: the question that describes the pooled table, as a paper's first table does."""
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -15,16 +14,14 @@ from mpcfed.analysis.quantiles import PLACES
 from mpcfed.analysis.question import Findings, Question
 from mpcfed.analysis.steps import VERDICTS
 from mpcfed.analysis.strata import Strata
-from mpcfed.errors import InputError
 from mpcfed.jobs.job import Job
 from mpcfed.jobs.script import MixedScript, Scripted
 from mpcfed.jobs.statement import Statement
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.tables.cohort import Cohort
 from mpcfed.tables.expressions import parse_derivation
-from mpcfed.tables.names import printable, quoted
+from mpcfed.tables.names import printable
 
-MOST_GROUPS = 200
 _OTHER_FORMS = (
     "Some figures open in another form than they are printed in: a deviation as its square, a"
     " quantile as its place on a public grid, and a correlation in hundredths."
@@ -49,7 +46,7 @@ class StatsQuestion(Question):
         self, cohort: Cohort, kept: np.ndarray | None, rule: Rule
     ) -> Job[Any, Findings]:
         by = None if self.by is None else cohort.name(self.by)
-        groups, places = _groups(cohort, by) if by else ([], np.full(len(cohort), -1))
+        groups, places = cohort.groups(by) if by else ([], np.full(len(cohort), -1))
         group_of_row = np.where(places < 0, len(groups), places).astype(np.int64)
         by_site = bool(by and cohort.is_site(by))
         strata = Strata(rule, cohort.persons, group_of_row, len(groups), kept, by_site)
@@ -100,20 +97,3 @@ class StatsQuestion(Question):
 
     def present(self, findings: Findings) -> Presentation:
         return presentation_of(findings, self.where)
-
-
-def _groups(cohort: Cohort, by: str) -> tuple[Sequence[str], np.ndarray]:
-    """Return the names of the groups, and each row's place among them or -1."""
-    if by in cohort.schema.dates:
-        raise InputError(
-            f"--by needs categories, and {quoted(by)} holds dates. Make groups of it, as in"
-            f" --derive 'late={by} >= 2024-01-01' --by late"
-        )
-    if cohort.is_numeric(by):
-        names = cohort.schema.levels.get(by, ("0", "1"))
-        matches = cohort.numbers(by)[:, None] == (cohort.levels(by) or [0, 1])
-        return names, np.where(matches.any(axis=1), matches.argmax(axis=1), -1)
-    values, places = cohort.categories(by)
-    if len(values) > MOST_GROUPS:
-        raise InputError(f"--by makes at most {MOST_GROUPS} groups, and {quoted(by)} has more")
-    return values, places

@@ -76,7 +76,8 @@ def test_sites_with_a_cap_answer_on_real_links_until_it_is_reached(tmp_path):
     def ask(_, path):
         return ask_federation(question, Folder.load(path)).findings
 
-    first, *others = [each.result() for each in in_threads(folders, ask)]
+    answers, _ = in_threads(folders, ask)
+    first, *others = [each.result() for each in answers]
     assert others == [first, first]
     assert first["rows"] == pytest.approx(720, abs=60)
     gate = Gate(Folder.load(folders[0]))
