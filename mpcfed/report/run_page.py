@@ -1,12 +1,13 @@
 """The report of one run."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from mpcfed.analysis.scores import HIDDEN_METRICS, Metrics
 from mpcfed.learning.explain.results import Importance
 from mpcfed.learning.record import Record
-from mpcfed.report import findings, parts
+from mpcfed.report import findings, parts, site_findings
 from mpcfed.report.explanations import CAUTION, importance_blocks
 from mpcfed.report.figures import BLUE, INK, PlotLine, line_plot
 from mpcfed.report.measures import Judge, compare_on_own_rows, site_pairs
@@ -56,7 +57,7 @@ def run_page(record: Record, importance: Importance | None = None) -> Page:
         f" {plan.model}, by {plan.strategy}, with the {record.protocol} protocol.",
         sections,
         _summary(record),
-        [_central(record, judge), _alone(record, judge), _cost(record)],
+        [*_comparisons(record, judge), _cost(record)],
         [NOISED if record.scores.is_noised else EXACT] if plan.privacy and record.scores else [],
         list(_lines(record)),
     )
@@ -73,6 +74,12 @@ def _summary(record: Record) -> str:
     names = [name for name in ("accuracy", "auc", "rmse", "mae") if metrics.get(name) is not None]
     scores = " and ".join(f"{in_words(n)} {score_text(metrics[n])}" for n in names or ["loss"])
     return f"On {metrics['rows']:,} held-out rows from all sites, the model has {scores}."
+
+
+def _comparisons(record: Record, judge: Judge) -> list[Conclusion]:
+    if record.simulated or record.central or record.alone:
+        return [_central(record, judge), _alone(record, judge)]
+    return [site_findings.against_guessing(record, judge), site_findings.on_own_rows(record, judge)]
 
 
 def _central(record: Record, judge: Judge) -> Conclusion:
@@ -93,7 +100,8 @@ def _alone(record: Record, judge: Judge) -> Conclusion:
 
 def _cost(record: Record) -> Conclusion:
     if not (privacy := record.plan.privacy):
-        return findings.no_noise(record.protocol == PLAIN)
+        found = findings.no_noise(record.protocol == PLAIN)
+        return replace(found, answer="No accuracy, since there is no noise")
     unit = "each row" if privacy.unit == "row" else "each site's whole data"
     return Conclusion(
         findings.PRIVACY,

@@ -14,6 +14,7 @@ from mpcfed.learning.explain.results import Importance, importance_path, require
 from mpcfed.learning.record import Record, record_path
 from mpcfed.report.page import Page, require_free
 from mpcfed.report.run_page import run_page
+from mpcfed.service.book import JOBS_FOLDER
 from mpcfed.study.results import INDEX_FILE, Study
 from mpcfed.tables.table import Table
 
@@ -116,6 +117,9 @@ def _find_record(source: Path) -> Path:
     if (source / FEDERATION_FILE).exists():
         run = read_agreement(source / FEDERATION_FILE).run
         models = [source / "models" / f"{run}{end}.safetensors" for end in ("", "-unfinished")]
+        if (source / JOBS_FOLDER).is_dir():  # each job names its model, so take the latest
+            saved = (source / "models").glob("*.safetensors")
+            models = sorted(saved, key=lambda model: model.stat().st_mtime, reverse=True)
         if found := next(filter(Path.exists, map(record_path, models)), None):
             return found
         raise InputError(f"{source} has no record of {run}: `mpcfed peer` writes one at each site")

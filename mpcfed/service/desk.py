@@ -300,6 +300,8 @@ class Desk:
             if stance is Stance.DONE:
                 stance = Stance.APPROVED
             is_answer = stance not in (None, Stance.FAILED, Stance.CANCELLED)
+            if party == job.proposer and stance is Stance.DECLINED:
+                is_answer = False  # it only reports that others have declined
             if stance and is_answer and stance != job.answers.get(party):
                 job.answers = job.answers | {party: stance}
                 self._changed[job.id] = job

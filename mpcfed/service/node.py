@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mpcfed.errors import Error, InputError, MessageError
+from mpcfed.federation.configuration import ApprovalPolicy
 from mpcfed.federation.folder import FEDERATION_FILE, SITE_FILE, STATE_FILE, Folder, read_settings
 from mpcfed.federation.lock import serving
 from mpcfed.runtime.store import Store
@@ -148,9 +149,11 @@ class ServedNode(ABC):
                     raise InputError("`name` cannot change")
                 self.folder = replace(self.folder, settings=settings)
                 self.desk.policy = settings.policy
+                if unknown := set(settings.policy.approve) - {*kinds.QUESTIONS, kinds.TRAINING}:
+                    log.warning("no policy can approve %s: see `approve`", ", ".join(unknown))
         except (InputError, OSError) as error:
             self.board.warn(f"no policy applies until {SITE_FILE} is mended: {error}")
-            self.desk.policy = type(self.desk.policy)()
+            self.desk.policy = ApprovalPolicy()
 
     def _tend_attempt(self) -> bool:
         """Do what the attempt's thread has asked for, and return whether that was anything."""

@@ -109,12 +109,28 @@ def test_a_smaller_error_is_the_better_one():
     assert answers(run_page(run))[:2] == ["No", f"{UNMEASURED}yes"]
 
 
+@pytest.mark.parametrize(
+    ("pooled", "own", "expected"),
+    [
+        (0.9, 0.9, ["Yes", "Yes"]),
+        (0.9, 0.87, ["Yes", "No clear difference"]),
+        (0.9, 0.6, ["Yes", "No"]),
+        (0.515, 0.8, ["Not clearly", "Yes, and better"]),
+    ],
+)
+def test_a_real_site_answers_with_the_scores_that_it_has(pooled, own, expected):
+    sites = [SiteRecord(name="north", rows=800, scores=scores(own, 200)), SiteRecord(name="west")]
+    page = run_page(record(pooled, sites=sites))
+    assert answers(page) == [*expected, "No accuracy, since there is no noise"]
+    assert f"{own:.3f} on this site's 200 held-out rows" in page.findings[1].detail
+
+
 def test_a_real_private_run_claims_nothing_but_its_epsilon_rounded_up():
     run = record(epsilon=1.991, scores=None)
     for entry in run.rounds:
         entry.metrics = None
     page = run_page(run)
-    assert answers(page) == ["Not measured", "Not measured", "ε = 2 was spent"]
+    assert answers(page) == [*["The scores are kept private"] * 2, "ε = 2 was spent"]
     assert "A private run releases none" in page.summary
     assert "ε by round" in page.html()
     assert epsilon_text(0.07) == "0.07"

@@ -93,7 +93,8 @@ def test_an_exact_job_goes_on_without_a_site_only_by_that_sites_consent():
     refused, allowed = world.propose("a"), world.propose("a")
     world.act("decline", refused, "e")
     assert world.states(refused) == {"declined"}
-    assert "would show" in world["a"].jobs[refused].remark
+    for name in "ab":
+        assert world[name].jobs[refused].remark.startswith("e declined, and an exact answer")
     world.act("approve", allowed, "bcd")
     world.away = {"e"}
     world.now += 1e6

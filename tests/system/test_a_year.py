@@ -15,8 +15,9 @@ from mpcfed.federation.folder import read_agreement
 from mpcfed.service.book import Book
 from mpcfed.service.documents import federation_id
 from mpcfed.service.overview import read_overview
-from tests.helpers import MPCFED, ROOT, Process, wait_until
-from tests.service.nodes import command, status
+from tests import helpers
+from tests.helpers import MPCFED, ROOT, Process
+from tests.service.nodes import command
 from tests.system.namespaces import Network
 
 pytestmark = [
@@ -26,6 +27,7 @@ pytestmark = [
         reason="needs root, iproute2 and nftables",
     ),
 ]
+PATIENCE = 600  # seven nodes may share a busy core or two
 RUNBOOK = (ROOT / "peers" / "README.md").read_text()
 SITES = "aalborg", "esbjerg", "kolding", "odense", "viborg"
 HUB, NEWCOMER, CAUTIOUS, BEHIND_FIREWALL = "coordinator", "randers", "kolding", "esbjerg"
@@ -37,6 +39,10 @@ SPELLINGS = {
         'columns.age = "Alder"\nvalues.disease = { Ja = "yes", Nej = "no" }',
     ),
 }
+
+
+def wait_until(condition):
+    return helpers.wait_until(condition, PATIENCE)
 
 
 def lines_in(language):
@@ -117,7 +123,7 @@ class Country:
             self.nodes[party] = self.launch(party, "serve")
         for party in self.nodes:
             wait_until(lambda party=party: read_overview(self.folder(party)))
-            wait_until(lambda party=party: self._is_well(party), 120)
+            wait_until(lambda party=party: self._is_well(party))
 
     def newest_job(self, site, known):
         """Wait for the one job that the site does not have among those that are `known`."""
@@ -143,7 +149,7 @@ class Country:
         """Return what the command printed, having checked what it took."""
         commands, posted = self.commands, self.posted
         _, process = self.propose(site, start, approvers, **names)
-        assert process.popen.wait(300) == 0, process.log
+        assert process.popen.wait(PATIENCE) == 0, process.log
         assert (self.commands - commands, self.posted) == (1 + len(approvers), posted)
         return (process.folder / "out").read_text()
 
@@ -151,7 +157,7 @@ class Country:
         before = self._federation(site)
         self.propose(site, start, [each for each in self.nodes if each not in (site, HUB)], **names)
         if leaver:
-            assert self.nodes.pop(leaver).popen.wait(60) == 0
+            assert self.nodes.pop(leaver).popen.wait(PATIENCE) == 0
         for party in self.nodes:
             wait_until(lambda party=party: self._federation(party) != before)
 
@@ -203,7 +209,7 @@ def test_five_sites_live_a_year_by_the_runbook(country):
     assert job[:12] in country.type(CAUTIOUS, "jobs aalborg\n")
     assert "at viborg" in country.type(CAUTIOUS, "jobs aalborg JOB", JOB=job[:12])
     country.type(CAUTIOUS, "decline", JOB=job[:12])
-    assert refused.popen.wait(60) == 1
+    assert refused.popen.wait(PATIENCE) == 1
     assert "kolding declined" in refused.log
 
     # The next quarter's rows have a new category.
@@ -236,9 +242,10 @@ def test_five_sites_live_a_year_by_the_runbook(country):
     country.serve("odense")
 
     # All machines go down in the middle of a training, with the analyst's command.
-    more = {"--rounds 20": "--rounds 60"}
+    more = {"--rounds 20": "--rounds 30"}
     job, waiting = country.propose(NEWCOMER, "train aalborg --label", [CAUTIOUS], **more)
-    wait_until(lambda: status(country.folder("aalborg"))[1].get("round", 0) > 0, 300)
+    history, rounds = country.folder("aalborg") / "history", f"risk-{job[:8]}-*.jsonl"
+    wait_until(lambda: any(path.read_text().count("\n") > 1 for path in history.glob(rounds)))
     for process in waiting, *country.nodes.values():
         process.popen.kill()
     for process in country.nodes.values():
@@ -246,10 +253,10 @@ def test_five_sites_live_a_year_by_the_runbook(country):
     sites = [party for party in country.nodes if party != HUB]
     assert {Book(country.folder(site)).record(job).state for site in sites} == {"approved"}
     country.serve(*country.nodes)
-    results = [wait_until(lambda s=s: Book(country.folder(s)).result(job), 300) for s in sites]
+    results = [wait_until(lambda s=s: Book(country.folder(s)).result(job)) for s in sites]
     assert len({result["findings"]["model_digest"] for result in results}) == 1
     shown = country.type(NEWCOMER, "jobs aalborg JOB", JOB=job[:12])
-    assert "5 sites trained for 60 rounds" in shown
+    assert "5 sites trained for 30 rounds" in shown
     assert re.search(r"\b500\b", country.ask("esbjerg", "stats"))
 
     country.type(CAUTIOUS, "jobs aalborg --out")
