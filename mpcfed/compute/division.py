@@ -85,12 +85,12 @@ def floor_divide(x: Number, y: Number) -> tuple[Number, Number]:
     kind: Kind = "f" if dividend.kind == "f" else "i"
     low, high = min(divisor.low, 0) - error, max(divisor.high, 0) + error
     remainder = dividend.wire - quotient.wire * divisor.wire
-    return replace(quotient, kind=kind), dividend.on(remainder, low=low, high=high, kind=kind)
+    moved = dividend.error + quotient.magnitude * divisor.error
+    rest_left = dividend.on(remainder, low=low, high=high, kind=kind, error=moved)
+    return replace(quotient, kind=kind), rest_left
 
 
 def square_root(x: Number) -> Number:
-    if x.noisy:  # the root of mere noise would be large enough to show
-        x = replace(ordering.without_noise(x), noisy=True)
     if x.low < 0:
         noise = x.magnitude >> _NEGLIGIBLE_DIGITS if x.noisy else 0
         if x.low < -noise:
@@ -98,7 +98,8 @@ def square_root(x: Number) -> Number:
             ordering.require(
                 ordering.negate(too_low), "A square root is taken of a negative number."
             )
-        x = ordering.maximum(x, x.beside(0)) if noise else replace(x, low=0, high=max(x.high, 0))
+    # The root of mere noise would be large enough to show.
+    x = ordering.zero_if_noise(x) if x.noisy else replace(x, low=0, high=max(x.high, 0))
     fraction, places, leading, _, _ = normalise(x, 0)
     inverse = 1.787109375 - fraction.at_scale(min(fraction.scale, 12)) * 0.80859375  # within 3%
     for digits in 4, 8, 16, 28:
@@ -109,7 +110,9 @@ def square_root(x: Number) -> Number:
     scale = KEPT - (places[0] + 2 - x.scale) // 2
     roots = [math.isqrt(1 << (place + 1 - x.scale + 2 * scale)) for place in places]
     power = Number(leading.weigh(roots).reshape(*x.shape), 0, roots[0], "f", scale)
-    return replace(_converged((fraction * inverse).assuming(0.7, 1.01)) * power, noisy=True)
+    root = _converged((fraction * inverse).assuming(0.7, 1.01)) * power
+    near_zero = math.sqrt(math.ldexp(x.error, -x.scale)) if ordering.is_very_noisy(x) else 0
+    return replace(root, noisy=True, error=root.error + math.ldexp(near_zero, root.scale))
 
 
 def _public_reciprocal(y: Number, mantissas: Array) -> Number:

@@ -130,10 +130,15 @@ def nearest(x: Number) -> Number:
     return replace(after, scale=0) + replace(at, scale=0) + 1
 
 
-def without_noise(x: Number) -> Number:
-    """Rounds a noisy real exactly, to a step of twice its error, but by few digits at most."""
-    places = min(_uncertain_digits(x), _MOST_DROPPED)
-    return _drop_digits(x, places, 1 << (places - 1)) if x.noisy else x
+def zero_if_noise(x: Number) -> Number:
+    """Returns 0 where a noisy real is no more than its error, by which it may be below 0 too."""
+    noise = min(math.ceil(x.error), 1 << _MOST_DROPPED)
+    is_noise = is_negative(Number(x.wire, x.low, x.high) - (noise + 1))
+    return x.on(x.wire * negate(is_noise).wire, low=0, high=max(x.high, 0))
+
+
+def is_very_noisy(x: Number) -> bool:
+    return x.error > 1 << _MOST_DROPPED
 
 
 def fit_to_open(x: Number) -> Number:
@@ -142,7 +147,7 @@ def fit_to_open(x: Number) -> Number:
     The error of a product grows with the other factor, so digits within it would show hidden
     values, above all where the true result is 0.
     """
-    places = _uncertain_digits(x)
+    places = max(length(math.ceil(x.error)) + 1, NOISE_DIGITS)
     if x.noisy and places > max(x.scale - COARSEST_SCALE, _MOST_DROPPED):
         raise RangeError(
             f"By its bounds, rounding may have moved an output by {x.error / 2**x.scale:.2g},"
@@ -150,10 +155,6 @@ def fit_to_open(x: Number) -> Number:
             " with `within`, or round it to the decimals that are right for your data."
         )
     return _drop_digits(x, places, 1 << (places - 1)) if x.noisy else x
-
-
-def _uncertain_digits(x: Number) -> int:
-    return max(length(math.ceil(x.error)) + 1, NOISE_DIGITS)
 
 
 def require(condition: Number, message: str) -> None:

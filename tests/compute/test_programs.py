@@ -192,6 +192,18 @@ def test_noise_that_a_hidden_factor_has_magnified_is_not_opened():
     assert not root.any()
 
 
+def test_a_root_keeps_the_digits_of_a_small_radicand_and_refuses_one_of_magnified_noise():
+    values = list(np.random.default_rng(0).normal(0, 0.002, (3, 20)))
+    assert mpcfed.secure_compute(np.std, values) == pytest.approx(np.std(sum(values)), rel=0.01)
+
+    def magnified(total):
+        x, y, hidden = total
+        return np.sqrt(abs(within((x * y + x * x) - x * (y + x), -1, 1) * hidden * hidden))
+
+    with pytest.raises(RangeError, match="could show hidden values"):
+        mpcfed.secure_compute(magnified, [np.ones(3)] * 3, bounds=(0, 100))
+
+
 def test_an_output_that_could_be_mostly_noise_is_refused_until_it_is_rounded():
     def magnified(total):
         return within(total[0] * total[1], 0, 20) * total[2]
