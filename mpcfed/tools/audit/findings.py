@@ -61,6 +61,20 @@ class Finding:
     count: int = 0
 
 
+@dataclass(frozen=True)
+class Coalition:
+    """The largest set of parties that may be corrupt together."""
+
+    size: int
+    holders: frozenset[str]  # those that the federation names, if any
+    colluders: int  # how many of the holders it may include
+
+    def could_be(self, parties: Collection[str]) -> bool:
+        """Return whether all these parties may be lying. If not, one of them is honest."""
+        holding = sum(party in self.holders for party in parties)
+        return len(parties) <= self.size and holding <= self.colluders
+
+
 class Findings:
     """Keeps one finding for each rule and party, however often the rule is broken.
 
@@ -99,24 +113,24 @@ class Findings:
         """Note what the witness's journal says against another party, for `judge` to weigh."""
         self._alleged[rule, accused].setdefault(witness, Breach(where, detail)).count += 1
 
-    def credible(self, intact: Set[str], colluders: int) -> set[str]:
+    def credible(self, intact: Set[str], coalition: Coalition) -> set[str]:
         """Return those parties with an intact chain whose journals are not discredited."""
         opponents: dict[str, set[str]] = defaultdict(set)
         for (rule, accused), by_witness in self._alleged.items():
             if rule in _CONTRADICTIONS:
                 opponents[accused] |= by_witness.keys() & intact
-        outvoted = {party for party in intact if len(opponents[party]) > colluders}
+        outvoted = {party for party in intact if not coalition.could_be(opponents[party])}
         # Only the others' word counts in the end, or false journals could silence a true one.
-        return {party for party in intact if len(opponents[party] - outvoted) <= colluders}
+        return {party for party in intact if coalition.could_be(opponents[party] - outvoted)}
 
-    def judge(self, credible: Collection[str], colluders: int) -> None:
+    def judge(self, credible: Collection[str], coalition: Coalition) -> None:
         """Turn each allegation of a credible journal into a finding or a dispute."""
         for (rule, accused), by_witness in self._alleged.items():
             witnesses = sorted(witness for witness in by_witness if witness in credible)
             is_upheld = (
                 accused not in credible  # its journal is discredited, or was not given
                 or (rule, accused, ()) in self._found  # its own journal shows the same
-                or (len(witnesses) > colluders and rule not in _CONTRADICTIONS)
+                or not (coalition.could_be(witnesses) or rule in _CONTRADICTIONS)
             )
             for witness in witnesses:
                 if is_upheld:

@@ -11,7 +11,7 @@ from typing import Any
 from mpcfed.errors import InputError
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.tools.audit.conduct import Conduct
-from mpcfed.tools.audit.findings import Finding, Findings
+from mpcfed.tools.audit.findings import Coalition, Finding, Findings
 from mpcfed.tools.audit.lines import Committed, Flights, Line, Received, Refused, Sent, Start, Stop
 from mpcfed.tools.audit.reader import Reader, find_owner, open_journals
 from mpcfed.tools.audit.receipts import Receipts
@@ -41,7 +41,7 @@ class _JournalAudit:
         self._tally = _Tally(reader)
         self.listed: set[tuple[str, str]] = set()  # names and keys, from all its rosters
         self.own: set[tuple[str, str]] = set()
-        self.colluders = 1  # the most that any of its runs allowed for
+        self.coalitions: set[Coalition] = set()  # that its runs allowed for
 
     def is_ready(self) -> bool:
         """Return whether there is a next line, and the senders that it names have been read."""
@@ -61,7 +61,9 @@ class _JournalAudit:
             keys = dict(zip(line.names, line.keys, strict=True))
             self.listed.update(keys.items())
             self.own.add((line.party, keys[line.party]))
-            self.colluders = max(self.colluders, line.colluders + line.corrupt_dealers)
+            holders = frozenset(line.holder_names)
+            size = line.colluders + line.corrupt_dealers
+            self.coalitions.add(Coalition(size, holders, line.colluders))
         self._conduct.check(line)
         self._tally.add(line)
 
@@ -102,14 +104,27 @@ def audit_journals(paths: Sequence[Path]) -> Audit:
 
     receipts.settle()
     testimony.check_restored(receipts)
-    # The middle value, so that a false journal cannot choose how many witnesses it takes.
-    colluders = median_high(journal.colluders for journal in journals)
+    coalition = _coalition_allowed_for([journal.coalitions for journal in journals])
     intact = {party for party, reader in readers.items() if not reader.faults}
-    credible = findings.credible(intact, colluders)
-    testimony.compare(credible, colluders)
-    findings.judge(credible, colluders)
+    credible = findings.credible(intact, coalition)
+    testimony.compare(credible, coalition)
+    findings.judge(credible, coalition)
     parties = [journal.summary() for journal in journals]
     return Audit(parties, sorted(absent), receipts.matched, findings.in_order())
+
+
+def _coalition_allowed_for(by_journal: list[set[Coalition]]) -> Coalition:
+    """Take each journal's widest coalition, and then what most journals say.
+
+    A false journal thus cannot choose how many witnesses it takes, or who counts as a holder.
+    """
+    sizes, colluders, named = [], [], Counter[str]()
+    for coalitions in by_journal:
+        sizes.append(max([1, *(each.size for each in coalitions)]))
+        colluders.append(max([1, *(each.colluders for each in coalitions)]))
+        named.update(frozenset.intersection(*(each.holders for each in coalitions)))
+    holders = frozenset(name for name, count in named.items() if 2 * count > len(by_journal))
+    return Coalition(median_high(sizes), holders, median_high(colluders))
 
 
 def _require_one_federation(journals: list[_JournalAudit]) -> None:

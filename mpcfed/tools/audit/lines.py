@@ -41,12 +41,17 @@ class Start(_ChainedLine):
         return bits(self.named_holders) & everyone or everyone
 
     @property
+    def holder_names(self) -> tuple[str, ...]:
+        """The named holders. There are none if every site is a holder."""
+        named = bits(self.named_holders)
+        return tuple(name for i, name in enumerate(self.sites) if named >> i & 1)
+
+    @property
     def terms(self) -> dict[str, object]:
         """What all sites of a run must record alike."""
         terms = self.model_dump(include={"sites", "protocol", "colluders", "dropouts"})
         if self.named_holders:
-            holders = [name for i, name in enumerate(self.sites) if self.holders >> i & 1]
-            terms |= {"holders": tuple(holders), "corrupt_dealers": self.corrupt_dealers}
+            terms |= {"holders": self.holder_names, "corrupt_dealers": self.corrupt_dealers}
         return terms
 
     @property

@@ -6,7 +6,7 @@ Those are a party's dealing, vote or proposal in a round, the sum of a round, an
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping
 
-from mpcfed.tools.audit.findings import Findings, Rule
+from mpcfed.tools.audit.findings import Coalition, Findings, Rule
 from mpcfed.tools.audit.lines import About, Committed, Start, Stored
 from mpcfed.tools.audit.reader import Reader
 from mpcfed.tools.audit.receipts import Receipts
@@ -61,7 +61,7 @@ class Testimony:
                 rule = receipts.rule_for_unrecorded(sender, witness, lines[witness])
                 self._findings.allege(rule, sender, witness, where, detail)
 
-    def compare(self, credible: Collection[str], colluders: int) -> None:
+    def compare(self, credible: Collection[str], coalition: Coalition) -> None:
         for act, versions in self._acts.items():
             if len(versions) > 1:
                 self._compare_acts(act, versions, credible)
@@ -73,7 +73,7 @@ class Testimony:
                 self._findings.add_dispute(Rule.TWO_SUMS, openers, where, f"round {number}")
         for run, versions in self._terms.items():
             if len(groups := _held_by(credible, versions)) > 1:
-                self._compare_terms(run, groups, colluders)
+                self._compare_terms(run, groups, coalition)
 
     def _compare_acts(self, act: _Act, versions: _Versions, credible: Collection[str]) -> None:
         kind, _, number, party = act
@@ -86,9 +86,9 @@ class Testimony:
             where = self._first_place(groups[-1])
             self._findings.add(rule, party, where, detail, by=witnesses)
 
-    def _compare_terms(self, run: str, groups: list[dict[str, int]], colluders: int) -> None:
+    def _compare_terms(self, run: str, groups: list[dict[str, int]], coalition: Coalition) -> None:
         most, *others = groups
-        if len(most) <= max(colluders, len(others[0])):
+        if coalition.could_be(most) or len(most) <= len(others[0]):
             parties = [party for group in groups for party in group]
             where = self._first_place(others[0])
             self._findings.add_dispute(Rule.OTHER_TERMS, parties, where, f"run {run}")

@@ -6,13 +6,20 @@ from dataclasses import replace
 import pytest
 
 from mpcfed.protocol.machine import Effects
-from mpcfed.protocol.messages import Deal, Proposal, ResultVote, Vote, to_bitmap
+from mpcfed.protocol.messages import Deal, Leave, Proposal, Reason, ResultVote, Vote, to_bitmap
 from mpcfed.protocol.state import State
 from mpcfed.simulation.loopback import write_folders
 from mpcfed.tools.audit.findings import Rule
 from mpcfed.tools.evidence.world import parameters_with_holders
 from tests.protocol.test_faults import run_with_faults
-from tests.tools.audit.journalled import JournalledProgramWorld, JournalledWorld, Script, findings
+from tests.tools.audit.journalled import (
+    JournalledProgramWorld,
+    JournalledWorld,
+    Script,
+    findings,
+    forge,
+    read_lines,
+)
 
 DEALERS, HOLDERS, HUB = range(5), range(5, 9), 9
 BINDING = b"r" * 32, 0, b"s" * 32
@@ -74,3 +81,17 @@ def test_a_share_for_a_site_that_is_no_holder_shows(paths):
     parties = Script(paths)
     parties.send(0, [1], DEAL)
     assert findings(parties.close()) == {(Rule.NO_HOLDER, "s0")}
+
+
+@pytest.mark.parametrize(
+    ("witnesses", "is_blamed"),
+    [([5], False), ([5, 6], True), ([1, 2], False), ([1, 2, 5], False), ([1, 2, 3, 5], True)],
+)
+def test_more_holders_than_may_collude_are_enough_witnesses(tmp_path, witnesses, is_blamed):
+    sites, regions = {f"s{i}": {} for i in DEALERS}, [f"h{i}" for i in range(4)]
+    roles = {"holders": regions, "corrupt_dealers": 2}
+    parties = Script(list(write_folders(tmp_path, sites, roles, without_data=regions).values()))
+    parties.send(0, witnesses, Leave(int(Reason.PAUSED)))
+    paths = parties.close()
+    forge(paths[0], read_lines(paths[0])[:1])
+    assert (findings(paths) == {(Rule.TRUNCATED, "s0")}) == is_blamed
