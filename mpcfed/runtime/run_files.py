@@ -119,6 +119,10 @@ class RunFiles:
     def erase_before(self, first_round: int) -> None:
         for number in sorted(self._rounds):
             if number < first_round:
+                if self._state and self._standing.round not in self._rounds:
+                    # Else damage to it would pass for a tear, and bring back the state before it,
+                    # without the records that show what was done in that state's round.
+                    self._state.settle()
                 self._rounds[number].erase()
                 self._spare_rounds.append(self._rounds.pop(number))
 

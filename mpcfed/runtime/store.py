@@ -61,6 +61,9 @@ class Store:
             self._run, self._files = run, files
             files.recover()
             destroy_unlisted(self._db, self._folder)
+            if self.ending():  # here, so that a crash during a withdrawal leaves no shares either
+                files.erase_before(2**62)
+                return Contents([], found.state)
             return found
 
     def apply(self, effects: Effects) -> None:
@@ -94,7 +97,7 @@ class Store:
         with naming_errors(self._path):
             self._db.execute("REPLACE INTO ended VALUES (?, 'this site has withdrawn')", [run])
             self._db.commit()
-        self.apply(Effects(erase_before=2**62))
+        self.load(run)
 
     def last_old_round(self) -> int | None:
         """The last round that the first release may have begun: -1 if none, None if not known."""

@@ -208,6 +208,38 @@ def test_damage_before_the_last_commit_shows_after_a_crash_too(tmp_path):
         inspect_store(crashed / "state.sqlite", "run")
 
 
+def test_a_damaged_state_never_brings_back_a_round_that_was_erased(tmp_path):
+    (folder := tmp_path / "site").mkdir()
+    with closing(Store(folder / "state.sqlite")) as store:
+        store.load("run")
+        store.apply(Effects(dealing(1), state(1), sends=SENDS))
+        earlier = {path.name for path in (folder / "state").iterdir()}
+        store.apply(Effects(state=state(5), erase_before=4))
+        crashed = Path(shutil.copytree(folder, tmp_path / "crashed"))
+    (sealed,) = (path for path in (crashed / "state").iterdir() if path.name not in earlier)
+    content = sealed.read_bytes()
+    sealed.write_bytes(content[:6000] + bytes(8) + content[6008:])
+    with pytest.raises(LocalError, match="is damaged"):
+        inspect_store(crashed / "state.sqlite", "run")
+
+
+def test_a_withdrawal_that_a_crash_cut_short_is_finished(tmp_path, monkeypatch):
+    (folder := tmp_path / "site").mkdir()
+    crashes = Crashes(folder, monkeypatch)
+    with closing(Store(folder / "state.sqlite")) as store:
+        store.load("run")
+        store.apply(Effects(dealing(0), sends=SENDS))
+        crashes.images, crashes.synced = [], []
+        store.withdraw("run")
+    outcomes = set()
+    for path in crashes.take(tmp_path / "crashed"):
+        with closing(Store(path)) as restarted:
+            restarted.load("run")
+            has_ended = bool(restarted.ending())
+        outcomes.add((has_ended, share(0, 0) in decrypted(path.parent)))
+    assert outcomes == {(False, True), (True, False)}
+
+
 def test_arrays_of_any_type_and_shape_come_back_alike(tmp_path):
     types, shapes = ("?", "u1", "f2", "f8", "i8"), ((), (0, 3), (3, 5))
     arrays = {f"{t}{s}": np.ones(s, t).T for t, s in itertools.product(types, shapes)}
