@@ -13,6 +13,8 @@ from mpcfed.cli import options as o
 from mpcfed.cli.output import describe_round, fail, print_json, print_summary, start_logging
 from mpcfed.errors import InputError, LocalError
 from mpcfed.federation.resources import may_pass
+lazy from mpcfed.analysis.regression.predicting import regression_scores
+lazy from mpcfed.learning.models.prediction import predict_table
 
 log = logging.getLogger("mpcfed")
 
@@ -117,7 +119,7 @@ def withdraw(folder: o.FolderPath) -> None:
 
 
 def predict(
-    model: Annotated[Path, Argument(help="A .safetensors file from a run.")],
+    model: Annotated[Path, Argument(help="A run's .safetensors file, or a regression's .json.")],
     table: Annotated[Path, Argument(help="The rows to score; they need no label.")],
     out: Annotated[
         Path | None, Option(metavar="FILE", help="A new CSV file; by default standard output.")
@@ -134,13 +136,13 @@ def predict(
     if out and out.suffix.lower() in (".xlsx", ".xls"):
         raise InputError(f"the scores are CSV, which Excel opens only from {out.stem}.csv")
     from mpcfed.federation.files import require_new, write_files
-    from mpcfed.learning.models.prediction import predict_table
     from mpcfed.tables.writing import as_csv, write_csv
 
     if out:
         require_new(out)
     rows = o.table_from(table, read, site or o.site_of_model(model))
-    columns = predict_table(model, rows, o.listed(keep))
+    score = regression_scores if model.suffix.lower() == ".json" else predict_table
+    columns = score(model, rows, o.listed(keep))
     if out:
         write_files({out: as_csv(columns, "utf-8-sig")})  # the mark is for Excel
     elif json:

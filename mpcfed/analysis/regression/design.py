@@ -35,7 +35,7 @@ _FEW_PEOPLE = "too few people differ in it, or one dominates, so the model does 
 _FEW_OUTCOMES = {
     "binary": "too few of its people have one of the outcomes, or none (separation)",
     "events": "too few of its people have an event, or none (separation)",
-    "number": "too few of its people differ in the outcome, or one dominates",
+    **dict.fromkeys(("count", "number"), "too few of its people differ, or one dominates"),
 }
 _PART_HIDDEN = "a part of it rests on too few people, so the model does without it"
 
@@ -56,6 +56,8 @@ class Design:
     levels: Mapping[Factor, Levels]
     # For each level, the one that it counts as, or None if its rows are left out.
     counted_as: Mapping[Factor, dict[str, str | None]]
+    outcome_centre: float  # these two are 0 and 1 unless the outcome is a number
+    outcome_scale: float
 
     def terms(
         self, estimates: np.ndarray, errors: np.ndarray, degrees: float = math.inf
@@ -130,7 +132,13 @@ class Predictors:
             [int(self._kept.sum()), *self._left_out.values()]
         )
         matrix, transform = yield from self._scaled(fitted, rule, rows)
-        yield from self._require_no_isolation(fitted, matrix, screen, rows)
+        centre, scale, searched = 0.0, 1.0, matrix
+        if outcome.kind == "number":
+            # If the terms give the outcome for all but a few people, the estimates show theirs.
+            values = outcome.values[self._kept, None]
+            (centre,), (scale,) = yield from scaling.standardise(values, rows, len(cohort.sites))
+            searched = np.hstack([matrix, (values - centre) / scale])
+        yield from self._require_no_isolation(fitted, searched, screen, rows)
         first = int(not intercept)
         return Design(
             self._kept,
@@ -144,6 +152,8 @@ class Predictors:
             fitted[first:],
             self._levels,
             {factor: self._counted_as(factor) for factor in self._categorical},
+            float(centre),
+            float(scale),
         )
 
     @property
@@ -327,7 +337,7 @@ class Predictors:
         if len(fitted) > 1:
             place = self._cohort.site, len(self._cohort.sites)
             yield from isolation.require_low_leverage(
-                screen.rule, names, matrix, self._persons, rows, place
+                screen.rule, names, outcome, matrix, self._persons, rows, place
             )
 
 

@@ -19,6 +19,7 @@ from mpcfed.tables.cohort import Cohort
 from mpcfed.tables.names import listed, quoted, value_key
 
 _EXACT_FIT = 2.0**-36  # residuals this far below the outcome are mere rounding
+_KINDS: dict[str, Any] = {"gaussian": "number", "binomial": "binary", "poisson": "count"}
 _OUTCOMES = {"binomial": "be 0 or 1", "poisson": "not be negative"}
 
 OUTCOME = "outcome"
@@ -103,7 +104,7 @@ class Specification:
                     f" --derive 'y={self.outcome} > 0'"
                 )
             values = np.where(unfit, np.nan, values)
-        return Outcome(self.outcome, values, "binary" if is_binary else "number")
+        return Outcome(self.outcome, values, _KINDS[self.family])
 
     def _require_even_offset(
         self, offset: np.ndarray, persons: np.ndarray | None, rule: Rule
@@ -129,7 +130,7 @@ class Specification:
         The grid is then as fine beside the standard errors, however close the fit is.
         """
         sites, zeros = len(self.cohort.sites), np.zeros(len(values))
-        (centre,), (unit,) = yield from scaling.standardise(values[:, None], made.rows, sites)
+        centre, unit = made.outcome_centre, made.outcome_scale
         base, least = np.eye(len(made.names))[0] * centre, (abs(centre) + unit) * _EXACT_FIT
         while unit > least:
             scaled = (values - made.matrix @ base) / unit

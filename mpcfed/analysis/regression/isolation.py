@@ -61,7 +61,8 @@ def require_distinct_pairs(
 
 def require_low_leverage(
     rule: Rule,
-    names: Sequence[str],
+    terms: Sequence[str],
+    outcome: str,
     matrix: np.ndarray,
     persons: np.ndarray | None,
     rows: int,
@@ -71,8 +72,9 @@ def require_low_leverage(
 
     A person's leverage in the pooled rows is at most that in their own site's rows. So each site
     puts forward those who stand out at home, and their pooled leverage is found on shares.
+    The matrix may have the outcome as a further column.
     """
-    site, sites = place
+    (site, sites), names = place, [*terms, outcome][: matrix.shape[1]]
     vectors = (matrix if persons is None else _person_means(matrix, persons)) / np.sqrt(rows)
     group = min(max(rule.smallest - 1, 1), _LARGEST_GROUP)
     count = max(min(group * len(names), _MOST_SUSPECT_VALUES // (sites * len(names))), 1)
@@ -85,19 +87,26 @@ def require_low_leverage(
     program = partial(_verdicts, reals, 1 / group, rule.smallest > 1)
     opened = yield Ask(LEVERAGE, program, own, reals.bound)
     if opened["isolates"]:
-        terms = listed(np.array(names)[opened["isolating"]].tolist(), 20)
+        named = listed(np.array(names)[opened["isolating"]].tolist(), 20)
         raise InputError(
-            f"the terms {terms}{' ' * bool(terms)}together single out fewer than {rule.smallest}"
+            f"{named or 'the terms'} together single out fewer than {rule.smallest}"
             " people, whose outcomes the fit would show. Leave some out, or join levels"
         )
-    # Terms that vary only within persons are collinear in their means, and not in their rows.
-    if persons is None and opened["collinear"].any():
+    # Terms that vary only within persons are collinear in their means, and not in their rows. A
+    # close fit is collinear with its outcome. In both cases, Newton's first step will tell.
+    if (
+        persons is None
+        and opened["collinear"].any()
+        and not opened["collinear"][len(terms) :].any()
+    ):
         raise collinear(names, opened["collinear"])
 
 
 def _verdicts(reals: Reals, high: float, applies: bool, total: Any) -> dict[str, Any]:
-    """If a combination of terms is 1 for j people and 0 for all others, their leverage is 1/j or
-    more, and the matrix loses a dimension without the people whose leverage is that high."""
+    """Tell whether the matrix loses a dimension without the people of high leverage.
+
+    If a combination of terms is 1 for j people and 0 for all others, theirs is at least 1/j.
+    """
     balanced = Balanced(reals.decode_symmetric(total["gram"]), ALL_DIGITS)
     size, null = len(balanced.matrix), balanced.null_diagonal
     suspects = balanced.factors.times(reals.decode(total["suspects"]).reshape(-1, size), 1)
@@ -113,8 +122,7 @@ def _verdicts(reals: Reals, high: float, applies: bool, total: Any) -> dict[str,
 
 
 def _row_sums(units: Any, others: Any) -> Any:
-    # The factor is a vector's product with a matrix whose inverse holds that vector's square, so
-    # it is at most the root of the matrix's bound, apart from rounding.
+    # Leverage is at most 1, so `others` is at most the root of the inverse's largest eigenvalue.
     return (units * assume(others, -(2.0**14), 2.0**14)).sum(axis=1)
 
 

@@ -106,6 +106,7 @@ def maximise(likelihood: Likelihood) -> Script[np.ndarray]:
         else:
             step = opened["step"] * grid
             longest = np.abs(step).max()
+            turns_back = previous is not None and step @ (beta - previous) < 0
             if previous is not None:  # far from the maximum, a step can be much too long
                 step /= max(longest / max(np.abs(beta).max(), _TRUSTED_STEP), 1)
             previous, beta, likelihood.grid = beta, beta + step, grid
@@ -114,8 +115,8 @@ def maximise(likelihood: Likelihood) -> Script[np.ndarray]:
                 return beta
             if np.abs(beta).max() > _LARGEST_COEFFICIENT:
                 break
-            # Under separation the steps stay long, so that the grid stays coarse.
-            short_steps += longest <= 4 * grid < 1
+            # Under separation the steps stay long and go one way, so the grid stays coarse.
+            short_steps += longest <= 4 * grid < 1 or (turns_back and level < 2)
             if not is_last and (longest**2 <= grid or short_steps >= _PATIENCE):
                 level, short_steps = level + 1, 0
     raise _separated(likelihood.names, beta if previous is None else beta - previous)

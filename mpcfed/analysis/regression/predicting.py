@@ -1,6 +1,7 @@
 """Scores a table's rows with a saved regression."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,8 @@ log = logging.getLogger("mpcfed")
 _PROBLEM = "a missing value, or a level or a size that the model has no figure for"
 
 
-def regression_scores(path: Path, table: Table) -> dict[str, list[Any]]:
-    """Return the columns of scores. A row that cannot be scored has None, and a `problem`."""
+def regression_scores(path: Path, table: Table, keep: Sequence[str] = ()) -> dict[str, list[Any]]:
+    """Return each row's number, its kept cells and its score, or else None and a `problem`."""
     model = SavedRegression.read(path)
     schema, means = model.table_schema, np.full(len(table), np.nan)
     unlisted = np.any([np.zeros(len(table)), *unlisted_categories(table, schema).values()], axis=0)
@@ -35,4 +36,6 @@ def regression_scores(path: Path, table: Table) -> dict[str, list[Any]]:
             f"{len(table):,}",
         )
         scores["problem"] = [None if each else _PROBLEM for each in scored]
-    return scores
+    taken = {"row", *scores}
+    kept = {f"{name} (input)" if name in taken else name: table.text(name) for name in keep}
+    return {"row": table.row_numbers.tolist(), **kept, **scores}

@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
 
     name: str
     values: np.ndarray
-    kind: Literal["binary", "events", "number"]
+    kind: Literal["binary", "events", "count", "number"]
 
 
 class Part(NamedTuple):
@@ -71,7 +71,7 @@ class Screen:
 
     def _test(self, tests: _Tests, members: np.ndarray, is_own: bool, usual: float) -> list[_Test]:
         _, values, kind = self.outcome
-        if kind == "number":
+        if kind in ("count", "number"):
             return [tests.spread(members, values, is_own, usual)]
         classes = (1, 0) if kind == "binary" else (1,)
         return [tests.enough(members & (values == each), is_own) for each in classes]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -81,7 +82,7 @@ def _finds_small_cells(rule: Rule) -> bool:
 
     cells = np.column_stack([sites * 0 + 1, np.eye(4)[pains, 1:], np.eye(4)[sites, 1:]])
     equations = []
-    for (before, _), (after, grid) in zip(iterates, iterates[1:], strict=False):
+    for (before, _), (after, grid) in pairwise(iterates):
         means, variances = Binomial.moments(cells @ before)
         weights = means + variances * (cells @ (after - before))
         equations.append(np.hstack([cells.T * weights, -np.eye(cells.shape[1])]) / grid)
