@@ -140,7 +140,7 @@ def test_a_rare_and_strong_exposure_does_not_make_newton_overshoot():
 
 
 PUBLIC = {
-    "rossi": ("week", "arrest", "fin", "age + race + wexp + mar + paro + prio"),
+    "rossi": ("week", "arrest", "fin", "age + race + wexp + paro + prio"),  # the rule hides `mar`
     "lung": ("time", "status", "sex", "age + ph_karno + wt_loss"),
     "gbsg2": ("time", "cens", "horTh", "age + tsize + tgrade + pnodes + progrec + estrec"),
     "larynx": ("time", "death", "Stage_III", "age"),

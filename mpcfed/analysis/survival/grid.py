@@ -50,7 +50,8 @@ class TimeGrid:
         return _in_units(times, self.unit).clip(max=self.last).astype(np.int64)
 
     def time_of(self, step: int) -> float:
-        return float(f"{step * self.unit:.12g}")
+        time = float(f"{step * self.unit:.12g}")
+        return int(time) if time.is_integer() else time
 
 
 def find_grid(rows: FollowUp, people: People, given_unit: float | None) -> Script[TimeGrid]:
