@@ -28,6 +28,7 @@ RELAY_RANK = 4
 LINKED, UNLINKED = ("direct", "relayed"), "no link"
 # Each message takes room in the journal, so a party may send only so many more than rounds need.
 SPARE_MESSAGES = 1000
+_LONGEST_PAUSE = 5  # seconds between chores; the owner shows that it is alive after each
 _CURVE_BYTES = 33  # added to each frame, besides ZeroMQ's own 2 or 9
 
 
@@ -272,7 +273,6 @@ class Links:
 
     def _do_chores(self) -> None:
         now = self._now
-        self._chore_time = now + min(0.5, self._silence / 8)
         self._warned = {text: then for text, then in self._warned.items() if now < then + 60}
         for party, link in self._links.items():
             # Its chunks count too, since its acknowledgements may be waiting behind them.
@@ -288,6 +288,10 @@ class Links:
             elif now > link.sent + self._silence / 4:
                 self._flush(link, beat=True)
             self._keep_dialling(party, link)
+        pause = min(0.5, self._silence / 8)
+        if all(link.route for link in self._links.values()):  # then only deadlines need watching
+            pause = max(pause, min(_LONGEST_PAUSE, self._silence / 16))
+        self._chore_time = now + pause
         self.transferring = frozenset(
             party
             for party, link in self._links.items()

@@ -55,8 +55,21 @@ def require(condition, verdict="refused"):
         raise RejectedError(verdict)
 
 
+def holders_of(given):
+    return given.get("holders", range(given["sites"]))
+
+
+def dealers_bounds(given, colluders):
+    """What protocols/holders.md adds to the parameters."""
+    n, holders = given["with_data"], given["holders"]
+    require(given["protocol"] == "shamir" and 3 <= n <= 1000 and len(holders) <= 100)
+    require(set(range(n, given["sites"])) <= set(holders))
+    c = min(max(1, (n - 1) // 3, min(colluders, sum(i < n for i in holders))), n - 2)
+    return {"corrupt_dealers": c, "least": max(math.ceil(Fraction(4 * n, 5)), c + 2)}
+
+
 def parameters(given):
-    sites, protocol = given["sites"], given["protocol"]
+    sites, protocol = len(holders_of(given)), given["protocol"]
     additive = protocol.startswith("additive")
     colluders, dropouts = given["colluders"], given["dropouts"]
     if colluders is None:
@@ -70,6 +83,7 @@ def parameters(given):
     packing = quorum - colluders if protocol == "shamir" else 1
     threshold = sites if additive else colluders + packing
     sizes = {"packing": packing, "threshold": threshold}
+    sizes |= dealers_bounds(given, colluders) if "holders" in given else {}
     return {"colluders": colluders, "dropouts": dropouts, **sizes}
 
 
@@ -118,7 +132,9 @@ def share(given, prime, dealer, secrets, seeds):
     require(all(0 <= secret < prime for secret in secrets))
     columns = -(-len(secrets) // scheme.packing)
     additive = given["protocol"].startswith("additive")
-    after = [(dealer + step) % sites for step in range(1, sites)]
+    holders = holders_of(given)
+    place = holders.index(dealer) if dealer in holders else dealer
+    after = [holders[(place + step) % len(holders)] for step in range(1, len(holders))]
     chosen = after if additive else after[: scheme.colluders]
     givers = {i: min(i, dealer) if (i + dealer) % 2 else max(i, dealer) for i in chosen}
     empty = [i for i in chosen if given["protocol"] == "additive" and givers[i] != dealer]
@@ -283,7 +299,7 @@ def pack_terms(terms, without=()):
 
 def begin(given):
     """What every site derives by itself before the first dealing."""
-    start = SimpleNamespace(**parameters(given), **given["task"])
+    start = SimpleNamespace(**parameters(given) | given["task"])
     start.terms = pack_terms(given["terms"], without=("plan.rounds", "deadlines.silence"))
     start.greetings = [[unhex(site["nonce"]), float(site["weight"])] for site in given["parties"]]
     start.run = sha256(pack([start.terms, start.greetings])).digest()
@@ -327,9 +343,13 @@ class Transcript:
 
     def __init__(self, given):
         self.task, self.sites, self.messages = begin(given), range(given["sites"]), []
+        self.holders, self.has_named_holders = holders_of(given), "holders" in given
+        self.non_holders = [i for i in self.sites if i not in self.holders]
 
     def send(self, sender, recipients, kind, fields, body=b""):
         head = pack([1, kind, *fields])
+        if sender in self.non_holders:  # it has no link to any other such site
+            recipients = [i for i in recipients if i not in self.non_holders]
         self.messages += [[sender, i, head.hex(), body.hex()] for i in recipients if i != sender]
 
     def send_opening(self, shares, rows):
@@ -340,9 +360,22 @@ class Transcript:
             for i, own in shares.items():
                 self.send(i, [opener], "Piece", [*binding, opener], to_words(own[cut], prime))
             secrets = to_words(joined(row[cut] for row in rows), prime)
-            self.send(opener, self.sites, "Slice", binding, secrets)
+            self.send(opener, self.holders, "Slice", binding, secrets)
+
+    def send_votes_on_result(self, total):
+        present, members, openers, wide, dealings = self.decision
+        prime, count = self.task.prime, len(openers)
+        digest = blake3(to_words(total, prime), key=dealings).digest() if members else b""
+        fields = [*self.task.binding, to_set(members), to_set(openers), wide, False]
+        for k, i in enumerate(present):
+            part = total[len(total) * k // count : len(total) * (k + 1) // count] if members else []
+            self.send(i, self.holders, "ResultVote", [*fields, dealings, digest])
+            body = to_words(part, prime)
+            self.send(i, self.non_holders, "ResultVote", [*fields, dealings, digest], body)
 
     def ending_with(self, total):
+        if self.has_named_holders:
+            self.send_votes_on_result(total)
         return {"run": self.task.run.hex(), "total": total, "messages": sorted(self.messages)}
 
 
@@ -351,35 +384,41 @@ def agree(given, transcript):
     task, sites, send = transcript.task, transcript.sites, transcript.send
     parties = given["parties"]
     prime, binding, coordinator = task.prime, task.binding, given["sites"]
-    present = [i for i in sites if not parties[i]["does"].endswith("vanish")]
+    holders = transcript.holders
+    around = [i for i in sites if not parties[i]["does"].endswith("vanish")]
+    present = [i for i in around if i in holders]
+    roll = b"".join(nonce + struct.pack("<d", weight) for nonce, weight in task.greetings)
     shares, go_wide = {}, False
     for i, party in enumerate(parties):
         send(i, sites, "Hello", [*task.greetings[i], b"", 0, 0], pack_terms(given["terms"]))
+        if i in holders:
+            send(i, transcript.non_holders, "Roll", [], roll)
         if party["does"] != "vanish" and task.body:
             send(i, sites, task.kind, task.fields, task.body)
         if party["does"] == "ask for the wide field":
-            send(i, sites, "SitOut", [*binding, True])
+            send(i, holders, "SitOut", [*binding, True])
             go_wide = not task.wide
         if party["does"].startswith("deal"):
             shares[i], seeds = deal(given, task, i, party)
-            for j in sites:
+            for j in holders:
                 seeded = j in seeds and not given["protocol"].endswith("textbook")
                 body = seeds[j] if seeded else to_words(shares[i][j], prime)
                 send(i, [j], "Deal", [*binding, task.digest, unhex(party["tag"]), seeded], body)
 
     # Nothing is lost, so all present sites hold the same shares and make the same report.
-    outstanding = 0 if task.optional else len(set(task.dealers) - set(present) - set(shares))
+    outstanding = 0 if task.optional else len(set(task.dealers) - set(around) - set(shares))
     advice = 2 if go_wide else 0 if len(shares) + outstanding >= task.least else 1
     members, openers = (list(shares), present) if advice == 0 else ([], [])
     choice = [to_set(members), to_set(openers), go_wide]
     dealings = sha256(task.digest + b"".join(unhex(parties[i]["tag"]) for i in members)).digest()
     for i in present:
         send(i, [coordinator], "Report", [task.run, 0, to_set(shares), task.least, advice])
-    if len(present) < len(sites) - task.dropouts or (advice == 0 and len(members) < task.least):
+    if len(present) < len(holders) - task.dropouts or (advice == 0 and len(members) < task.least):
         return {}  # all wait
-    send(coordinator, sites, "Proposal", [task.run, 0, *choice])
+    send(coordinator, holders, "Proposal", [task.run, 0, *choice])
+    transcript.decision = present, members, openers, go_wide, dealings
     for i in present:
-        send(i, sites, "Vote", [*binding, *choice, dealings])
+        send(i, holders, "Vote", [*binding, *choice, dealings])
     return {
         i: [sum(shares[m][i][c] for m in members) % p for c, p in enumerate(task.column_primes)]
         for i in openers

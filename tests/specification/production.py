@@ -62,6 +62,8 @@ def parameters(given):
     chosen = _parameters(given)
     scheme = chosen.scheme(Field.NARROW)
     sizes = {"packing": scheme.packing, "threshold": scheme.threshold}
+    if chosen.named_holders:
+        sizes |= {"corrupt_dealers": chosen.corrupt_dealers, "least": chosen.least}
     return {"colluders": chosen.colluders, "dropouts": chosen.dropouts} | sizes
 
 
@@ -286,7 +288,10 @@ class _Run:
 
 def _parameters(given):
     names = [f"site {index:04}" for index in range(given["sites"])]
-    return Parameters.choose(names, given["protocol"], given["colluders"], given["dropouts"])
+    count, holders = given.get("with_data", len(names)), given.get("holders", [])
+    roles = {"holders": [names[site] for site in holders], "without_data": names[count:]}
+    thresholds = given["colluders"], given["dropouts"]
+    return Parameters.choose(names[:count], given["protocol"], *thresholds, **roles)
 
 
 def _scheme(given):

@@ -61,6 +61,8 @@ class World(Simulator):
         return self.run_until(until or self.all_agree, seconds)
 
     def all_agree(self) -> bool:
+        if len(self.opened) < self.steps:  # this is asked after every event, so it must be quick
+            return False
         sites = self.sites
         closed = not self.restarting and all(site.agreed for site in sites)
         return closed and len({site.state.digest for site in sites}) == 1

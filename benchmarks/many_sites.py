@@ -1,0 +1,119 @@
+"""What training costs a site with 7 named holders, among 100 sites and among 1,000.
+
+Usage, from the root, on Linux: PYTHONPATH=. python benchmarks/many_sites.py [SITES ...]
+
+Every party runs what `mpcfed peer` or `mpcfed coordinator` does, with its own folder, store, journal
+and encrypted links on the loopback interface. The holders have no data and a process each. The
+other sites are threads, 100 to a process, and a site's cost is its share of that process's CPU time.
+"""
+
+import multiprocessing
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from mpcfed.federation.folder import JOURNAL_FILE, Folder
+from mpcfed.learning.plans.new_plan import plan_settings
+from mpcfed.learning.site_run import train_site
+from mpcfed.runtime.node import Node, coordinate
+from mpcfed.simulation.loopback import write_folders
+from mpcfed.tables.schema import Schema
+
+HOLDERS = [f"region-{number}" for number in range(7)]
+SITES_PER_PROCESS, ROWS, COLUMNS = 100, 50, [f"x{number}" for number in range(8)]
+ROUNDS, FIRST_TIMED, LAST_TIMED = 12, 2, 11  # the last round includes the scoring
+# So many sites on one machine wait long for a core, and none of them is away.
+DEADLINES = {"silence": 1200, "slow": 3600}
+
+
+def table_of(site):
+    draw = np.random.default_rng(site)
+    inputs = draw.normal(size=(ROWS, len(COLUMNS))).round(3)
+    is_ill = inputs @ np.linspace(-1, 1, len(COLUMNS)) + draw.logistic(size=ROWS) > 0
+    rows = [[*row, "yes" if ill else "no"] for row, ill in zip(inputs, is_ill, strict=True)]
+    return "\n".join(",".join(map(str, row)) for row in [[*COLUMNS, "ill"], *rows]).encode()
+
+
+def write_federation(root, sites):
+    names = [f"site-{number:04}" for number in range(sites)]
+    label = {"name": "ill", "kind": "binary", "classes": ["no", "yes"]}
+    schema = Schema.model_validate({"numbers": COLUMNS, "label": label})
+    plan = {"model": "logistic", "rounds": ROUNDS, "score_every": 0, "lr": 0.2}
+    settings = plan_settings(plan, schema, dict.fromkeys(names))
+    return write_folders(
+        root,
+        {name: {"data": "rows.csv"} for name in names},
+        settings | {"holders": HOLDERS, "deadlines": DEADLINES},
+        without_data=HOLDERS,
+        site_files={name: {"rows.csv": table_of(number)} for number, name in enumerate(names)},
+    )
+
+
+def run_sites(paths):
+    """Train at these sites, and return their summaries and this process's costs for each site."""
+    reached, summaries, sent, lock = {}, [], [], threading.Lock()
+
+    def on_round(figures):
+        with lock:
+            reached.setdefault(figures["round"], time.process_time())
+            if FIRST_TIMED < figures["round"] <= LAST_TIMED:
+                sent.append(figures["sent_bytes"])
+
+    def train(path):
+        train_site(Folder.load(path), on_round, summaries.append)
+
+    with ThreadPoolExecutor(len(paths)) as threads:
+        list(threads.map(train, paths))
+    timed = (reached[LAST_TIMED] - reached[FIRST_TIMED]) / (LAST_TIMED - FIRST_TIMED)
+    costs = {
+        "CPU ms a round": 1000 * timed / len(paths),
+        "bytes sent a round": np.mean(sent),
+        "CPU s in all": time.process_time() / len(paths),
+        "journal lines": np.mean([(p / JOURNAL_FILE).read_bytes().count(b"\n") for p in paths]),
+    }
+    return summaries, costs
+
+
+def run_coordinator(path):
+    with Node(Folder.load(path)) as node:
+        coordinate(node)
+
+
+def measure(sites, root):
+    *paths, coordinator = write_federation(root, sites).values()
+    dealers = paths[:sites]
+    groups = [dealers[at : at + SITES_PER_PROCESS] for at in range(0, sites, SITES_PER_PROCESS)]
+    groups += [[holder] for holder in paths[sites:]]
+    with multiprocessing.get_context("fork").Pool(len(groups) + 1) as pool:
+        coordinating = pool.apply_async(run_coordinator, [coordinator])
+        summaries, costs = zip(*pool.map(run_sites, groups, chunksize=1), strict=True)
+        coordinating.get()
+    shutil.rmtree(root)
+    finished = [summary for group in summaries for summary in group]
+    models = {summary["model_digest"] for summary in finished}
+    print(f"{sites:,} sites: {len(finished):,} finished with {len(models)} model,", end=" ")
+    print(f"whose AUC is {(finished[0]['metrics'] or {}).get('auc')}")
+    means = {}
+    for who, part in ("a holder", costs[-len(HOLDERS) :]), ("a site", costs[: -len(HOLDERS)]):
+        means = {name: np.mean([each[name] for each in part]) for name in part[0]}
+        print(f"  {who}:", "; ".join(f"{value:,.2f} {name}" for name, value in means.items()))
+    sys.stdout.flush()
+    return means
+
+
+def main(counts):
+    with tempfile.TemporaryDirectory() as folder:
+        first, *_, last = [measure(count, Path(folder, str(count))) for count in counts]
+    print(f"A site's cost among {counts[-1]:,}, against that among {counts[0]:,}:")
+    for name in first:
+        print(f"  {name}: {last[name] / first[name]:.2f}")
+
+
+if __name__ == "__main__":
+    main([int(count) for count in sys.argv[1:]] or [100, 1000])
