@@ -2,9 +2,9 @@
 
 Usage, from the root, on Linux: PYTHONPATH=. python benchmarks/many_sites.py [SITES ...]
 
-Every party runs what `mpcfed peer` or `mpcfed coordinator` does, with its own folder, store, journal
-and encrypted links on the loopback interface. The holders have no data and a process each. The
-other sites are threads, 100 to a process, and a site's cost is its share of that process's CPU time.
+Every party runs what `mpcfed peer` or `mpcfed coordinator` does, with its own folder, store,
+journal and encrypted links on the loopback interface. The holders have no data and a process each.
+The other sites are threads, 50 to a process, and a site's cost is its share of that process's CPU.
 """
 
 import multiprocessing
@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
+import mpcfed
 from mpcfed.federation.folder import JOURNAL_FILE, Folder
 from mpcfed.learning.plans.new_plan import plan_settings
 from mpcfed.learning.site_run import train_site
@@ -26,8 +27,8 @@ from mpcfed.simulation.loopback import write_folders
 from mpcfed.tables.schema import Schema
 
 HOLDERS = [f"region-{number}" for number in range(7)]
-SITES_PER_PROCESS, ROWS, COLUMNS = 100, 50, [f"x{number}" for number in range(8)]
-ROUNDS, FIRST_TIMED, LAST_TIMED = 12, 2, 11  # the last round includes the scoring
+SITES_PER_PROCESS, ROWS, COLUMNS = 50, 50, [f"x{number}" for number in range(8)]
+ROUNDS, FIRST_TIMED, LAST_TIMED = 7, 1, 6  # the last round includes the scoring
 # So many sites on one machine wait long for a core, and none of them is away.
 DEADLINES = {"silence": 1200, "slow": 3600}
 
@@ -108,6 +109,8 @@ def measure(sites, root):
 
 
 def main(counts):
+    sys.setswitchinterval(60)  # or the threads that wait for the interpreter wake up every 5 ms
+    mpcfed.secure_compute(lambda total: total * total > 3, [1, 2, 3])  # loads the kernels once
     with tempfile.TemporaryDirectory() as folder:
         first, *_, last = [measure(count, Path(folder, str(count))) for count in counts]
     print(f"A site's cost among {counts[-1]:,}, against that among {counts[0]:,}:")

@@ -23,6 +23,7 @@ from mpcfed.learning.plans.plan import CUSTOM, Design
 from mpcfed.learning.plans.statement import training_statement
 from mpcfed.network.links import LINKED, UNLINKED
 from mpcfed.privacy.ledger import COPY_FILE, LEDGER_FILE
+from mpcfed.protocol.parameters import Parameters
 from mpcfed.runtime.node import try_links
 from mpcfed.runtime.store import Contents, inspect_store
 from mpcfed.tables.source import read_site_rows
@@ -75,6 +76,7 @@ def _check_data(path: Path, folder: Folder | None, design: Design, checkup: Chec
     settings = read_settings(path)
     if settings.name == COORDINATOR or _is_for_library(design):
         return
+    has_data = folder is None or folder.has_data
     if folder and not (design.schema and design.schema.label is None):
         from mpcfed.jobs.gate import Gate
         from mpcfed.learning.site_training import SiteTraining  # it imports torch
@@ -86,7 +88,7 @@ def _check_data(path: Path, folder: Folder | None, design: Design, checkup: Chec
             stored = inspect_store(path / STATE_FILE, folder.agreement.run)
         site = SiteTraining(folder, gate.ledger, stored)
         checkup.rows = site.binding.rows if site.binding else None
-        if budget := getattr(site.job, "budget", None):
+        if has_data and (budget := getattr(site.job, "budget", None)):
             checkup.epsilon, cap = budget.plan_cost, settings.epsilon_cap
             total = gate.spent(*budget.charges, but_for=stored.state.run if stored.state else None)
             checkup.statement.append(
@@ -95,7 +97,7 @@ def _check_data(path: Path, folder: Folder | None, design: Design, checkup: Chec
             )
             if cap is not None and total > cap:
                 raise InputError(f"the plan would pass this site's cap of {cap:g}")
-    elif design.schema:
+    elif design.schema and has_data:
         checkup.rows = len(read_site_rows(path, settings, design.schema))
 
 
@@ -138,7 +140,8 @@ def _is_for_library(design: Design) -> bool:
 def _statement(agreement: Agreement, design: Design) -> list[str]:
     """Return the sentences that say what a site agrees to by taking part."""
     parameters, plan, schema = agreement.parameters, design.plan, design.schema
-    lines = [f"Run {agreement.run} has {parameters.sites} sites: {', '.join(parameters.names)}."]
+    names = parameters.dealer_names
+    lines = [f"Run {agreement.run} has {len(names)} sites: {', '.join(names)}."]
     if _is_for_library(design):
         lines.append("There is no schema, so each site's own program decides what is added up.")
     elif schema and not schema.label:
@@ -149,10 +152,35 @@ def _statement(agreement: Agreement, design: Design) -> list[str]:
         *lines,
         "No row, and no single site's update or metrics, leaves a site.",
         "The coordinator learns who takes part and when, and the size of what it relays.",
-        f"Up to {parameters.colluders} of the sites, even with the coordinator's help, learn"
-        " nothing more. More of them together could learn another site's updates.",
-        "A dishonest site can spoil the model.",
-        f"A round goes on with up to {parameters.dropouts} of the sites away; with more, it waits."
-        if parameters.dropouts
-        else "A round waits for every site.",
+        *_whom_it_trusts(parameters),
     ]
+
+
+def _whom_it_trusts(parameters: Parameters) -> list[str]:
+    """Return the sentences on who could learn more, and on who may be away."""
+    t, d = parameters.colluders, parameters.dropouts
+    spoils = "A dishonest site can spoil the model."
+    if not parameters.named_holders:
+        return [
+            f"Up to {t} of the sites, even with the coordinator's help, learn"
+            " nothing more. More of them together could learn another site's updates.",
+            spoils,
+            f"A round goes on with up to {d} of the sites away; with more, it waits."
+            if d
+            else "A round waits for every site.",
+        ]
+    holders, corrupt = parameters.name(*parameters.holders), parameters.corrupt_dealers
+    lines = [
+        f"Every site trusts its holders: {holders}. They alone get shares of its updates, and it"
+        f" takes a result on the word of {parameters.quorum} of them.",
+        f"Any {t + 1} of them together could learn something of each site's updates, and any"
+        f" {parameters.quorum} all of them.",
+        f"Up to {t} of the holders and {corrupt} of the sites with data, even with the"
+        " coordinator's help, learn nothing more. A holder with data counts as both.",
+        spoils,
+        f"A round of training needs {parameters.least} of the sites and {parameters.quorum} of the"
+        " holders; with fewer, it waits.",
+    ]
+    if without_data := parameters.names[parameters.dealers :]:
+        lines.append(f"These have no data, but learn what a site does: {', '.join(without_data)}.")
+    return lines

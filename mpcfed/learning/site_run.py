@@ -91,7 +91,7 @@ def _finish(site: SiteTraining, turn: TrainingTurn, recorder: Recorder, *, is_ne
     }
     if summary["trained"]:
         _save(site, turn, run)
-        tuned = {name: job.fine_tune(turn)} if job.plan.fine_tune else {}
+        tuned = {name: job.fine_tune(turn)} if job.plan.fine_tune and site.folder.has_data else {}
         if tuned:
             own = _save(site, turn, f"{run}.fine-tuned", fine_tuned_at=name)
             summary["fine_tuned"] = {name: {"model": str(own), "metrics": tuned[name].metrics}}
@@ -120,8 +120,11 @@ def _save(
         colluders=parameters.colluders,
         dropouts=parameters.dropouts,
     )
+    if parameters.named_holders:
+        origin.holders = parameters.named(parameters.holders)
+        origin.corrupt_dealers, origin.least = parameters.corrupt_dealers, parameters.least
     description = Description(
-        sites=list(parameters.names),
+        sites=list(parameters.dealer_names),
         rounds=turn.state.model_round,
         plan=site.job.plan,
         fine_tuned_at=fine_tuned_at,

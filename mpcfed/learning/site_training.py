@@ -28,7 +28,7 @@ from mpcfed.protocol.state import State
 from mpcfed.runtime.store import Contents
 from mpcfed.tables.changes import TableChanges
 from mpcfed.tables.identity import identities, is_held_out, table_digest, two_sides
-from mpcfed.tables.schema import agreed_schema
+from mpcfed.tables.schema import Rows, agreed_schema
 from mpcfed.tables.source import read_rows_to_answer, read_site_rows
 
 log = logging.getLogger("mpcfed")
@@ -84,10 +84,14 @@ class SiteTraining:
             job.unscored = "the run began under mpcfed 0.1, and may have trained on any row"
         # A strategy may have gained a setting since the run began, and the plan names the rest.
         job.terms["strategy"] = earlier_terms.get("strategy", job.terms["strategy"])
-        own_weight = folder.settings.weight or workload.rows
+        weight = folder.settings.weight or workload.rows
+        if not folder.has_data:
+            weight = 1  # which counts in no average
+        elif plan.privacy:
+            weight = plan.privacy.rows[folder.settings.name]
         job.setup = RunSetup(
             self._design.terms | job.terms,
-            plan.privacy.rows[folder.settings.name] if plan.privacy else own_weight,
+            weight,
             is_stored=True,
             defaults=self._design.default_terms,
             adjustable={"plan.rounds"},
@@ -97,7 +101,7 @@ class SiteTraining:
         if stored.state:
             self._require_same_rows(stored.state)
             # Without sampling, a run that has made a sum has cost this site something.
-            has_paid = plan.privacy and plan.sampling == 1 and stored.state.step
+            has_paid = plan.privacy and plan.sampling == 1 and stored.state.step and folder.has_data
             if has_paid and not ledger.knows(run_tag(stored.state.run)):
                 raise LocalError(
                     f"{ledger.path} does not know what {folder.agreement.run} has cost so far, so"
@@ -159,6 +163,8 @@ class SiteTraining:
             with nullcontext() if self._has_old_split else portable_draws():
                 return CustomWorkload(settings.factory, context, plan, device)
         schema = agreed_schema(folder.agreement)
+        if not folder.has_data:
+            return TableWorkload(plan, schema, *[Rows.none(schema)] * 2, device)
         if self.is_simulated or plan.privacy:
             rows = read_site_rows(folder.path, settings, schema)
         else:

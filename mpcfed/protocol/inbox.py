@@ -1,6 +1,6 @@
 """Messages wait here if they come before their round has begun at this site."""
 
-from mpcfed.protocol.messages import AnyProposal, Bound, Piece, Task
+from mpcfed.protocol.messages import AnyProposal, Bound, Piece, Task, superseding
 
 
 class Inbox:
@@ -15,7 +15,8 @@ class Inbox:
             return  # this site asked for it before a restart, and no longer needs it
         rounds = self._messages.setdefault(sender, {})
         kind = Task if isinstance(message, Task) else type(message)
-        rounds.setdefault(message.round, {})[kind] = message
+        waiting = rounds.setdefault(message.round, {})
+        waiting[kind] = superseding(waiting.get(kind), message)
         if len(rounds) > 2:
             del rounds[min(rounds)]
 

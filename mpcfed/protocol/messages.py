@@ -4,9 +4,10 @@ A set of sites is a bitmap, lowest site first. Decoding raises MessageError and 
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from enum import IntEnum
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any, dataclass_transform
 
 import msgpack
@@ -336,6 +337,14 @@ def from_bitmap(bitmap: bytes, sites: int) -> frozenset[int]:
         raise MessageError("the set of sites is malformed")
     flags = np.unpackbits(np.frombuffer(bitmap, np.uint8), bitorder="little")
     return frozenset(np.flatnonzero(flags).tolist())
+
+
+def superseding[M: Message](earlier: Message | None, later: M) -> M:
+    """Return what is kept of two waiting messages of one kind: the later, or all that both want."""
+    if isinstance(earlier, Want) and isinstance(later, Want):  # they may have been reordered
+        both = zip_longest(earlier.openers, later.openers, fillvalue=0)
+        return replace(later, openers=bytes(one | other for one, other in both))
+    return later
 
 
 def pack_terms(terms: Mapping[str, str]) -> bytes:

@@ -82,7 +82,8 @@ class Opening:
         if not self._columns:
             # A piece of another's slice can only have been asked for before a restart.
             if not isinstance(message, Piece) or opener == self._site.index:
-                self._early[sender, type(message)] = message
+                key = sender, type(message)
+                self._early[key] = messages.superseding(self._early.get(key), message)
         elif isinstance(message, Want):
             asked = messages.from_bitmap(message.openers, self._site.parameters.sites)
             new = (self._columns.keys() & asked) - self._wanted.setdefault(sender, set())

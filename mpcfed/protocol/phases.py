@@ -4,8 +4,9 @@ Theory of operation
 -------------------
 
 A round adds up one vector from each of several *dealers*. The *holders* keep the shares and vote.
-Today every site is a holder, and the round's task says which sites deal. The work is done by three
-parts, each of which has its own messages:
+By default every site is a holder, and the round's task says which sites deal. (Where a federation
+names its holders, all this goes on among those, and result.py hands the result to the other sites.)
+The work is done by three parts, each of which has its own messages:
 
 1. `Dealing` sends this site's shares to the holders, and keeps the shares that it receives.
 2. `MemberAgreement` reports to the coordinator whose shares have come, and votes on its proposal.

@@ -287,6 +287,14 @@ class Rows:
     persons: np.ndarray | None = None
     """int64 (rows,): a hash of each row's person, which is the same in every site's table."""
 
+    @classmethod
+    def none(cls, schema: Schema) -> Rows:
+        """Return no rows, as a holder without data has."""
+        numbers = np.empty((0, len(schema.numeric_names)))
+        categories = np.empty((0, len(schema.categories)), np.int32)
+        labels = np.empty(0, np.int64 if schema.classes else float) if schema.label else None
+        return cls(numbers, categories, labels, np.empty(0, np.int64) if schema.person else None)
+
     def __len__(self) -> int:
         return len(self.numbers)
 

@@ -11,7 +11,8 @@ import pytest
 from mpcfed.errors import InputError, SitesGoneError
 from mpcfed.jobs.noised_sum import NoisedSum
 from mpcfed.jobs.values import LONE
-from mpcfed.protocol.messages import Leave, Reason, Roll, encode
+from mpcfed.protocol.inbox import Inbox
+from mpcfed.protocol.messages import Leave, Reason, Roll, Want, encode, to_bitmap
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.tools.evidence import Ending
 from mpcfed.tools.evidence.lying_holders import forking
@@ -78,6 +79,14 @@ def run_harsh_schedule(seed):
 def test_fault_schedules_with_holders(seed):
     run_schedule(seed)
     run_harsh_schedule(seed)
+
+
+def test_an_early_request_for_pieces_is_not_lost_when_an_older_one_overtakes_it():
+    inbox = Inbox(0)
+    for openers in [3, 9], [3]:
+        inbox.put(1, Want(b"run", 0, b"state", to_bitmap(openers)))
+    assert inbox.take(0) == [(1, Want(b"run", 0, b"state", to_bitmap([3, 9])))]
+    run_harsh_schedule(924)  # in which they wait for the winner
 
 
 @pytest.mark.slow

@@ -9,7 +9,12 @@ import numpy as np
 import pytest
 
 import mpcfed
+from mpcfed.analysis.asking import ask_federation
+from mpcfed.analysis.description import StatsQuestion
+from mpcfed.analysis.regression.regress import RegressQuestion
 from mpcfed.federation.folder import Folder
+from mpcfed.learning.models.continuation import continued_thresholds
+from mpcfed.learning.models.model_file import ModelFile
 from mpcfed.learning.plans.new_plan import plan_settings
 from mpcfed.learning.site_run import train_site
 from mpcfed.network import relay
@@ -37,7 +42,7 @@ def federation(
         name: {"rows.csv": write_patients(root / "rows.csv", 150, seed).read_bytes()}
         for seed, name in enumerate(names)
     }
-    settings = {"holders": holders, "deadlines": QUICK | {"silence": 20} | deadlines}
+    settings = {"holders": holders, "deadlines": QUICK | {"silence": 20, "give_up": 900} | deadlines}
     if plan:
         settings |= plan_settings(plan, Schema.model_validate(schema), dict.fromkeys(names, 150))
     own = {name: {"data": "rows.csv"} for name in names}
@@ -92,6 +97,10 @@ def test_holders_without_data_take_part_in_training(tmp_path, plan, schema):
     assert len(summaries) == 6
     assert len({summary["model_digest"] for summary in summaries}) == 1
     assert {(summary["rounds"], summary["sites"]) for summary in summaries} == {(3, 3)}
+    model = ModelFile.read(Path(summaries[0]["model"]))
+    assert model.description.sites == ["s0", "s1", "s2"]
+    kept = continued_thresholds(model, model.description.sites, {})
+    assert (kept["holders"], kept["colluders"], kept["least"]) == (REGIONS[:3], 1, 3)
     require_no_alarm(folders)
 
 
@@ -99,7 +108,7 @@ def test_holders_without_data_take_part_in_training(tmp_path, plan, schema):
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks after importing torch")
 def test_training_ends_with_a_tenth_killed_in_each_round_and_a_holder_for_good(tmp_path, launch):
     plan = {"model": "logistic", "rounds": 5, "score_every": 0}
-    folders = federation(tmp_path, 10, plan, silence=6, linger=30, give_up=300)
+    folders = federation(tmp_path, 10, plan, silence=6, linger=30)
     script = Path(__file__).with_name("failing_sites.py")
     driver = launch(tmp_path, [sys.executable, script, tmp_path, "h2"])
     try:
@@ -135,3 +144,19 @@ def test_a_site_that_only_deals_is_neither_dialled_nor_relayed_for(tmp_path, cap
     finally:
         for each in links:
             each.close()
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        StatsQuestion(by="site", where="age > 50"),
+        pytest.param(RegressQuestion(formula="age ~ C(smoker) + site"), marks=pytest.mark.slow),
+    ],
+)
+def test_holders_without_data_get_the_same_answer_to_a_question(tmp_path, question):
+    folders = federation(tmp_path, 3, {"model": "logistic"}, REGIONS[:3], REGIONS[:3])
+    sites, hub = in_threads(folders, lambda _, path: ask_federation(question, Folder.load(path)))
+    hub.result()
+    first, *others = (site.result().findings for site in sites)
+    assert 300 < first["rows"] <= 450
+    assert others == [first] * 5

@@ -238,8 +238,10 @@ def importance_of_federation(folder: Folder) -> Importance:
         file, schema = explainer.predictor.file, explainer.predictor.schema
         if file.description.plan.privacy:  # federation.toml may have been edited since
             raise InputError(f"{model} has differential privacy, which an exact sum would void")
-        rows, changes = read_rows_to_answer(folder, schema)
-        changes.require_safe()
+        rows, changes = Rows.none(schema), None
+        if folder.has_data:
+            rows, changes = read_rows_to_answer(folder, schema)
+            changes.require_safe()
         drawn, rule = (
             sample(rows, explainer.effects.importance_rows),
             Rule(folder.agreement.smallest_cell),
@@ -248,7 +250,7 @@ def importance_of_federation(folder: Folder) -> Importance:
         job.setup = RunSetup(
             {"use": "explain", "effects": "Shapley values", "model": file.digest},
             earlier_rosters=[file.description.sites],
-            before_exact=changes.before_answer,
+            before_exact=changes.before_answer if changes else lambda: None,
         )
         pooled = explainer.summarise(*runner.run(job), folder.agreement.parameters.dealers)
     replace_file(importance_path(model), pooled.model_dump_json().encode())

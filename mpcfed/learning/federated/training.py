@@ -129,7 +129,8 @@ class Training(Job[TrainingState, Scores | None]):
         self.load(turn)
         # Noise alone can raise the loss. And a real private run may not show it, even by failing.
         limit = _DIVERGED**3 if self.plan.privacy else _DIVERGED
-        if not self.releases_metrics or (loss := self.workload.training_loss()) <= limit:
+        has_loss = self.releases_metrics and self.workload.rows
+        if not has_loss or (loss := self.workload.training_loss()) <= limit:
             return
         self._shared.write(self._first_weights)
         first_loss = self.workload.training_loss()

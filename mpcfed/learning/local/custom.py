@@ -59,7 +59,8 @@ class CustomWorkload(Workload):
         custom = make(context)
         if not isinstance(custom, Custom):
             raise InputError(f"{factory} must return an mpcfed.Custom")
-        if not hasattr(custom.training, "__len__") or not len(custom.training):
+        needs_rows = context.index < context.sites  # a holder without data comes after the sites
+        if not hasattr(custom.training, "__len__") or (needs_rows and not len(custom.training)):
             raise InputError(f"the training data of {factory} must have a length, and not be empty")
         self._custom, self.batch_size, self._device = custom, plan.batch_size, device
         self.model = custom.model.to(device)

@@ -65,12 +65,20 @@ def unseen_rows(file: ModelFile, fraction: float) -> HeldOut:
 def continued_thresholds(
     file: ModelFile, names: Sequence[str], given: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Return the protocol, colluders and dropouts: those given, or else the earlier run's."""
+    """Return the protocol, holders and thresholds: those given, or else the earlier run's."""
+    origin = file.description.origin
+    if origin and origin.holders:
+        kept = origin.model_dump(include={"protocol", "holders"})
+        if set(given.get("holders", origin.holders)) == set(origin.holders):
+            kept |= origin.model_dump(include={"colluders", "dropouts"})
+        if sorted(names) == file.description.sites:
+            kept |= origin.model_dump(include={"corrupt_dealers", "least"})
+        return kept | dict(given)
     earlier = _earlier_parameters(file)
-    if earlier is None:
+    if earlier is None or "holders" in given:  # the earlier thresholds counted all sites
         return dict(given)
     protocol = given.get("protocol", earlier.protocol)
-    kept: dict[str, Any] = {"protocol": protocol}
+    kept = {"protocol": protocol}
     if (len(names), protocol) == (earlier.sites, earlier.protocol):
         kept["colluders"] = earlier.colluders
         if "colluders" not in given:

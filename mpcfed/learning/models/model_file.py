@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property
+from operator import not_
 from pathlib import Path
 from typing import Any, Literal
 
@@ -36,6 +37,10 @@ class Origin(BaseModel):
     protocol: str
     colluders: int
     dropouts: int
+    # If the run named its holders, the two thresholds above count among those.
+    holders: list[str] = Field([], exclude_if=not_)
+    corrupt_dealers: int | None = Field(None, exclude_if=not_)
+    least: int | None = Field(None, exclude_if=not_)
 
 
 class Description(BaseModel, validate_by_name=True):

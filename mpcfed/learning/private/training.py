@@ -51,7 +51,8 @@ class PrivateTraining(Training):
         require_no_leaks(workload.model, workload.loss)
         super().__init__(plan, workload, parameters, site)
         self._privacy, self._ledger = privacy, ledger
-        self.budget = Budget(plan, privacy, parameters.names[site])
+        # A holder without data is never charged, and needs only the noise, which all sites share.
+        self.budget = Budget(plan, privacy, parameters.names[min(site, parameters.dealers - 1)])
         self.terms["noise"] = str(self.budget.noise)
         self._sizes = [self._layout[name].size for name in self._trained]
         if privacy.mode != "site":
