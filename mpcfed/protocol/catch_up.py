@@ -28,6 +28,7 @@ class CatchUp:
         self._served: dict[int, int] = {}
         self._retry_time: float | None = None
         self._behind_since = 0.0
+        self._snapshot: Snapshot | None = None  # of the present state
         self._vouch_time: float | None = None
 
     def note(self, sender: int, message: Bound) -> None:
@@ -50,8 +51,9 @@ class CatchUp:
         """Send the state to a site that is behind, once for each state and opening of the link."""
         if fetch.round < state.round != self._served.get(party):
             self._served[party] = state.round
-            snapshot = Snapshot(state.run, state.round, state.digest, state.to_bytes())
-            self._site.send([party], snapshot)
+            if self._snapshot is None:  # many sites may ask, and they share one copy
+                self._snapshot = Snapshot(state.run, state.round, state.digest, state.to_bytes())
+            self._site.send([party], self._snapshot)
 
     def receive(self, sender: int, snapshot: Snapshot) -> None:
         """Keep a state that this site asked for, until enough sites vouch for it."""
@@ -79,6 +81,7 @@ class CatchUp:
             self._vouch(site.non_holders, state)
 
     def reset(self) -> None:
+        self._snapshot = None
         self._asked, self._offers, self._retry_time, self._vouch_time = [], {}, None, None
 
     def advance(self, state: State, *, has_outcome: bool) -> State | None:
@@ -104,6 +107,9 @@ class CatchUp:
             ahead = [
                 s for s, claims in self._claims.items() if max(claims, default=0) > state.round
             ]
+            if site.index not in site.parameters.holders:  # so that not all ask the same holder
+                first = site.index % len(ahead)
+                ahead = ahead[first:] + ahead[:first]
             source = min(ahead, key=lambda s: (s in site.away, self._asked.count(s)))
             self._asked.append(source)
             site.send([source], Fetch(state.run, state.round, state.digest))

@@ -203,6 +203,8 @@ class Site(Machine):
             return Wait("the closing vote from", unheard) if unheard else None
         if self._start.missing and (self._task or not self.started):
             return Wait("a link to", self._start.missing)
+        if not self.started and (holders := self._start.without_roll):
+            return Wait("the start of the run at", holders)
         if self.awaits_greetings and self.ungreeted:
             return Wait("a link to", self.ungreeted)
         if self._task is None or self.outcome:

@@ -77,6 +77,7 @@ class RunStart:
             if isinstance(record.message, Roll):
                 self._entries = dict(enumerate(_ROLL_ENTRY.iter_unpack(record.message.body)))
         self._rolls: dict[int, bytes] = {}  # by holder, until the run has begun here
+        self._disowning: set[int] = set()  # the holders whose roll has another entry for this site
         self._asking: set[int] = set()  # the sites that need the roll from this one
         self._strangers: dict[int, str] = {}  # sites with other terms or another run, and why
         self._greeted = {site.index}
@@ -107,6 +108,12 @@ class RunStart:
         return frozenset(self._site.others) - self._greeted
 
     @property
+    def without_roll(self) -> frozenset[int]:
+        """The holders whose roll a site that is no holder still awaits."""
+        holders = self._site.parameters.holders
+        return frozenset() if self._site.index in holders else holders - self._rolls.keys()
+
+    @property
     def round_reached(self) -> int:
         """The latest round that some honest, present holder had reached when it last greeted."""
         site = self._site
@@ -129,7 +136,9 @@ class RunStart:
     def receive(self, sender: int, hello: Hello) -> None:
         if len(hello.nonce) != NONCE_BYTES or not MIN_WEIGHT <= hello.weight <= MAX_WEIGHT:
             raise MessageError("the Hello is malformed")
-        problem = ""
+        problem, is_holder = "", sender in self._site.parameters.holders
+        if not (hello.run or is_holder) and hello.body == self._own.body:
+            self._asking.add(sender)  # if it has lost its state, the roll tells it so
         if hello.body != self._own.body:
             problem = f"has other terms: {differences(self._terms, unpack_terms(hello.body))}"
         elif self.run and hello.run not in (b"", self.run):
@@ -144,12 +153,11 @@ class RunStart:
             raise MessageError(f"it {problem}")
         self._strangers.pop(sender, None)
         self._greeted.add(sender)
-        self._seen_by[sender] = hello.seen
+        if is_holder:  # the other sites are sent no dealing or vote
+            self._seen_by[sender] = hello.seen
         self._rounds[sender] = hello.round
         if not self.run:
             self._hellos[sender] = hello
-        if not hello.run and sender not in self._site.parameters.holders:
-            self._asking.add(sender)
 
     def receive_roll(self, sender: int, roll: Roll) -> None:
         site, own = self._site, self._own
@@ -159,6 +167,7 @@ class RunStart:
             raise MessageError("the roll is malformed")
         entry = _ROLL_ENTRY.unpack_from(roll.body, site.index * _ROLL_ENTRY.size)
         if entry != (own.nonce, own.weight):  # its own nonce is what makes the run new to it
+            self._disowning.add(sender)
             raise MessageError("the roll has another nonce or weight for this site")
         if not self.run:
             self._rolls[sender] = bytes(roll.body)
@@ -189,6 +198,8 @@ class RunStart:
             if len(self._greeted) == parameters.sites:
                 self._begin_run([(h.nonce, h.weight) for _, h in sorted(self._hellos.items())])
             return
+        if len(self._disowning) > parameters.colluders:
+            raise _stored_elsewhere(site, self._disowning)
         for body, count in Counter(self._rolls.values()).items():
             if count >= parameters.quorum:
                 self._begin_run(list(_ROLL_ENTRY.iter_unpack(body)))
@@ -199,8 +210,7 @@ class RunStart:
         site = self._site
         run = hashlib.sha256(msgpack.packb([pack_terms(self._fixed(self._terms)), parts])).digest()
         if elsewhere := [s for s, hello in self._hellos.items() if hello.run not in (b"", run)]:
-            names = site.parameters.name(*elsewhere)
-            raise RunError(f"a run that this folder is no part of is stored at {names}", elsewhere)
+            raise _stored_elsewhere(site, elsewhere)
         self.run, self._entries = run, dict(enumerate(parts))
         for sender, hello in self._hellos.items():
             body = hello.body if sender == site.index else b""
@@ -210,6 +220,11 @@ class RunStart:
     def _fixed(self, terms: Mapping[str, str]) -> dict[str, str]:
         """Leave out the terms that the sites may change together in the course of a run."""
         return {name: text for name, text in terms.items() if name not in self._adjustable}
+
+
+def _stored_elsewhere(site: Machine, parties: Collection[int]) -> RunError:
+    names = site.parameters.name(*parties)
+    return RunError(f"a run that this folder is no part of is stored at {names}", parties)
 
 
 def _lateness(act: int) -> int:

@@ -42,10 +42,7 @@ class Cohort:
     @classmethod
     def empty(cls, schema: Schema, sites: Sequence[str]) -> Self:
         """Return a cohort with no rows, on which a job can be checked and described."""
-        numbers = np.empty((0, len(schema.numeric_names)))
-        categories = np.empty((0, len(schema.categories)), np.int32)
-        persons = np.empty(0, np.int64) if schema.person else None
-        return cls(schema, Rows(numbers, categories, None, persons), sites)
+        return cls(schema, Rows.none(schema), sites)
 
     def __len__(self) -> int:
         return len(self.rows)

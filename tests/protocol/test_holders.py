@@ -8,14 +8,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from mpcfed.errors import InputError, SitesGoneError
+from mpcfed.errors import InputError, RunError, SitesGoneError
 from mpcfed.jobs.noised_sum import NoisedSum
 from mpcfed.jobs.values import LONE
 from mpcfed.protocol.inbox import Inbox
-from mpcfed.protocol.messages import Leave, Reason, Roll, Want, encode, to_bitmap
+from mpcfed.protocol.messages import Hello, Leave, Reason, Roll, Want, encode, to_bitmap
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.tools.evidence import Ending
 from mpcfed.tools.evidence.lying_holders import forking
+from mpcfed.tools.evidence.simulator import Disk
 from mpcfed.tools.evidence.world import parameters_with_holders
 from tests.protocol.test_faults import run_with_faults
 from tests.protocol.world import ProgramWorld, World, parameters_for
@@ -202,3 +203,18 @@ def test_an_optional_program_is_skipped_while_a_site_is_away(chosen):
     world.crash(0, None)
     assert world.run(lambda: 1 in world.opened)
     assert world.opened[1] == set()
+
+
+def test_a_site_that_has_lost_its_state_is_told_so():
+    world = World(parameters_with_holders(5, 4), steps=50)
+    world.run(lambda: world.opened)
+    world.crash(0, 0.1)
+    world.disks[0] = Disk()
+    with pytest.raises(RunError, match="a run that this folder is no part of"):
+        world.run()
+
+
+def test_a_site_that_is_no_holder_cannot_call_a_holders_folder_old():
+    world = World(parameters_with_holders(5, 4))
+    world.tamper = lambda a, b, m: replace(m, seen=10**6) if (a, type(m)) == (0, Hello) else m
+    assert world.finished_everywhere()

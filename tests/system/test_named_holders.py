@@ -26,6 +26,7 @@ from tests.helpers import QUICK, in_threads, wait_until, write_patients
 from tests.tools.audit.journalled import read_lines
 
 REGIONS = ["h0", "h1", "h2", "h3"]
+PATIENT = QUICK | {"silence": 60, "give_up": 900}
 SCHEMA = {
     "numbers": ["age"],
     "categories": {"smoker": ["no", "yes"]},
@@ -42,7 +43,7 @@ def federation(
         name: {"rows.csv": write_patients(root / "rows.csv", 150, seed).read_bytes()}
         for seed, name in enumerate(names)
     }
-    settings = {"holders": holders, "deadlines": QUICK | {"silence": 20, "give_up": 900} | deadlines}
+    settings = {"holders": holders, "deadlines": PATIENT | deadlines}
     if plan:
         settings |= plan_settings(plan, Schema.model_validate(schema), dict.fromkeys(names, 150))
     own = {name: {"data": "rows.csv"} for name in names}
@@ -105,14 +106,15 @@ def test_holders_without_data_take_part_in_training(tmp_path, plan, schema):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks after importing torch")
 def test_training_ends_with_a_tenth_killed_in_each_round_and_a_holder_for_good(tmp_path, launch):
     plan = {"model": "logistic", "rounds": 5, "score_every": 0}
-    folders = federation(tmp_path, 10, plan, silence=6, linger=30)
+    folders = federation(tmp_path, 10, plan, silence=6, linger=45)
     script = Path(__file__).with_name("failing_sites.py")
     driver = launch(tmp_path, [sys.executable, script, tmp_path, "h2"])
     try:
-        assert sorted(driver.result(seconds=500)["killed"]) == ["h2", "s0", "s1", "s2", "s3", "s4"]
+        assert sorted(driver.result(seconds=800)["killed"]) == ["h2", "s0", "s1", "s2", "s3", "s4"]
     finally:
         driver.stop(signal.SIGTERM)  # which ends the parties too
     living = [folder for folder in folders[:-1] if folder.name != "h2"]

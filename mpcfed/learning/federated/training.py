@@ -149,7 +149,10 @@ class Training(Job[TrainingState, Scores | None]):
             return None
         if (stage := self.workload.next_stage(known, self.rule)) is None:
             return None
-        return stage.step(turn, lambda found: replace(turn.state, statistics={**known, **found}))
+        step = stage.step(turn, lambda found: replace(turn.state, statistics={**known, **found}))
+        # A run from a model opens only verdicts here, which no change of sites turns into a figure.
+        step.aggregation.is_exact = self.workload.preprocessing is None
+        return step
 
     def _scoring_step(self, turn: TrainingTurn) -> Step | None:
         """Return the next stage of a scoring. If a site misses one, the earlier ones stand."""
