@@ -105,7 +105,16 @@ def _check_machine(folder: Folder) -> None:
     """Raise an error unless the party could store its run and open its links."""
     problems = Problems()
     with problems:
-        for name in "", STATE_FILE, JOURNAL_FILE, LEDGER_FILE, COPY_FILE, "models", "history":
+        for name in (
+            "",
+            STATE_FILE,
+            JOURNAL_FILE,
+            LEDGER_FILE,
+            COPY_FILE,
+            "models",
+            "history",
+            "state",
+        ):
             require_writable(folder.path / name)
     with problems:
         try:

@@ -17,6 +17,7 @@ log = logging.getLogger("mpcfed")
 
 _INTERVAL = 1.0
 _FIRST_NOTICE, _NEXT_NOTICE = 3, 60  # the seconds until a wait is logged, and logged again
+_REWRITE = 4  # the seconds until a status that has not changed is written again
 _STALE = 15  # a running party writes its status more often than this
 
 
@@ -27,7 +28,7 @@ class Status:
         self._folder, self._machine, self._links = folder, machine, links
         self.progress: dict[str, Any] = {}
         self._wait: tuple[Wait | None, dict[str, Any]] | None = None
-        self._next_time = self._notice_time = 0.0
+        self._next_time = self._notice_time = self._write_time = 0.0
 
     def update(self, now: float) -> None:
         """Report what the party is waiting for, at most once a second."""
@@ -35,12 +36,14 @@ class Status:
             return
         self._next_time = now + _INTERVAL
         wait = self._machine.waiting()
-        if (wait, self.progress) != self._wait:
+        if is_news := (wait, self.progress) != self._wait:
             self._wait, self._notice_time = (wait, self.progress), now + _FIRST_NOTICE
         if wait and now >= self._notice_time:
             self._notice_time = now + _NEXT_NOTICE
             log.info("waiting for %s", self._in_words(wait))
-        self.write("running", wait)
+        if is_news or now >= self._write_time:
+            self._write_time = now + _REWRITE
+            self.write("running", wait)
 
     def write(self, condition: str, wait: Wait | None = None) -> None:
         if self._folder is None:
