@@ -19,6 +19,7 @@ from mpcfed.protocol.state import Arrays
 CENSUS, MEANS, RATES, COUNTS = "count of scored rows", "metrics", "rates", "counts behind curves"
 _RATES = "precision", "recall", "specificity", "f1"
 _MOST_ROWS = 2**40
+_LAST_DECIMALS = 10**METRIC_DECIMALS  # in a whole
 _LARGEST_MEAN = 1e6  # of a site's part in a mean
 _SCALES = np.array([1, 1e6, 1e12])  # a mean of errors opens in the first unit that can hold it
 _IN_LABEL_UNITS = "mae", SQUARED_ERROR, "bias"
@@ -108,6 +109,8 @@ class Scoring:
     def _means(self, known: Arrays) -> Release:
         """Open the metrics that are means over the rows, and the AUC of two classes."""
         outcomes, rule, rows = self._outcomes, self._rule, int(known["rows"])
+        if self._classes > 2 and rows <= _LAST_DECIMALS and not (self._detailed or self._is_local):
+            return self._quick_means(rows)
         names, own = list(outcomes.values), {}
         with np.errstate(all="ignore"):
             parts = np.array([each.sum() for each in outcomes.values.values()]) / rows
@@ -138,6 +141,17 @@ class Scoring:
             return opened
 
         return Release(MEANS, own, program, bounds)
+
+    def _quick_means(self, rows: int) -> Release:
+        """Open the loss and the accuracy by a sum of integers, which costs far less than a program.
+
+        Each site rounds its part of the loss to four decimals. With so few rows, four decimals of
+        the accuracy show the number of right predictions anyway.
+        """
+        values = self._outcomes.values
+        loss = np.fmin(values["loss"].sum() / rows, _LARGEST_MEAN)
+        own = {"loss": round(loss * _LAST_DECIMALS), "right": values["accuracy"].sum()}
+        return Release(MEANS, {name: np.array(count, np.int64) for name, count in own.items()})
 
     def _rates(self, known: Arrays) -> Release:
         """Open the rates as means over the classes that pass, and the verdicts on cells."""
@@ -183,6 +197,13 @@ class Scoring:
         return [1] if self._classes == 2 else list(passed.tolist())
 
     def _figure(self, name: str, known: Arrays) -> float | None:
+        if "right" in known:
+            accuracy = round(int(known["right"]) / int(known["rows"]), METRIC_DECIMALS)
+            known = {
+                **known,
+                "accuracy": np.array(accuracy),
+                "loss": known["loss"] / _LAST_DECIMALS,
+            }
         if name not in known:
             return None
         if self._classes:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mpcfed.jobs.job import Job, Turn
+from mpcfed.jobs.job import Turn
+from mpcfed.jobs.script import MixedScript
 from mpcfed.jobs.state import JobState, as_part, part_of
 from mpcfed.jobs.step import Step
 from mpcfed.privacy.disclosure import Rule
@@ -30,27 +31,14 @@ class Release:
         return turn.compute(self.purpose, self.program, self.own, then, self.bounds)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class ProcedureState(JobState):
-    known: Arrays = field(default_factory=dict)
-
-
-@dataclass(repr=False)
-class Procedure(Job[ProcedureState, Any]):
-    """The job of taking one stage after another. `result` makes the answer of what they open."""
-
-    next_stage: Callable[[Arrays], Release | None]
-    result: Callable[[Arrays], Any] = dict
-    state_type = ProcedureState
-
-    def next_step(self, turn: Turn[ProcedureState]) -> Step | None:
-        known = turn.state.known
-        if (stage := self.next_stage(known)) is None:
-            return None
-        return stage.step(turn, lambda opened: ProcedureState({**known, **opened}))
-
-    def answer(self, turn: Turn[ProcedureState]) -> Any:
-        return self.result(turn.state.known)
+def as_script[Result](
+    next_stage: Callable[[Arrays], Release | None], result: Callable[[Arrays], Result]
+) -> MixedScript[Result]:
+    """Take one stage after another, and return the result of all that they have opened."""
+    known: dict[str, np.ndarray] = {}
+    while stage := next_stage(known):
+        known |= yield stage.step
+    return result(known)
 
 
 def side_by_side(purpose: str, stages: Mapping[str, Release]) -> Release:

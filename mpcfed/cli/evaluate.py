@@ -70,5 +70,7 @@ def coefficients(
         return
     if classes:
         print(printable(f"The log-odds of each output, against {classes[0]}:"))
-    print_table(heading, ([*map(printable, line[:2]), *line[2:]] for line in lines))
+    print_table(
+        heading, ([printable(str(name)) for name in line[:2]] + list(line[2:]) for line in lines)
+    )
     print("These are the model's own weights. For estimates with intervals, use `mpcfed regress`.")

@@ -19,7 +19,7 @@ from mpcfed.analysis.regression.saved import SavedRegression
 from mpcfed.errors import InputError
 from mpcfed.federation import models
 from mpcfed.jobs.job import Job
-from mpcfed.jobs.script import Script, Scripted
+from mpcfed.jobs.script import MixedScript, Scripted
 from mpcfed.jobs.statement import Statement
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.tables.cohort import SITE, Cohort
@@ -140,7 +140,7 @@ class EvaluateQuestion(Question):
             raise InputError("--threshold needs a model of two classes")
         return self.threshold or usual
 
-    def _without_each_site(self, cohort: Cohort, formula: str, rule: Rule) -> Script[Findings]:
+    def _without_each_site(self, cohort: Cohort, formula: str, rule: Rule) -> MixedScript[Findings]:
         outcomes, model = yield from sites_left_out.outcomes_when_left_out(
             cohort, formula, self.family, self.threshold or 0.5, rule
         )
@@ -158,7 +158,7 @@ class EvaluateQuestion(Question):
         rule: Rule,
         *,
         are_sites: bool,
-    ) -> Script[Findings]:
+    ) -> MixedScript[Findings]:
         findings = yield from scoring.evaluate(outcomes, rule)
         found = []
         if names:

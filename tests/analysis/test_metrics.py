@@ -7,8 +7,9 @@ from sklearn import metrics as oracle
 
 from mpcfed.analysis import metrics
 from mpcfed.analysis.outcomes import Outcomes
-from mpcfed.analysis.procedures import Procedure
+from mpcfed.analysis.procedures import as_script
 from mpcfed.compute import trace
+from mpcfed.jobs.script import Scripted
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.tools.disclosure.watching import watch
 
@@ -22,7 +23,7 @@ def outcomes(classes, outputs, targets):
 def scoring(whole, rule=Rule()):  # noqa: B008
     """What a site sees when four sites score the rows. One of them has none."""
     sites = [metrics.Scoring(whole.take(np.arange(len(whole)) % 3 == n), rule) for n in range(4)]
-    return watch([Procedure(site.next_stage, site.scores) for site in sites])
+    return watch([Scripted(as_script(site.next_stage, site.scores)) for site in sites])
 
 
 def pooled(*arguments):
@@ -130,6 +131,25 @@ def test_a_rare_class_among_many_is_left_out_of_the_means_and_hides_the_counts()
     assert scores.class_aucs == [*(pytest.approx(area, abs=1e-3) for area in areas), None]
     assert scores.metrics["auc"] == pytest.approx(np.mean(areas), abs=1e-3)
     assert (scores.class_rows, scores.confusion, scores.curves) == ([], [], [])
+
+
+def test_many_classes_are_scored_on_the_way_by_a_sum_of_two_integers():
+    outputs, targets = some_results(3, 1)
+    whole = outcomes(3, outputs, targets)
+    sites = [
+        metrics.Scoring(whole.take(np.arange(900) % 3 == n), Rule(), detailed=False)
+        for n in range(3)
+    ]
+    view = watch([Scripted(as_script(site.next_stage, site.scores)) for site in sites])
+    opened = {
+        each.name: each.values.tolist() for each in view.opened if each.purpose == metrics.MEANS
+    }
+    right = int((outputs.argmax(axis=1) == targets).sum())
+    assert opened == {"loss": 3333, "right": right}
+    assert (view.answer.metrics["loss"], view.answer.metrics["accuracy"]) == (
+        0.3333,
+        round(right / 900, 4),
+    )
 
 
 def test_the_rows_of_one_person_count_once():

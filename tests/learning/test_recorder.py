@@ -74,7 +74,7 @@ def test_early_stopping_goes_back_to_the_model_with_the_least_loss():
     record, turn = recorded(Plan(rounds=50, patience=3, **OVERFITS))
     losses = [entry.metrics["loss"] for entry in record.rounds]
     assert 1 < record.model_round == np.argmin(losses) + 1 == len(losses) - 3 < 47
-    assert record.scores.metrics["loss"] == min(losses)
+    assert record.scores.metrics["loss"] == pytest.approx(min(losses), abs=3e-4)
     short = last_turn(make_jobs(Plan(rounds=record.model_round, **OVERFITS)))
     np.testing.assert_equal(turn.state.model, short.state.model)
 

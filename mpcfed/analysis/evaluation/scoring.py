@@ -1,6 +1,6 @@
 """The steps of an evaluation: the metrics of all rows, their calibration, and those of groups."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,10 @@ from mpcfed.analysis.cells import ScoreCells
 from mpcfed.analysis.evaluation.predictions import EXPECTED
 from mpcfed.analysis.metrics import Scoring
 from mpcfed.analysis.outcomes import Outcomes
-from mpcfed.analysis.procedures import OneSiteRule, Release, Totals, side_by_side
+from mpcfed.analysis.procedures import OneSiteRule, Release, Totals, as_script, side_by_side
 from mpcfed.analysis.question import Findings
 from mpcfed.analysis.scores import Metrics, Scores
-from mpcfed.jobs.script import Ask, Script
+from mpcfed.jobs.script import Ask, MixedScript
 from mpcfed.jobs.state import part_of
 from mpcfed.privacy.disclosure import METRIC_DECIMALS, Rule
 from mpcfed.protocol.state import Arrays
@@ -22,10 +22,10 @@ MOST_BINS = 10  # of the calibration
 _GROUPS_A_STEP = 100  # or, with many classes, so many groups times classes
 
 
-def evaluate(outcomes: Outcomes, rule: Rule) -> Script[Findings]:
+def evaluate(outcomes: Outcomes, rule: Rule) -> MixedScript[Findings]:
     """Return the metrics of all rows, with the confusion matrix, the curves and the calibration."""
     scoring = Scoring(outcomes, rule)
-    known = yield from _stages(scoring.next_stage)
+    known = yield from as_script(scoring.next_stage, dict)
     scores = scoring.scores(known)
     calibration = []
     if EXPECTED in outcomes.values and scores.curves:
@@ -36,7 +36,7 @@ def evaluate(outcomes: Outcomes, rule: Rule) -> Script[Findings]:
 
 def by_group(
     outcomes: Outcomes, groups: np.ndarray, count: int, rule: Rule, *, are_sites: bool
-) -> Script[list[Metrics]]:
+) -> MixedScript[list[Metrics]]:
     """Return each group's metrics, which are None if it is hidden. -1 is a row in no group.
 
     The rows outside the shown groups have metrics that follow by subtraction from those of all
@@ -86,7 +86,7 @@ def _verdicts(
     return Ask(GROUP_VERDICTS, program, own)
 
 
-def _together(scorings: Sequence[Scoring]) -> Script[list[Scores]]:
+def _together(scorings: Sequence[Scoring]) -> MixedScript[list[Scores]]:
     def next_stage(known: Arrays) -> Release | None:
         stages = {
             str(n): each.next_stage(part_of(known, str(n))) for n, each in enumerate(scorings)
@@ -94,18 +94,13 @@ def _together(scorings: Sequence[Scoring]) -> Script[list[Scores]]:
         due = {name: stage for name, stage in stages.items() if stage}
         return side_by_side(GROUP_METRICS, due) if due else None
 
-    known = yield from _stages(next_stage)
+    known = yield from as_script(next_stage, dict)
     return [each.scores(part_of(known, str(n))) for n, each in enumerate(scorings)]
 
 
-def _stages(next_stage: Callable[[Arrays], Release | None]) -> Script[Arrays]:
-    known: dict[str, np.ndarray] = {}
-    while stage := next_stage(known):
-        known |= yield Ask(stage.purpose, stage.program or dict, stage.own, stage.bounds)
-    return known
-
-
-def _calibration(outcomes: Outcomes, rule: Rule, known: Arrays) -> Script[list[dict[str, Any]]]:
+def _calibration(
+    outcomes: Outcomes, rule: Rule, known: Arrays
+) -> MixedScript[list[dict[str, Any]]]:
     """Compare mean risks with outcomes, in bins that join the curve's ranges of scores."""
     (ranges,), (starts,) = known["ranges"], ScoreCells(outcomes, rule).range_of_rows(known)
     sizes = ranges.sum(axis=1)
@@ -133,6 +128,6 @@ def _calibration(outcomes: Outcomes, rule: Rule, known: Arrays) -> Script[list[d
 def _metrics(scores: Scores, outcomes: Outcomes) -> Metrics:
     if outcomes.classes != 2:
         return scores.metrics
-    events, rows = (scores.class_rows or [None])[-1], sum(scores.class_rows)
-    observed = events and round(events / rows, METRIC_DECIMALS)
+    events = scores.class_rows[1] if scores.class_rows else None
+    observed = events and round(events / sum(scores.class_rows), METRIC_DECIMALS)
     return scores.metrics | {"observed": observed, "events": events}

@@ -13,10 +13,10 @@ import numpy as np
 from mpcfed.analysis.evaluation.scoring import by_group, evaluate
 from mpcfed.analysis.metrics import Scoring
 from mpcfed.analysis.outcomes import Outcomes
-from mpcfed.analysis.procedures import Procedure, Release
+from mpcfed.analysis.procedures import Release, as_script
 from mpcfed.analysis.scores import Metrics
 from mpcfed.analysis.screening import Screening
-from mpcfed.jobs.script import Script, Scripted
+from mpcfed.jobs.script import MixedScript, Scripted
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.schema import Rows, Schema
@@ -46,7 +46,7 @@ def _reads_a_diagnosis_from_the_groups(rule: Rule) -> bool:
     groups = np.tile(np.arange(_PATIENTS) % 2, (_SITES, 1))
     groups[-1, -1] = 2
 
-    def script(own: Outcomes, own_groups: np.ndarray) -> Script[list[Metrics]]:
+    def script(own: Outcomes, own_groups: np.ndarray) -> MixedScript[list[Metrics]]:
         whole = yield from evaluate(own, rule)
         return [whole["metrics"], *(yield from by_group(own, own_groups, 3, rule, are_sites=False))]
 
@@ -63,7 +63,7 @@ def _reads_a_diagnosis_from_the_scoring(rule: Rule) -> bool:
     A range with one patient of the other sites shows both that they are there and their diagnosis.
     """
     ill, scores, outcomes = _made_up_scores()
-    view = watch([Procedure(Scoring(each, rule).next_stage) for each in outcomes])
+    view = watch([Scripted(as_script(Scoring(each, rule).next_stage, dict)) for each in outcomes])
     ((ranges,),) = view.named("ranges")
     starts = np.flatnonzero(ranges.any(axis=1))
     steps = (np.ceil(scores / _STEP) + _STEPS // 2 - 1).clip(0, _STEPS - 1)
@@ -112,7 +112,12 @@ def _reads_a_diagnosis_from_a_weight(is_category: bool, rule: Rule) -> bool:
 
     def guess(is_ill: bool) -> float:
         schema, sites = _one_patients_flag(is_category, is_ill)
-        view = watch([Procedure(_FirstRound(Screening(schema, rows, rule))) for rows in sites])
+        view = watch(
+            [
+                Scripted(as_script(_FirstRound(Screening(schema, rows, rule)), dict))
+                for rows in sites
+            ]
+        )
         return float(np.sign(view.named("update")[0][-1]))
 
     return guess(is_ill=True) > 0 > guess(is_ill=False)
