@@ -24,7 +24,7 @@ from mpcfed.simulation.loopback import write_folders
 
 MPCFED = [sys.executable, "-m", "mpcfed"]
 SCHEMA = {"numbers": ["age"], "categories": {"smoker": ["no", "yes"]}}
-IDLE_SECONDS = 20
+IDLE_SECONDS = 15
 
 
 def cpu_seconds(pid: int) -> float:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from mpcfed.arithmetic import kernels
 from mpcfed.arithmetic.field import Array, Field
 from mpcfed.errors import InputError, NotFiniteError, RangeError
+lazy from mpcfed.arithmetic import kernels
 
 PRECISION = 27
 

@@ -12,11 +12,11 @@ from functools import cache
 
 import numpy as np
 
-from mpcfed.arithmetic import kernels
 from mpcfed.arithmetic.field import Array, Field, fields_from
 from mpcfed.arithmetic.fixed_point import require_finite
 from mpcfed.arithmetic.integers import FLOAT_EXPONENT, join_digits
 from mpcfed.errors import RangeError
+lazy from mpcfed.arithmetic import kernels
 
 FLOAT_BITS = 2 * FLOAT_EXPONENT
 _BLOCK_COLUMNS = 8192  # so that the rows in hand stay in the cache

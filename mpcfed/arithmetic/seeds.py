@@ -4,8 +4,8 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from llvmlite.binding import get_host_cpu_features
 
-from mpcfed.arithmetic import kernels
 from mpcfed.arithmetic.field import Array, Field
+lazy from mpcfed.arithmetic import kernels
 
 SEED_BYTES = 32
 BLOCK_BYTES = 1 << 17  # small enough to be masked and added while it is still in the cache

@@ -14,13 +14,15 @@ from typer import Argument, Option
 from mpcfed.cli import options as o
 from mpcfed.cli.output import print_json, print_table
 from mpcfed.errors import InputError
+lazy from mpcfed.analysis.asking import ask_cohorts, ask_federation, cohorts_of_table
+lazy from mpcfed.federation.folder import Folder
 lazy from mpcfed.federation.lock import is_served
 lazy from mpcfed.learning.plans.new_plan import with_bounds
 lazy from mpcfed.report import answer_files
 lazy from mpcfed.service import client
+lazy from mpcfed.tables.division import Division
 
 if TYPE_CHECKING:
-    from mpcfed.analysis.asking import Answered
     from mpcfed.analysis.presentation import Presentation
     from mpcfed.analysis.question import Findings, Question
     from mpcfed.jobs.statement import Statement
@@ -99,11 +101,7 @@ def show_answer(
         print(f"Saved {out}", file=sys.stderr)
 
 
-def _answer(question: Question, given: dict[str, Any]) -> Answered:
-    from mpcfed.analysis.asking import ask_cohorts, ask_federation, cohorts_of_table
-    from mpcfed.federation.folder import Folder
-    from mpcfed.tables.division import Division
-
+def _answer(question: Question, given: dict[str, Any]) -> tuple[Findings, Statement]:
     source = given["source"]
     if not source.is_dir():
         division = Division(given["sites"], column=given["site_column"])

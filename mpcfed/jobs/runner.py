@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import NamedTuple, Self
 
+import mpcfed.arithmetic.kernels  # noqa: F401 - loaded now, and not while the links need serving
 from mpcfed.federation.folder import Folder
 from mpcfed.federation.policy import objection_to_roster
 from mpcfed.jobs.gate import Gate

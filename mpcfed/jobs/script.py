@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from mpcfed.jobs.state import JobState, as_part, part_of
 from mpcfed.jobs.step import Step
 from mpcfed.jobs.values import LONE, flatten
 from mpcfed.protocol.state import Arrays
-lazy from mpcfed.compute import Bounds
 lazy from mpcfed.jobs.computation import Computation
+
+if TYPE_CHECKING:
+    from mpcfed.compute import Bounds
 
 
 class Ask(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpcfed.arithmetic.kernels import Array
+from mpcfed.arithmetic.field import Array
 from mpcfed.errors import InputError, RangeError
 from mpcfed.protocol.state import Arrays
 

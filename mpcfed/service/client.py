@@ -22,7 +22,6 @@ from mpcfed.service.documents import SHORT_ID, JobDocument, federation_id, pack,
 from mpcfed.service.notes import Stance
 from mpcfed.service.overview import read_overview
 from mpcfed.service.records import Outcome
-lazy from mpcfed.analysis.asking import Answered
 lazy from mpcfed.federation.setup import read_card
 lazy from mpcfed.jobs.statement import Statement
 lazy from mpcfed.service.training import complete_order
@@ -158,10 +157,10 @@ def await_result(folder: Path, job: str) -> dict[str, Any]:
     return book.result(job) or {}
 
 
-def ask(question: BaseModel, folder: Folder) -> Answered:
+def ask(question: BaseModel, folder: Folder) -> tuple[dict[str, Any], Statement]:
     """Propose a question, and wait for its answer."""
     result = await_result(folder.path, propose(folder, Draft(question)))
-    return Answered(result["findings"], Statement(**result["statement"]))
+    return result["findings"], Statement(**result["statement"])
 
 
 def _progress(folder: Path, job: str) -> str:

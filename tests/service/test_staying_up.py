@@ -37,11 +37,11 @@ def test_memory_and_open_files_stay_flat_over_a_thousand_jobs(federation, caplog
     nodes = federation("abc", {"approve": ["count"]}, deadlines={}).start()
     sites, seen = [Folder.load(nodes[name]) for name in "abc"], []
     for number in range(1, 1001):
-        assert client.ask(CountQuestion(), sites[number % 3]).findings == {"rows": 180}
+        assert client.ask(CountQuestion(), sites[number % 3])[0] == {"rows": 180}
         if number % 100 == 0:
             nodes.until(lambda: not any(read_overview(f).running for f in nodes.folders.values()))
             seen.append(footprint())
-    print("files, threads, Python's blocks and MB of four nodes, each 100 jobs:", *seen, sep="\n")
+            print(number, "jobs; files, threads, Python's blocks and MB:", seen[-1], flush=True)
     files, threads, blocks, megabytes = (b - a for a, b in zip(seen[1], seen[-1], strict=True))
     assert files <= 2
     assert threads <= 0
