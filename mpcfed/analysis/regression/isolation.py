@@ -21,7 +21,8 @@ from mpcfed.tables.names import listed, quoted
 
 MOST_LEVERAGE = 0.99  # about what the rule for a dominant person allows in one column
 _LARGEST_GROUP = 4  # that is sought by leverage; pairs of terms are tested for any size
-_MOST_SUSPECT_VALUES = 20_000  # in the rows that all sites together put forward
+# In the rows that all sites together put forward. The largest models leave masks for fewer.
+_MOST_SUSPECT_VALUES, _FEWER_SUSPECT_VALUES, _MANY_TERMS = 20_000, 10_000, 56
 
 PAIRS, LEVERAGE = "pairs", "leverage"
 OPENED = dict.fromkeys(
@@ -77,7 +78,8 @@ def require_low_leverage(
     (site, sites), names = place, [*terms, outcome][: matrix.shape[1]]
     vectors = (matrix if persons is None else _person_means(matrix, persons)) / np.sqrt(rows)
     group = min(max(rule.smallest - 1, 1), _LARGEST_GROUP)
-    count = max(min(group * len(names), _MOST_SUSPECT_VALUES // (sites * len(names))), 1)
+    values = _MOST_SUSPECT_VALUES if len(names) <= _MANY_TERMS else _FEWER_SUSPECT_VALUES
+    count = max(min(group * len(names), values // (sites * len(names))), 1)
     suspects = np.zeros((sites, count, len(names)))
     if len(vectors):
         chosen = _most_prominent(vectors, count)

@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
+from mpcfed.analysis.regression.isolation import require_low_leverage
 from mpcfed.analysis.regression.regress import RegressQuestion
+from mpcfed.compute import trace
+from mpcfed.compute.wires import MOST_MASKS
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.tools.disclosure.watching import watch_question
 from tests.analysis.regression.made_up import assert_equal_fits, cohorts_of, people, pooled, regress
@@ -25,6 +28,13 @@ def test_rare_terms_are_named_and_the_rest_is_the_fit_without_them():
     assert {len(step) for step in view.named("step")} == {5}
     joined = table.replace({"g": {"1st": "a", "d": "a"}, "stage": {93: 1}})
     assert_equal_fits(view.answer, pooled(joined, "y ~ x + g + C(stage)"))
+
+
+@pytest.mark.parametrize("terms", [55, 64])
+def test_the_largest_models_fit_the_limits_of_a_program(terms):
+    matrix = np.eye(terms + 1)
+    ask = next(require_low_leverage(Rule(), ["x"] * terms, "y", matrix, None, 100, (0, 4)))
+    assert trace(ask.program, ask.own, 4, ask.bounds).circuit.random_bits <= 61 * MOST_MASKS
 
 
 def test_a_site_with_no_events_is_named_and_its_rows_are_left_out():
