@@ -116,7 +116,7 @@ def maximise(likelihood: Likelihood) -> Script[np.ndarray]:
             if np.abs(beta).max() > _LARGEST_COEFFICIENT:
                 break
             # Under separation the steps stay long and go one way, so the grid stays coarse.
-            short_steps += longest <= 4 * grid < 1 or (turns_back and level < 2)
+            short_steps += bool(longest <= 4 * grid < 1 or (turns_back and level < 2))
             if not is_last and (longest**2 <= grid or short_steps >= _PATIENCE):
                 level, short_steps = level + 1, 0
     raise _separated(likelihood.names, beta if previous is None else beta - previous)
