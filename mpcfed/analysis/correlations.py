@@ -36,12 +36,17 @@ class Pairs:
         means: np.ndarray,
         deviations: np.ndarray,
         rows: float,
+        has_two_levels: np.ndarray,
     ) -> None:
         self.columns = np.flatnonzero(deviations > 0)
         self._strata, self._values = strata, values
         self._counts, self._means = counts[self.columns], means[self.columns]
         self._deviations = deviations[self.columns]
         self._has_gaps = self._counts < rows
+        # Two neighbouring whole numbers, such as 0 and 1, have a variance that their mean fixes.
+        variances, shares = self._deviations**2 * (1 - 1 / self._counts), self._means % 1
+        is_flag = np.isclose(variances, shares * (1 - shares), rtol=1e-9, atol=0)
+        self._has_two_values = has_two_levels[self.columns] | is_flag
         # Distances from a quarter of a deviation to the greatest that a row can have.
         self._ladder = 4.0 ** np.arange(-1, math.ceil(np.fmax(np.log2(rows + 1), 0) / 4 + 0.5))
 
@@ -73,12 +78,25 @@ class Pairs:
         own = {"sums": np.rint(np.clip(sums, -1, 1) * _ONE).astype(np.int64)}
         if self._has_gaps.any():
             own["distances"] = self._tally_distances(values)[[x, y], [y, x]]
+        if (are_flags := self._has_two_values[x] & self._has_two_values[y]).any():
+            own["cells"] = self._tally_cells(values, x, y, are_flags)
         if self._strata.kept is not None:
             removed, persons = ~np.isnan(self._side(1)), self._persons(1)
             tally = self._strata.rule.tally_rows
             both = [tally(removed & other[:, None], persons) for other in removed.T]
             own["removed"] = np.array(both)[x, y]
         return own
+
+    def _tally_cells(
+        self, values: np.ndarray, x: np.ndarray, y: np.ndarray, are_flags: np.ndarray
+    ) -> np.ndarray:
+        """Tally the four cells of each pair of two-valued columns, which its correlation counts."""
+        rule, persons = self._strata.rule, self._persons(0)
+        sides = np.where(np.isnan(values), -4, values > self._means).astype(np.int8).T.copy()
+        tallies = rule.tally(np.zeros((len(x), 4), int))
+        for pair in np.flatnonzero(are_flags):
+            tallies[pair] = rule.tally_cells(2 * sides[x[pair]] + sides[y[pair]], 4, persons)
+        return tallies
 
     def _tally_distances(self, values: np.ndarray) -> np.ndarray:
         """Tally at [x, y] the people with a y whose x is each distance from the site's median."""
@@ -125,6 +143,8 @@ def _correlate(rule: Rule, other_has_gaps: np.ndarray, sums: Any) -> dict[str, A
         enough, reached = rule.enough(sums["distances"]), sums["distances"][..., 1:, 0] > 0
         fails = np.concatenate([~enough[..., :1], reached & ~enough[..., :-1]], axis=2).any(2)
         shown = shown & ~(fails & other_has_gaps).any(0)
+    if "cells" in sums:
+        shown = shown & rule.empty_or_enough(sums["cells"]).all(-1)
     if "removed" in sums:
         shown = shown & rule.empty_or_enough(sums["removed"])
     # |r| rounds to at least j hundredths if (200 covariance)² ≥ (2j - 1)² times both spreads. The

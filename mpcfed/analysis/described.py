@@ -22,6 +22,8 @@ class DescribedRows:
     categories: Sequence[np.ndarray]
     histograms: dict[int, tuple[np.ndarray, np.ndarray]]  # by column: the edges and the counts
     correlations: np.ndarray | None
+    # With noise: for each line, the least number of missing values that stands clear of it.
+    least_missing: np.ndarray | None = None
 
     def findings(self, schema: Schema, by: str | None, groups: Sequence[str]) -> dict[str, Any]:
         names, correlations = schema.numeric_names, None
@@ -43,8 +45,12 @@ class DescribedRows:
 
     def _part(self, schema: Schema, part: int) -> dict[str, Any]:
         rows, *counts = self.counts[part]
+        least = 0 if self.least_missing is None else self.least_missing[part]
         columns: dict[str, dict[str, Any]] = {
-            name: {"count": _count(count), "missing": _real(1 - count / rows) if rows else None}
+            name: {
+                "count": _count(count),
+                "missing": _real(1 - count / rows) if rows and rows - count >= least else None,
+            }
             for name, count in zip([*schema.numeric_names, *schema.categories], counts, strict=True)
         }
         for i, name in enumerate(schema.numeric_names):

@@ -40,6 +40,8 @@ class ExactDescription:
         strata, schema, width = self._strata, self._cohort.schema, len(self._names)
         if self._by in self._names:
             yield from self._require_groups(self._by)
+            if (yield from self._mean_counts_a_small_group(self._by)):
+                strata = replace(strata, least_partners=SOLVABLE_LEVELS)
         names = [*self._names, *schema.categories]
         counts = yield from count_values(strata, self._present, len(names))
         usable = counts[:, 1:].copy()
@@ -69,7 +71,8 @@ class ExactDescription:
         matrix = None
         if width <= correlations.MOST_COLUMNS:
             means, deviations, rows = moments.means[0], moments.deviations[0], counts[0, 0]
-            pairs = correlations.Pairs(strata, self._values, sized[0], means, deviations, rows)
+            two = np.array([len(self._cohort.levels(name)) == 2 for name in self._names], bool)
+            pairs = correlations.Pairs(strata, self._values, sized[0], means, deviations, rows, two)
             matrix = yield from pairs.correlations()
         return DescribedRows(counts, moments, ranked, categories, histograms, matrix)
 
@@ -90,6 +93,17 @@ class ExactDescription:
                 f" its levels in the schema. Make groups of it, as in --derive 'band=cut({by}, 40,"
                 " 65)' --by band"
             )
+
+    def _mean_counts_a_small_group(self, by: str) -> MixedScript[bool]:
+        """Tell whether a column of numbers has too many levels to hide its mean, and a rare value.
+
+        Its count, mean and deviation would then give the sizes of up to three hidden groups.
+        """
+        groups = self._strata.groups
+        cells = np.where(np.isnan(self._cohort.numbers(by)), -1, self._strata.group_of_row)
+        if groups <= SOLVABLE_LEVELS:
+            return False
+        return (yield from has_small_cell(self._ungrouped, cells, groups + 1))
 
     def _too_close(self) -> MixedScript[set[str]]:
         """Return derived columns to hide, since they divide a column almost as another one does.
@@ -197,8 +211,14 @@ class ExactDescription:
             values = self._values[:, column]
             return np.where(np.isnan(values), -1, edges[column].searchsorted(values, "right"))
 
-        # Where a column has few values, its mean and deviation would give a few hidden bins away.
-        has_levels = np.array([name in self._cohort.schema.levels for name in self._names], bool)
+        def above_least_of_bin(column: int) -> np.ndarray:
+            values, places, least = self._values[:, column], bins(column), np.full(BINS + 3, np.nan)
+            np.fmin.at(least, places, values)
+            has_levels = self._names[column] in self._cohort.schema.levels
+            return np.asarray((values > least[places]) & (not has_levels))
+
+        tally, persons = self._strata.rule.tally_rows, self._strata.persons
+        mixed = np.array([tally(above_least_of_bin(i), persons) for i in range(len(means))])
         sizes = [BINS + 2] * len(means)
-        tables = yield from count_cells(self._ungrouped, bins, sizes, allowed[None], has_levels)
+        tables = yield from count_cells(self._ungrouped, bins, sizes, allowed[None], mixed)
         return {int(i): (edges[i], tables[i][0]) for i in np.flatnonzero(allowed)}

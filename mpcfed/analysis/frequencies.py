@@ -51,19 +51,20 @@ def count_cells(
     codes: Codes,
     sizes: Sequence[int],
     allowed: np.ndarray,
-    all_or_none: np.ndarray | None = None,
+    mixed: np.ndarray | None = None,
 ) -> Script[list[np.ndarray]]:
     """Return a table for each column, with a line for each part and a count for each cell.
 
-    `allowed` says which parts of each column may be shown at all. A column that is `all_or_none`
-    shows no cell if one is small.
+    `allowed` says which parts of each column may be shown at all. If the cells are bins, `mixed`
+    tallies for each column the people whose bin holds other values too. Unless they are enough, a
+    mean would tell a small bin from its partner, so no bin is shown if one is small.
     """
     tables = [np.full((strata.parts, size), np.nan) for size in sizes]
-    has_partners = np.ones(len(sizes), bool) if all_or_none is None else ~all_or_none
 
     def program(columns: np.ndarray, sums: Any) -> dict[str, Any]:
         whole = Cells.judge(strata.rule, sums["counts"], sums["tallies"])
-        partners = whole.partners(1, eligible=has_partners[columns, None])
+        has_partners = True if mixed is None else strata.rule.enough(sums["mixed"])[:, None]
+        partners = whole.partners(1, eligible=has_partners)
         shown, counts = ~whole.hidden_in_lines(partners)[..., None], whole.counts[..., None]
         if strata.groups:
             cells = Cells.judge(strata.group_rule, sums["group counts"], sums["group tallies"])
@@ -80,7 +81,9 @@ def count_cells(
         alike = np.flatnonzero((lengths == length) & allowed[0])
         size = int(np.take(sizes, alike).max())
         for columns in batches(alike, _work(strata, size)):
-            own = _count(strata, codes, columns, size)
+            own = dict(_count(strata, codes, columns, size))
+            if mixed is not None:
+                own["mixed"] = mixed[columns]
             bounds = _GROUP_BOUNDS if strata.groups else _BOUNDS
             opened = yield Ask("counts", partial(program, columns), own, bounds)
             for column, table in zip(columns, _read(opened), strict=True):

@@ -15,6 +15,7 @@ from mpcfed.analysis.strata import Strata
 from mpcfed.jobs.script import Ask, MixedScript
 from mpcfed.jobs.state import as_part, part_of
 from mpcfed.privacy.disclosure import Rule
+from mpcfed.privacy.few_values import no_rare_third_value, tally_third_values
 from mpcfed.protocol.state import Arrays
 
 # A count, a mean and a deviation are three equations for how often each of three values occurs.
@@ -123,6 +124,7 @@ def _judge(rule: Rule, tallies: Any) -> tuple[Any, Any]:
     The latter may also be of nobody, or of enough people who all have the value 0.
     """
     passes = rule.no_dominant_person(tallies["spread"])
+    passes = passes & no_rare_third_value(rule, tallies["third values"])
     if "levels" in tallies:
         passes = passes & rule.empty_or_enough(tallies["levels"]).all(-1)
     adds_nothing = rule.empty_or_enough(tallies["people"]) & ~(tallies["nonzero"] > 0)
@@ -159,12 +161,15 @@ class _Tallier:
         rows = np.flatnonzero(side & members.any(axis=1)[groups])
         values = np.where(members[groups[rows]], values[rows], np.nan)
         persons, present = self._strata.persons_of(rows), ~np.isnan(values)
+        has_levels = ~np.isnan(self._levels[:, 0])
+        unlisted = np.where(has_levels, np.nan, values)
         tallies = {
+            "third values": tally_third_values(rule, unlisted, persons),
             "spread": rule.tally_spread(values, persons, self._usual * are_values),
             "people": rule.tally_rows(present, persons),
             "nonzero": (present & (values != 0)).any(axis=0),
         }
-        if (has_levels := ~np.isnan(self._levels[:, 0])).any():
+        if has_levels.any():
             at_level = values[:, :, None] == self._levels
             elsewhere = present & has_levels & ~at_level.any(axis=2)
             cells = np.dstack([at_level, elsewhere]) & are_values

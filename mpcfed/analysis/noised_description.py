@@ -15,7 +15,7 @@ import numpy as np
 
 from mpcfed.analysis.described import DescribedRows
 from mpcfed.analysis.moments import Moments
-from mpcfed.analysis.quantiles import PERCENTS
+from mpcfed.analysis.quantiles import PERCENTS, grid_for
 from mpcfed.analysis.strata import Strata
 from mpcfed.errors import InputError
 from mpcfed.federation.configuration import DEFAULT_DELTA
@@ -45,7 +45,8 @@ class NoisedDescription:
     ) -> None:
         self._cohort, self._strata, self._epsilon = cohort, strata, epsilon
         schema = cohort.schema
-        bounds = schema.bounds | {n: (0, 1) for n, d in derived.items() if isinstance(d, Condition)}
+        self._conditions = [name for name, made in derived.items() if isinstance(made, Condition)]
+        bounds = schema.bounds | dict.fromkeys(self._conditions, (0, 1))
         if lacking := [name for name in schema.numbers if name not in bounds]:
             raise InputError(
                 f"--epsilon needs public bounds for every number, and {listed(lacking)} has none."
@@ -136,15 +137,24 @@ class NoisedDescription:
             deviations[:, i] = half * np.sqrt(np.where(variance > 0, variance, np.nan))
             edges, bins = np.linspace(low, high, BINS + 1), clear(columns[i][:, _MOMENTS:])
             histograms[i] = edges, np.pad(bins[0], 1)
+            points = self._quantile_points(i)
             for part in np.flatnonzero(counts[:, i] > 0):
-                ranked[part, i] = _interpolated(edges, columns[i][part, _MOMENTS:])
+                found = _interpolated(edges, columns[i][part, _MOMENTS:])
+                ranked[part, i] = points[np.abs(found[:, None] - points).argmin(axis=1)]
         present = [clear(table.sum(axis=1, keepdims=True)) for table in columns[width:]]
         rows = clear(rows)
         counts = np.minimum(np.hstack([rows, counts, *present]), rows)
         categories = [clear(table) for table in columns[width:]]
-        return DescribedRows(
-            counts, Moments(means, deviations), ranked, categories, histograms, None
-        )
+        moments, least_missing = Moments(means, deviations), least[:, 0] * math.sqrt(2)
+        return DescribedRows(counts, moments, ranked, categories, histograms, None, least_missing)
+
+    def _quantile_points(self, column: int) -> np.ndarray:
+        """Return what a quantile is rounded to: the column's levels, or about two digits."""
+        name, low, high = self._cohort.schema.numbers[column], self._low[column], self._high[column]
+        levels = np.array([0, 1] if name in self._conditions else self._cohort.levels(name), float)
+        if len(levels) and np.isfinite(levels).all():
+            return levels
+        return grid_for((low + high) / 2, (high - low) / 8, is_date=False).clip(low, high)
 
 
 def _interpolated(edges: np.ndarray, bins: np.ndarray) -> np.ndarray:

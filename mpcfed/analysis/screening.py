@@ -11,6 +11,7 @@ import numpy as np
 from mpcfed.analysis.procedures import Release, Totals
 from mpcfed.errors import RunError
 from mpcfed.privacy.disclosure import Rule
+from mpcfed.privacy.few_values import merge_rare_values
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables import statistics
 from mpcfed.tables.names import quoted
@@ -26,7 +27,8 @@ class Screening:
     """One site's part in finding a table's preprocessing.
 
     `earlier` is that of a model which training starts from. It then stays as it is, except for the
-    columns and categories that the present rows do not let pass.
+    columns and categories that the present rows do not let pass. `stats` describes these rows
+    together with those that are `held_out`, and with any that are unlabelled.
     """
 
     def __init__(
@@ -37,9 +39,12 @@ class Screening:
         earlier: Preprocessing | None = None,
         *,
         counts_classes: bool = False,
+        held_out: Rows | None = None,
+        has_unlabelled: bool = False,
     ) -> None:
         self._schema, self._rows, self._rule = schema, rows, rule
         self._earlier, self._counts_classes = earlier, counts_classes
+        self._held_out, self._has_unlabelled = held_out, has_unlabelled
         self._numbers = len(schema.numeric_names) + (not schema.classes)  # and a numeric label
         self._categories = sum(map(len, schema.categories.values()))
 
@@ -53,7 +58,7 @@ class Screening:
             self._require_columns(known)
         if self._earlier or "squares" in known:
             return None
-        rows = self._blanked(known)
+        rows = self._coarsened(self._blanked(known))
         if "count" in known:
             return Release(SUMS, statistics.second_sums(rows, self._schema, known))
         sums = statistics.first_sums(rows, self._schema)
@@ -135,6 +140,25 @@ class Screening:
             column[~kept[column]] = -1
         values = np.where(numbers[: rows.numbers.shape[1]], rows.numbers, np.nan)
         return replace(rows, numbers=values, categories=codes)
+
+    def _coarsened(self, rows: Rows) -> Rows:
+        """Return rows whose sums give nobody away, by themselves or beside those of all rows."""
+        rule, schema, width = self._rule, self._schema, rows.numbers.shape[1]
+        rest = self._held_out
+        if not rest and (self._has_unlabelled or len(rows) < len(self._rows)):
+            # The few rows that training skips would be all the rest, so k more people join them.
+            people = np.arange(len(rows)) if rows.persons is None else rows.persons
+            joins = np.isin(people, np.unique(people)[: rule.smallest])
+            rest, rows = rows.take(np.flatnonzero(joins)), rows.take(np.flatnonzero(~joins))
+        values = merge_rare_values(rule, statistics.numeric_values(rows, schema), rows.persons)
+        if rest:
+            others = statistics.numeric_values(rest, schema)
+            for start in range(0, self._numbers, _NUMBERS_A_BLOCK):
+                block = slice(start, start + _NUMBERS_A_BLOCK)
+                spread = rule.tally_spread(others[:, block], rest.persons)
+                values[:, block] = rule.blurred(values[:, block], spread)
+        labels = values[:, width] if values.shape[1] > width else rows.labels
+        return replace(rows, numbers=values[:, :width], labels=labels)
 
     def _class_counts(self, own: np.ndarray, known: Arrays) -> np.ndarray:
         """Return what this site adds to the counts of classes, which only class weights need."""

@@ -18,6 +18,7 @@ class Strata:
     groups: int = 0
     kept: np.ndarray | None = None  # which rows the filter keeps, if there is one
     by_site: bool = False
+    least_partners: int = 1
 
     @property
     def parts(self) -> int:
@@ -37,7 +38,7 @@ class Strata:
     @property
     def partners(self) -> int:
         """How many groups are hidden beside a small one. A site could subtract its own."""
-        return 2 if self.by_site else 1
+        return 2 if self.by_site else self.least_partners
 
     def rows_of(self, part: int, side: int = 0) -> np.ndarray:
         rows = self.sides[side]

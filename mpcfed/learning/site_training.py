@@ -178,7 +178,9 @@ class SiteTraining:
             held &= self._is_unseen_by(start, keys)
         if not self.is_simulated:
             self.binding = TableRecord(table_digest(rows, schema), keys[~held], keys[held])
-        return TableWorkload(plan, schema, *two_sides(rows, held), device)
+        workload = TableWorkload(plan, schema, *two_sides(rows, held), device)
+        workload.has_unlabelled = bool(self._changes and self._changes.used.sum() > len(rows))
+        return workload
 
     def _is_unseen_by(self, start: ModelFile, keys: np.ndarray) -> np.ndarray:
         """Return which rows the model cannot have been trained on here, even with other values."""

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpcfed.federation.configuration import SMALLEST_CELL
+lazy from mpcfed.compute import assume
 
 CORRELATION_DECIMALS, METRIC_DECIMALS = 2, 4
 
@@ -21,6 +22,7 @@ _POWERS = np.ldexp(1.0, np.arange(_BLOCKS * _BLOCK) - 64)
 _POWERS[0] = np.finfo(np.float64).smallest_subnormal
 _NEAR = 3  # a distance within three powers of the largest is more than a sixteenth of it
 _FEWEST_FOR_A_MEDIAN = 3
+_GOLDEN_RATIO = (1 + 5**0.5) / 2  # the fractions of its multiples spread evenly
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,25 @@ class Rule:
         nearest = _pick(place, in_block.reshape(-1, _BLOCK, width), tallies)
         return (self.enough(flat[:, 0]) & self.enough(nearest)).reshape(figures)
 
+    def blurred(self, values: np.ndarray, tallies_of_rest: np.ndarray) -> np.ndarray:
+        """Return a site's columns for sums that leave some of its rows out.
+
+        The sums of all rows less these would be a figure of that rest, whose `tally_spread` is
+        given. Where a few people dominate it, every distance from the median moves to one of the
+        two powers of two around it, which blurs the difference and keeps the mean near.
+        """
+        reached = tallies_of_rest[:, 1:].sum(axis=1)
+        is_spread = tallies_of_rest[:, 0, -1] & (reached[:, 0] - reached[:, -1] <= _NEAR)
+        columns = values[:, (chosen := ~is_spread & bool(self.smallest))]
+        centres = _lower_median(columns, (~np.isnan(columns)).sum(axis=0))
+        fractions, exponents = np.frexp(columns - centres)
+        # The rows take turns to go up, as often as keeps the total. No secret is needed for that.
+        turns = np.arange(1, len(values) + 1)[:, None] * _GOLDEN_RATIO % 1
+        goes_up = turns < 2 * np.abs(fractions) - 1
+        blurred = values.copy()
+        blurred[:, chosen] = centres + np.ldexp(np.sign(fractions), exponents - 1 + goes_up)
+        return blurred
+
 
 def _last_true(falling: Any) -> Any:
     """Given rows of bools that are true up to some place, return 1 there and 0 elsewhere."""
@@ -122,8 +143,6 @@ def _last_true(falling: Any) -> Any:
 
 def _pick(choice: Any, options: Any, like: Any) -> Any:
     """Return the option at which each row of `choice` is 1. It has the bounds of `like`."""
-    from mpcfed.compute import assume
-
     return assume((choice[:, :, None] * options).sum(axis=1), *like.bounds)
 
 

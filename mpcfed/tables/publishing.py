@@ -70,7 +70,7 @@ def with_levels(table: Table, schema: Schema) -> Schema:
         common = [str(int(value)) for value in values[people >= table.smallest_cell]]
         if common and set(common) <= {"0", "1"}:
             levels[name] = ("0", "1")  # whether or not anybody here has the other
-        elif len(common) > 1:
+        elif len(common) > 1 and 2 * people[people >= table.smallest_cell].sum() > people.sum():
             levels[name] = tuple(common)
     return schema.model_copy(update={"levels": levels})
 

@@ -14,6 +14,7 @@ from mpcfed.jobs.runner import Run
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.simulation.loopback import write_folders
+from mpcfed.tables.expressions import Condition
 from mpcfed.tools.disclosure.trial import made_up_cohorts
 from tests.helpers import in_threads, write_patients
 
@@ -56,6 +57,23 @@ def test_the_figures_have_the_stated_noise_and_each_site_pays():
     age = found["columns"]["age"]
     assert [age["mean"], age["std"], age["quantiles"]["0.5"]] == pytest.approx([60, 15, 60], abs=1)
     assert not question.statement(cohorts[0].take(np.zeros(0, bool)), Rule()).cautions
+
+
+def test_noise_makes_no_missing_values_and_no_digits_of_a_quantile():
+    made = {"old": Condition("age", ">", "52")}
+    cohort = cohorts_of(9000, sites=1)[0].with_derived(made)
+    strata = Strata(Rule(), None, np.zeros(9000, int))
+    description = NoisedDescription(replace(cohort, sites="abc"), strata, made, 1)
+    sums = description.own()
+    sums[0, 0] += description.deviation(3)
+    next(script := description.script())
+    with pytest.raises(StopIteration) as end:
+        script.send({"sums": sums})
+    found = end.value.value.findings(cohort.schema, None, [])["columns"]
+    assert found["age"]["missing"] is None
+    assert found["dose"]["missing"] == pytest.approx(1 / 3, abs=0.02)
+    assert list(found["old"]["quantiles"].values()) == [0, 0, 1, 1, 1]
+    assert found["age"]["quantiles"]["0.5"] == 60
 
 
 def test_a_number_without_public_bounds_is_refused():

@@ -218,6 +218,12 @@ def test_groups_of_other_numbers_are_refused_with_the_way_to_make_them():
         ask(*patients(90), by="age")
 
 
+def test_a_small_tables_two_commonest_ages_are_not_taken_for_its_levels(tmp_path):
+    (path := tmp_path / "t.csv").write_text("age\n" + "".join(f"{50 + n % 7}\n" for n in range(30)))
+    found = ask_cohorts(StatsQuestion(), cohorts_of_table(Source(path), Division(3))).findings
+    assert found["columns"]["age"]["mean"] == pytest.approx(50 + 85 / 30)
+
+
 def test_heart_by_disease(data):
     cohorts = cohorts_of_table(Source(data / "heart.csv"), Division(None, column="hospital"))
     groups = ask_cohorts(StatsQuestion(by="disease"), cohorts).findings["groups"].values()

@@ -7,6 +7,8 @@ import pytest
 import torch
 
 from mpcfed.analysis.importance import PooledImportance, importance_statement
+from mpcfed.analysis.procedures import Procedure
+from mpcfed.analysis.screening import Screening
 from mpcfed.jobs.gate import Gate
 from mpcfed.jobs.runner import Run
 from mpcfed.learning.local.table_workload import TableWorkload
@@ -151,3 +153,47 @@ def test_pooled_importance_opens_only_the_columns_that_pass():
     assert view.answer == (600, [pytest.approx(sizes[:, 0].mean()), None, None])
     assert view.named("sizes")[0][1:].tolist() == [0, 0]
     assert view.unexplained(importance_statement(5)) == []
+
+
+def pooled_totals(training, held_out=None, **options):
+    """Return the sums of the values and of their squares that open before training."""
+    schema = Schema(numbers=["cost"], label=BINARY.label)
+
+    def sites(values):
+        rows = Rows(
+            values[:, None], np.zeros((len(values), 0), np.int32), np.arange(len(values)) % 2
+        )
+        return map(rows.take, np.split(np.arange(len(values)), 3))
+
+    rests = [None] * 3 if held_out is None else sites(held_out)
+    view = watch(
+        [
+            Procedure(Screening(schema, rows, Rule(), held_out=rest, **options).next_stage)
+            for rows, rest in zip(sites(training), rests, strict=True)
+        ]
+    )
+    total, squares = (view.named(name)[0].item() for name in ("total", "squares"))
+    return total, squares + total**2 / len(training)
+
+
+def test_the_statistics_of_all_rows_less_those_of_training_are_not_a_held_out_person():
+    draw = np.random.default_rng(0)
+    costs = draw.uniform(1000, 9000, 240) * (np.arange(240) % 10 == 0)
+    total, _ = pooled_totals(costs, np.where(np.arange(60) == 30, 4821.0, 0))
+    assert 500 < abs(total - costs.sum()) < 0.1 * costs.sum()
+    total, _ = pooled_totals(costs, draw.uniform(1000, 9000, 60))
+    assert total == pytest.approx(costs.sum(), rel=1e-12)
+
+
+def test_an_unlabelled_row_is_not_all_that_the_statistics_before_training_leave_out():
+    ages = 40.0 + np.arange(240) % 8
+    assert pooled_totals(ages)[0] == ages.sum()
+    assert pooled_totals(ages, has_unlabelled=True)[0] < ages.sum() - 3 * 5 * 39
+
+
+@pytest.mark.parametrize("usual", [2, 3])
+def test_the_statistics_before_training_do_not_count_a_rare_value_among_few(usual):
+    stages = np.arange(240.0) % usual
+    stages[100 // usual * usual - 1] = usual
+    without = stages.clip(max=usual - 1)
+    assert pooled_totals(stages) == pytest.approx((without.sum(), (without**2).sum()))

@@ -32,6 +32,7 @@ class TableWorkload(Workload):
 
     model: nn.Sequential
     schema: Schema
+    has_unlabelled = False  # whether the site's table has further rows, which lack a label
 
     def __init__(
         self, plan: Plan, schema: Schema, training: Rows, held_out: Rows, device: torch.device
@@ -54,9 +55,14 @@ class TableWorkload(Workload):
     def next_stage(self, known: Arrays, rule: Rule) -> Release | None:
         if self._is_screened:
             return None
-        weighs = self._plan.class_weights
         screening = Screening(
-            self.schema, self.training, rule, self.preprocessing, counts_classes=weighs
+            self.schema,
+            self.training,
+            rule,
+            self.preprocessing,
+            counts_classes=self._plan.class_weights,
+            held_out=self._held_out,
+            has_unlabelled=self.has_unlabelled,
         )
         if stage := screening.next_stage(known):
             return stage

@@ -1,6 +1,7 @@
 """A curious site asks for `stats`, alone or in ordinary pairs, and looks for one patient."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -57,12 +58,16 @@ def _leaking(job: Any) -> Scripted[Any]:
     return Scripted(script())
 
 
-def _ask(rule: Rule, columns: Mapping[str, Any], **settings: Any) -> SiteView:
+def _ask(
+    rule: Rule, columns: Mapping[str, Any], levels: Mapping[str, Any] = {}, **settings: Any
+) -> SiteView:
     """Rows beyond the usual number are those that the curious site invents."""
     sites = np.pad(_SITES, (0, len(next(iter(columns.values()))) - _ROWS))
     texts = {name: cells.tolist() for name, cells in columns.items() if cells.dtype.kind == "U"}
     numbers = {name: cells for name, cells in columns.items() if name not in texts}
     cohorts, question = made_up_cohorts(sites, numbers, texts), StatsQuestion(**settings)
+    schema = cohorts[0].schema.model_copy(update={"levels": levels})
+    cohorts = [replace(cohort, schema=schema) for cohort in cohorts]
     if isinstance(rule, _OpenSums):
         return watch([_leaking(question.job(cohort, rule)) for cohort in cohorts])
     return watch_question(question, cohorts, rule)
@@ -174,7 +179,49 @@ def _rest_of_the_groups(rule: Rule, group: str) -> bool:
     return _is([*totals, _total(found, "age") - np.nansum(totals)], _AGE)
 
 
+def _squares(findings: Any, name: str) -> float:
+    """Return the sum of a column's squares, or NaN if its mean is hidden."""
+    count, deviation = np.array([findings["columns"][name][k] for k in ("count", "std")], float)
+    return float(deviation**2 * (count - 1) + _total(findings, name) ** 2 / count)
+
+
+def _third_value(rule: Rule) -> bool:
+    """All but the patient have stage 0 or 1, for which x * (x - 1) is 0."""
+    found = _ask(rule, {"stage": _column([0.0, 1], 2)}).answer
+    return _is(_squares(found, "stage") - _total(found, "stage"), 2)
+
+
+def _rest_of_few_values(rule: Rule, by: str | None) -> bool:
+    """Subtract the bins or the groups that are shown, and solve for the patient's stage."""
+    stages = np.arange(1.0, 5)
+    levels = {"stage": tuple("12349")} if by else {}
+    found = _ask(rule, {"stage": _column(stages, 9)}, levels, by=by).answer
+    if by:
+        counts = [group["rows"] for group in found["groups"].values()][:-1]
+    else:
+        bins = found["columns"]["stage"]["histogram"]
+        counts = [bins["counts"][i] for i in np.searchsorted(bins["edges"], stages, "right")]
+    shown = np.array(counts, float)
+    rest, total = _ROWS - np.nansum(shown), _total(found, "stage") - np.nansum(shown * stages)
+    hidden = stages[np.isnan(shown)]
+    return len(hidden) <= 1 and _is(total - (rest - 1) * hidden.sum(), 9)
+
+
+def _cell_of_two_flags(rule: Rule) -> bool:
+    """The patient is the only woman among the cases."""
+    is_case = _column(np.arange(6) == 0, True)
+    columns = {"hiv": is_case * 1.0, "woman": _column(np.arange(6) % 2, 1) * 1.0}
+    found = _ask(rule, columns).answer
+    r, (a, b) = found["correlations"]["hiv"]["woman"], found["columns"].values()
+    expected = _ROWS * a["mean"] * b["mean"]
+    return r is not None and round(expected + r * a["std"] * b["std"] * (_ROWS - 1)) == 1
+
+
 ATTEMPTS = [
+    Attempt("a rare third value, from a mean and a deviation", _third_value),
+    Attempt("a rare value, from a mean and a histogram", partial(_rest_of_few_values, by=None)),
+    Attempt("the same, from a mean and its groups", partial(_rest_of_few_values, by="stage")),
+    Attempt("a cell of one, from the correlation of two 0/1 columns", _cell_of_two_flags),
     Attempt("a column's total less its pairwise total", _pairwise_total, _OpenSums()),
     Attempt("the same, through a derived difference", _total_of_a_difference),
     Attempt("the one case of a disease, and their age", _one_case, _CountsAlone()),
