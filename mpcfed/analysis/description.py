@@ -89,7 +89,10 @@ class StatsQuestion(Question):
             )
             if self.by is not None and cohort.is_site(self.by):
                 answer.append(f"A site's own figure needs {rule.smallest} of its people.")
-            besides = {VERDICTS: "The sites learn which figures pass the disclosure rule."}
+            verdicts = "The sites learn which figures pass the disclosure rule"
+            if self.by is not None and cohort.is_numeric(self.by):
+                verdicts += f", and may learn whether {printable(self.by)} has a rare value"
+            besides = {VERDICTS: f"{verdicts}."}
             besides |= dict.fromkeys(["variances", PLACES, HUNDREDTHS], _OTHER_FORMS)
         columns = [*cohort.schema.numeric_names, *cohort.schema.categories]
         purpose = "This job describes the pooled table."

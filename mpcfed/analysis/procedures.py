@@ -10,7 +10,7 @@ from mpcfed.jobs.job import Turn
 from mpcfed.jobs.script import MixedScript
 from mpcfed.jobs.state import JobState, as_part, part_of
 from mpcfed.jobs.step import Step
-from mpcfed.privacy.disclosure import Rule
+from mpcfed.privacy.subtraction import OwnFigures
 from mpcfed.protocol.state import Arrays
 
 Totals = Mapping[str, Any]  # secret arrays in a program, and plain ones at a site on its own
@@ -75,14 +75,7 @@ def at_most(values: Any, most: float) -> Any:
     return assume(values, 0, most)
 
 
-class OneSiteRule(Rule):
-    """The rule for figures that are declared to be one site's: they need k of its people."""
-
-    def enough(self, tallies: Any) -> Any:
-        return self.own_figure(tallies)
-
-
-class LocalRule(OneSiteRule):
+class LocalRule(OwnFigures):
     """The same rule on plain tallies, for figures that a site works out from its own rows."""
 
     def no_dominant_person(self, tallies: Any) -> Any:

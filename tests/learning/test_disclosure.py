@@ -7,10 +7,11 @@ import pytest
 import torch
 
 from mpcfed.analysis.importance import PooledImportance, importance_statement
-from mpcfed.analysis.procedures import Procedure
+from mpcfed.analysis.procedures import as_script
 from mpcfed.analysis.screening import Screening
 from mpcfed.jobs.gate import Gate
 from mpcfed.jobs.runner import Run
+from mpcfed.jobs.script import Scripted
 from mpcfed.learning.local.table_workload import TableWorkload
 from mpcfed.learning.models.model_file import Description, ModelFile, save_model
 from mpcfed.learning.models.prediction import predict_table
@@ -168,7 +169,11 @@ def pooled_totals(training, held_out=None, **options):
     rests = [None] * 3 if held_out is None else sites(held_out)
     view = watch(
         [
-            Procedure(Screening(schema, rows, Rule(), held_out=rest, **options).next_stage)
+            Scripted(
+                as_script(
+                    Screening(schema, rows, Rule(), held_out=rest, **options).next_stage, dict
+                )
+            )
             for rows, rest in zip(sites(training), rests, strict=True)
         ]
     )

@@ -9,12 +9,13 @@ from mpcfed.analysis.cells import ScoreCells
 from mpcfed.analysis.evaluation.predictions import EXPECTED
 from mpcfed.analysis.metrics import Scoring
 from mpcfed.analysis.outcomes import Outcomes
-from mpcfed.analysis.procedures import OneSiteRule, Release, Totals, as_script, side_by_side
+from mpcfed.analysis.procedures import Release, Totals, as_script, side_by_side
 from mpcfed.analysis.question import Findings
 from mpcfed.analysis.scores import Metrics, Scores
 from mpcfed.jobs.script import Ask, MixedScript
 from mpcfed.jobs.state import part_of
 from mpcfed.privacy.disclosure import METRIC_DECIMALS, Rule
+from mpcfed.privacy.subtraction import OwnFigures
 from mpcfed.protocol.state import Arrays
 
 GROUP_VERDICTS, GROUP_METRICS = "screening of groups", "metrics of groups"
@@ -42,7 +43,7 @@ def by_group(
     The rows outside the shown groups have metrics that follow by subtraction from those of all
     rows. So groups that have passed are hidden too, until that rest is empty or passes.
     """
-    own_rule = OneSiteRule(rule.smallest) if are_sites else rule
+    own_rule = OwnFigures(rule.smallest) if are_sites else rule
     members = groups[:, None] == np.arange(count)
     shown = list(np.flatnonzero((yield _verdicts(outcomes, members, own_rule))["passes"]))
     while shown:
