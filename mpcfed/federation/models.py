@@ -33,5 +33,5 @@ def keep_model(folder: Path, digest: str, content: bytes) -> Path:
         raise InputError("the model that came with the job is not the one that it names")
     if path := find_model(folder, digest):
         return path
-    replace_file(path := folder / "models" / f"{_RECEIVED}{digest[:12]}.safetensors", content)
+    replace_file(path := folder / "models" / f"{_RECEIVED}{digest}.safetensors", content)
     return path

@@ -20,6 +20,7 @@ from mpcfed.service.records import Summary
 from mpcfed.tables.names import printable
 from mpcfed.tables.schema import Schema, agreed_schema
 
+_NEW_THRESHOLDS = "To change those too, propose a JOB.toml that gives `colluders` or `dropouts`"
 _BY_TELEPHONE = "Its key is {}. Have that read out by telephone before you approve."
 
 
@@ -77,7 +78,12 @@ class Amendment(Settings, ABC):
             given = getattr(self, name)
             content[name] = getattr(agreement.parameters, name) if given is None else given
         plain = content.unwrap() if isinstance(content, tomlkit.TOMLDocument) else content
-        return validate(Agreement, plain, "after the change")
+        try:
+            return validate(Agreement, plain, "after the change")
+        except InputError as error:
+            if "dropouts" not in str(error) and "colluders" not in str(error):
+                raise
+            raise InputError(f"{error}\n{_NEW_THRESHOLDS}") from None
 
 
 class Joining(Amendment):

@@ -17,9 +17,17 @@ from mpcfed.service.records import BY_POLICY, JobRecord, Memory, Outcome, Summar
 # What one proposer may leave here in a day without having it approved. A megabyte counts as a job.
 DAILY_ALLOWANCE = 500
 MOST_ATTEMPTS = 10  # at a question. One with noise has a single attempt, since each would cost.
+# What a policy that names no `most_epsilon` may approve in all. Noise stands in for the disclosure
+# rule, so a large epsilon, or many small ones, would show single people.
+POLICY_EPSILON = 3
 DIFFERENCE = (
-    "The others have given exact answers without this site. Beside those, an exact answer with it"
-    " shows this site's own totals. Approving this job accepts that, for later jobs too."
+    "The others have given exact answers without this site, or may do so. Beside those, an exact"
+    " answer with it shows this site's own totals. Approving this job accepts that, for later jobs"
+    " too."
+)
+LEFT_OUT = (
+    "It leaves this site out. Beside an exact answer with this site, its answer shows this site's"
+    " own totals. Approving it accepts that."
 )
 _DAY = 86400
 _TAKES_NO_PART = Stance.ASIDE, Stance.DECLINED
@@ -29,6 +37,11 @@ _LAST_STANCE = {
     Outcome.CANCELLED: Stance.CANCELLED,
     Outcome.DECLINED: Stance.DECLINED,
 }
+
+
+def _replaces_proposer(change: JobRecord, other: JobRecord) -> bool:
+    """Whether a change removes the site that has proposed the other, or gives it a new key."""
+    return change is not other and other.proposer in (change.summary.leaver, change.summary.excused)
 
 
 class Desk:
@@ -131,7 +144,12 @@ class Desk:
 
     def cautions(self, job: JobRecord) -> list[str]:
         """Return why only the operator can approve the job."""
-        return [*job.summary.cautions, *[DIFFERENCE] * self._shows_difference(job)]
+        is_left_out = job.summary.is_exact and not self._takes_part(job)
+        return [
+            *job.summary.cautions,
+            *[DIFFERENCE] * self._shows_difference(job),
+            *[LEFT_OUT] * is_left_out,
+        ]
 
     def approve(self, job: JobRecord, user: str, *, accepts_difference: bool = False) -> None:
         """Approve a job, or try a held one again."""
@@ -146,10 +164,15 @@ class Desk:
         self._require_open(job)
         if job.summary.is_change and job.stance is Stance.APPROVED:
             raise InputError("the approval of a change is final, since others may have made it")
-        # A site that was never in an exact answer is shown by no difference from one.
-        is_harmless = not (job.summary.is_exact and self.rosters)
-        is_aside = is_harmless or let_others_go_on or self.policy.others_may_go_on
-        self._decide(job, Stance.ASIDE if is_aside else Stance.DECLINED, user)
+        if job.proposer == self.name:  # the others could not finish it without its proposer's word
+            self._decide(job, Stance.DECLINED, user)
+            self.end(job, Outcome.DECLINED, "this site has withdrawn its own job")
+        elif let_others_go_on or self.policy.others_may_go_on:
+            self._decide(job, Stance.ASIDE, user)
+        elif self._can_stand_aside(job):
+            self._stand_aside(job, user)
+        else:
+            self._decide(job, Stance.DECLINED, user)
 
     def cancel(self, job: JobRecord, user: str) -> None:
         self._require_open(job)
@@ -222,10 +245,12 @@ class Desk:
         """Return the jobs that this site would run now, oldest first."""
         ready = [job for job in self.open_jobs if not job.summary.is_change and self._is_ready(job)]
         # The store holds one run, so a training that has begun keeps others waiting.
-        begun = {job.id for job in self.open_jobs if job.summary.is_stored and job.attempts}
+        joined = [job for job in self.open_jobs if job.stance not in _TAKES_NO_PART]
+        begun = {job.id for job in joined if job.summary.is_stored and job.attempts}
         ready = [j for j in ready if not (j.summary.is_stored and begun - {j.id})]
         last = self._finished_training()
-        if last and any(self.stance_of(site, last.id) is Stance.APPROVED for site in last.sites):
+        present = set(last.sites) - self.away if last else ()
+        if last and any(self.stance_of(site, last.id) is Stance.APPROVED for site in present):
             ready.insert(0, last)  # a site has missed the end, and needs the model
         return [
             Offer(
@@ -243,7 +268,11 @@ class Desk:
             if job.summary.is_change and job.sites and self.running is None:
                 is_removed = job.summary.leaver == self.name and job.stance in _TAKES_NO_PART
                 has_answered = job.stance is Stance.APPROVED or is_removed
-                if has_answered and self.verdict(job, job.sites).sites:
+                if (
+                    has_answered
+                    and not self._is_put_off(job)
+                    and self.verdict(job, job.sites).sites
+                ):
                     return job
         return None
 
@@ -310,16 +339,21 @@ class Desk:
         """Approve what the policy allows, and take back what it no longer does."""
         if job.summary.is_change or job.attempts:
             return
+        # An epsilon at a larger delta than the site's own is no measure against `most_epsilon`.
+        epsilon = None if job.summary.has_larger_delta else job.summary.epsilon
         is_allowed = not self.cautions(job) and self.policy.allows(
-            job.kind, job.proposer, job.summary.columns, job.summary.epsilon
+            job.kind, job.proposer, job.summary.columns, epsilon
         )
         if not self._takes_part(job):
-            if job.stance is Stance.ASKED and not (job.summary.is_exact and self.rosters):
-                self._decide(job, Stance.ASIDE, "")
-            elif job.stance is Stance.ASKED and self.policy.others_may_go_on:
+            if job.stance is Stance.ASKED and self.policy.others_may_go_on:
                 self._decide(job, Stance.ASIDE, BY_POLICY)
+            elif job.stance is Stance.ASKED and self._can_stand_aside(job):
+                self._stand_aside(job, "")
         elif job.stance is Stance.ASKED and is_allowed:
-            self._consent(job, BY_POLICY)
+            cost = 0 if self.policy.most_epsilon else job.summary.epsilon or 0
+            if self.memory.epsilon_by_policy + cost <= POLICY_EPSILON + 1e-9:  # for rounding
+                self.memory.epsilon_by_policy += cost
+                self._consent(job, BY_POLICY)
         elif job.stance is Stance.APPROVED and (
             self._shows_difference(job) or (job.decided_by == BY_POLICY and not is_allowed)
         ):
@@ -342,7 +376,8 @@ class Desk:
         if listing and not is_bound:
             self._set_sites(job, listing.sites)
         if stance is Stance.DECLINED:
-            self.end(job, Outcome.DECLINED, self.verdict(job).refusal or "too many sites declined")
+            refusal = self.verdict(job).refusal or f"{job.proposer} or too many others declined"
+            self.end(job, Outcome.DECLINED, refusal)
         elif stance is Stance.CANCELLED:
             self.end(job, Outcome.CANCELLED, f"{job.proposer} cancelled it")
         elif job.id == self.running:
@@ -373,15 +408,36 @@ class Desk:
 
     def _consent(self, job: JobRecord, user: str) -> None:
         """Agree to a job. For a site that the job does not name, that is to stand aside."""
-        if job.summary.is_change:
+        if job.summary.is_change and self.name != COORDINATOR:
             # Two changes could otherwise be made in different orders at different sites.
-            for other in self.open_jobs:
-                is_approved = other.summary.is_change and other.stance is Stance.APPROVED
-                if is_approved and other is not job and self.name != COORDINATOR:
+            for other in self._approved_changes():
+                # Only its proposer can end a change, so one that is gone must be replaceable.
+                is_orphan = other.proposer in self.away and _replaces_proposer(job, other)
+                if other is not job and not is_orphan:
                     raise InputError(f"the change {other.short_id} must end before another")
         if job.stance is Stance.ASKED and self._unapproved[job.proposer]:
             self._unapproved[job.proposer] -= 1
         self._decide(job, Stance.APPROVED if self._takes_part(job) else Stance.ASIDE, user)
+
+    def _approved_changes(self) -> list[JobRecord]:
+        return [j for j in self.open_jobs if j.summary.is_change and j.stance is Stance.APPROVED]
+
+    def _is_put_off(self, change: JobRecord) -> bool:
+        """Whether the site has since approved another change, which must end first."""
+        later = [j for j in self._approved_changes() if (j.decided or 0) >= (change.decided or 0)]
+        is_replaced = any(_replaces_proposer(other, change) for other in later)
+        return is_replaced and change.stance is Stance.APPROVED and self.name != COORDINATOR
+
+    def _can_stand_aside(self, job: JobRecord) -> bool:
+        """A site that was never in an exact answer is shown by no difference from one."""
+        has_begun = any(each.summary.is_exact and each.attempts for each in self.open_jobs)
+        return not (job.summary.is_exact and (self.rosters or has_begun))
+
+    def _stand_aside(self, job: JobRecord, user: str) -> None:
+        """Let the others go on, though the operator has consented to no difference."""
+        self._decide(job, Stance.ASIDE, user)
+        # They may run it at any time from now on, even after an exact job with this site.
+        self.memory.has_stood_aside |= job.summary.is_exact and not self.verdict(job).refusal
 
     def _decide(self, job: JobRecord, stance: Stance, user: str) -> None:
         job.stance, job.decided_by, job.decided, job.remark = stance, user, self.now, ""
@@ -399,6 +455,7 @@ class Desk:
         if self.memory.accepts_difference or self.policy.others_may_go_on:
             return False
         is_missed = any(self.name in each.summed_without for each in self.positions.values())
+        is_missed |= self.memory.has_stood_aside
         return is_missed and job.summary.is_exact and self._takes_part(job)
 
     def _stance_to_tell(self, job: JobRecord) -> Stance:

@@ -29,7 +29,8 @@ class JobDocument(Settings):
     time: float = Field(ge=0, le=1e11)
     nonce: str = Field(max_length=64)  # so that the same question, asked again, is a new job
     sites: Names  # whose rows it is to use
-    wait_hours: float = Field(ge=0)  # after this long, a site that has not answered counts as away
+    # After this long, a site that has not answered counts as away.
+    wait_hours: float = Field(ge=0, le=100_000)
     note: str = Field(max_length=2000)
     kind: Kind
     settings: dict[str, Any]  # those of its kind

@@ -66,11 +66,13 @@ def examine(document: JobDocument, model: bytes, folder: Folder) -> Summary:
         statement = asked.statement(agreement, agreement.parameters.dealer_names, path)
     else:
         statement = asking.statement_for(asked.at_site(folder.path), agreement)
+    privacy = asked.plan.privacy if kind == TRAINING else None
     return Summary(
         sentences=statement.sentences(),
         columns=list(statement.columns),
         cautions=list(statement.cautions),
         epsilon=statement.epsilon,
+        has_larger_delta=bool(privacy and privacy.delta > folder.settings.delta),
         is_stored=kind == TRAINING,
     )
 

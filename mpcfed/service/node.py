@@ -49,6 +49,11 @@ class ServedNode(ABC):
         name, memory = folder.settings.name, self.book.memory()
         self.desk = Desk(name, folder.agreement, self.book.records(), memory, rosters)
         self.desk.policy, self.desk.now = folder.settings.policy, time.time()
+        for job in self.desk.open_jobs:
+            if job.attempts and self.book.result(
+                job.id
+            ):  # a crash came before its record was saved
+                self.desk.end(job, Outcome.DONE)
         self.attempt: JobAttempt | None = None
         self.change: JobRecord | None = None  # the one that has ended this node
         self._settings_time = 0
@@ -248,10 +253,12 @@ def serve(
                 if not (change := _unmade_change(node.desk)):
                     node.serve(should_stop)
             if change := change or node.change:
-                if change.summary.leaver == node.desk.name:
-                    return False
                 document, _ = node.book.document(change.id)
                 kinds.understand(document.kind, document.settings).write(path / FEDERATION_FILE)
+                node.desk.memory.made_change = change.id
+                node.book.save_memory(node.desk.memory)
+                if change.summary.leaver == node.desk.name:
+                    return False
     return True
 
 
@@ -259,4 +266,6 @@ def _unmade_change(desk: Desk) -> JobRecord | None:
     """Return the last change if it was recorded, and a crash kept it from the file."""
     made = [j for j in desk.jobs.values() if j.summary.is_change and j.outcome is Outcome.DONE]
     last = max(made, key=lambda job: job.ended or 0, default=None)
-    return last if last and last.federation == desk.federation else None
+    # The file alone cannot tell: it says the same again once a site that has left is back.
+    is_unmade = last and last.federation == desk.federation and last.id != desk.memory.made_change
+    return last if is_unmade else None

@@ -28,6 +28,7 @@ class Summary(BaseModel):
     columns: list[str] = []
     cautions: list[str] = []  # no policy approves a job that has any
     epsilon: float | None = None  # None if its figures are exact
+    has_larger_delta: bool = False  # than the one in site.toml
     is_stored: bool = False  # after a stop it goes on from where it was, and does not begin anew
     is_change: bool = False  # of the roster or the schema
     excused: str | None = None  # the party whose lost key a change replaces, which cannot answer
@@ -82,3 +83,7 @@ class Memory(BaseModel):
     settled: list[list[str]] = []
     # Its operator has accepted that the others gave exact answers without this site.
     accepts_difference: bool = False
+    # Before its first exact answer, it let the others go on with an exact job without it.
+    has_stood_aside: bool = False
+    epsilon_by_policy: float = 0  # the sum over what a policy without `most_epsilon` has approved
+    made_change: str | None = None  # the last change that was written to federation.toml

@@ -33,7 +33,7 @@ class TrainingOrder(Settings):
     kind: Literal["train"] = "train"
     name: Name = Field("model", max_length=50)  # the model's file is named after it and the job
     label: str | None = None
-    positive: str | None = None
+    positive: str | None = Field(None, coerce_numbers_to_str=True)
     columns: list[str] | None = None
     plan: Plan
     model: JobId | None = None  # the digest of the file that it starts from

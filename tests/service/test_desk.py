@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from mpcfed.errors import InputError, MessageError
 from mpcfed.federation.configuration import COORDINATOR, ApprovalPolicy
-from mpcfed.service.desk import DAILY_ALLOWANCE, DIFFERENCE, MOST_ATTEMPTS
+from mpcfed.service.desk import DAILY_ALLOWANCE, DIFFERENCE, LEFT_OUT, MOST_ATTEMPTS
 from mpcfed.service.notes import (
     MOST_OPEN,
     MOST_RECENT,
@@ -55,6 +55,9 @@ def test_jobs_run_oldest_first_and_one_that_waits_holds_up_no_other():
         ({"approve": ["count"], "most_epsilon": 2}, EXACT, False),
         ({"approve": ["count"], "most_epsilon": 0.5}, NOISED, False),
         ({"approve": ["count"], "most_epsilon": 2}, NOISED, True),
+        (COUNT | {"most_epsilon": 2}, Summary(epsilon=1, has_larger_delta=True), False),
+        (COUNT, Summary(epsilon=100), False),
+        (COUNT | {"most_epsilon": 100}, Summary(epsilon=100), True),
         (COUNT, CHANGE, False),
     ],
 )
@@ -62,6 +65,17 @@ def test_what_a_policy_approves(policy, summary, is_approved):
     world = Desks(policy=policy)
     job = world.propose("a", summary)
     assert (world["b"].jobs[job].decided_by == BY_POLICY) == is_approved
+
+
+def test_a_policy_that_names_no_epsilon_cannot_have_noise_averaged_away():
+    world = Desks("abc", policy=COUNT)
+    for _ in range(3):
+        assert world.propose("a", NOISED) == world.run_called()[0]
+    world.restart("b")
+    assert world["b"].memory.epsilon_by_policy == 3
+    fourth, exact = world.propose("a", NOISED), world.propose("a")
+    assert world["b"].jobs[fourth].stance is Stance.ASKED
+    assert world.run_called() == (exact, "abc")
 
 
 def test_a_policy_that_is_taken_back_no_longer_covers_a_queued_job():
@@ -138,8 +152,37 @@ def test_an_exact_job_that_names_fewer_sites_needs_the_consent_of_the_rest():
     world = Desks(policy=COUNT)
     job = world.propose("a", sites=list("abcd"))
     assert world.run_called() is None
+    assert world["e"].cautions(world["e"].jobs[job]) == [LEFT_OUT]
     world.act("approve", job, "e")
     assert world.run_called() == (job, "abcd")
+
+
+def test_two_first_jobs_cannot_show_a_site_that_is_in_only_one():
+    world = Desks("abcd", has_history=False, policy=COUNT)
+    with_it, without = world.propose("a"), world.propose("a", sites=list("abc"))
+    world.restart("d")
+    world.settle()
+    assert world.run_called() == (without, "abc")
+    assert world.run_called() is None
+    assert world["d"].cautions(world["d"].jobs[with_it]) == [DIFFERENCE]
+
+
+def test_declining_a_first_job_that_cannot_go_on_leaves_the_policy_in_force():
+    world = Desks("abc", has_history=False, policy=COUNT)
+    world.act("decline", world.propose("a", kind="regress"), "c")
+    assert world.propose("a") == world.run_called()[0]
+
+
+def test_a_site_that_declines_its_own_job_ends_it_everywhere():
+    world = Desks(policy=COUNT)
+    job = world.propose("a", NOISED)
+    world.act("decline", job, "a")
+    assert world.states(job) == {"declined"}
+
+
+def test_a_wait_that_no_record_could_hold_is_refused():
+    with pytest.raises(ValueError, match="wait_hours"):
+        document_of(agreement_of("abc"), "a", wait_hours=1e308)
 
 
 def test_fewer_sites_never_stand_fewer_colluders():
@@ -203,10 +246,37 @@ def test_a_training_survives_a_restart_and_is_handed_to_a_site_that_missed_its_e
     assert world.schedule.call.attempt != first
     assert [offer.job for offer in world["a"].offers()] == [job]
     assert world.run_called() == (job, "abcd")
+    assert world.run_called() is None  # nobody waits to hand it to a site that is away
     world.away = set()
     world.settle()
     assert world.run_called() == (job, "abcde")
     assert world.run_called() == (later, "abcde")
+
+
+def test_a_training_that_a_site_has_left_holds_up_no_other_there():
+    world = Desks()
+    left, later = (world.propose(name, Summary(is_stored=True, epsilon=1)) for name in "ea")
+    world.act("approve", left, "b")
+    world["b"].jobs[left].attempts = 1
+    world.away = {"e"}  # so nobody ends it
+    world.act("decline", left, "b")
+    world.act("approve", later, "bcd")
+    assert world.run_called() == (later, "abcd")
+
+
+@pytest.mark.parametrize("remedy", [{"excused": "a"}, {"leaver": "a"}])
+def test_a_change_whose_proposer_is_gone_does_not_keep_it_from_being_replaced(remedy):
+    world = Desks()
+    orphan = world.propose("a", CHANGE)
+    world.act("approve", orphan, "bcd")
+    too_early = world.propose("b", Summary(is_change=True, **remedy))
+    assert "must end before" in world["b"].jobs[too_early].remark
+    world.away, world.now = {"a"}, 1
+    world.act("approve", orphan, "e")
+    job = world.propose("b", Summary(is_change=True, **remedy))
+    world.act("approve", job, "cde")
+    world["c"].jobs[orphan].sites = world.names  # as if its proposer had come back just now
+    assert {world[name].due_change().id for name in [*"bcde", COORDINATOR]} == {job}
 
 
 def test_a_change_needs_everybody_and_only_one_is_approved_at_a_time():

@@ -176,8 +176,12 @@ def test_joining_leaving_a_new_key_and_a_new_schema_keep_every_other_setting(fed
     nodes.approve(job, "d")
     assert nodes.findings(job, "abcd")["rows"] == 240
 
+    with_all = (nodes["a"] / "federation.toml").read_bytes()
     change("a", "bcd", "--leave", "a")
     assert nodes.stop("a") == [False]
+    # If it joins again, the file says what it did before, and the site must not leave once more.
+    (nodes["a"] / "federation.toml").write_bytes(with_all)
+    assert nodes.start("a").stop("a") == [True]
     nodes.stop("c")
     (nodes["c"] / "secret.key").unlink()
     command("rekey", nodes["c"])
@@ -198,3 +202,13 @@ def test_joining_leaving_a_new_key_and_a_new_schema_keep_every_other_setting(fed
     }
     nodes.stop()
     assert audit_journals(list(nodes.folders.values())).findings == []
+
+
+def test_a_result_outlasts_a_crash_just_after_it_was_saved(federation):
+    nodes = federation("abc", COUNT).start()
+    job = nodes.propose("a", kind="count")
+    answer = nodes.findings(job, "abc")
+    nodes.stop()
+    book = Book(nodes["a"])
+    book.save(book.record(job).model_copy(update={"outcome": None}))
+    assert nodes.start("a").findings(job, "a") == answer
