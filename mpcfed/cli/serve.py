@@ -18,7 +18,7 @@ lazy from mpcfed.report import answer_files, officer
 lazy from mpcfed.service import amendments, client, kinds, roles
 lazy from mpcfed.service.accounts import account_of, state_of
 lazy from mpcfed.service.book import Book, Instruction
-lazy from mpcfed.service.desk import DIFFERENCE
+lazy from mpcfed.service.differences import DIFFERENCE
 lazy from mpcfed.service.overview import read_overview
 lazy from mpcfed.service.records import JobRecord, Outcome
 lazy from mpcfed.tables.names import printable

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from mpcfed.errors import InputError, MessageError
 from mpcfed.federation.configuration import COORDINATOR, Agreement, ApprovalPolicy
+from mpcfed.service.differences import DIFFERENCE, LEFT_OUT, Differences
 from mpcfed.service.documents import JobDocument, federation_id
 from mpcfed.service.notes import MOST_OPEN, MOST_RECENT, Listing, Offer, Position, Stance
 from mpcfed.service.quorums import Answers, Verdict, judge
@@ -20,15 +21,6 @@ MOST_ATTEMPTS = 10  # at a question. One with noise has a single attempt, since 
 # What a policy that names no `most_epsilon` may approve in all. Noise stands in for the disclosure
 # rule, so a large epsilon, or many small ones, would show single people.
 POLICY_EPSILON = 3
-DIFFERENCE = (
-    "The others have given exact answers without this site, or may do so. Beside those, an exact"
-    " answer with it shows this site's own totals. Approving this job accepts that, for later jobs"
-    " too."
-)
-LEFT_OUT = (
-    "It leaves this site out. Beside an exact answer with this site, its answer shows this site's"
-    " own totals. Approving it accepts that."
-)
 _DAY = 86400
 _TAKES_NO_PART = Stance.ASIDE, Stance.DECLINED
 _LAST_STANCE = {
@@ -63,7 +55,7 @@ class Desk:
     ) -> None:
         self.name, self.agreement, self.federation = name, agreement, federation_id(agreement)
         self.policy, self.memory = ApprovalPolicy(), memory or Memory()
-        self.rosters = {tuple(roster) for roster in rosters}
+        self.differences = Differences(agreement.parameters.dealer_names, rosters, self.memory)
         self.jobs = {each.id: each for each in sorted(records, key=lambda each: each.received)}
         self.positions: dict[str, Position] = {}  # the last that each other party gave
         self.away: set[str] = set()
@@ -85,10 +77,7 @@ class Desk:
     def hear(self, author: str, position: Position) -> None:
         self.positions[author] = position
         self.away.discard(author)
-        consenting = set(self.memory.may_be_left_out) - {author}
-        self.memory.may_be_left_out = sorted(
-            consenting | {author} if position.may_be_left_out else consenting
-        )
+        self.differences.note_standing_consent(author, is_given=position.may_be_left_out)
 
     def unknown_jobs(self) -> dict[str, str]:
         """Return the proposer of each job that is on offer, and not at this desk."""
@@ -192,8 +181,7 @@ class Desk:
         if job.summary.is_stored:
             self.memory.last_stored = job.id
         if job.summary.is_exact:
-            self.rosters.add(tuple(self._dealers(job.sites)))
-            self._settle(self._dealers(job.sites))
+            self.differences.note_answer(job.sites)
 
     def stop(self, job: JobRecord, *, has_started: bool) -> None:
         """The attempt is over here. One that never got past the greetings is not counted."""
@@ -231,13 +219,12 @@ class Desk:
         stances = {job.id: self._stance_to_tell(job) for job in jobs}
         if changes_only:
             return Position(federation=self.federation, proposals=proposals, stances=stances)
-        everyone = set(self._dealers(self.agreement.parameters.names))
         return Position(
             federation=self.federation,
             proposals=proposals,
             stances=stances,
             may_be_left_out=self.policy.others_may_go_on,
-            summed_without=sorted({n for roster in self.rosters for n in everyone - set(roster)}),
+            summed_without=self.differences.missing_sites(),
             can_hand_over=job.id if (job := self._finished_training()) else None,
         )
 
@@ -277,16 +264,10 @@ class Desk:
         return None
 
     def note_change(self, change: JobRecord) -> None:
-        """End a change. Approving it was each site's consent to what the new roster shows."""
         leaver = change.summary.leaver
-        if leaver is None or change.answers.get(leaver) is Stance.APPROVED:
-            self._settle(self._dealers(self.agreement.parameters.names))
-        else:  # the next exact answer would show a site that has not consented to that
-            self.memory.settled = [each for each in self.memory.settled if leaver not in each]
+        is_willing = change.answers.get(leaver or "") is Stance.APPROVED
+        self.differences.note_change(None if is_willing else leaver)
         self.end(change, Outcome.DONE)
-
-    def unsettled_rosters(self) -> list[Sequence[str]]:
-        return [roster for roster in self.rosters if list(roster) not in self.memory.settled]
 
     def stance_of(self, party: str, job: str) -> Stance | None:
         position = self.positions.get(party)
@@ -431,7 +412,7 @@ class Desk:
     def _can_stand_aside(self, job: JobRecord) -> bool:
         """A site that was never in an exact answer is shown by no difference from one."""
         has_begun = any(each.summary.is_exact and each.attempts for each in self.open_jobs)
-        return not (job.summary.is_exact and (self.rosters or has_begun))
+        return not (job.summary.is_exact and (self.differences.rosters or has_begun))
 
     def _stand_aside(self, job: JobRecord, user: str) -> None:
         """Let the others go on, though the operator has consented to no difference."""
@@ -452,11 +433,9 @@ class Desk:
         return job.summary.is_change or self.name in job.named
 
     def _shows_difference(self, job: JobRecord) -> bool:
-        if self.memory.accepts_difference or self.policy.others_may_go_on:
-            return False
-        is_missed = any(self.name in each.summed_without for each in self.positions.values())
-        is_missed |= self.memory.has_stood_aside
-        return is_missed and job.summary.is_exact and self._takes_part(job)
+        is_at_stake = job.summary.is_exact and self._takes_part(job)
+        is_shown = is_at_stake and self.differences.would_show(self.name, self.positions.values())
+        return is_shown and not self.policy.others_may_go_on
 
     def _stance_to_tell(self, job: JobRecord) -> Stance:
         if job.outcome is None or (job.stance in _TAKES_NO_PART and job.proposer != self.name):
@@ -469,13 +448,6 @@ class Desk:
         job = self.jobs.get(self.memory.last_stored or "")
         is_usable = job and job.outcome is Outcome.DONE and job.federation == self.federation
         return job if is_usable else None
-
-    def _dealers(self, sites: Sequence[str]) -> list[str]:
-        return [name for name in self.agreement.parameters.dealer_names if name in sites]
-
-    def _settle(self, roster: list[str]) -> None:
-        if roster not in self.memory.settled:
-            self.memory.settled = [*self.memory.settled, roster]
 
     def _count_open(self, proposer: str) -> int:
         return sum(job.proposer == proposer for job in self.open_jobs)

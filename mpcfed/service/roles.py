@@ -61,7 +61,8 @@ class ServedSite(ServedNode):
         return is_wanted and self._call.attempt == attempt.name
 
     def _begin(self, name: str, offer: Offer) -> None:
-        job, folder, earlier = self.desk.jobs[offer.job], self.folder, self.desk.unsettled_rosters()
+        job, folder = self.desk.jobs[offer.job], self.folder
+        earlier = self.desk.differences.unsettled()
         self.desk.begin(job, name)
         self._save()
         self.attempt = attempt = JobAttempt(name, offer, folder, self.board.wake)

@@ -57,7 +57,7 @@ class Desks:
         """Keep what the node would have saved, and nothing else."""
         old = self[name]
         records = [job.model_copy(deep=True) for job in old.jobs.values()]
-        self.desks[name] = Desk(name, self.agreement, records, old.memory, old.rosters)
+        self.desks[name] = Desk(name, self.agreement, records, old.memory, old.differences.rosters)
         self[name].policy = old.policy
 
     def settle(self):

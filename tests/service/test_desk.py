@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from mpcfed.errors import InputError, MessageError
 from mpcfed.federation.configuration import COORDINATOR, ApprovalPolicy
-from mpcfed.service.desk import DAILY_ALLOWANCE, DIFFERENCE, LEFT_OUT, MOST_ATTEMPTS
+from mpcfed.service.desk import DAILY_ALLOWANCE, MOST_ATTEMPTS
+from mpcfed.service.differences import DIFFERENCE, LEFT_OUT
 from mpcfed.service.notes import (
     MOST_OPEN,
     MOST_RECENT,
@@ -302,7 +303,7 @@ def test_a_site_cannot_block_its_removal_but_its_figures_stay_protected(consents
     world.act("approve", job, "bcd")
     world.act("approve" if consents else "decline", job, "e")
     world["b"].note_change(world["b"].due_change())
-    assert world["b"].unsettled_rosters() == ([] if consents else [tuple("abcde")])
+    assert world["b"].differences.unsettled() == ([] if consents else [tuple("abcde")])
 
 
 def test_the_coordinator_hears_of_changes_only():
