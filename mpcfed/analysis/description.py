@@ -33,7 +33,7 @@ class StatsQuestion(Question):
 
     kind: Literal["stats"] = "stats"
     by: str | None = None
-    epsilon: float | None = Field(None, ge=0.05, le=100)
+    epsilon: float | None = Field(default=None, ge=0.05, le=100)
 
     @property
     def is_exact(self) -> bool:

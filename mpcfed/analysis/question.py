@@ -39,9 +39,9 @@ class Question(Settings, ABC):
 
     kind: str
     where: str = ""
-    derive: dict[_DerivedName, str] = Field({}, max_length=MOST_DERIVED)
+    derive: dict[_DerivedName, str] = Field(default={}, max_length=MOST_DERIVED)
     # On real sites it can only raise the federation's own figure.
-    smallest_cell: int | None = Field(None, ge=0, le=LARGEST_SMALLEST_CELL)
+    smallest_cell: int | None = Field(default=None, ge=0, le=LARGEST_SMALLEST_CELL)
 
     @property
     def is_exact(self) -> bool:
