@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import combinations, islice
@@ -20,10 +21,12 @@ if TYPE_CHECKING:
 type Figures = dict[str, Any]  # of one column, as in the findings
 
 _STRONGEST, _MOST_PLOTS = 10, 24
+_HIDDEN_VALUES = "(hidden values)"
 _NUMBERS = ["count", "missing", "mean", "std", *(f"{percent}%" for percent in PERCENTS)]
 
 
 def presentation_of(findings: Findings, where: str) -> Presentation:
+    findings = _without_hidden_names(findings)
     groups, columns = findings.get("groups"), findings["columns"]
     numbers = [[name, *_shown(each)] for name, each in columns.items() if "mean" in each]
     categories = list(_category_lines(columns))
@@ -62,6 +65,26 @@ def presentation_of(findings: Findings, where: str) -> Presentation:
     filled = [table for table in tables if table.rows]
     summary = _summary(findings, where)
     return Presentation("Description of the data", summary, filled, _methods(findings), plots)
+
+
+def _without_hidden_names(findings: Findings) -> Findings:
+    """Put one line in place of a column's hidden values, as a name shows that somebody has it."""
+
+    def unnamed(entries: dict[str, Any], hidden: list[str], blank: Any) -> dict[str, Any]:
+        shown = {name: each for name, each in entries.items() if name not in hidden}
+        return shown | {_HIDDEN_VALUES: blank} if hidden else shown
+
+    found = deepcopy(findings)
+    groups = found.get("groups", {})
+    for name, column in findings["columns"].items():
+        hidden = [value for value, count in column.get("categories", {}).items() if count is None]
+        for part in [found, *groups.values()] if hidden else []:
+            if each := part["columns"].get(name):
+                each["categories"] = unnamed(each["categories"], hidden, None)
+    values = findings["columns"].get(findings.get("by"), {}).get("categories", {})
+    if hidden := [name for name in values if groups[name]["rows"] is None]:
+        found["groups"] = unnamed(groups, hidden, groups[hidden[0]])
+    return found
 
 
 def _summary(findings: Findings, where: str) -> list[str]:

@@ -213,6 +213,19 @@ def test_a_table_too_small_to_describe_shows_nothing(tmp_path):
     assert "Too few rows" in (tmp_path / "a.html").read_text()
 
 
+@pytest.mark.parametrize("by", [None, "ill", "ward"])
+def test_a_saved_table_does_not_name_a_rare_category(tmp_path, by):
+    numbers, categories = patients(300)
+    wards = ["Huntington", *categories["ward"][1:]]
+    cohorts = made_up_cohorts(np.arange(300) % 3, {"ill": numbers["ill"]}, {"ward": wards})
+    findings, statement = ask_cohorts(question := StatsQuestion(by=by), cohorts)
+    save(question.present(findings), statement, tmp_path / "a.csv")
+    text = (tmp_path / "a.csv").read_text()
+    assert "Huntington" not in text
+    assert "ward: a" in text
+    assert "ward: (hidden values)" in text
+
+
 def test_groups_of_other_numbers_are_refused_with_the_way_to_make_them():
     with pytest.raises(InputError, match=r"cut\(age"):
         ask(*patients(90), by="age")

@@ -82,3 +82,18 @@ def test_the_command_explains_a_row_and_warns_that_epsilon_does_not_cover_it(tmp
     refused = mpcfed("explain", model, patients, "--out", patients, check=False)
     assert "is not a page from mpcfed" in refused.stderr
     assert patients.read_bytes() == before
+
+
+def test_a_rare_value_that_the_draft_left_out_does_not_stop_the_explanation_of_a_table(tmp_path):
+    lines = [
+        "age,dx,ill",
+        *(f"{30 + n % 41},{['flu', 'gout'][n % 2]},{n % 3 // 2}" for n in range(90)),
+    ]
+    (path := tmp_path / "t.csv").write_text("\n".join(lines))
+    explainer = Explainer(save_random_model(tmp_path / "m.safetensors", path, "ill"))
+    path.write_text("\n".join([*lines, "47,Huntington,1"]))
+    assert explainer.importance(read(path)).rows == 91
+    assert importance_of_table(explainer, read(path), Division(3)).rows == 91
+    path.write_text("\n".join([*lines, *["47,Huntington,1"] * 5]))
+    with pytest.raises(InputError, match="Huntington"):
+        explainer.importance(read(path))

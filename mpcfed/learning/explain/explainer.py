@@ -44,7 +44,7 @@ class Explainer:
         self._schema = predictor.schema
         self._label = self._schema.label.name if self._schema.label else ""
         self._class = None if class_ is None else self._class_index(class_)
-        rows = None if background is None else predictor.read(background)[0]
+        rows = None if background is None else self.all_rows(background)
         self.effects = ColumnEffects(predictor, rows)
         privacy = predictor.file.description.plan.privacy
         self.reference: Reference = "average"
@@ -73,6 +73,10 @@ class Explainer:
                 " of each column's bounds. `mpcfed explain --background` compares with real rows."
             )
         return found
+
+    def all_rows(self, table: Table) -> Rows:
+        """Read a whole table. A rare value that the model lacks is missing, as in training."""
+        return self.predictor.read(table.with_rare_choices(self._schema.categories, {}))[0]
 
     def cases(self, table: Table, numbers: Sequence[int]) -> list[Case]:
         """Explain the rows that have these numbers in the file."""
@@ -110,7 +114,7 @@ class Explainer:
 
     def importance(self, table: Table) -> Importance:
         """Find the mean size of each column's effect over the table's rows."""
-        rows = self.predictor.read(table)[0]
+        rows = self.all_rows(table)
         sizes = self.effects.sizes(sample(rows, self.effects.importance_rows), self._class)
         return self.summarise(len(rows), sizes.mean(axis=0).tolist(), 1)
 
@@ -259,7 +263,7 @@ def importance_of_federation(folder: Folder) -> Importance:
 
 def importance_of_table(explainer: Explainer, table: Table, division: Division) -> Importance:
     """Pool the importance over the sites of one divided table, all in this process."""
-    rows, person = explainer.predictor.read(table)[0], explainer.predictor.schema.person
+    rows, person = explainer.all_rows(table), explainer.predictor.schema.person
     if person and table.has(person):
         rows = replace(
             rows, persons=encode(table, explainer.predictor.schema.with_columns([])).persons
