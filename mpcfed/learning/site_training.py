@@ -164,7 +164,7 @@ class SiteTraining:
                 return CustomWorkload(settings.factory, context, plan, device)
         schema = agreed_schema(folder.agreement)
         if not folder.has_data:
-            return TableWorkload(plan, schema, *[Rows.none(schema)] * 2, device)
+            return TableWorkload(plan, schema, Rows.none(schema), Rows.none(schema), device)
         if self.is_simulated or plan.privacy:
             rows = read_site_rows(folder.path, settings, schema)
         else:

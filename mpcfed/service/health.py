@@ -6,7 +6,6 @@ from typing import Any
 
 from mpcfed.errors import InputError
 from mpcfed.federation.folder import FEDERATION_FILE, STATUS_FILE, read_agreement, read_settings
-from mpcfed.network.links import LINKED
 from mpcfed.privacy.ledger import Ledger
 from mpcfed.runtime.status import read_status
 from mpcfed.service.documents import SHORT_ID
@@ -57,10 +56,8 @@ def _of_single_job(folder: Path) -> dict[str, Any]:
     found = read_status(folder)
     with suppress(InputError):
         found["job"] = read_agreement(folder / FEDERATION_FILE).run
-    if found["condition"] == "running":
-        is_whole = all(link in (*LINKED, "finished") for link in found["links"].values())
-        return found | {"exit": WELL if is_whole else TROUBLED}
-    return found | {"exit": WELL if found["condition"] in ("finished", "withdrawn") else DOWN}
+    is_well = found["condition"] in ("running", "paused", "finished", "withdrawn")
+    return found | {"exit": WELL if is_well else DOWN}
 
 
 def _written(path: Path) -> int:

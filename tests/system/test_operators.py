@@ -122,7 +122,7 @@ def test_a_site_can_pause_and_then_withdraw(launch, folders):
     assert "in use by another" in mpcfed("peer", folders[0], check=False).stderr
     assert parties[0].stop(signal.SIGINT) == 130
     wait_until(lambda: "aalborg (paused)" in (read_status(folders[1])["waiting_for"] or ""))
-    assert "aalborg: paused" in mpcfed("status", folders[1], check=False).stdout
+    assert "aalborg: paused" in mpcfed("status", folders[1]).stdout
     mpcfed("withdraw", folders[0])
     for party in parties[1:]:
         party.result(status=1)

@@ -38,9 +38,9 @@ class Origin(BaseModel):
     colluders: int
     dropouts: int
     # If the run named its holders, the two thresholds above count among those.
-    holders: list[str] = Field([], exclude_if=not_)
-    corrupt_dealers: int | None = Field(None, exclude_if=not_)
-    least: int | None = Field(None, exclude_if=not_)
+    holders: list[str] = Field(default=[], exclude_if=not_)
+    corrupt_dealers: int | None = Field(default=None, exclude_if=not_)
+    least: int | None = Field(default=None, exclude_if=not_)
 
 
 class Description(BaseModel, validate_by_name=True):
