@@ -15,7 +15,7 @@ from mpcfed.jobs.statement import Statement
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.tables.cohort import Cohort
-from mpcfed.tables.division import Division
+from mpcfed.tables.division import Division, by_column
 from mpcfed.tables.encoding import encode
 from mpcfed.tables.publishing import with_levels
 from mpcfed.tables.schema import Rows, Schema, agreed_schema
@@ -75,7 +75,9 @@ def cohorts_of_table(
     require_summable(rows, schema)
     schema = complete(schema, rows) if complete else schema
     parts = division.divide(table, rows, seed=0)
-    sites, colluders = list(parts), Parameters.choose(list(parts)).corrupt_dealers
+    # No folders are made here, so the sites keep the names that the table gives them.
+    sites = list(by_column(table, division.column) if division.column else parts)
+    colluders = Parameters.choose(sites).corrupt_dealers
     return [Cohort(schema, rows.take(p), sites, i, colluders) for i, p in enumerate(parts.values())]
 
 

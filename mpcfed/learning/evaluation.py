@@ -10,12 +10,13 @@ from pydantic import Field, PrivateAttr, Strict, model_validator
 
 from mpcfed.analysis import metrics
 from mpcfed.analysis.evaluation import presenting, scoring, sites_left_out
-from mpcfed.analysis.evaluation.predictions import Model, RegressionModel, outcomes_of
+from mpcfed.analysis.evaluation.predictions import Model, RegressionModel, has_no_class, outcomes_of
 from mpcfed.analysis.outcomes import Outcomes
 from mpcfed.analysis.presentation import Presentation
 from mpcfed.analysis.question import CRAFTED, Findings, Question
 from mpcfed.analysis.regression import fitting
 from mpcfed.analysis.regression.saved import SavedRegression
+from mpcfed.analysis.regression.screening import enough_have
 from mpcfed.errors import InputError
 from mpcfed.federation import models
 from mpcfed.jobs.job import Job
@@ -23,9 +24,10 @@ from mpcfed.jobs.script import MixedScript, Scripted
 from mpcfed.jobs.statement import Statement
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.tables.cohort import SITE, Cohort
-from mpcfed.tables.names import printable, quoted
+from mpcfed.tables.names import listed, printable, quoted
 lazy from mpcfed.learning.models.table_model import TableModel
 
+_UNKNOWN = "unknown classes"
 _OUTSIDE = (
     "Its model was not trained at this site. A model can be crafted so that its metrics show one"
     " person, which the rule cannot see, so approve it only if you trust where the model is from."
@@ -76,7 +78,8 @@ class EvaluateQuestion(Question):
         outcomes, kept = outcomes_of(model, cohort, threshold)
         names, groups = cohort.take(kept).groups(self.by) if self.by else ([], np.zeros(0))
         are_sites = bool(self.by and cohort.is_site(self.by))
-        return Scripted(self._findings(model, outcomes, names, groups, rule, are_sites=are_sites))
+        findings = self._findings(model, outcomes, names, groups, rule, are_sites=are_sites)
+        return Scripted(_if_classes_are_known(model, cohort, rule, findings))
 
     def describe(self, cohort: Cohort, rule: Rule) -> Statement:
         people = f"{rule.smallest} people outside any one site"
@@ -98,6 +101,10 @@ class EvaluateQuestion(Question):
         else:
             columns = list(map(cohort.name, [self._model.outcome, *self._model.columns]))
             besides = metrics.besides(has_errors=not self._model.classes)
+            if self._model.classes:
+                besides[_UNKNOWN] = (
+                    "They learn whether enough people have a class that the model lacks."
+                )
             cautions += [] if self._is_own else [_OUTSIDE]
         if self.threshold is not None:
             cautions.append(CRAFTED.format("has a threshold of its own"))
@@ -131,9 +138,10 @@ class EvaluateQuestion(Question):
         with self.file.open("rb") as file:
             # A header of safetensors begins with its length, which is a multiple of 8.
             is_json = file.read(1) == b"{"
-        return (
-            RegressionModel(SavedRegression.read(self.file)) if is_json else TableModel(self.file)
-        )
+        if not is_json:
+            return TableModel(self.file)
+        saved = SavedRegression.read(self.file)
+        return RegressionModel(saved, saved.unit)
 
     def _threshold(self, usual: float, *, has_risks: bool) -> float:
         if self.threshold is not None and not has_risks:
@@ -171,3 +179,16 @@ class EvaluateQuestion(Question):
             "classes": list(model.classes),
             "threshold": (self.threshold or model.threshold) if len(model.classes) == 2 else None,
         }
+
+
+def _if_classes_are_known(
+    model: Model, cohort: Cohort, rule: Rule, findings: MixedScript[Findings]
+) -> MixedScript[Findings]:
+    """Refuse an outcome that is coded otherwise than the model's. A few odd values are gaps."""
+    unknown = has_no_class(model, model.observed(cohort))
+    if model.classes and (yield from enough_have(rule, _UNKNOWN, unknown, cohort.persons)):
+        raise InputError(
+            f"{quoted(model.outcome)} has other values than the model's classes, which are"
+            f" {listed(model.classes)}. Code it as the model does, or choose rows with --where"
+        )
+    return (yield from findings)

@@ -182,3 +182,34 @@ def test_the_commands(tmp_path, table):
     done = mpcfed("coefficients", model, "--out", tmp_path / "terms.csv", "--json")
     assert "age" in last_json(done.stdout)["coefficients"]["1"]
     assert "odds ratio" in (tmp_path / "terms.csv").read_text()
+
+
+def saved_fit(folder, cohorts, formula, **settings):
+    findings = ask_cohorts(RegressQuestion(formula=formula, **settings), cohorts).findings
+    (folder / "fit.json").write_text(json.dumps(findings))
+    return folder / "fit.json"
+
+
+def towns(folder, **changes):
+    path = write(folder / "towns.csv", COLUMNS | {"town": TOWN} | changes)
+    return cohorts_of_table(Source(path), Division(column="town"))
+
+
+@pytest.mark.parametrize("kind", ["trained", "numbers", "words"])
+def test_an_outcome_that_the_model_lacks_is_refused_unless_few_have_it(tmp_path, kind):
+    ill, other = (np.where(ILL, "yes", "no"), "?!") if kind == "words" else (ILL, 2)
+    if kind == "trained":
+        model = model_of(tmp_path, "ill")
+    else:
+        model = saved_fit(tmp_path, towns(tmp_path, ill=ill), "ill ~ 1", family="binomial")
+    few, many = (towns(tmp_path, ill=np.where(np.arange(ROWS) < n, other, ill)) for n in (2, 90))
+    assert ask_cohorts(about(model), few).findings["metrics"]["rows"] == ROWS - 2
+    with pytest.raises(InputError, match="other values than the model's classes"):
+        ask_cohorts(about(model), many)
+
+
+def test_the_errors_of_a_tiny_outcome_keep_their_digits(tmp_path):
+    cohorts = towns(tmp_path, cost=COST * 1e-9)
+    found = ask_cohorts(about(saved_fit(tmp_path, cohorts, "cost ~ age")), cohorts).findings
+    residuals = sm.OLS(COST * 1e-9, sm.add_constant(AGE)).fit().resid
+    assert found["metrics"]["rmse"] == pytest.approx(residuals.std(), rel=1e-3)

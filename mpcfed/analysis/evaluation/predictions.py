@@ -10,8 +10,10 @@ from mpcfed.analysis.outcomes import Outcomes
 from mpcfed.analysis.regression import factors
 from mpcfed.analysis.regression.saved import SavedRegression
 from mpcfed.tables.cohort import Cohort
+from mpcfed.tables.names import value_key
 
 EXPECTED = "expected"  # the metric that is the mean predicted risk
+NO_CLASS = -1  # stands for an outcome that is none of the model's classes
 
 
 class Model(Protocol):
@@ -42,7 +44,7 @@ class Model(Protocol):
         """
 
     def observed(self, cohort: Cohort) -> np.ndarray:
-        """Return each row's class or value, or NaN if it has none."""
+        """Return each row's class or value, or NaN if it has none, or `NO_CLASS`."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,8 @@ class RegressionModel:
     """A fitted regression as a model."""
 
     saved: SavedRegression
+    unit: float
     threshold: float = 0.5
-    unit: float = 1
 
     @property
     def outcome(self) -> str:
@@ -75,10 +77,18 @@ class RegressionModel:
 
     def observed(self, cohort: Cohort) -> np.ndarray:
         if positive := self.saved.positive:
-            places = cohort.categories(self.outcome)[1]
-            return np.where(places < 0, np.nan, places == cohort.place_of(self.outcome, positive))
+            names, places = cohort.categories(self.outcome)
+            classes = {value_key(self.saved.negative or ""): 0, value_key(positive): 1}
+            known = [classes.get(value_key(name), NO_CLASS) for name in names]
+            return np.asarray(np.array([*known, np.nan])[places])
         values = factors.numbers_of(cohort, self.outcome)
-        return np.where(np.isin(values, [0, 1]), values, np.nan) if self.classes else values
+        is_other = ~np.isin(values, [0, 1]) & ~np.isnan(values)
+        return np.where(is_other, NO_CLASS, values) if self.classes else values
+
+
+def has_no_class(model: Model, observed: np.ndarray) -> np.ndarray:
+    """Return which of the observed outcomes are values that the model's classes lack."""
+    return np.asarray((observed == NO_CLASS) & bool(model.classes))
 
 
 def outcomes_of(model: Model, cohort: Cohort, threshold: float) -> tuple[Outcomes, np.ndarray]:
@@ -87,7 +97,7 @@ def outcomes_of(model: Model, cohort: Cohort, threshold: float) -> tuple[Outcome
     With two classes, a row is predicted positive if its risk is above the threshold.
     """
     (outputs, decisive), observed = model.outputs(cohort), model.observed(cohort)
-    kept = np.isfinite(outputs).all(axis=1) & ~np.isnan(observed)
+    kept = np.isfinite(outputs).all(axis=1) & ~np.isnan(observed) & ~has_no_class(model, observed)
     outputs, decisive, observed = outputs[kept], decisive[kept], observed[kept]
     classes, more = len(model.classes), {}
     if classes:

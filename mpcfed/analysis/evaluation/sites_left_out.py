@@ -11,6 +11,7 @@ from mpcfed.errors import InputError
 from mpcfed.jobs.script import Ask, Script
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.tables.cohort import Cohort
+from mpcfed.tables.names import quoted
 
 SITE_VERDICTS = "screening of sites"
 
@@ -35,17 +36,18 @@ def outcomes_when_left_out(
         complete &= ~factors.gaps_of(cohort, name)
     people = rule.tally_rows(complete[:, None] & is_own, cohort.persons)
     opened = yield Ask(SITE_VERDICTS, lambda total: {"large": rule.own_figure(total)}, people)
-    models = {}
+    models: dict[int, SavedRegression] = {}
     for site in np.flatnonzero(opened["large"]).tolist():
         others = cohort.take(np.full(len(cohort), site != cohort.site))
         model = specification(others, formula, family)
         try:
             fit = yield from model.fit(rule)
         except InputError as error:
-            raise InputError(f"without {cohort.sites[site]}, {error}") from None
-        models[site] = RegressionModel(SavedRegression.of(model, fit, "", {}))
+            raise InputError(f"without {quoted(cohort.sites[site])}, {error}") from None
+        models[site] = SavedRegression.of(model, fit, "", {})
     if not models:
         raise InputError(f"no site has {rule.smallest} people with all the formula's columns")
-    own = models.get(cohort.site, next(iter(models.values())))
+    first = next(iter(models.values()))
+    own = RegressionModel(models.get(cohort.site, first), first.unit)  # all must add up in one unit
     scored = cohort.take(np.full(len(cohort), cohort.site in models))
     return outcomes_of(own, scored, threshold)[0], own

@@ -38,6 +38,10 @@ _FEW_OUTCOMES = {
     **dict.fromkeys(("count", "number"), "too few of its people differ, or one dominates"),
 }
 _PART_HIDDEN = "a part of it rests on too few people, so the model does without it"
+_WHO_COUNTS = (
+    "The other figures are those of this smaller model. Too few is under the smallest cell, not"
+    " counting the site that has most of them, unless the term is that site's own."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,7 +75,8 @@ class Design:
 
 def notes_on(left_out: Mapping[str, int], hidden: Mapping[str, str]) -> list[str]:
     rows = [f"Left out {n:,} row{'s' * (n != 1)} with {why}." for why, n in left_out.items()]
-    return rows + [f"No figure for {name}: {why}." for name, why in hidden.items()]
+    terms = [f"No figure for {name}: {why}." for name, why in hidden.items()]
+    return rows + terms + [_WHO_COUNTS] * bool(terms)
 
 
 class Predictors:
@@ -241,6 +246,9 @@ class Predictors:
             )
         if factor.reference is None and open_places:
             levels = replace(levels, reference=open_places[0])
+            if open_places[0]:  # which changes what the other levels' figures mean
+                first = _level(factor, 0)
+                self._hidden[first] += f". The reference is {levels.names[open_places[0]]} instead"
         places = np.where(np.isin(levels.places, open_places), levels.places, levels.reference)
         self._levels[factor] = replace(levels, places=places)
 

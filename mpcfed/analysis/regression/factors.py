@@ -43,7 +43,9 @@ def categories_of(cohort: Cohort, column: str) -> tuple[list[str], np.ndarray]:
     if names == sorted(names, key=value_key) and any(value_key(name)[1] for name in names):
         names.sort()
     place_of = {name: place for place, name in enumerate(names)}
-    return names, np.array([*(place_of[value] for value in values), -1])[places]
+    places = np.array([*(place_of[value] for value in values), -1])[places]
+    # Tables are read with these two in lower case, and statsmodels writes them as Python does.
+    return ["False", "True"] if names == ["false", "true"] else names, places
 
 
 def known_levels(cohort: Cohort, column: str) -> list[float]:

@@ -10,7 +10,7 @@ from mpcfed.analysis.regression.design import Design, Predictors
 from mpcfed.analysis.regression.families import FAMILIES, Family, Gaussian
 from mpcfed.analysis.regression.formula import parse_formula, parse_offset
 from mpcfed.analysis.regression.isolation import person_sums
-from mpcfed.analysis.regression.screening import Outcome, Part, Screen
+from mpcfed.analysis.regression.screening import Outcome, Part, Screen, enough_have
 from mpcfed.errors import InputError
 from mpcfed.jobs.script import Ask, Script
 from mpcfed.privacy.disclosure import Rule
@@ -93,11 +93,7 @@ class Specification:
         values, is_binary = self._values, self.family == "binomial"
         if self.family != "gaussian":
             unfit = (np.abs(values - 0.5) != 0.5) & ~np.isnan(values) if is_binary else values < 0
-
-            def program(total: Any) -> dict[str, Any]:
-                return {"unfit": rule.enough(total) & (total[0] > 0)}
-
-            if (yield Ask(OUTCOME, program, rule.tally_rows(unfit, self.cohort.persons)))["unfit"]:
+            if (yield from enough_have(rule, OUTCOME, unfit, self.cohort.persons)):
                 raise InputError(
                     f"in a {self.family} model, {quoted(self.outcome)} must"
                     f" {_OUTCOMES[self.family]}. Choose another --family, or make an outcome as in"

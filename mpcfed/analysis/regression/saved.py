@@ -1,5 +1,6 @@
 """A fitted regression as data, which scores new rows. It is part of the answer of `regress`."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -37,6 +38,9 @@ class SavedRegression(BaseModel, extra="forbid", validate_by_name=True, serializ
     family: Literal["gaussian", "binomial", "poisson"]
     outcome: str
     positive: str | None = None  # the class that counts as 1, unless the outcome is a number
+    negative: str | None = None  # the other class
+    # A power of ten that is below 1 only if the residuals are, so that `evaluate` keeps digits.
+    unit: float = Field(1, gt=0, le=1)
     offset: str = ""
     derive: dict[str, str] = {}
     table_schema: Schema = Field(alias="schema")  # of the columns that it scores from
@@ -68,8 +72,12 @@ class SavedRegression(BaseModel, extra="forbid", validate_by_name=True, serializ
         schema = cohort.schema.with_columns(n for n in read if not cohort.is_site(n)).model_dump()
         schema |= {"person": None, "bounds": {}}
         schema["categories"] |= {cohort.name(n): cohort.sites for n in read if cohort.is_site(n)}
-        parts = {"family": model.family, "outcome": model.outcome, "positive": model.positive}
-        parts |= {"offset": offset, "derive": derive, "factors": saved, "terms": terms}  # type: ignore[dict-item]
+        parts: dict[str, Any] = {"family": model.family, "outcome": model.outcome}
+        if positive := model.positive:
+            (negative,) = set(cohort.categories(model.outcome)[0]) - {positive}
+            parts |= {"positive": positive, "negative": negative}
+        parts["unit"] = 10.0 ** min(math.ceil(math.log10(fit.unit)), 0)
+        parts |= {"offset": offset, "derive": derive, "factors": saved, "terms": terms}
         return cls.model_validate({**parts, "schema": schema})
 
     @classmethod

@@ -103,6 +103,17 @@ def find_levels(
     return candidates[(opened["common"] | is_known)[:-1]], bool(opened["others"])
 
 
+def enough_have(
+    rule: Rule, purpose: str, unfit: np.ndarray, persons: np.ndarray | None
+) -> Script[bool]:
+    """Tell whether enough people have a row that is `unfit`. Nobody and a few look alike."""
+
+    def program(total: Any) -> dict[str, Any]:
+        return {"unfit": rule.enough(total) & (total[0] > 0)}
+
+    return bool((yield Ask(purpose, program, rule.tally_rows(unfit, persons)))["unfit"])
+
+
 def count_rows(counts: Sequence[int]) -> Script[list[int]]:
     opened = yield Ask(
         ROWS, lambda total: {"counts": total}, np.array(counts, np.int64), (0, 2**31)

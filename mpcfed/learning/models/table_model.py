@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from mpcfed.analysis.evaluation.predictions import NO_CLASS
+from mpcfed.analysis.regression.factors import gaps_of
 from mpcfed.errors import InputError
 from mpcfed.learning.models.prediction import Predictor
 from mpcfed.tables.cohort import Cohort
@@ -48,7 +50,7 @@ class TableModel:
         if not self.classes:
             return cohort.numbers(self.outcome)
         found = self._indices(cohort, self.outcome, self._schema.indices(self.outcome))
-        return np.where(found < 0, np.nan, found)
+        return np.where(gaps_of(cohort, self.outcome), np.nan, np.where(found < 0, NO_CLASS, found))
 
     def _indices(self, cohort: Cohort, name: str, indices: Mapping[str, int]) -> np.ndarray:
         """Return the index that the model gives each row's value, or -1."""

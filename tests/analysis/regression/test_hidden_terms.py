@@ -24,6 +24,7 @@ def test_rare_terms_are_named_and_the_rest_is_the_fit_without_them():
     hidden = ["g[T.1st]", "g[T.d]", "C(stage)[T.other]", "cost", "x:cost"]
     assert list(view.answer["hidden"]) == hidden
     assert all(set(view.answer["terms"][name].values()) == {None} for name in hidden)
+    assert view.answer["hidden"]["g[T.1st]"].endswith("The reference is a instead")
     assert "93" not in str([*view.answer["terms"], view.answer["model"]["factors"]])
     assert {len(step) for step in view.named("step")} == {5}
     joined = table.replace({"g": {"1st": "a", "d": "a"}, "stage": {93: 1}})
