@@ -199,6 +199,25 @@ def test_each_step_and_each_rest_is_nobody_or_enough_people(rows_each):
         assert outside_the_largest_site(censored) >= 5 or censored.empty
 
 
+def test_a_curve_goes_on_to_the_latest_point_that_passes():
+    weeks = np.arange(90) // 3 + 1.0  # three events a week, so a step takes three weeks
+    table = pd.DataFrame(
+        {"at": np.arange(90) % 3, "t": weeks.clip(max=20), "d": 1.0 * (weeks < 20)}
+    )
+    curve = ask(table)["curves"]["all"]
+    assert [point["time"] for point in curve] == [3, 6, 9, 12, 15, 20]
+    check_curve(curve, table)
+
+
+def test_a_curve_goes_on_after_a_large_site_has_ended_its_follow_up():
+    table = made_up(450)
+    short = pd.DataFrame({"at": 0, "t": np.full(2000, 5.0), "d": 0.0, "age": 60.0, "arm": "a"})
+    table = pd.concat([table, short], ignore_index=True)
+    curve = ask(table)["curves"]["all"]
+    assert sum(point["time"] > 5 for point in curve) >= 4
+    check_curve(curve, table)
+
+
 def test_the_band_is_too_coarse_to_give_a_risk_set():
     def first_point(rows):
         times = np.where(np.arange(rows) % 10 == 0, 1.0, 2.0)
@@ -283,6 +302,8 @@ def test_groups_that_all_end_at_once_have_no_test():
     found = ask(made_up().assign(t=1.0, d=1.0), by="arm")
     assert found["logrank"] == {"chi2": None, "p": None}
     assert found["curves"] == {"a": [], "b": []}
+    summary = SurvivalQuestion(time="t", event="d", by="arm").present(found).summary
+    assert any("No point of the curve can be shown for: a, b" in line for line in summary)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,9 @@
 
 A curve's values show roughly how many people had an event or were censored between two points. So
 the first must be enough people, and the second nobody or enough.
+
+An event moves the curve by one over its risk set. A site that has many rows censored just before a
+point would thus see the few events after that time alone, so such a point is put off.
 """
 
 from functools import partial
@@ -41,7 +44,8 @@ def estimate_curve(
 ) -> Script[list[CurvePoint]]:
     """Return the curve of these rows, which may have no point at all."""
     choose = partial(_choose_points, people, totals_are_known)
-    chosen = (yield Ask(POINTS, choose, _point_tallies(rows, grid, people)))["chosen"]
+    bounds = {"censored rows squared": (0, most_rows**2), "remaining rows": (0, most_rows)}
+    chosen = (yield Ask(POINTS, choose, _point_tallies(rows, grid, people), bounds))["chosen"]
     if not len(steps := (np.flatnonzero(chosen) + 1) * grid.spacing):
         return []
     at_risk, events = rows.counts(grid.steps_of(rows.times), grid.last)[:, : steps[-1] + 1]
@@ -62,7 +66,11 @@ def _point_tallies(rows: FollowUp, grid: TimeGrid, people: People) -> dict[str, 
     def between(chosen: np.ndarray) -> np.ndarray:
         return _people_between(cells[chosen], persons[chosen], end)
 
+    rows_by = np.bincount(cells, minlength=end + 1).cumsum()
+    censored_by = np.bincount(cells[~rows.events], minlength=end + 1).cumsum()
     return {
+        "censored rows squared": (censored_by[pairs[1]] - censored_by[pairs[0]]) ** 2,
+        "remaining rows": len(cells) - rows_by[1:end],
         "events": people.rule.tally(between(rows.events)[pairs]),
         "censored": people.rule.tally(between(~rows.events)[pairs]),
         "remaining": people.rule.tally(between(np.ones(len(cells), bool))[1:end, end]),
@@ -70,7 +78,11 @@ def _point_tallies(rows: FollowUp, grid: TimeGrid, people: People) -> dict[str, 
 
 
 def _choose_points(people: People, totals_are_known: bool, tallies: Any) -> dict[str, Any]:
-    """Return on shares which of the possible points the curve has. Each is the earliest to pass."""
+    """Return on shares which of the possible points the curve has.
+
+    Its last point is the latest to pass, so that it reaches as far as it can. Each of the others is
+    the earliest that passes and leaves a step to the last that does too.
+    """
     end = len(tallies["remaining"]) + 1
     pair = np.zeros((end + 1, end + 1), int)
     pair[np.triu_indices(end + 1, 1)] = np.arange(len(tallies["events"]))
@@ -79,12 +91,23 @@ def _choose_points(people: People, totals_are_known: bool, tallies: Any) -> dict
     if totals_are_known:  # so what is left after a point follows by subtraction
         rest = pair[1:end, end]
         may_end &= people.empty_or_enough(tallies["events"][rest]) & censoring_passes[rest]
-    passes = (people.enough(tallies["events"]) & censoring_passes)[pair[:end, 1:end]] & may_end
-    from_latest, chosen = passes[0], []
+    step = pair[:end, 1:end]  # at [a, b - 1], the step from point a to point b
+    has_events = people.enough(tallies["events"])[step] & np.triu(np.ones(step.shape, bool))
+    if people.rule.smallest:
+        # The sum bounds each site's square, so no site's censoring more than halves the risk set.
+        remaining = tallies["remaining rows"]
+        weigh_alike = tallies["censored rows squared"][step] <= remaining * remaining
+        may_end &= (has_events & weigh_alike).any(axis=0)
+    passes = has_events & censoring_passes[step] & may_end
+    is_last = np.arange(end - 1) == end - 2 - np.argmax(passes[0][::-1])
+    is_last &= passes[0]
+    leads_to_last = (passes[1:] & is_last).any(axis=1)
+    allowed = passes & leads_to_last
+    from_latest, chosen = allowed[0], []
     for point in range(1, end):
         chosen.append(from_latest[point - 1])
-        from_latest = np.where(chosen[-1], passes[point], from_latest)
-    return {"chosen": np.stack(chosen)}
+        from_latest = np.where(chosen[-1], allowed[point], from_latest)
+    return {"chosen": np.stack(chosen) | is_last}
 
 
 def _values(rows: int, steps: np.ndarray, counts: Any) -> dict[str, Any]:

@@ -59,6 +59,11 @@ def _summary(findings: Findings, by: str | None, *, stratified: bool) -> list[st
     hidden = [name for name, curve in findings["curves"].items() if curve is None]
     if hidden:
         lines.append(f"Too few events for a curve or the log-rank test: {', '.join(hidden)}.")
+    if bare := [name for name, curve in findings["curves"].items() if curve == []]:
+        lines.append(
+            f"No point of the curve can be shown for: {', '.join(bare)}. Each would single out a"
+            " few people who had the event, were censored or remain."
+        )
     if test["chi2"] is not None:
         degrees = len(findings["curves"]) - len(hidden) - 1
         lines.append(

@@ -57,6 +57,23 @@ def _finds_a_dropout(rule: Rule) -> bool:
     return bool(start <= times[_TARGET] < end)
 
 
+def _finds_an_event_with_invented_rows(rule: Rule) -> bool:
+    """Invents rows that are censored a week before a point, so that only that week's events weigh.
+
+    The target's is the only one. Others drop out earlier, as a step with censoring requires.
+    """
+    weeks = np.repeat([1.0, 2, 3, 4, 5, 6, 9, 2], [12, 12, 1, 12, 12, 12, 30, 3000])
+    is_invented = np.arange(len(weeks)) >= len(weeks) - 3000
+    events = ~is_invented & ~np.isin(weeks, [1, 9])
+    sites = np.where(is_invented, 0, 1 + np.arange(len(weeks)) % 2)
+    # With the events of week 2 at one site, those before week 3 are one too few for a point.
+    sites[12:24], sites[24] = np.repeat([1, 2], [8, 4]), 2
+    cohorts = made_up_cohorts(sites, {"week": weeks, "ill": events})
+    answer = watch_question(SurvivalQuestion(time="week", event="ill"), cohorts, rule).answer
+    curve = {point["time"]: point["survival"] for point in answer["curves"][EVERYONE]}
+    return 3 in curve and round((1 - curve[3]) * (~is_invented & (weeks >= 3)).sum()) == 1
+
+
 def _finds_a_time_in_a_ratio(rule: Rule) -> bool:
     """One person's own term has a hazard ratio of about 1 over the hazard up to their time."""
     times, events = _trial()
@@ -70,6 +87,9 @@ def _finds_a_time_in_a_ratio(rule: Rule) -> bool:
 
 ATTEMPTS = [
     Attempt("the week of one person's event, from a survival curve", _finds_an_event),
+    Attempt(
+        "one event's week, from a curve with invented rows", _finds_an_event_with_invented_rows
+    ),
     Attempt("when one person dropped out, from a survival curve", _finds_a_dropout),
     Attempt("one person's time, from a hazard ratio", _finds_a_time_in_a_ratio),
 ]
