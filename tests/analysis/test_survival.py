@@ -257,8 +257,9 @@ def test_a_group_of_a_few_is_named_and_no_count_gives_it_away():
     assert found["terms"]["arm[T.c]"]["estimate"] is None
     rest = table[2:]
     assert found["logrank"]["chi2"] == pytest.approx(survdiff(rest.t, rest.d, rest.arm)[0], 1e-4)
-    summary = SurvivalQuestion(time="t", event="d", by="arm").present(found).summary
-    assert "Too few events for a curve or the log-rank test: c." in summary
+    shown = SurvivalQuestion(time="t", event="d", by="arm").present(found)
+    assert "Too few events for a curve or the log-rank test: c." in shown.summary
+    assert "arm[T.c] were left out" in shown.methods
 
 
 @pytest.mark.slow

@@ -102,6 +102,8 @@ def _methods(findings: Findings, *, stratified: bool) -> str:
             f"Hazard ratios are from a Cox proportional hazards model{strata}, with Breslow's"
             " method for ties and Wald intervals and tests."
         )
+    if hidden := [name for name, each in findings["terms"].items() if each["estimate"] is None]:
+        sentences.append(f"The terms {', '.join(hidden)} were left out for too few people.")
     closing = "The sites computed on secret shares with mpcfed, and opened no risk set."
     return " ".join([*sentences, closing])
 
