@@ -16,7 +16,8 @@ from mpcfed.analysis.scores import Metrics, Scores
 from mpcfed.privacy.disclosure import METRIC_DECIMALS, Rule
 from mpcfed.protocol.state import Arrays
 
-CENSUS, MEANS, RATES, COUNTS = "count of scored rows", "metrics", "rates", "counts behind curves"
+CENSUS, MEANS = "count of scored rows", "mean metrics"
+RATES, COUNTS = "rates", "counts behind curves"
 _RATES = "precision", "recall", "specificity", "f1"
 _MOST_ROWS = 2**40
 _LAST_DECIMALS = 10**METRIC_DECIMALS  # in a whole

@@ -18,7 +18,8 @@ from mpcfed.tables.names import quoted
 from mpcfed.tables.preprocessing import Preprocessing
 from mpcfed.tables.schema import Rows, Schema
 
-CLASS_VERDICTS, COLUMN_VERDICTS, SUMS = "screening of classes", "screening of columns", "statistics"
+CLASS_VERDICTS, COLUMN_VERDICTS = "screening of classes", "screening of columns"
+SUMS = "statistics of columns"
 NUMBERS_A_STAGE, _CATEGORIES_A_STAGE = 1024, 32_768  # which keeps a program within its limits
 _NUMBERS_A_BLOCK = 64  # which keeps a site's intermediate arrays small
 
@@ -49,18 +50,20 @@ class Screening:
         self._categories = sum(map(len, schema.categories.values()))
 
     def next_stage(self, known: Arrays) -> Release | None:
-        if "count" not in known:  # a run from before the rule has its first sum, and no verdicts
-            if self._schema.classes and "classes enough" not in known:
-                return self._class_stage()
-            self._require_classes(known)
-            if stage := self._column_stage(known):
-                return stage
-            self._require_columns(known)
+        if self._schema.classes and "classes enough" not in known:
+            return self._class_stage()
+        self._require_classes(known)
+        if stage := self._column_stage(known):
+            return stage
+        self._require_columns(known)
         if self._earlier or "squares" in known:
             return None
         rows = self._coarsened(self._blanked(known))
         if "count" in known:
-            return Release(SUMS, statistics.second_sums(rows, self._schema, known))
+            sums = statistics.second_sums(rows, self._schema, known)
+            if _predates_rule(known):  # beside its total, it would show what coarsening has changed
+                sums["residual"][:] = 0
+            return Release(SUMS, sums)
         sums = statistics.first_sums(rows, self._schema)
         sums["classes"] = self._class_counts(sums["classes"], known)
         del sums["rows"]
@@ -81,9 +84,10 @@ class Screening:
     def preprocessing(self, known: Arrays) -> Preprocessing:
         """Return the preprocessing, once there is no further stage."""
         found = self._earlier or Preprocessing.from_sums(known, self._schema)
-        if not self._earlier and self._counts_classes and "classes enough" in known:
+        if not self._earlier and "classes enough" in known:
             # A class that fails is weighed as if it had just enough people.
             counts = np.where(known["classes enough"], found.class_counts, self._rule.smallest)
+            counts *= self._counts_classes  # only class weights need them
             found = found.model_copy(update={"class_counts": counts.tolist()})
         return found.keeping(*self._kept(known))
 
@@ -107,7 +111,7 @@ class Screening:
         places = range(self._categories)[number * _CATEGORIES_A_STAGE :][:_CATEGORIES_A_STAGE]
         if not (numbers or places):
             return None
-        rows, own = self.rows(known), {}
+        rows, own = self._summed(known), {}
         if numbers:
             values = statistics.numeric_values(rows, self._schema)[:, numbers.start : numbers.stop]
             blocks = np.split(values, range(_NUMBERS_A_BLOCK, len(numbers), _NUMBERS_A_BLOCK), 1)
@@ -123,6 +127,10 @@ class Screening:
             lambda totals: {f"{name} {number}": tests[name](totals[name]) for name in own},
         )
 
+    def _summed(self, known: Arrays) -> Rows:
+        """Return the rows behind the sums. Before there was a rule, no class was left out."""
+        return self._rows if _predates_rule(known) else self.rows(known)
+
     def _kept(self, known: Arrays) -> tuple[np.ndarray, list[np.ndarray]]:
         """Return which numbers are kept, and which values of each column of categories."""
         numbers = np.concatenate(_blocks(known, "numbers") or [np.ones(self._numbers, bool)])
@@ -134,7 +142,7 @@ class Screening:
 
     def _blanked(self, known: Arrays) -> Rows:
         """Return the rows with all that fails the rule as missing."""
-        rows, (numbers, categories) = self.rows(known), self._kept(known)
+        rows, (numbers, categories) = self._summed(known), self._kept(known)
         codes = rows.categories.copy()
         for column, kept in zip(codes.T, categories, strict=True):
             column[~kept[column]] = -1
@@ -192,6 +200,11 @@ class Screening:
                 " outside any one site, or a few lie far beyond all others. A model would give"
                 " their values away, so nothing was trained: cap the label, or take its logarithm"
             )
+
+
+def _predates_rule(known: Arrays) -> bool:
+    """Return whether the first sum was opened before any verdict, as earlier versions did."""
+    return "rows" in known
 
 
 def _blocks(known: Arrays, name: str) -> list[np.ndarray]:

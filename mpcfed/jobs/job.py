@@ -19,6 +19,15 @@ Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
+class RetiredSums:
+    """The sums that earlier versions made in a job, and that may no longer be opened."""
+
+    purposes: Collection[str] = ()
+    # Whether such sums can have made the second arrays of a state from the first.
+    could_lead: Callable[[Arrays, Arrays], bool] = lambda earlier, later: False
+
+
+@dataclass(frozen=True)
 class RunSetup:
     """What a site brings to the start of a run."""
 
@@ -31,6 +40,7 @@ class RunSetup:
     earlier_rosters: Sequence[Sequence[str]] = ()  # whose exact sums are in a model that it uses
     # Called before the site's first exact contribution. It notes the rows behind that, or raises.
     before_exact: Callable[[], None] = lambda: None
+    retired: RetiredSums = RetiredSums()
 
 
 @dataclass(frozen=True)

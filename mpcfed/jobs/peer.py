@@ -4,6 +4,7 @@ import logging
 from functools import partial
 
 from mpcfed.errors import LocalError, RunError
+from mpcfed.jobs.job import RetiredSums
 from mpcfed.jobs.old_rounds import OldRounds
 from mpcfed.jobs.step import Step
 from mpcfed.protocol.round import Outcome
@@ -27,9 +28,9 @@ class Peer:
     applied in the caller's thread, so the links stay served however long that takes.
     """
 
-    def __init__(self, driver: Driver[Site], store: Store) -> None:
+    def __init__(self, driver: Driver[Site], store: Store, retired: RetiredSums) -> None:
         self.driver, self.site = driver, driver.machine
-        self._old_rounds = OldRounds(driver, store)
+        self._old_rounds = OldRounds(driver, store, retired)
         self.members: frozenset[int] = frozenset()  # of the last round that ended here
         self._sat_out: set[int] = set()  # since the last sum
         self._skips = self._attempts = 0  # since then, too
@@ -54,6 +55,8 @@ class Peer:
         """
         site, number, call = self.site, state.round, self.driver.call
         step = self._old_rounds.adapt(state, step)
+        if site.state is not state:
+            return
 
         def is_over() -> bool:
             return site.state is not state or site.outcome is not None

@@ -104,7 +104,7 @@ class Runner(Node):
         """Start or resume a run with the other sites. On leaving, agree on its end and linger."""
         make_site = partial(self._make_site, setup, method.summation)
         with self.take_part(make_site, stored=setup.is_stored) as driver:
-            peer = Peer(driver, self.store)
+            peer = Peer(driver, self.store, setup.retired)
             peer.start()
             objection = cache(partial(self._consent_to_exact, setup))
             yield Run(peer, [self.gate], method, objection), peer
@@ -122,7 +122,9 @@ class Runner(Node):
         newer = set() if earlier is None else set(setup.defaults) - earlier.keys()
         terms = agreement.terms | {n: text for n, text in setup.terms.items() if n not in newer}
         adjustable = {"deadlines.silence", *setup.adjustable}
-        make = partial(Site, adjustable=adjustable, summation=summation)
+        make = partial(
+            Site, adjustable=adjustable, summation=summation, retired=setup.retired.purposes
+        )
         return make(agreement.parameters, self.folder.index, terms, setup.weight, records, state)
 
     def _consent_to_exact(self, setup: RunSetup) -> str | None:

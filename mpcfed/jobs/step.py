@@ -50,6 +50,8 @@ class Step:
     if_skipped: NextState | None = None  # the next state then; with None the step is tried again
     on_overflow: Callable[[RangeError], NextState] | None = None  # with None, that is an error
     misfit_cause: str | None = None  # why values may not fit the sum; with None the array is named
+    # The step that an earlier version took here. It is taken instead if that version had begun it.
+    formerly: Step | None = None
 
     def task(self, binding: Binding) -> Task:
         """Return the public description of the round, to which its messages are bound."""

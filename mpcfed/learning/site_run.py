@@ -52,6 +52,7 @@ def train_site(
             site.bind_table(peer.state)
             first_round, history = peer.state.round, site.history_path(peer.state, "jsonl")
             recorder = Recorder([job], folder.agreement.protocol, history)
+            job.is_saved = _is_finished(site, job.turn_at(peer.state, peer.weights))
             try:
                 for turn in run.turns(job):
                     progress = {"round": turn.state.rounds, "of": plan.rounds}
@@ -102,7 +103,9 @@ def _finish(site: SiteTraining, turn: TrainingTurn, recorder: Recorder, *, is_ne
 def _save_unfinished(site: SiteTraining, turn: TrainingTurn, recorder: Recorder) -> None:
     is_saved = _model_path(site, site.folder.agreement.run).exists()
     if turn.state.rounds and not (is_saved and site.job.has_ended(turn.state)):
-        with suppress(LocalError):  # it is in the store too, and the first error matters more
+        with suppress(LocalError, RunError):  # the store has it, and the first error matters more
+            if not site.job.is_screened(turn):
+                return
             site.job.load(turn)
             path = _save(site, turn, f"{site.folder.agreement.run}-unfinished")
             log.info("the model after round %d is in %s", turn.state.rounds, path)
@@ -139,6 +142,15 @@ def _save(
 
 def _model_path(site: SiteTraining, name: str) -> Path:
     return (site.folder.path / "models" / f"{name}.safetensors").absolute()
+
+
+def _is_finished(site: SiteTraining, turn: TrainingTurn) -> bool:
+    """Return whether the run has ended and its model is saved, so that both stay as they are."""
+    job, path = site.job, _model_path(site, site.folder.agreement.run)
+    if not (job.has_ended(turn.state) and turn.state.scored and path.exists()):
+        return False
+    job.load(turn)
+    return _is_saved(path, model_digest(job.workload.model.state_dict()), turn.state.rounds)
 
 
 def _is_saved(model: Path, digest: str, rounds: int) -> bool:

@@ -11,6 +11,7 @@ from mpcfed.errors import InputError, LocalError
 from mpcfed.federation.folder import HISTORY_FOLDER, SITE_FILE, Folder
 from mpcfed.jobs.job import RunSetup
 from mpcfed.learning.federated import table_record
+from mpcfed.learning.federated.retired import RETIRED
 from mpcfed.learning.federated.state import TrainingState
 from mpcfed.learning.federated.table_record import TableRecord
 from mpcfed.learning.federated.training import Training
@@ -97,6 +98,7 @@ class SiteTraining:
             adjustable={"plan.rounds"},
             earlier_rosters=[start.description.sites] if start else [],
             before_exact=self._changes.before_answer if self._changes else lambda: None,
+            retired=RETIRED,
         )
         if stored.state:
             self._require_same_rows(stored.state)

@@ -25,7 +25,7 @@ from mpcfed.errors import MessageError
 from mpcfed.network.pacing import CHUNK_BYTES, WINDOW, Pacing
 from mpcfed.protocol.messages import MAX_BODY_BYTES, MAX_HEAD_BYTES, Body
 
-VERSION = 1
+VERSION = 2  # it goes up whenever parties can no longer work with those of the version before
 
 DATA, FIRST, RELAYED, ANSWER = 1, 2, 4, 8
 _NOBODY = bytes(8)
@@ -145,8 +145,14 @@ class Channel:
     def parse(self, frame: Body) -> Trailer:
         if len(frame) > MAX_FRAME_BYTES:
             raise MessageError("the frame is too large")
-        if len(frame) < TRAILER_BYTES or frame[-1] != VERSION:
-            raise MessageError("the frame is malformed, or from another version of mpcfed")
+        if len(frame) < TRAILER_BYTES:
+            raise MessageError("the frame is malformed")
+        if (version := frame[-1]) != VERSION:
+            raise MessageError(
+                f"it runs {'an earlier' if version < VERSION else 'a later'} version of mpcfed,"
+                f" whose links have version {version} and not {VERSION}. All parties need the same"
+                " version: upgrade them together"
+            )
         trailer = tuple.__new__(Trailer, _LAYOUT.unpack_from(frame, -TRAILER_BYTES))
         if trailer.direction != self._inward:
             raise MessageError("the frame names another sender or recipient than its key does")

@@ -16,7 +16,7 @@ from mpcfed.network.channel import Channel
 from mpcfed.network.keys import SecretKey
 from mpcfed.network.pacing import Pacing
 from mpcfed.network.roster import Address, Member
-from mpcfed.network.sockets import Socket, Sockets
+from mpcfed.network.sockets import UNANSWERED, Socket, Sockets
 from mpcfed.protocol.messages import Body
 
 log = logging.getLogger("mpcfed")
@@ -352,9 +352,12 @@ class Links:
             self._sockets.drop(dealer)
 
     def _note_failure(self, party: int, problem: str) -> None:
-        member = self._roster[party]
-        self._links[party].problem = problem
-        self.warn(f"{member.name} at {member.address} {problem}")
+        member, link = self._roster[party], self._links[party]
+        if problem != UNANSWERED:
+            link.problem = problem
+            self.warn(f"{member.name} at {member.address} {problem}")
+        elif not link.route:  # usually for a moment only, so it shows only in a report of a wait
+            link.problem = problem
 
 
 def wire_size(frame_bytes: int) -> int:

@@ -21,7 +21,10 @@ _MESSAGES_PER_TURN = 256
 _NOBLOCK, _MORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)
 _EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
 _send = zmq.backend.Socket.send  # without the wrapper for draft socket types
+# Earlier versions drop a frame of this one without a reply, so that is all that a dialler sees.
+UNANSWERED = "accepts our key but has not answered: it may run another version of mpcfed"
 _FAILURES: dict[int, str] = {
+    zmq.EVENT_HANDSHAKE_SUCCEEDED: UNANSWERED,
     zmq.EVENT_HANDSHAKE_FAILED_AUTH: "refuses our key: its federation.toml lists another for us",
     zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL: "fails the handshake: its key may not be the listed one",
     zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL: "fails the handshake: it may be another program",

@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 
 from mpcfed.errors import MessageError
 from mpcfed.protocol.machine import Machine
 from mpcfed.protocol.messages import Bound, Fetch, Snapshot, Vouch
-from mpcfed.protocol.state import State
+from mpcfed.protocol.state import Arrays, State
 
 _CLAIMS_KEPT = 4  # the latest rounds for which each site's claim is remembered
 
@@ -30,6 +31,8 @@ class CatchUp:
         self._behind_since = 0.0
         self._snapshot: Snapshot | None = None  # of the present state
         self._vouch_time: float | None = None
+        # In a retired round, one site's word is enough for a state whose arrays pass this test.
+        self.may_follow: Callable[[Arrays], bool] | None = None
 
     def note(self, sender: int, message: Bound) -> None:
         """Count a message as its sender's word for the state of its round."""
@@ -81,7 +84,7 @@ class CatchUp:
             self._vouch(site.non_holders, state)
 
     def reset(self) -> None:
-        self._snapshot = None
+        self._snapshot = self.may_follow = None
         self._asked, self._offers, self._retry_time, self._vouch_time = [], {}, None, None
 
     def advance(self, state: State, *, has_outcome: bool) -> State | None:
@@ -90,10 +93,10 @@ class CatchUp:
         A site that has the outcome of its round will reach the next state by itself.
         """
         site = self._site
-        if self._ahead <= state.round + has_outcome:
+        if self._ahead <= state.round + has_outcome and not (self.may_follow and self._past(state)):
             return None
         for offer in self._offers.values():
-            if offer.round > state.round and self._is_vouched(offer.round, offer.digest):
+            if offer.round > state.round and self._is_believed(offer, state):
                 return offer
         pause = site.parameters.deadlines.silence / 4
         if self._retry_time is None:
@@ -104,9 +107,7 @@ class CatchUp:
             self._retry_time = max(self._retry_time, site.now + pause)
         far_behind = self._ahead > state.round + 1 and not self._asked
         if far_behind or site.passed(self._retry_time):
-            ahead = [
-                s for s, claims in self._claims.items() if max(claims, default=0) > state.round
-            ]
+            ahead = self._past(state)
             if site.index not in site.parameters.holders:  # so that not all ask the same holder
                 first = site.index % len(ahead)
                 ahead = ahead[first:] + ahead[:first]
@@ -116,6 +117,17 @@ class CatchUp:
             self._retry_time = site.now + pause * len(self._asked)
             site.passed(self._retry_time)
         return None
+
+    def _past(self, state: State) -> list[int]:
+        """Return the holders that have sent a message of a later round."""
+        return [s for s, claims in self._claims.items() if max(claims, default=0) > state.round]
+
+    def _is_believed(self, offer: State, state: State) -> bool:
+        if self._is_vouched(offer.round, offer.digest):
+            return True
+        # The sender may have ended the retired round, and passed over the next one too.
+        is_near = offer.round <= state.round + 2
+        return bool(self.may_follow and is_near and self.may_follow(offer.arrays))
 
     def _vouch(self, parties: list[int], state: State) -> None:
         if state.round:  # every site begins in the first state by itself

@@ -30,6 +30,7 @@ from mpcfed.protocol.messages import (
 )
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.result import DealerRound, HolderRound
+from mpcfed.protocol.retired import RetiredRound
 from mpcfed.protocol.round import Outcome, Round, RoundLike
 from mpcfed.protocol.start import NONCE_BYTES, RunStart
 from mpcfed.protocol.state import Arrays, State
@@ -81,7 +82,7 @@ class Site(Machine):
 
     All sites must have the same `terms`, which cannot change during a run, except for those named
     in `adjustable`. `weight` is this site's part in averages. After a restart, `records` and
-    `state` are what the site had stored.
+    `state` are what the site had stored. A stored round with a `retired` purpose stays shut.
     """
 
     def __init__(
@@ -95,6 +96,7 @@ class Site(Machine):
         randomness: Randomness = os.urandom,
         adjustable: Collection[str] = (),
         summation: Summation = SECURE,
+        retired: Collection[str] = (),
     ) -> None:
         super().__init__(parameters, index)
         self.randomness, self._summation = randomness, summation
@@ -111,7 +113,7 @@ class Site(Machine):
         self._closing: tuple[float, float] | None = None  # when it began, and when its wait did
         self.agreed = self.finished = False
         self.awaits_greetings = False  # the caller sets it while it waits for `ungreeted` sites
-        self._restore(records)
+        self._restore(records, retired)
         self._restored = set(self._rounds)
 
     @property
@@ -154,9 +156,23 @@ class Site(Machine):
         """The task with which the present round has begun here, if it has."""
         return self._round.task if self._round else None
 
-    def is_begun_elsewhere(self, task: Task) -> bool:
-        """Whether another site has announced this task, for a round that has not begun here."""
-        return task in self._inbox.find(task.round, Task).values()
+    @property
+    def tasks_begun(self) -> list[Task]:
+        """The present round's task if it has begun here, and else those that others have sent."""
+        sent = self._inbox.find(self.state.round, Task).values()
+        return [self._round.task] if self._round else [t for t in sent if isinstance(t, Task)]
+
+    def pass_over(self, may_follow: Callable[[Arrays], bool]) -> None:
+        """End the present round, which was begun with a retired task, with no sum and no vote.
+
+        If another site has already ended it, that site's state is fetched instead. It may be the
+        only one to have it, so the state is also taken if its arrays `may_follow` the present ones.
+        """
+        state = self.state
+        if self._round and self._start.beyond(state.round):
+            self._catch_up.may_follow = may_follow
+        else:  # Nothing is erased, since a site may need this one to finish the round before.
+            self._enter(replace(state, round=state.round + 1), erases=False)
 
     def begin(self, task: Task, circuit: Circuit | None = None) -> None:
         """Begin the present round with this task. A task with a layout is announced first.
@@ -207,6 +223,8 @@ class Site(Machine):
             return Wait("the start of the run at", holders)
         if self.awaits_greetings and self.ungreeted:
             return Wait("a link to", self.ungreeted)
+        if self._catch_up.may_follow:
+            return Wait("the result of a sum from", self._start.beyond(self.state.round))
         if self._task is None or self.outcome:
             return None
         if self._round:
@@ -225,10 +243,12 @@ class Site(Machine):
     def _round(self) -> RoundLike | None:
         return self._rounds.get(self.state.round)
 
-    def _restore(self, records: Sequence[StoredMessage]) -> None:
+    def _restore(self, records: Sequence[StoredMessage], retired: Collection[str]) -> None:
         self._start.note_act(self.index, self.state.round - 1, OutputVote)
         for number, sender, _, message in records:
-            if isinstance(message, Task):
+            if isinstance(message, Task) and message.purpose in retired:
+                self._rounds[number] = RetiredRound(message)
+            elif isinstance(message, Task):
                 its_own = [record for record in records if record.round == number]
                 self._rounds[number] = self._summation.make_round(self, message, its_own)
             self._start.note_act(sender, number, type(message))
@@ -394,12 +414,13 @@ class Site(Machine):
         self.agreed = late or has_quorum
         self.finished = late or (self.agreed and set(self.others) <= self._done | self._gone.keys())
 
-    def _enter(self, state: State) -> None:
+    def _enter(self, state: State, *, erases: bool = True) -> None:
         """Move on to a later state, whether it was committed here or fetched from the others."""
         if self._round:
             self._round.active = False
         was_closing = self.index in self._done
-        self._erase_before(max(self.state.round, state.round - 1))
+        if erases:
+            self._erase_before(max(self.state.round, state.round - 1))
         self.state = self.effects.state = state
         self._task, self.outcome, self._done, self._closing = None, None, set(), None
         self._circuit = None

@@ -122,6 +122,10 @@ class RunStart:
         ]
         return sorted(rounds)[-1 - site.parameters.colluders]
 
+    def beyond(self, number: int) -> frozenset[int]:
+        """Return the sites that were past this round when they last greeted, by their own word."""
+        return frozenset(site for site, reached in enumerate(self._rounds) if reached > number)
+
     def note_act(self, site: int, number: int, kind: type) -> None:
         """Note that a site has sent this kind of message in a round, if that is an act."""
         if kind in _ACTS and 0 <= 2 * number < _SECOND_VOTE - 2:

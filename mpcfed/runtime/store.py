@@ -100,7 +100,7 @@ class Store:
         self.load(run)
 
     def last_old_round(self) -> int | None:
-        """The last round that the first release may have begun: -1 if none, None if not known."""
+        """The last round that an earlier version may have begun: -1 if none, None if not known."""
         if self._run is None:
             return -1
         with naming_errors(self._path):

@@ -8,18 +8,18 @@ from mpcfed.protocol.machine import FOREVER
 from mpcfed.runtime.database import FILES_TABLE, FORMAT, empty_log, format_of, read_rows
 from mpcfed.runtime.run_files import RunFiles
 
-# A run that format 1 has stored may have been stopped in a round that adds up limbs.
 _TO_FORMAT_2 = """
 BEGIN;
 ALTER TABLE records ADD COLUMN checksum INTEGER;
 ALTER TABLE states ADD COLUMN checksum INTEGER;
 CREATE TABLE upgraded (run TEXT PRIMARY KEY, last_old_round INTEGER);
-INSERT INTO upgraded SELECT DISTINCT run, NULL FROM records;
 PRAGMA user_version = 2;
 COMMIT;
 """
+# A run may have been stopped in a round that this version would not begin (jobs/old_rounds.py).
 _TO_FORMAT_3 = """
 BEGIN;
+REPLACE INTO upgraded SELECT DISTINCT run, NULL FROM records;
 DELETE FROM records WHERE round >= 0;
 DROP TABLE states;
 PRAGMA user_version = 3;

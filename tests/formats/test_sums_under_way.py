@@ -34,8 +34,8 @@ def as_lists(arrays):
     return {name: array.tolist() for name, array in arrays.items()}
 
 
-def unpack(case, root):
-    with tarfile.open(Path(__file__).parent / "1-mid-sum" / f"{case}.tar.xz") as archive:
+def unpack(case, root, folder="1-mid-sum"):
+    with tarfile.open(Path(__file__).parent / folder / f"{case}.tar.xz") as archive:
         for member in filter(tarfile.TarInfo.isfile, archive):
             (root / member.name).parent.mkdir(parents=True, exist_ok=True)
             (root / member.name).touch(0o600)
@@ -100,7 +100,7 @@ def test_no_site_can_bring_limbs_back_in_a_later_round(tmp_path, opened, is_upgr
             if site == 0:
                 peer.round(peer.state, step)
             task = step.task(peer.site.binding)
-            peer.driver.call(until=lambda: peer.site.is_begun_elsewhere(task))
+            peer.driver.call(until=lambda: task in peer.site.tasks_begun)
             federation.sum(value(site))
 
     folders = unpack("dealing", tmp_path) if is_upgraded else helpers.library_folders(tmp_path)

@@ -286,6 +286,19 @@ def test_a_stale_key_in_the_roster_names_the_site(net, caplog):
     assert "refuses our key" in net.links[B].describe(A)
 
 
+def test_a_party_of_an_earlier_version_is_named_as_that(net, caplog):
+    net.start(B)
+    net.dealer(net.keys[A]).send(bytes(64) + b"\1")
+    assert net.run(lambda: "from a: it runs an earlier version of mpcfed" in caplog.text, 5)
+
+
+def test_a_party_that_takes_our_key_and_never_answers_may_have_another_version(net, monkeypatch):
+    net.start(HUB)
+    monkeypatch.setattr(net.links[HUB], "_accept", lambda *_: None)
+    net.start(A)
+    assert net.run(lambda: "another version of mpcfed" in net.links[A].describe(HUB), 5)
+
+
 def test_a_busy_port_is_named(net):
     with (
         socket.create_server(tuple(net.roster[A].address)),

@@ -272,7 +272,7 @@ def frame(given):
     fields = dict(zip(names, struct.unpack("<BB8s8s8sQQQQIHB", data[end:]), strict=True))
     direction = sha256(f"{given['sender']}\0{given['recipient']}".encode()).digest()[:8]
     start = end - fields["head_size"]
-    require(start >= 0 and fields["version"] == 1)
+    require(start >= 0 and fields["version"] == 2)
     require(fields["direction"] == direction and any(fields["session"]))
     fields |= {"chunk": data[:start], "head": data[start:end]}
     return {name: shown(value) for name, value in fields.items()}

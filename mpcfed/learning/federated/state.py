@@ -52,6 +52,11 @@ class TrainingState(JobState):
     def failures(self) -> int:
         return self.best.failures if self.best else 0
 
+    @property
+    def lacks_figures(self) -> bool:
+        """Return whether an earlier version made the model's scoring, whose sums are not read."""
+        return self.scored and not (self.figures or self.cut_short)
+
     def with_best_noted(self, loss: float | None) -> Self:
         """Return the state once its model's loss has been compared with the best so far."""
         if self.kept_round is not None:

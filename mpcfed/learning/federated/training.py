@@ -43,6 +43,7 @@ class Training(Job[TrainingState, Scores | None]):
     rule = Rule()
     releases_metrics = True
     unscored: str | None = None  # why no score is reported, if none is
+    is_saved = False  # the site has the finished model, which an earlier version may have made
 
     def __init__(self, plan: Plan, workload: Workload, parameters: Parameters, site: int) -> None:
         self.plan, self.workload, self.parameters, self.site = plan, workload, parameters, site
@@ -52,7 +53,7 @@ class Training(Job[TrainingState, Scores | None]):
         self._first_weights = self._shared.read()
         self._trained = list(trainable(workload.model))
         self._layout = flatten(self._first_weights)[1]
-        self._last_outcomes: tuple[object, Outcomes] | None = None
+        self._last_outcomes: tuple[object, object, Outcomes] | None = None
         self.terms = {f"tensor {name}": text for name, text in describe(self._layout).items()}
         self.terms["first weights"] = model_digest(workload.model.state_dict())
         self.terms["outputs"] = str(workload.classes)
@@ -61,7 +62,13 @@ class Training(Job[TrainingState, Scores | None]):
 
     def next_step(self, turn: TrainingTurn) -> Step | None:
         state = turn.state
-        if step := self._statistics_step(turn) or self._scoring_step(turn):
+        if self.is_saved:
+            return None
+        if step := self._statistics_step(turn):
+            # A run from before the rule has its scaling already, and may be in a round of training.
+            is_training = self.workload.preprocessing and not self.has_ended(state)
+            return replace(step, formerly=self._training_step(turn)) if is_training else step
+        if step := self._scoring_step(turn):
             return step
         if not self.has_ended(state):
             return self._training_step(turn)
@@ -80,6 +87,10 @@ class Training(Job[TrainingState, Scores | None]):
         """Put the shared weights into the workload's model."""
         self._statistics_step(turn)  # which sets the preprocessing, once it is known
         self._shared.write(turn.state.model or self._first_weights)
+
+    def is_screened(self, turn: TrainingTurn) -> bool:
+        """Return whether the rule has judged the columns, as it must before a model is saved."""
+        return self._statistics_step(turn) is None
 
     @property
     def left_out(self) -> list[str]:
@@ -104,7 +115,7 @@ class Training(Job[TrainingState, Scores | None]):
     def awaits_metrics(self, turn: TrainingTurn) -> bool:
         """Return whether a step that scores the current model comes before any more training."""
         state = turn.state
-        if state.scored:
+        if state.scored and not (state.lacks_figures and self.has_ended(state)):
             is_open = bool(state.figures) and not state.cut_short
             return is_open and not self._scoring(turn).is_done(state.figures)
         # They need every site, so one that has just missed a round is waited for only at the end.
@@ -145,8 +156,6 @@ class Training(Job[TrainingState, Scores | None]):
     def _statistics_step(self, turn: TrainingTurn) -> Step | None:
         """Return the next step that the preprocessing needs, or None once it is known."""
         known = turn.state.statistics
-        if turn.state.rounds and not known:  # it needs none, or began before there was a rule
-            return None
         if (stage := self.workload.next_stage(known, self.rule)) is None:
             return None
         step = stage.step(turn, lambda found: replace(turn.state, statistics={**known, **found}))
@@ -184,10 +193,11 @@ class Training(Job[TrainingState, Scores | None]):
 
     def _outcomes(self, turn: TrainingTurn) -> Outcomes:
         key = next(iter((turn.state.model or self._first_weights).values()))
-        if self._last_outcomes is None or key is not self._last_outcomes[0]:
+        last, workload = self._last_outcomes, self.workload
+        if last is None or last[0] is not key or last[1] is not workload.preprocessing:
             self.load(turn)
-            self._last_outcomes = key, self.workload.outcomes()
-        return self._last_outcomes[1]
+            last = self._last_outcomes = key, workload.preprocessing, workload.outcomes()
+        return last[2]
 
     def _training_step(self, turn: TrainingTurn) -> Step:
         parameters = self.parameters

@@ -59,13 +59,17 @@ class TableWorkload(Workload):
             self.schema,
             self.training,
             rule,
-            self.preprocessing,
+            None if "count" in known else self.preprocessing,
             counts_classes=self._plan.class_weights,
             held_out=self._held_out,
             has_unlabelled=self.has_unlabelled,
         )
         if stage := screening.next_stage(known):
+            if "squares" in known:  # a run from before the rule may have a round to finish first
+                self.preprocessing = Preprocessing.from_sums(known, self.schema)
             return stage
+        for cached in "_tensors", "_held_out_tensors":
+            vars(self).pop(cached, None)
         self.preprocessing, self.training = screening.preprocessing(known), screening.rows(known)
         self.rows, self._is_screened = len(self.training), True
         return None

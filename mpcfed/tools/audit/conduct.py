@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from mpcfed.federation.configuration import COORDINATOR
+from mpcfed.learning.federated.retired import RETIRED
 from mpcfed.tools.audit.findings import Findings, Rule
 from mpcfed.tools.audit.lines import (
     About,
@@ -60,6 +61,7 @@ class _KnownRound:
     has_program: bool = False
     has_restored_vote: bool = False  # whether it has found a vote of its own after a restart
     has_snapshot: bool = False  # whether it has received the state after this round
+    is_retired: bool = False  # a site has begun it with a sum that may no longer be opened
 
     def vote_of(self, line: About) -> _KnownVote:
         if line.kind == "ResultVote":
@@ -77,6 +79,7 @@ class _KnownRun:
     """What the party knows of a run, at the line that is being checked."""
 
     committed: int = 0  # a site still serves this round, and none before it
+    step: int | None = 0  # the number of sums that it has applied
     rounds: dict[int, _KnownRound] = field(default_factory=lambda: defaultdict(_KnownRound))
 
 
@@ -135,6 +138,7 @@ class Conduct:
         known = run.rounds[number] if number >= run.committed else _KnownRound()
         among = sum(1 << sender for sender in set(senders))
         if line.kind in _TASKS:
+            known.is_retired |= line.purpose in RETIRED.purposes
             if isinstance(line, Stored):
                 known.least, known.has_program = line.least, line.kind == "ProgramTask"
             return
@@ -224,7 +228,8 @@ class Conduct:
         if last.winner and last is known.second:
             self._note_ending(line, known)  # if it skipped the round, no other site may open it
         deciding = known.result if self._start.named_holders else last
-        if not (deciding.winner or known.has_snapshot or self._reader.faults):
+        is_passed_over, run.step = known.is_retired and line.step == run.step, line.step
+        if not (deciding.winner or known.has_snapshot or is_passed_over or self._reader.faults):
             detail = f"it went on from round {line.round}"
             self._findings.add(Rule.NO_QUORUM, self._reader.party, self._reader.where, detail)
         for number in range(run.committed, line.round)[: len(run.rounds)]:

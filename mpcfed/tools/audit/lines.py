@@ -80,6 +80,7 @@ class Committed(_ChainedLine):
     event: Literal["committed"]
     run: Hex
     round: Count
+    step: Count | None = None
 
 
 class Refused(_ChainedLine):
