@@ -38,6 +38,7 @@ from mpcfed.simulation.executor import Emit
 from mpcfed.simulation.loopback import PLAIN
 from mpcfed.simulation.plain import sum_method
 from mpcfed.study import rehabilitation
+from mpcfed.study.central_model import screened
 from mpcfed.study.results import Result
 from mpcfed.study.tasks import Scale, StudyTask, TableFile, TaskEnded, TaskOrder, file_digest
 from mpcfed.tables.encoding import encode, labelled_rows
@@ -185,7 +186,7 @@ def central(task: StudyTask, sites: Sites) -> Trained:
     baseline, record = Baseline(task.plan, task.table_schema, training), _baseline_record(task)
     record.sites.append(_site_record("central", baseline, held_out))
     record.scores = record.sites[0].scores
-    return Trained(record, _metrics(record.scores), baseline.workload)
+    return Trained(record, _metrics(record.scores), screened(baseline))
 
 
 def alone(task: StudyTask, sites: Sites) -> Trained:

@@ -4,8 +4,13 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from mpcfed.learning.local.baselines import Baseline
+from mpcfed.learning.models.model_file import ModelFile
+from mpcfed.learning.plans.plan import Plan
 from mpcfed.learning.record import Record
+from mpcfed.study.central_model import screened
 from mpcfed.study.worker import carry_out
+from mpcfed.tables.schema import Rows, Schema
 from tests.helpers import edit, last_json, mpcfed
 
 FEDERATED = 'repeats = 1\nmethods = ["federated"]\n'
@@ -91,3 +96,35 @@ def test_a_table_that_changes_under_a_study_fails_its_runs(plan, patients):
     edit(patients, "north", "south")
     (outcome,) = outcomes(planned)
     assert "not the table" in outcome.result.error
+
+
+def test_a_central_model_is_saved_without_what_fails_the_rule(plan, patients):
+    def central(few):
+        lines = ["age,debt,ill"] + [
+            f"{40 + n % 30},{1e7 if n < 3 else n % 7},"
+            f"{'yes' if n % 30 > 14 and n < (18 if few else 150) else 'no'}"
+            for n in range(150)
+        ]
+        patients.write_text("\n".join(lines))
+        table = 'table = { path = "patients.csv", label = "ill" }\n'
+        return outcomes(plan(table + 'repeats = 1\nmethods = ["central"]\nsettings.sites = 3'))[0]
+
+    outcome, path = central(few=False), patients.with_name("central.safetensors")
+    path.write_bytes(outcome.model)
+    model = ModelFile.read(path)
+    assert model.digest == outcome.result.model_digest
+    assert model.description.preprocessing.mean == [pytest.approx(54.5, abs=2), 0]
+    assert model.description.preprocessing.class_counts == [0, 0]
+    assert model.tensors["0.weight"].any(dim=0).tolist() == [True, False]
+    rare = central(few=True)
+    assert (rare.model, rare.record.sites[0].name) == (None, "central")
+
+
+def test_a_central_model_keeps_nothing_of_a_rare_category():
+    label = {"name": "ill", "kind": "binary", "classes": ["no", "yes"]}
+    schema = Schema.model_validate({"categories": {"ward": ["a", "b", "c"]}, "label": label})
+    wards = np.repeat(np.int32([0, 1, 2]), [30, 10, 4])
+    rows = Rows(np.zeros((44, 0)), wards[:, None], (wards > 0).astype(np.int64))
+    saved = screened(Baseline(Plan(), schema, rows))
+    assert saved.preprocessing.frequencies == [[pytest.approx(0.75), pytest.approx(0.25), None]]
+    assert saved.model[0].weight.any(dim=0).tolist() == [True, True, False]
