@@ -56,11 +56,12 @@ def site_job(question: Question, folder: Folder) -> Job[Any, Findings]:
 
 def ask_federation(question: Question, folder: Folder) -> Answered:
     """Answer as one of the sites, which all ask alike. A stored run stays as it is."""
-    question = question.at_site(folder.path)
-    statement, least = statement_for(question, folder.agreement), folder.agreement.smallest_cell
+    least = folder.agreement.smallest_cell
     if question.smallest_cell is not None and question.smallest_cell < least:
         log.warning("The smallest cell stays %d, as %s sets it.", least, FEDERATION_FILE)
     with Runner(folder, private=not question.is_exact) as runner:
+        question = question.at_site(folder.path)
+        statement = statement_for(question, folder.agreement)
         return Answered(runner.run(site_job(question, folder)), statement)
 
 

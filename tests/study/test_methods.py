@@ -74,12 +74,12 @@ def test_sharing_equals_plain_and_a_precision_rounds_to_its_scale(plan):
 
 
 def test_traffic_is_what_the_protocol_must_send(plan):
-    text = "settings = { sites = 4, rounds = 3, model = 'mlp:200,200', protocol = 'plain' }"
-    (outcome,) = outcomes(plan(FEDERATED + text))
+    text = "settings = { sites = 4, rounds = 3, model = 'mlp:200,200', protocol = 'plain'"
+    (outcome,) = outcomes(plan(FEDERATED + text + ", score_every = 0 }"))
     _, middle, _ = rounds = outcome.record.rounds
     assert sum(each.sent_bytes for each in rounds) == outcome.result.sent_bytes_per_site
     least = 2 * 3 / 4 * weights(outcome).nbytes  # three slices out, and its own sum to three
-    assert least < middle.sent_bytes < 1.5 * least  # the rest is the metrics' program
+    assert least < middle.sent_bytes < 1.1 * least
 
 
 def test_a_private_run_spends_its_epsilon(plan):

@@ -222,7 +222,7 @@ def test_the_diabetes_data_as_it_is_can_be_learned(data):
         return np.hstack([np.log1p(rows.numbers), *one_hot], dtype=np.float32)
 
     train, held = hold_out(encode(table, schema), schema, 0.7, seed=0)
-    model = LogisticRegression(C=0.1, tol=1e-3).fit(features(train), train.labels)
+    model = LogisticRegression(alpha=10, tol=1e-3).fit(features(train), train.labels)
     assert roc_auc_score(held.labels, model.decision_function(features(held))) > 0.63
 
 
