@@ -196,13 +196,19 @@ def product(a: Number, b: Number, form: Form, terms: int) -> Number:
     a_upper, b_upper = _shifted(a, a_cut), _shifted(b, b_cut)
     crossed = []
     if a_cut:
-        crossed.append(form(_shifted(a, a_cut - middle) - a_upper * (1 << middle), b_upper))
+        crossed.append(form(_lower(a, a_upper, a_cut, middle), b_upper))
     if b_cut:
-        crossed.append(form(a_upper, _shifted(b, b_cut - middle) - b_upper * (1 << middle)))
+        crossed.append(form(a_upper, _lower(b, b_upper, b_cut, middle)))
     wire = form(a_upper, b_upper) + masks.truncate(sum(crossed[1:], crossed[0]), middle)
     error = 8 * terms
     low, high, total = (low >> cut) - error, (high >> cut) + error, error + _steps(inherited, -cut)
     return Number(wire, low, high, "f", scale - cut, noisy=True, error=total)
+
+
+def _lower(x: Number, upper: Wire, cut: int, digits: int) -> Wire:
+    """Returns so many digits of the mantissas, from just below their upper part."""
+    # A product is reshared here, in the flight that opens it. Its difference would take another.
+    return _shifted(x, cut - digits).reduced() - upper * (1 << digits)
 
 
 def _steps(error: float, places: int) -> float:

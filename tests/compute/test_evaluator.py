@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from mpcfed.arithmetic.field import Field
-from mpcfed.compute import Evaluator, kernels, masks, trace
+from mpcfed.compute import Evaluator, kernels, masks, matrices, trace
+from mpcfed.compute.secret import Secret
 from mpcfed.compute.wires import Builder
 from mpcfed.errors import InputError, MessageError
 from mpcfed.protocol.parameters import PROTOCOLS
@@ -62,6 +63,16 @@ def test_a_comparison_takes_at_most_15_flights(like, sites):
     widest = 2**33 if like.dtype == float else 2**50
     assert trace(lambda total: total[0] < total[1], like, sites, widest).circuit.flights <= 12
     assert trace(lambda total: total[0] * total[1] > 10, like, 3).circuit.flights <= 15
+
+
+def test_each_squaring_of_a_matrix_takes_two_flights():
+    def flights(condition):
+        def solution(total):
+            return Secret(matrices.solve(total.number, total[0].number, condition, None))
+
+        return trace(solution, np.eye(9), 3).circuit.flights
+
+    assert flights(2**12) - flights(2**8) == 4 * 2
 
 
 def test_operations_of_equal_depth_share_their_flights():
