@@ -1,6 +1,8 @@
 """What the commands of analysis have in common: their source, their options and their output."""
 
+import atexit
 import functools
+import gc
 import inspect
 import shutil
 import sys
@@ -65,11 +67,21 @@ def analysis_command(own: Callable[..., Asked]) -> Callable[..., None]:
     @functools.wraps(own)
     def command(**arguments: Any) -> None:
         given = {each.name: arguments.pop(each.name) for each in (source, *shared)}
+        _collect_garbage_seldom()
         _ask(*own(**arguments), given)
 
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {each.name: each.annotation for each in parameters}
     return command
+
+
+def _collect_garbage_seldom() -> None:
+    """Libraries and circuits make very many lasting objects, and an analysis soon ends.
+
+    Searching those for garbage, on the way and at the exit, would take a sixth of a short one.
+    """
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _ask(kind: type[Question], settings: dict[str, Any], given: dict[str, Any]) -> None:

@@ -7,6 +7,7 @@ itself, so every holder evaluates a local gate in the same way whatever its oper
 
 import hashlib
 import math
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -55,8 +56,9 @@ class Gate(NamedTuple):
 
     def fingerprint(self) -> bytes:
         head = [self.operation, len(self.operands), *self.operands, len(self.shape), *self.shape]
-        digest = hashlib.sha256(np.array([*head, self.table.size], "<u8").data)
-        digest.update(np.ascontiguousarray(self.table, "<u8").reshape(-1).data)
+        digest = hashlib.sha256(struct.pack(f"<{len(head) + 1}Q", *head, self.table.size))
+        if self.table.size:
+            digest.update(np.ascontiguousarray(self.table, "<u8"))
         return digest.digest()
 
 

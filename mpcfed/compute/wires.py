@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,6 +29,7 @@ MOST_MASKS = 500_000
 MOST_ARRAY_ELEMENTS = 2**26
 MOST_STEPS = 2**32  # elements of all gates, where a matrix product counts each of its terms
 
+_REMEMBERED_SHAPES = 4096  # NumPy takes longer to work out a shape than a gate takes to add
 _NO_TABLE = np.empty(0, np.int64)
 _FIRST_FLIGHTS = {Operation.INPUT: INPUT_FLIGHT, Operation.BITS: BITS_FLIGHT}
 
@@ -49,6 +51,7 @@ class Builder:
         self.checks: list[tuple[Wire, str]] = []  # bits that must all be 1, and what a 0 means
         self.masked: dict[int, tuple[Wire, Wire]] = {}  # by gate: its mask's bits, and what opened
         self._made: dict[bytes, Wire] = {}
+        self._integers: dict[int, Wire] = {}
         self._steps = self._masks = 0
         self.input = self.add(Operation.INPUT, [], (input_size,), SHARED)
 
@@ -60,12 +63,13 @@ class Builder:
         degree: int,
         table: Array = _NO_TABLE,
     ) -> Wire:
-        if any(wire.builder is not self for wire in operands):
-            raise InputError("A secret array was used outside the program that made it.")
-        flights = (self.gates[wire.number].flight for wire in operands)
-        flight = max(flights, default=_FIRST_FLIGHTS.get(operation, 0))
+        flight = _FIRST_FLIGHTS.get(operation, 0)
+        for wire in operands:
+            if wire.builder is not self:
+                raise InputError("A secret array was used outside the program that made it.")
+            flight = max(flight, self.gates[wire.number].flight)
         flight += operation in (Operation.RESHARE, Operation.OPEN)
-        gate = Gate(operation, tuple(wire.number for wire in operands), shape, table, flight)
+        gate = Gate(operation, tuple([wire.number for wire in operands]), shape, table, flight)
         require_at_most(gate.size, MOST_ARRAY_ELEMENTS, "elements in one array")
         key = gate.fingerprint()
         if operation is Operation.BITS or key not in self._made:
@@ -82,6 +86,12 @@ class Builder:
     def constant(self, integers: ArrayLike) -> Wire:
         elements = np.asarray(np.asarray(integers, np.int64) % self.field.prime, self.field.dtype)
         return self.add(Operation.CONSTANT, [], elements.shape, PUBLIC, elements)
+
+    def integer(self, value: int) -> Wire:
+        """The same as `constant`, but quicker for the few integers that programs keep using."""
+        if value not in self._integers:
+            self._integers[value] = self.constant(value)
+        return self._integers[value]
 
     def mask_bits(self, count: int) -> Wire:
         """Fresh bits for `count` masks, with a row for each binary place, lowest first."""
@@ -158,7 +168,7 @@ class Wire:
         return self.builder.add(Operation.TAKE, [self], shape, self.degree, table)
 
     def reshape(self, *shape: int) -> Wire:
-        shape = np.broadcast_to(0, self.shape).reshape(shape).shape
+        shape = _reshaped(self.shape, shape)
         if shape == self.shape:
             return self
         return self.builder.add(Operation.RESHAPE, [self], shape, self.degree)
@@ -179,6 +189,8 @@ class Wire:
         return self.builder.add(Operation.OPEN, [self], self.shape, PUBLIC)
 
     def _wire(self, other: Wire | ArrayLike) -> Wire:
+        if isinstance(other, int):
+            return self.builder.integer(other)
         return other if isinstance(other, Wire) else self.builder.constant(other)
 
     def _elementwise(self, operation: Operation, other: Wire) -> Wire:
@@ -195,11 +207,18 @@ def concatenate(wires: Sequence[Wire]) -> Wire:
     return wires[0].builder.add(Operation.CONCATENATE, wires, shape, degree)
 
 
+@lru_cache(_REMEMBERED_SHAPES)
 def broadcast_shape(*shapes: Shape) -> Shape:
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
         raise InputError(f"Arrays of the shapes {shapes} cannot be broadcast together.") from None
+
+
+@lru_cache(_REMEMBERED_SHAPES)
+def _reshaped(old: Shape, new: Shape) -> Shape:
+    """Works out an axis that is given as -1."""
+    return np.broadcast_to(0, old).reshape(new).shape
 
 
 def _factors(a: Wire, b: Wire) -> tuple[Wire, Wire]:

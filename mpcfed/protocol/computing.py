@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 
 from mpcfed.arithmetic.field import Array, Field
 from mpcfed.arithmetic.seeds import SEED_BYTES
@@ -30,13 +30,15 @@ def require_sendable(circuit: Circuit) -> None:
         raise InputError(f"a program is limited to {most:,} bytes in one flight of messages")
 
 
+@lru_cache(1)  # Newton's method runs one circuit in many rounds
 def _operations_by_flight(circuit: Circuit) -> Counter[int]:
     """Estimate how many operations on elements the gates of each flight take."""
     operations = Counter(dict.fromkeys(range(INPUT_FLIGHT, BITS_FLIGHT), circuit.random_bits))
-    for gate in circuit.gates:
-        size = max([gate.size, *(circuit.gates[operand].size for operand in gate.operands)])
+    sizes = [gate.size for gate in circuit.gates]
+    for gate, own_size in zip(circuit.gates, sizes, strict=True):
+        size = max([own_size, *map(sizes.__getitem__, gate.operands)])
         if gate.operation is Operation.MATMUL:
-            size += gate.size * circuit.gates[gate.operands[1]].shape[0]
+            size += own_size * circuit.gates[gate.operands[1]].shape[0]
         operations[max(gate.flight, SEED_FLIGHT)] += size + _OVERHEAD_OF_A_GATE
     return operations
 
