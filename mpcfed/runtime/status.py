@@ -17,7 +17,7 @@ log = logging.getLogger("mpcfed")
 
 _INTERVAL = 1.0
 _FIRST_NOTICE, _NEXT_NOTICE = 3, 60  # the seconds until a wait is logged, and logged again
-_REWRITE = 4  # the seconds until a status that has not changed is written again
+_REWRITE = 4  # the seconds until the status is written again, unless a new wait lasts
 _STALE = 15  # a running party writes its status more often than this
 
 
@@ -28,21 +28,27 @@ class Status:
         self._folder, self._machine, self._links = folder, machine, links
         self.progress: dict[str, Any] = {}
         self._wait: tuple[Wait | None, dict[str, Any]] | None = None
+        self._is_written = False  # the file shows that wait
         self._next_time = self._notice_time = self._write_time = 0.0
 
     def update(self, now: float) -> None:
-        """Report what the party is waiting for, at most once a second."""
+        """Report what the party is waiting for, at most once a second.
+
+        Replacing the file is costly, and in a run that moves on, a wait is over before anyone reads
+        of it. So a new wait is written early only if it is still there at the next look.
+        """
         if now < self._next_time:
             return
         self._next_time = now + _INTERVAL
         wait = self._machine.waiting()
         if is_news := (wait, self.progress) != self._wait:
             self._wait, self._notice_time = (wait, self.progress), now + _FIRST_NOTICE
+            self._is_written = False
         if wait and now >= self._notice_time:
             self._notice_time = now + _NEXT_NOTICE
             log.info("waiting for %s", self._in_words(wait))
-        if is_news or now >= self._write_time:
-            self._write_time = now + _REWRITE
+        if now >= self._write_time or not (is_news or self._is_written):
+            self._write_time, self._is_written = now + _REWRITE, True
             self.write("running", wait)
 
     def write(self, condition: str, wait: Wait | None = None) -> None:
