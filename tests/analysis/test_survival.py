@@ -60,7 +60,7 @@ def check_curve(curve, rows):
         place = np.searchsorted(oracle.surv_times, point["time"], side="right") - 1
         survival, error = oracle.surv_prob[place], oracle.surv_prob_se[place]
         assert point["survival"] == pytest.approx(survival, abs=5.01e-5)
-        assert point["se"] == pytest.approx(error, rel=0.016, abs=1e-4)
+        assert point["se"] == pytest.approx(error, abs=0.016 * error + 5e-5)  # 5 bits, 4 decimals
         power = math.exp(1.96 * error / survival / -math.log(survival))
         assert [point["low"], point["high"]] == pytest.approx(
             [survival**power, survival ** (1 / power)], abs=0.05 * error + 2e-4
