@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import charset_normalizer
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -21,7 +21,6 @@ from mpcfed.federation.resources import in_words
 
 MAX_TOML_BYTES = 1 << 24
 _MOST_PROBLEMS, _LONGEST_TEXT = 50, 500  # these bound the message about one file
-Model = TypeVar("Model", bound=BaseModel)
 
 
 MAX_MARKS = 2_000_000  # line breaks, commas, quotes, backslashes and comment signs

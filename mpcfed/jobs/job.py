@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from mpcfed.jobs.aggregations import Sum
 from mpcfed.jobs.state import JobState
@@ -13,9 +13,6 @@ from mpcfed.protocol.state import Arrays, State
 
 if TYPE_CHECKING:
     from mpcfed.compute import Bounds
-
-Known = TypeVar("Known", bound=JobState)
-Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from mpcfed.errors import InputError, OutOfStepError, RangeError
 from mpcfed.federation.folder import Folder
 from mpcfed.jobs.job import Job, RunSetup
-from mpcfed.jobs.one_sum import OneSum, Value
+from mpcfed.jobs.one_sum import OneSum
 from mpcfed.jobs.peer import Peer
 from mpcfed.jobs.runner import Run, Runner
 from mpcfed.jobs.values import LONE, PROGRAM_NOTE, flatten, labels, unflatten
@@ -30,14 +30,14 @@ class Federation:
         self.name = peer.site.parameters.names[peer.site.index]
         self.next_call = 0
 
-    def average(self, value: Value) -> Value:
+    def average[Value](self, value: Value) -> Value:
         """Return the average by the sites' weights, to within 1e-6, of the sites that are in time.
 
         A value is an array, a tensor or a mapping of them. The result has its shapes and dtypes.
         """
         return cast(Value, self._call(value, self._peer.site.parameters.least))
 
-    def sum(self, value: Value) -> Value:
+    def sum[Value](self, value: Value) -> Value:
         """Return the sum over all sites: exact for integers, and as good as float64 for reals."""
         return cast(Value, self._call(value, None))
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from mpcfed.errors import InputError, RangeError
 from mpcfed.jobs.aggregations import Average, Sum
@@ -15,8 +15,6 @@ from mpcfed.jobs.values import describe, flatten, labels, unflatten
 from mpcfed.protocol.messages import differences
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.state import Arrays, State
-
-Value = TypeVar("Value")
 
 
 @dataclass(repr=False)

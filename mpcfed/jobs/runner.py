@@ -4,15 +4,16 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import mpcfed.arithmetic.kernels  # noqa: F401 - loaded now, and not while the links need serving
 from mpcfed.federation.folder import Folder
 from mpcfed.federation.policy import objection_to_roster
 from mpcfed.jobs.gate import Gate
 from mpcfed.jobs.in_process import InProcess, OnSend
-from mpcfed.jobs.job import Answer, Job, Known, RunSetup, Turn
+from mpcfed.jobs.job import Job, RunSetup, Turn
 from mpcfed.jobs.peer import Peer
+from mpcfed.jobs.state import JobState
 from mpcfed.jobs.step import Step
 from mpcfed.protocol.machine import StoredMessage
 from mpcfed.protocol.parameters import Parameters
@@ -59,7 +60,7 @@ class Run:
         )
         return cls(rounds, gates or [Gate() for _ in parameters.dealer_names], method)
 
-    def turns(self, *jobs: Job[Known, Answer]) -> Iterator[Turn[Known]]:
+    def turns[Known: JobState](self, *jobs: Job[Known, Any]) -> Iterator[Turn[Known]]:
         """Carry out the steps of each held site's job, and yield every turn, the last one too."""
         while True:
             turn = jobs[0].turn_at(self.rounds.state, self.rounds.weights)
@@ -73,7 +74,7 @@ class Run:
                 return
             self.rounds.round(turn.shared, *steps)
 
-    def answer(self, *jobs: Job[Known, Answer]) -> Answer:
+    def answer[Answer](self, *jobs: Job[Any, Answer]) -> Answer:
         """Run the jobs to their end, and return the first one's answer."""
         (last,) = deque(self.turns(*jobs), maxlen=1)
         return jobs[0].answer(last)
@@ -93,7 +94,7 @@ class Runner(Node):
             self.gate.require_exact_release()
         super().__init__(folder, simulated=simulated)
 
-    def run(self, job: Job[Known, Answer]) -> Answer:
+    def run[Answer](self, job: Job[Any, Answer]) -> Answer:
         with self.join(job.setup) as (run, _):
             return run.answer(job)
 

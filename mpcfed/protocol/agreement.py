@@ -1,7 +1,6 @@
 """Steps 2 and 3 of a round: the holders agree on whose vectors make up the sum."""
 
 from abc import ABC, abstractmethod
-from typing import TypeVar
 
 from mpcfed.arithmetic.field import Field
 from mpcfed.errors import MessageError
@@ -17,8 +16,6 @@ from mpcfed.protocol.messages import (
     from_bitmap,
     to_bitmap,
 )
-
-V = TypeVar("V", bound=Bound)
 
 
 class Voting[V: Bound](ABC):

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from mpcfed.errors import Error, InputError, LocalError, MessageError, RunError
 from mpcfed.network.links import LINKED, Arrived, Connected, Links
@@ -24,7 +24,6 @@ from mpcfed.runtime.store import Store
 
 log = logging.getLogger("mpcfed")
 
-M = TypeVar("M", bound=Machine)
 # How long a party that leaves waits for the others to acknowledge that, by its reason for leaving.
 _FAREWELL_SECONDS = {Reason.FINISHED: 3, Reason.PAUSED: 1, Reason.WITHDRAWN: 15, Reason.FAILED: 6}
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from mpcfed.errors import InputError, RunError
 from mpcfed.federation.folder import STATE_FILE, Folder
@@ -13,11 +13,9 @@ from mpcfed.protocol.coordinator import Coordinator
 from mpcfed.protocol.machine import Machine, StoredMessage
 from mpcfed.protocol.messages import Message, Reason
 from mpcfed.protocol.state import State
-from mpcfed.runtime.driver import Driver, M
+from mpcfed.runtime.driver import Driver
 from mpcfed.runtime.journal import Journal, NoJournal
 from mpcfed.runtime.store import Store
-
-Returned = TypeVar("Returned")
 
 
 class Node:
@@ -49,7 +47,7 @@ class Node:
         self.store.close()
 
     @contextmanager
-    def take_part(
+    def take_part[M: Machine](
         self,
         make_machine: Callable[[Sequence[StoredMessage], State | None], M],
         *,
@@ -84,7 +82,7 @@ class Node:
         finally:
             driver.close(leaving)
 
-    def use_store(self, action: Callable[[], Returned]) -> Returned:
+    def use_store[Returned](self, action: Callable[[], Returned]) -> Returned:
         """Return what the action returns. It runs in the driver's thread, which has the store."""
         found: list[Returned] = []
         if self.driver:
