@@ -81,6 +81,9 @@ def test_a_run_goes_on_with_its_rows_in_any_order_and_with_no_others(tmp_path, l
     for folder in folders:
         shutil.copy(tmp_path / "run-2.toml", folder / "federation.toml")
         shutil.copy(second["model"], folder / "start.safetensors")
+    assert "1 person has changed" in mpcfed("peer", folders[0], check=False).stderr
+    for folder in folders[:-1]:
+        mpcfed("changes", folder, "--consent")
     third = run(launch, folders)
     assert 0 <= first["metrics"]["rows"] - third["metrics"]["rows"] <= 3
     assert third["metrics"]["auc"] == pytest.approx(0.5, abs=0.13)
