@@ -93,7 +93,7 @@ def test_real_peers_killed_singly_and_all_at_once_agree_on_the_model(
     tmp_path, launch, patients, protocol
 ):
     options = "--label", "ill", "--sites", 5, "--rounds", 400, "--protocol", protocol, "--prepare"
-    mpcfed("simulate", patients, *options, "--out", tmp_path)
+    mpcfed("simulate", patients, *options, "--score-every", 40, "--out", tmp_path)
     parties = [
         launch(folder) for folder in (*sorted(tmp_path.glob("sites/*")), tmp_path / "coordinator")
     ]
