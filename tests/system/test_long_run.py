@@ -22,7 +22,7 @@ def test_memory_files_and_disk_stay_flat_over_a_thousand_rounds(tmp_path, launch
         "mlp:128,128",
         "--prepare",
     )
-    mpcfed("simulate", patients, *options, "--out", tmp_path)
+    mpcfed("simulate", patients, *options, "--score-every", 10, "--out", tmp_path)
     site, *others, hub = (launch(f) for f in (*tmp_path.glob("sites/*"), tmp_path / "coordinator"))
 
     def usage(party):
