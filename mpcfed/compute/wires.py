@@ -53,7 +53,11 @@ class Builder:
         self._made: dict[bytes, Wire] = {}
         self._integers: dict[int, Wire] = {}
         self._steps = self._masks = 0
-        self.input = self.add(Operation.INPUT, [], (input_size,), SHARED)
+        self.add(Operation.INPUT, [], (input_size,), SHARED)
+
+    @property
+    def input(self) -> Wire:
+        return Wire(self, 0, self.gates[0].shape, SHARED)
 
     def add(
         self,
@@ -103,6 +107,9 @@ class Builder:
         """Rerandomises the outputs by a last resharing, and drops gates that they don't need."""
         nothing = self.input.take(np.arange(0))  # so that even constant outputs follow the input
         last = concatenate([outputs.reshape(-1), nothing]).reshare()
+        # These wires point back here, which would keep all gates until a full garbage collection.
+        for wires in self.checks, self.masked, self._made, self._integers:
+            wires.clear()
         needed = {0, last.number}
         for number in range(last.number, 0, -1):
             if number in needed:
