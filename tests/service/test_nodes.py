@@ -117,6 +117,7 @@ def test_a_bad_table_holds_the_job_until_it_is_mended_and_its_error_stays_home(f
     edit(nodes["c"] / "rows.csv", ",sometimes,", ",yes,")
     nodes.approve(job, "c")
     assert nodes.findings(job, "abc")["rows"] == 180
+    nodes.stop()  # or a file that is being replaced could vanish below
     for path in (each for name in ("a", "coordinator") for each in nodes[name].rglob("*.json*")):
         assert "sometimes" not in path.read_text()
 
