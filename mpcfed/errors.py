@@ -43,6 +43,14 @@ class SitesGoneError(RunError):
     """The run cannot go on because of what happened at other sites."""
 
 
+class LieError(RunError):
+    """In a federation that allows for liars, a party has sent something false.
+
+    Unless `suspects` is empty, at least one of them has lied, provided that no more sites lie than
+    the federation allows for.
+    """
+
+
 class LocalError(Error):
     """This machine cannot do its part for now: a busy port, a full disk, a folder in use."""
 

@@ -30,6 +30,13 @@ HOLDS = {
     "Roll": "all sites' weights",
     "ResultVote": "a digest and a part of the result",
     "Vouch": "a digest of the common state",
+    "CheckedTask": "names, shapes and bounds",
+    "Check": "a share of the tests of the proofs",
+    "CheckReport": "whose proofs have failed",
+    "CheckProposal": "who is left out",
+    "CheckVote": "who is left out",
+    "CheckedResultVote": "a digest and a part of the result",
+    "Alarm": "whom a site suspects",
     "Leave": "why a party stops",
 }
 

@@ -30,6 +30,7 @@ Binding = tuple[bytes, int, bytes]  # a run's id, a round, and the digest of tha
 
 _KINDS: dict[str, type[Message]] = {}
 _HEADS: dict[type[Message], dict[str, Any]] = {}  # the types of the fields that every head has
+_BODY_PLACES: dict[type[Message], int] = {}  # among the fields, for the kinds that have a body
 
 
 @dataclass_transform(frozen_default=True)
@@ -46,6 +47,8 @@ class Message:
             _KINDS[kind.__name__] = kind
             types = {field.name: field.type for field in fields(kind)}  # type: ignore[arg-type]
             _HEADS[kind] = {name: types[name] for name in types if name not in ("body", "sections")}
+            if "body" in types:
+                _BODY_PLACES[kind] = list(types).index("body")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"  # the contents may be a share, so they never show
@@ -251,6 +254,46 @@ class Vouch(Bound):
     """A named holder tells the other sites which state it is in, in case they are behind."""
 
 
+class CheckedTask(Task):
+    """The task of a round whose dealers prove a bound. Its body holds the bounds, as terms."""
+
+
+class Check(Bound):
+    """A holder sends its shares of the values that test each member's proof."""
+
+    body: Body
+
+
+class CheckReport(OutputReport):
+    """A holder tells the coordinator whose proofs have failed, or that check shares are missing."""
+
+    left_out: bytes
+
+
+class CheckProposal(OutputProposal):
+    """The coordinator proposes who is left out. The `openers` are the holders who report that."""
+
+    left_out: bytes
+
+
+class CheckVote(OutputVote):
+    """A holder casts the second vote of a checked round, for a `CheckProposal`."""
+
+    left_out: bytes
+
+
+class CheckedResultVote(ResultVote):
+    """A named holder votes for the result of a checked round, and tells who was left out."""
+
+    left_out: bytes
+
+
+class Alarm(Bound):
+    """Where sites may lie, a holder that stops the run tells the other sites whom it suspects."""
+
+    suspects: bytes
+
+
 AnyProposal = Proposal | OutputProposal
 
 
@@ -282,8 +325,8 @@ def decode(head: bytes, body: Body) -> Message:
     if kind is ProgramTask:
         of_any_task: list[Any] = [*values[:-2], body]
         return ProgramTask(*of_any_task, program=values[-2], outputs=values[-1])
-    if "body" in kind.__annotations__:
-        return kind(*values, body)  # type: ignore[call-arg]
+    if (place := _BODY_PLACES.get(kind)) is not None:
+        return kind(*values[:place], body, *values[place:])  # type: ignore[call-arg]
     if len(body):
         raise MessageError(f"a {kind.__name__} has no body")
     return kind(*values)

@@ -33,6 +33,7 @@ class Parameters:
 
     Sites are numbered by their place in `names`: first the `dealers`, which have data, then any
     holders without data, and then the coordinator. `colluders` and `dropouts` count holders.
+    Against up to `liars` sites that send false messages, no honest site takes a false sum.
     """
 
     names: tuple[str, ...]
@@ -44,6 +45,7 @@ class Parameters:
     dealers: int  # how many sites have data
     corrupt_dealers: int  # how many of those may be corrupt
     least: int  # the fewest members of an average to which all of them deal
+    liars: int = 0
 
     @classmethod
     def choose(
@@ -58,6 +60,7 @@ class Parameters:
         without_data: Sequence[str] = (),
         corrupt_dealers: int | None = None,
         least: int | None = None,
+        liars: int = 0,
     ) -> Parameters:
         """Fill in the default thresholds, and refuse unsafe ones. `names` are the sites with data.
 
@@ -76,6 +79,7 @@ class Parameters:
         named = _number_holders(everyone, holders, without_data, protocol)
         count, what = (len(named), "holders") if named else (dealers, "sites")
         t, d = _thresholds(protocol, count, colluders, dropouts, what)
+        _check_liars(liars, protocol, count, t, d, what)
         if named:
             holding = min(t, len(named) - len(without_data))
             bounds = _dealers_bounds(dealers, holding, corrupt_dealers, least)
@@ -86,7 +90,7 @@ class Parameters:
                 "corrupt_dealers and least go with `holders`. Where every site is a holder, set"
                 " colluders and dropouts instead"
             )
-        return cls(everyone, protocol, t, d, deadlines, named, dealers, *bounds)
+        return cls(everyone, protocol, t, d, deadlines, named, dealers, *bounds, liars)
 
     @cached_property
     def sites(self) -> int:
@@ -112,6 +116,10 @@ class Parameters:
         least = in_proportion if self.named_holders else drawn - self.dropouts
         return max(self.corrupt_dealers + 2, least)
 
+    def least_passing(self, least: int) -> int:
+        """Return how many members must pass their check, in a round that needs `least` to deal."""
+        return max(self.corrupt_dealers + 2, least - self.liars)
+
     def can_spare(self, sites: Collection[int]) -> bool:
         """Return whether averages can go on without all these sites."""
         holders = sum(site in self.holders for site in sites)
@@ -131,7 +139,8 @@ class Parameters:
     def scheme(self, field: Field) -> Scheme:
         """Make the sharing scheme. It is imported only now, so a coordinator loads no kernels."""
         make = resolve_name(f"mpcfed.sharing.{PROTOCOLS[self.protocol].maker}")
-        scheme: Scheme = make(field, len(self.holders), self.colluders, self.quorum)
+        honest = self.quorum - self.liars  # their shares alone must fix every polynomial
+        scheme: Scheme = make(field, len(self.holders), self.colluders, honest)
         # With fewer shares, those of the colluders would have to tell something of the secrets.
         if not (least := self.colluders + scheme.packing) <= scheme.threshold <= self.quorum:
             raise InputError(
@@ -183,6 +192,21 @@ def _thresholds(
             f" {what} >= colluders + dropouts + 2"
         )
     return t, d
+
+
+def _check_liars(
+    liars: int, protocol: str, sites: int, colluders: int, dropouts: int, what: str
+) -> None:
+    """Refuse a number of liars whose false shares the honest holders could not detect."""
+    if liars and protocol != "shamir":
+        raise InputError(f"liars go with the protocol shamir only, and not with {protocol}")
+    most = min(colluders, sites - dropouts - colluders - 1)
+    if not 0 <= liars <= most:
+        raise InputError(
+            f"with {sites} {what}, colluders = {colluders} and dropouts = {dropouts}, liars must be"
+            f" from 0 to {most}, and not {liars}. The rules are liars <= colluders, and"
+            f" {what} > colluders + dropouts + liars"
+        )
 
 
 def _dealers_bounds(

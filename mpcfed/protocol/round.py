@@ -30,7 +30,9 @@ class Outcome:
     widens: bool = False  # the round was skipped so that the run can go on in the wide field
     sat_out: frozenset[int] = frozenset()  # in a skipped round, as far as this site has heard
     total: Array | None = field(default=None, repr=False)  # or the outputs of a program
-    is_abandoned: bool = False  # the round was skipped because its program was cut short
+    is_abandoned: bool = False  # the round was skipped because its program or check was cut short
+    # The dealers whose updates failed the check. They are not members, and all sites have the same.
+    left_out: frozenset[int] = frozenset()
 
 
 class RoundLike(Protocol):

@@ -38,9 +38,16 @@ FIELDS = {
     "OutputVote": [*BINDING, bytes],
     "Roll": [],
     "ResultVote": [*BINDING, bytes, bytes, bool, bool, bytes, bytes],
+    "CheckedTask": [*BINDING, str, int, bool, bytes, int, bool],
+    "Check": BINDING,
+    "CheckReport": [bytes, int, bytes, bool, bytes],
+    "CheckProposal": [bytes, int, bytes, bytes],
+    "CheckVote": [*BINDING, bytes, bytes],
+    "CheckedResultVote": [*BINDING, bytes, bytes, bool, bool, bytes, bytes, bytes],
+    "Alarm": [*BINDING, bytes],
 } | dict.fromkeys(["Slice", "Fetch", "Done", "Snapshot", "Vouch"], BINDING)
 WITH_BODY = {"Hello", "Task", "Deal", "Piece", "Slice", "Snapshot", "ProgramTask", "Flight"}
-WITH_BODY |= {"Roll", "ResultVote"}
+WITH_BODY |= {"Roll", "ResultVote", "CheckedTask", "Check", "CheckedResultVote"}
 TRAILER = "flags rank direction session echo number ack attempt failed_attempt size head_size"
 CHUNK_LIMIT, HEAD_LIMIT, BODY_LIMIT, TRAILER_SIZE = 524_288, 1024, 900_000_000, 65
 pack, unhex = msgpack.packb, bytes.fromhex
@@ -80,7 +87,10 @@ def parameters(given):
     require(3 <= sites <= 1000 and colluders >= 1 and dropouts >= 0)
     require(quorum > colluders + dropouts and quorum >= colluders + 2)
     require(not additive or dropouts == 0)
-    packing = quorum - colluders if protocol == "shamir" else 1
+    liars = given.get("liars", 0)
+    require(0 <= liars <= colluders and (protocol == "shamir" or not liars))
+    packing = quorum - colluders - liars if protocol == "shamir" else 1
+    require(packing >= 1)
     threshold = sites if additive else colluders + packing
     sizes = {"packing": packing, "threshold": threshold}
     sizes |= dealers_bounds(given, colluders) if "holders" in given else {}

@@ -291,7 +291,8 @@ def _parameters(given):
     count, holders = given.get("with_data", len(names)), given.get("holders", [])
     roles = {"holders": [names[site] for site in holders], "without_data": names[count:]}
     thresholds = given["colluders"], given["dropouts"]
-    return Parameters.choose(names[:count], given["protocol"], *thresholds, **roles)
+    liars = given.get("liars", 0)
+    return Parameters.choose(names[:count], given["protocol"], *thresholds, **roles, liars=liars)
 
 
 def _scheme(given):
