@@ -110,6 +110,7 @@ class Site(Machine):
         # The last round is kept until this one is decided, since others may still need it.
         self._rounds: dict[int, RoundLike] = {}
         self._done: set[int] = set()  # the sites that have cast the closing vote on this state
+        self.closed: set[int] = set()  # those of the others that have not been restarted since
         self._closing: tuple[float, float] | None = None  # when it began, and when its wait did
         self.agreed = self.finished = False
         self.awaits_greetings = False  # the caller sets it while it waits for `ungreeted` sites
@@ -161,6 +162,11 @@ class Site(Machine):
         """The present round's task if it has begun here, and else those that others have sent."""
         sent = self._inbox.find(self.state.round, Task).values()
         return [self._round.task] if self._round else [t for t in sent if isinstance(t, Task)]
+
+    @property
+    def callers(self) -> frozenset[int]:
+        """The sites that have announced a task for the present round, until it begins here."""
+        return frozenset(self._inbox.find(self.state.round, Task))
 
     def pass_over(self, may_follow: Callable[[Arrays], bool]) -> None:
         """End the present round, which was begun with a retired task, with no sum and no vote.
@@ -255,6 +261,7 @@ class Site(Machine):
 
     def _resend(self, party: int) -> None:
         if party != self.parameters.coordinator:
+            self.closed.discard(party)
             # Tasks go first, so that a site that has been greeted knows of them.
             tasks = {n: each.task for n, each in self._rounds.items()}
             for task in {self.state.round: self._task, **tasks}.values():
@@ -324,6 +331,7 @@ class Site(Machine):
             self._catch_up.receive(sender, message)
         elif isinstance(message, Done) and message.round == self.state.round:
             self._done.add(sender)
+            self.closed.add(sender)
         else:
             return False
         return True
@@ -423,7 +431,7 @@ class Site(Machine):
             self._erase_before(max(self.state.round, state.round - 1))
         self.state = self.effects.state = state
         self._task, self.outcome, self._done, self._closing = None, None, set(), None
-        self._circuit = None
+        self._circuit, self.closed = None, set()
         self._start.note_act(self.index, state.round - 1, OutputVote)
         self._catch_up.reset()
         self._note_progress()
