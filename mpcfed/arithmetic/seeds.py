@@ -17,24 +17,41 @@ _FEATURES = get_host_cpu_features()
 _MODE = GCM_MODE if _FEATURES.get("vaes") and _FEATURES.get("avx512f") else COUNTER_MODE
 
 
-class SeedStream:
-    """The AES-256-CTR keystream of a seed, as little-endian words masked to the prime's bits.
+class Keystream:
+    """The AES-256-CTR keystream of a seed.
 
-    A word that is still p or more is rejected. A seed keys one stream only, so the counter can
-    always start at the same block. That is 2, as in GCM with a zero nonce.
+    A seed keys one stream only, so the counter can always start at the same block. That is 2, as in
+    GCM with a zero nonce.
+    """
+
+    def __init__(self, seed: bytes) -> None:
+        self._cipher = Cipher(algorithms.AES256(seed), _MODE).encryptor()
+
+    def fill(self, out: Array) -> Array:
+        """Overwrite a vector with the stream's next bytes."""
+        target = out.data.cast("B")
+        for start in range(0, len(target), BLOCK_BYTES):
+            block = target[start : start + BLOCK_BYTES]
+            self._cipher.update_into(_ZEROS[: len(block)], block)
+        return out
+
+
+class SeedStream:
+    """A seed's keystream, as little-endian words masked to the prime's bits.
+
+    A word that is still p or more is rejected.
     """
 
     def __init__(self, field: Field, seed: bytes) -> None:
         self._prime = field.prime
         self._mask = (1 << field.prime.bit_length()) - 1
-        self._cipher = Cipher(algorithms.AES256(seed), _MODE).encryptor()
+        self._keystream = Keystream(seed)
 
     def fill(self, out: Array) -> Array:
         """Overwrite a vector with the stream's next elements."""
         filled = 0
         while filled < out.size:
-            words = out[filled : filled + BLOCK_BYTES // out.itemsize]
-            self._cipher.update_into(_ZEROS[: words.nbytes], words.data.cast("B"))
+            words = self._keystream.fill(out[filled : filled + BLOCK_BYTES // out.itemsize])
             filled += kernels.keep_elements(words, self._mask, self._prime)
         return out
 
