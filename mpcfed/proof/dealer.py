@@ -53,7 +53,8 @@ def prove(claim: Claim, dealer: int, elements: Array, randomness: Randomness) ->
 
     shares = claim.scheme.share_in_place(rows.reshape(-1), dealer, randomness)
     committed = Committed(claim, dealer, shares, randomness)
-    projections = np.hstack(project_pairs(claim, committed.projection_seed, measured.pairs)).T
+    in_pairs = project_pairs(claim, committed.projection_seed, measured.pairs)
+    projections = [row for pair in in_pairs for row in pair.T]
     for bit, projected, own in zip(bits, projections, proof, strict=False):  # a pair may be half
         prove_ranges(claim, claim.parts_of(own), claim.field.from_signed(projected), bit)
     return committed.seal(claim.scheme.share_in_place(proof.reshape(-1), dealer, randomness))

@@ -6,11 +6,11 @@ from numpy import uint64
 
 from mpcfed.arithmetic.field import Field
 from mpcfed.arithmetic.kernels import (
-    _31,
     _LOW30,
     _P31,
     _P61,
     Array,
+    _31,
     _fold61,
     _input,
     _kernel,
