@@ -70,7 +70,7 @@ class Screening:
         return Release(SUMS, sums)
 
     def rows(self, known: Arrays) -> Rows:
-        """Return the rows to train on.
+        """Return the rows of the classes that may be trained on.
 
         The weights of a class are made of its rows' inputs. So where a class fails the rule, only a
         site that has enough people of it by itself keeps those rows.
@@ -80,6 +80,10 @@ class Screening:
             return rows
         is_own = rule.own_figure(rule.tally_cells(rows.labels, len(enough), rows.persons))
         return rows.take(np.flatnonzero((enough | is_own)[rows.labels]))
+
+    def training_rows(self, known: Arrays) -> Rows:
+        """Return the rows to train on, once there is no further stage."""
+        return self.rows(known)
 
     def preprocessing(self, known: Arrays) -> Preprocessing:
         """Return the preprocessing, once there is no further stage."""

@@ -51,7 +51,8 @@ def describe_round(event: Event) -> str:
     shown = {name: pooled[name] for name in _HEADLINE if pooled.get(name) is not None}
     if event.get("epsilon") is not None:
         shown["epsilon"] = _rounded_up(event["epsilon"])
-    return f"round {event['round']} of {event['of']}" + (f": {_figures(shown)}" if shown else "")
+    text = f"round {event['round']} of {event['of']}" + (f": {_figures(shown)}" if shown else "")
+    return f"{text}; left out: {', '.join(event['excluded'])}" if event.get("excluded") else text
 
 
 @contextmanager
@@ -131,6 +132,10 @@ def print_summary(summary: Event) -> None:
         print(f"On their {rows:,} held-out rows: {_figures(metrics)}")
     if left_out := summary["left_out"]:
         print(f"Left out, as too few people vary in them: {listed(left_out)}.")
+    for name, count in summary.get("exclusions", {}).items():
+        print(
+            f"{name} failed the check of its update, and was left out of {count:,} of the rounds."
+        )
     if "central" in summary:
         alone = {f"{name} alone": each for name, each in summary["alone"].items()}
         _print_metrics("Baselines, on the same rows:", {"central": summary["central"]} | alone)

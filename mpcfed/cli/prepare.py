@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option
 from mpcfed.cli import options as o
 from mpcfed.cli import schemas
 from mpcfed.cli.output import print_json
+from mpcfed.errors import InputError
 
 LARGE_ROSTER = 20  # from this many sites, `init` suggests holders
 
@@ -67,6 +68,12 @@ def init(
     holders: Annotated[
         str, Option(metavar="NAME,NAME", help="Only these sites hold shares; the rest dial them.")
     ] = "",
+    liars: Annotated[
+        int | None, Option(help="How many sites may lie. Each update is then checked.")
+    ] = None,
+    weights: Annotated[
+        str, Option(metavar="NAME=W,...", help="With --liars, each site's part in an average.")
+    ] = "",
     *,
     given: o.GivenPlan,
 ) -> None:
@@ -88,6 +95,8 @@ def init(
         "protocol": protocol,
         "colluders": colluders,
         "dropouts": dropouts,
+        "liars": liars,
+        "weights": _weights(weights) or None,
     }
     thresholds = {name: value for name, value in thresholds.items() if value is not None}
     if holders:
@@ -109,7 +118,7 @@ def init(
         schema = schemas.schema_for_init(arguments, descriptions, None)
     if "score_every" not in given.plan and not plan.get("patience"):
         plan = plan | {"score_every": 0}  # each scoring helps a site to single out others' rows
-    settings = plan_settings(plan, schema, counts)
+    settings = plan_settings(plan, schema, counts, has_liars=bool(thresholds.get("liars")))
     settings |= {"run": run, **thresholds}
     if smallest_cell:
         settings["smallest_cell"] = smallest_cell
@@ -120,6 +129,9 @@ def init(
         f"It uses {chosen.protocol}, with colluders = {chosen.colluders} and"
         f" dropouts = {chosen.dropouts}."
     )
+    if chosen.liars:
+        alike = " All sites count alike in an average, unless you give `--weights`." * (not weights)
+        print(f"With liars = {chosen.liars}, every update is checked against a bound.{alike}")
     if chosen.named_holders:
         print(
             f"Those count among the holders: {chosen.name(*chosen.holders)}. A round has at least"
@@ -136,6 +148,17 @@ def init(
     print(f"Read {out} through, then send it to every site and the coordinator.")
     if start_from:
         print(f"Each site also needs {start_from} in its folder, as start.safetensors.")
+
+
+def _weights(text: str) -> dict[str, float]:
+    pairs = [item.partition("=") for item in o.listed(text)]
+    try:
+        weights = {name.strip(): float(weight) for name, _, weight in pairs}
+    except ValueError:
+        raise InputError("--weights takes NAME=WEIGHT, as in aalborg=300,aarhus=1200") from None
+    if len(weights) < len(pairs):
+        raise InputError("--weights names a site twice")
+    return weights
 
 
 def check(

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import replace
+from operator import not_
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -15,11 +16,14 @@ from mpcfed.federation.files import Settings
 from mpcfed.network.keys import KEY_PATTERN
 from mpcfed.network.roster import Address, Member
 from mpcfed.protocol.messages import pack_terms
-from mpcfed.protocol.parameters import Deadlines, Parameters
+from mpcfed.protocol.parameters import MAX_WEIGHT, MIN_WEIGHT, Deadlines, Parameters
 
 COORDINATOR = "coordinator"
 DEFAULT_DELTA = 1e-5
 SMALLEST_CELL, LARGEST_SMALLEST_CELL = 5, 100  # people behind a figure: the default, and the limit
+NO_PRIVACY_WITH_LIARS = (
+    "liars cannot go with differential privacy: no proof shows that a site has added its noise"
+)
 
 
 def check_name(name: str) -> str:
@@ -53,6 +57,7 @@ def _check_path(text: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(check_name)]
+Weight = Annotated[float, Field(ge=MIN_WEIGHT, le=MAX_WEIGHT)]
 
 
 class Card(Settings):
@@ -101,8 +106,10 @@ class Agreement(Settings):
     holders: list[Name] | None = None  # by default, every site is one
     corrupt_dealers: int | None = None
     least: int | None = None
+    liars: int = Field(0, exclude_if=not_)
     smallest_cell: int = Field(SMALLEST_CELL, ge=1, le=LARGEST_SMALLEST_CELL)
     deadlines: DeadlineSettings = DeadlineSettings()
+    weights: dict[Name, Weight] | None = None  # with liars; by default all sites count alike
     coordinator: CoordinatorCard
     sites: Annotated[list[Card], AfterValidator(_in_order)]
     plan: dict[str, Any] = {}
@@ -126,7 +133,30 @@ class Agreement(Settings):
         if unreachable and len(holders) < len(self.sites):
             listed = ", ".join(unreachable)
             raise ValueError(f"other sites dial the holders, so these need an address: {listed}")
+        self._check_liars()
         return self
+
+    def _check_liars(self) -> None:
+        parameters = self.parameters
+        if self.weights is not None and not self.liars:
+            raise ValueError("[weights] goes with liars. Without, `weight` is in each site.toml")
+        if self.weights is not None and set(self.weights) != set(parameters.dealer_names):
+            listed = ", ".join(parameters.dealer_names)
+            raise ValueError(f"[weights] needs a figure for each of {listed}, and for no other")
+        if self.liars and "privacy" in self.plan:
+            raise ValueError(NO_PRIVACY_WITH_LIARS)
+        if parameters.least <= 2 * self.liars:
+            raise ValueError(
+                f"with liars = {self.liars}, a round needs at least {2 * self.liars + 1} sites, so"
+                f" that most of them are honest, but `least` is {parameters.least}"
+            )
+
+    @property
+    def agreed_weights(self) -> list[float] | None:
+        """Each site's part in averages, if there may be liars. Otherwise each names its own."""
+        if not self.liars:
+            return None
+        return [(self.weights or {}).get(card.name, 1) for card in self.sites if card.has_data]
 
     @property
     def cards(self) -> list[Card]:
@@ -144,6 +174,7 @@ class Agreement(Settings):
             without_data=[card.name for card in self.sites if not card.has_data],
             corrupt_dealers=self.corrupt_dealers,
             least=self.least,
+            liars=self.liars,
         )
 
     @property
@@ -161,12 +192,20 @@ class Agreement(Settings):
         is_usual = self.smallest_cell == SMALLEST_CELL
         return {
             **({} if is_usual else {"smallest_cell": str(self.smallest_cell)}),
+            **self._terms_of_liars,
             "run": self.run,
             "protocol": self.protocol,
             "colluders": str(parameters.colluders),
             "dropouts": str(parameters.dropouts),
             "deadlines.silence": f"{self.deadlines.silence:g}",
         } | self._terms_of_roster(parameters)
+
+    @property
+    def _terms_of_liars(self) -> dict[str, str]:
+        if (weights := self.agreed_weights) is None:
+            return {}
+        digest = hashlib.sha256(json.dumps(list(map(float, weights))).encode()).hexdigest()
+        return {"liars": str(self.liars), "weights": digest}
 
     def _terms_of_roster(self, parameters: Parameters) -> dict[str, str]:
         keys = [(f"key of {card.name}", card.key) for card in self.cards]

@@ -51,7 +51,18 @@ class Folder:
                 f"{FEDERATION_FILE} lists another key for {settings.name} than {path / KEY_FILE}:"
                 " send the organiser this folder's card, and get a new copy"
             )
-        return cls(path, settings, agreement, key, index)
+        folder = cls(path, settings, agreement, key, index)
+        folder.require_agreed_weight(settings.weight, f"`weight` in {path / SITE_FILE}")
+        return folder
+
+    def require_agreed_weight(self, weight: float | None, source: str) -> None:
+        """Refuse a weight of the site's own choice, where a liar could choose one too."""
+        agreed = self.agreement.agreed_weights
+        if agreed and self.has_data and weight not in (None, agreed[self.index]):
+            raise InputError(
+                f"with liars, the weights are those under [weights] in {FEDERATION_FILE}, or else"
+                f" all 1. This site's is {agreed[self.index]:g}, so leave out {source}"
+            )
 
     @property
     def is_coordinator(self) -> bool:

@@ -20,6 +20,7 @@ _COMMENTS = {
     "holders": "they keep the shares, and colluders and dropouts count among them alone",
     "corrupt_dealers": "this many sites with data may be among those who pool what they know",
     "least": "a round of training has the updates of at least this many sites",
+    "liars": "this many sites may lie: each update is proved to be within a bound",
     "silence": "seconds until a silent party counts as away",
     "slow": "seconds until a round goes on without a site that is still training",
     "linger": "seconds that a finished peer waits to hand the model to those who lack it",

@@ -19,6 +19,7 @@ from mpcfed.federation.folder import (
 )
 from mpcfed.federation.lock import is_served
 from mpcfed.federation.resources import may_pass, require_writable
+from mpcfed.learning.plans.liars import require_checkable
 from mpcfed.learning.plans.plan import CUSTOM, Design
 from mpcfed.learning.plans.statement import training_statement
 from mpcfed.network.links import LINKED, UNLINKED
@@ -57,6 +58,8 @@ def check_folder(path: Path, seconds: float) -> Checkup:
         design = Design.of(agreement)
         checkup.statement = _statement(agreement, design)
         checkup.fingerprint = fingerprint(agreement.terms | design.terms)
+        if agreement.liars and not _is_for_library(design):
+            require_checkable(design.plan, design.schema)
         _check_data(path, folder, design, checkup)
     if folder:
         if os.name == "posix" and (path / KEY_FILE).stat().st_mode & 0o077:

@@ -1,10 +1,11 @@
 """The record of a run, which is saved as JSON beside its model. It needs no torch."""
 
 from collections.abc import Iterable, Sequence
+from operator import not_
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from mpcfed.analysis.scores import Metrics, Scores
 from mpcfed.errors import InputError
@@ -34,6 +35,9 @@ class RoundRecord(BaseModel):
     epsilon: float | None = None  # spent by the run so far
     seconds: float = 0  # the time since the round before, scoring included
     sent_bytes: int | None = None  # what a site sent in that time, as a mean over sites
+    # If there may be liars: the bound of the next round, and the sites that failed this one's.
+    bound: float | None = Field(default=None, exclude_if=not_)
+    excluded: list[str] = Field(default=[], exclude_if=not_)
 
 
 class Record(BaseModel):
@@ -48,6 +52,10 @@ class Record(BaseModel):
     sites: list[SiteRecord]
     statement: list[str] = []  # what a real run of the plan opens
     left_out: list[str] = []  # the columns that fail the disclosure rule, or are constant
+    liars: int = Field(default=0, exclude_if=not_)
+    attack: str | None = Field(default=None, exclude_if=not_)  # in words, if one was simulated
+    # In how many rounds each site's update failed its check, and was left out.
+    exclusions: dict[str, int] = Field(default={}, exclude_if=not_)
     rounds: list[RoundRecord]  # a peer lacks those that it was away for
     model_round: int  # the round whose model was kept: the last, or the best if it stopped early
     scores: Scores | None = None  # that model's, on all sites' held-out rows
@@ -93,6 +101,8 @@ def merge(records: Sequence[Record]) -> Record:
 def _merge_round(views: list[RoundRecord]) -> RoundRecord:
     return RoundRecord(
         round=views[0].round,
+        bound=views[0].bound,
+        excluded=views[0].excluded,
         metrics=next((view.metrics for view in views if view.metrics), None),
         site_metrics={name: own for view in views for name, own in view.site_metrics.items()},
         epsilon=greatest_epsilon(view.epsilon for view in views),

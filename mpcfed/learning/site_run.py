@@ -90,6 +90,8 @@ def _finish(site: SiteTraining, turn: TrainingTurn, recorder: Recorder, *, is_ne
         "record": str(record_path(path)),
         "trained": is_new or not _is_saved(path, digest, turn.state.rounds),
     }
+    if job.parameters.liars:
+        summary["exclusions"] = job.by_site(turn.state.exclusions)
     if summary["trained"]:
         _save(site, turn, run)
         tuned = {name: job.fine_tune(turn)} if job.plan.fine_tune and site.folder.has_data else {}
@@ -122,6 +124,7 @@ def _save(
         protocol=parameters.protocol,
         colluders=parameters.colluders,
         dropouts=parameters.dropouts,
+        liars=parameters.liars,
     )
     if parameters.named_holders:
         origin.holders = parameters.named(parameters.holders)

@@ -123,9 +123,7 @@ class Rule:
         given. Where a few people dominate it, every distance from the median moves to one of the
         two powers of two around it, which blurs the difference and keeps the mean near.
         """
-        reached = tallies_of_rest[:, 1:].sum(axis=1)
-        is_spread = tallies_of_rest[:, 0, -1] & (reached[:, 0] - reached[:, -1] <= _NEAR)
-        columns = values[:, (chosen := ~is_spread & bool(self.smallest))]
+        columns = values[:, (chosen := ~_is_spread(tallies_of_rest) & bool(self.smallest))]
         centres = _lower_median(columns, (~np.isnan(columns)).sum(axis=0))
         fractions, exponents = np.frexp(columns - centres)
         # The rows take turns to go up, as often as keeps the total. No secret is needed for that.
@@ -134,6 +132,24 @@ class Rule:
         blurred = values.copy()
         blurred[:, chosen] = centres + np.ldexp(np.sign(fractions), exponents - 1 + goes_up)
         return blurred
+
+    def own_column(self, values: np.ndarray, persons: np.ndarray | None) -> np.ndarray:
+        """Return as much of a column as this site's own people are enough for.
+
+        If a few people dominate it, that is its median for all, or nothing if too few have that.
+        """
+        column = values[:, None]
+        if not self.smallest or _is_spread(self.tally_spread(column, persons))[0]:
+            return values
+        (median,) = _lower_median(column, (~np.isnan(column)).sum(axis=0))
+        is_common = self.own_figure(self.tally_rows(values == median, persons))
+        return np.full_like(values, median if is_common else np.nan)
+
+
+def _is_spread(tallies: np.ndarray) -> np.ndarray:
+    """Tell from one site's `tally_spread` in which columns no few of its people dominate."""
+    reached = tallies[:, 1:].sum(axis=1)
+    return np.asarray(tallies[:, 0, -1] & (reached[:, 0] - reached[:, -1] <= _NEAR))
 
 
 def _last_true(falling: Any) -> Any:

@@ -54,10 +54,12 @@ def run_page(record: Record, importance: Importance | None = None) -> Page:
     return Page(
         f"A federated model of {record.label}" if record.label else "A federated model",
         f"{kind} at {len(record.sites)} sites for {counted(record.model_round, 'round')}:"
-        f" {plan.model}, by {plan.strategy}, with the {record.protocol} protocol.",
+        f" {plan.model}, by {plan.strategy}, with the {record.protocol} protocol."
+        + f" In this simulation, {record.attack}."
+        * bool(record.attack),
         sections,
         _summary(record),
-        [*_comparisons(record, judge), _cost(record)],
+        [*_comparisons(record, judge), _cost(record), *_lies(record)],
         [NOISED if record.scores.is_noised else EXACT] if plan.privacy and record.scores else [],
         list(_lines(record)),
     )
@@ -109,6 +111,20 @@ def _cost(record: Record) -> Conclusion:
         f"That holds for {unit}, with δ = {privacy.delta:g}. What the noise costs in quality is"
         " not measured: “mpcfed study” compares with the same plan without it.",
     )
+
+
+def _lies(record: Record) -> list[Conclusion]:
+    if not record.liars:
+        return []
+    named = "; ".join(f"{n} in {counted(k, 'round')}" for n, k in record.exclusions.items())
+    return [
+        Conclusion(
+            "Was an update beyond the bound?",
+            f"Yes, from {counted(len(record.exclusions), 'site')}" if named else "No",
+            f"These failed the check, and were left out: {named}. " * bool(named)
+            + "A lie within the bound would not show, and the scores take each site at its word.",
+        )
+    ]
 
 
 def _models(record: Record) -> Iterator[tuple[str, str, Metrics]]:

@@ -2,6 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
+from operator import not_
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ import tomlkit
 from pydantic import Field, PositiveInt
 
 from mpcfed.errors import InputError
-from mpcfed.federation.configuration import COORDINATOR, Agreement, Card, Name
+from mpcfed.federation.configuration import COORDINATOR, Agreement, Card, Name, Weight
 from mpcfed.federation.files import Settings, as_text, replace_file, validate, write_files
 from mpcfed.federation.folder import FEDERATION_FILE, KEY_FILE, read_agreement, read_settings
 from mpcfed.federation.lock import is_served
@@ -32,6 +33,8 @@ class Amendment(Settings, ABC):
     dropouts: int | None = None
     corrupt_dealers: int | None = None
     least: int | None = None
+    liars: int | None = Field(default=None, exclude_if=lambda liars: liars is None)
+    weights: dict[Name, Weight] | None = Field(default=None, exclude_if=not_)  # those that change
 
     @abstractmethod
     def edit(self, content: Any) -> None:
@@ -57,6 +60,13 @@ class Amendment(Settings, ABC):
         if agreement.holders:
             bounds = f"corrupt_dealers = {after.corrupt_dealers} and least = {after.least}"
             summary.sentences.insert(-1, f"The sites with data then have {bounds}.")
+        if agreement.liars or changed.liars:
+            listed = ", ".join(f"{n} {weight:g}" for n, weight in (changed.weights or {}).items())
+            summary.sentences.insert(
+                -1,
+                f"It then has liars = {changed.liars} (now {agreement.liars})."
+                + f" The weights are then {listed or 'all alike'}." * bool(changed.liars),
+            )
         summary.is_change = True
         return summary
 
@@ -77,10 +87,18 @@ class Amendment(Settings, ABC):
         ):
             given = getattr(self, name)
             content[name] = getattr(agreement.parameters, name) if given is None else given
+        if self.liars is not None:
+            content["liars"] = self.liars
+        if self.liars == 0:
+            content.pop("weights", None)
+        if self.weights:
+            content["weights"] = {**content.get("weights", {}), **self.weights}
         plain = content.unwrap() if isinstance(content, tomlkit.TOMLDocument) else content
         try:
             return validate(Agreement, plain, "after the change")
         except InputError as error:
+            if "[weights] needs" in str(error):
+                raise InputError(f"{error}\nPropose a JOB.toml that gives `weights`") from None
             if "dropouts" not in str(error) and "colluders" not in str(error):
                 raise
             raise InputError(f"{error}\n{_NEW_THRESHOLDS}") from None
@@ -117,6 +135,7 @@ class Leaving(Amendment):
     def edit(self, content: Any) -> None:
         del content["sites"][_place(content, self.site)]
         (_declared_rows(content) or {}).pop(self.site, None)
+        content.get("weights", {}).pop(self.site, None)
         if self.site in content.get("holders", []):
             content["holders"].remove(self.site)
 
@@ -165,6 +184,16 @@ class NewSchema(Amendment):
         for verb, facts in ("adds", after - before), ("drops", before - after):
             sentences += [f"It {verb} {printable(fact)}." for fact in sorted(facts)]
         return Summary(sentences=sentences)
+
+
+class NewThresholds(Amendment):
+    kind: Literal["thresholds"] = "thresholds"
+
+    def edit(self, content: Any) -> None:
+        """It changes only the settings that every amendment may name."""
+
+    def describe(self, agreement: Agreement) -> Summary:
+        return Summary(sentences=["The thresholds or the weights change."])
 
 
 def renew_key(folder: Path) -> tuple[Path, Card]:

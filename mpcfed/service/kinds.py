@@ -33,6 +33,7 @@ CHANGES = {
     "leave": "mpcfed.service.amendments:Leaving",
     "key": "mpcfed.service.amendments:NewKey",
     "schema": "mpcfed.service.amendments:NewSchema",
+    "thresholds": "mpcfed.service.amendments:NewThresholds",
 }
 KINDS = QUESTIONS | {TRAINING: "mpcfed.service.training:TrainingOrder"} | CHANGES
 

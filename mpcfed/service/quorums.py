@@ -27,7 +27,7 @@ class Verdict(NamedTuple):
 def among(agreement: Agreement, sites: Collection[str]) -> Agreement:
     """Return the federation cut down to these sites, or raise InputError if that is unsafe.
 
-    It stands as many colluders as the whole federation. Only the dropouts give way.
+    It stands as many colluders and liars as the whole federation. Only the dropouts give way.
     """
     parameters = agreement.parameters
     if set(sites) == set(parameters.names):
@@ -35,6 +35,8 @@ def among(agreement: Agreement, sites: Collection[str]) -> Agreement:
     content = agreement.model_dump(by_alias=True)
     content["sites"] = [card for card in content["sites"] if card["name"] in sites]
     content["colluders"] = parameters.colluders
+    if agreement.weights:
+        content["weights"] = {n: weight for n, weight in agreement.weights.items() if n in sites}
     if agreement.holders:
         content |= {"corrupt_dealers": parameters.corrupt_dealers, "least": None}
     for dropouts in range(parameters.dropouts, 0, -1):

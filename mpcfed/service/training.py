@@ -12,6 +12,7 @@ from mpcfed.federation.configuration import Agreement, Name
 from mpcfed.federation.files import Settings, validate
 from mpcfed.federation.models import file_digest, is_from_elsewhere
 from mpcfed.jobs.statement import Statement
+from mpcfed.learning.plans.liars import require_checkable
 from mpcfed.learning.plans.new_plan import plan_settings
 from mpcfed.learning.plans.plan import CUSTOM, Plan, layer_sizes, require_bounds
 from mpcfed.learning.plans.statement import training_statement
@@ -52,6 +53,8 @@ class TrainingOrder(Settings):
             raise InputError("a plan with start_from needs that model, and no other plan has one")
         if schema:
             layer_sizes(plan, schema)
+        if agreement.liars:
+            require_checkable(plan, schema)
         if plan.privacy:
             if plan.privacy.epsilon is None:
                 raise InputError("a private job names the epsilon that the sites are to approve")
@@ -102,7 +105,8 @@ def complete_order(
     if file:
         continuation.require_same_columns(file, draft.chosen_schema(agreement))
     counts = dict.fromkeys(agreement.parameters.dealer_names, rows)
-    plan = plan_settings(plan, draft.chosen_schema(agreement), counts)["plan"]
+    schema = draft.chosen_schema(agreement)
+    plan = plan_settings(plan, schema, counts, has_liars=bool(agreement.liars))["plan"]
     return validate(TrainingOrder, settings | {"plan": plan}, ""), content
 
 

@@ -10,6 +10,7 @@ from mpcfed.federation.files import validate
 from mpcfed.learning.plans.new_plan import COMMENTS, plan_settings, with_bounds
 from mpcfed.learning.plans.plan import CUSTOM, Plan, require_memory
 from mpcfed.protocol.parameters import Parameters
+from mpcfed.simulation.attack import Attack
 from mpcfed.simulation.loopback import PLAIN, write_folders
 from mpcfed.tables.division import Division
 from mpcfed.tables.encoding import encode
@@ -33,6 +34,8 @@ def prepare(
     *,
     simulated: bool = True,
     holders: int | None = None,
+    liars: int = 0,
+    attack: Attack | None = None,
 ) -> dict[str, Path]:
     """Write the folders. Everything is checked first, so that a mistake leaves nothing behind."""
     basics = validate(Plan, {**plan, "privacy": None}, "")
@@ -40,6 +43,8 @@ def prepare(
         Parameters.choose(numbered_names(3), protocol)
     if holders is not None and protocol != "shamir":
         raise InputError(f"--holders goes with the protocol shamir only, and not with {protocol}")
+    if liars and protocol != "shamir":
+        raise InputError(f"--liars goes with the protocol shamir only, and not with {protocol}")
     tables: dict[str, Table] = {}
     own: dict[str, Any]
     if factory:
@@ -49,22 +54,28 @@ def prepare(
             Parameters.choose(numbered_names(division.sites)).names, declared_rows
         )
         own = {"factory": _locate(factory), "data": source and str(source.path.absolute())}
-        settings = plan_settings({**plan, "model": CUSTOM}, None, counts)
+        settings = plan_settings({**plan, "model": CUSTOM}, None, counts, has_liars=bool(liars))
     elif source and (source.label or source.schema):
         table, schema = source.read([division.column] if division.column else [])
         rows = encode(table, schema)
-        private = with_bounds(schema, rows) if plan.get("privacy") else None
-        parts = division.divide(table, rows, basics.seed, private)
+        if liars or plan.get("privacy"):
+            schema = with_bounds(schema, rows)
+        parts = division.divide(table, rows, basics.seed, schema if plan.get("privacy") else None)
         tables = {name: table.take(indices) for name, indices in parts.items()}
         trained = 1 - basics.held_out * simulated
         counts = {name: declared_rows or math.ceil(len(t) * trained) for name, t in tables.items()}
         own = {"data": DATA_FILE, "table": table.options.rare_choices()}
-        settings = plan_settings(plan, private or schema, counts)
+        settings = plan_settings(plan, schema, counts, has_liars=bool(liars))
+        if liars:
+            settings["weights"] = counts
         if simulated:
             require_memory(basics, schema, len(tables))
     else:
         raise InputError("give a table, and name the column to predict with --label")
     sites = {name: own | {"device": device} for name in counts}
+    settings["liars"] = liars
+    if attack:
+        attack.require_fit(len(sites), is_private=bool(plan.get("privacy")))
     # A simulation notices a dead process at once, so a silent one is only waiting for a core.
     common = {"protocol": protocol} | ({"deadlines": {"silence": 600}} if simulated else {})
     if holders is not None:

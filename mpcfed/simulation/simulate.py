@@ -13,6 +13,7 @@ from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.federation.files import write_files
 from mpcfed.federation.resources import files_for_links, require_open_files
 from mpcfed.learning.record import Record, merge, record_path
+from mpcfed.simulation.attack import Attack
 from mpcfed.simulation.executor import Order, Payload, open_executor
 
 Figures = dict[str, Any]  # as the commands print them with --json
@@ -25,6 +26,7 @@ class SiteOrder(Order):
     folder: Path
     protocol: str
     all_sites: list[Path]  # their folders if the baselines are wanted, and otherwise empty
+    attack: Attack | None = None
 
 
 class CoordinatorOrder(Order):
@@ -84,6 +86,7 @@ def simulate(
     *,
     private: bool = False,
     compare_alone: bool = False,
+    attack: Attack | None = None,
 ) -> Simulation:
     """Run the federation whose folders `prepare` writes, and keep its model and record in `out`.
 
@@ -99,7 +102,9 @@ def simulate(
         orders: dict[str, Order] = {COORDINATOR: CoordinatorOrder(folder=folders.pop(COORDINATOR))}
         all_sites = list(folders.values()) if compare_alone else []
         for name, folder in folders.items():
-            orders[name] = SiteOrder(folder=folder, protocol=protocol, all_sites=all_sites)
+            orders[name] = SiteOrder(
+                folder=folder, protocol=protocol, all_sites=all_sites, attack=attack
+            )
         summaries, baselines, seen, reached = {}, {}, {}, 0
         for name, event in executor.run_together(orders):
             match event:
@@ -116,7 +121,7 @@ def simulate(
             raise RunError("the sites ended with different models")
         in_order = [summaries[name] for name in sorted(summaries)]
         record = merge([Record.read(Path(summary["record"])) for summary in in_order])
-        record.protocol = protocol
+        record.protocol, record.attack = protocol, str(attack) if attack else None
         for site in record.sites:
             if scores := baselines.get(site.name):
                 record.alone[site.name], site.alone = scores.alone, scores.on_own_rows

@@ -12,6 +12,7 @@ from mpcfed.errors import Error, InputError
 from mpcfed.federation.files import validate
 from mpcfed.learning.plans.new_plan import plan_settings, with_bounds
 from mpcfed.learning.plans.plan import Plan
+from mpcfed.protocol.parameters import Parameters
 from mpcfed.simulation.loopback import PLAIN
 from mpcfed.simulation.scratch import scratch_folder
 from mpcfed.study import rehabilitation
@@ -167,9 +168,14 @@ class _Planner:
             name: case.declared_rows or math.ceil(size * (1 - basics.held_out))
             for name, size in self._sizes(case.division, seed, "privacy" in given).items()
         }
-        if "privacy" in given:
+        liars, attack = (case.liars, case.attack) if method == "federated" else (0, None)
+        if liars:
+            Parameters.choose(list(counts), liars=liars)  # which refuses too many
+        if attack:
+            attack.require_fit(len(counts), is_private="privacy" in given)
+        if liars or "privacy" in given:
             schema = self._bounded(case.division.column)
-        settings = plan_settings(given | {"seed": seed}, schema, counts)
+        settings = plan_settings(given | {"seed": seed}, schema, counts, has_liars=bool(liars))
         return StudyTask(
             table=self._file.model_copy(update={"read": table.options}),  # with its rare values
             table_schema=schema,
@@ -178,6 +184,8 @@ class _Planner:
             method=method,
             protocol=case.protocol if method == "federated" else PLAIN,
             scale=case.scale if method == "federated" else None,
+            liars=liars,
+            attack=attack,
         )
 
     def _read_once(self, site_column: str | None) -> tuple[Table, Schema, Rows]:

@@ -13,6 +13,7 @@ from mpcfed.errors import InputError
 from mpcfed.federation.files import Settings, read_toml, validate
 from mpcfed.learning.plans.plan import CUSTOM, Plan, Privacy
 from mpcfed.protocol.parameters import PROTOCOLS
+from mpcfed.simulation.attack import Attack
 from mpcfed.simulation.loopback import PLAIN
 from mpcfed.study.results import Method, Value
 from mpcfed.study.tasks import Scale
@@ -145,10 +146,15 @@ class _OtherSettings(Settings):
     base: int = Field(10, ge=2, le=16)
     dp: str | None = None
     rows: int | None = Field(None, ge=1)
+    liars: int = Field(0, ge=0)
+    attack: str | None = None
+    attackers: int | None = None
 
     def require_scalable(self, precision: int) -> None:
         if self.dp not in (None, "local"):
             raise InputError(f"precision cannot go with dp = {self.dp}, which has its own scale")
+        if self.liars:
+            raise InputError("precision cannot go with liars, whose bound sets the scale")
         if self.protocol == PLAIN:
             raise InputError(f"precision cannot go with protocol = {PLAIN}, which adds floats")
         if self.base**precision > MAX_SCALE:
@@ -164,6 +170,8 @@ class CaseSettings:
     declared_rows: int | None
     protocol: str
     scale: Scale | None
+    liars: int
+    attack: Attack | None
 
     @classmethod
     def parse(cls, settings: Mapping[str, Value]) -> Self:
@@ -177,11 +185,15 @@ class CaseSettings:
             plan["privacy"] = {"mode": others.dp, **privacy}
         elif privacy and "dp" not in settings:
             raise InputError(f'{min(privacy)} goes with dp: a mode, or "{UNSET}"')
+        if others.attackers and "attack" not in settings:
+            raise InputError(f'attackers goes with attack: a kind, or "{UNSET}"')
         if plan.get("model") == CUSTOM:
             raise InputError("a study trains the built-in models only")
         if others.protocol not in (protocols := [*PROTOCOLS, PLAIN]):
             choices = ", ".join(protocols)
             raise InputError(f"unknown protocol {quoted(others.protocol)}: choose {choices}")
+        if others.liars and others.protocol != "shamir":
+            raise InputError(f"liars go with the protocol shamir only, not {others.protocol}")
         if others.precision is not None:
             others.require_scalable(others.precision)
         if (others.sites is None) == (others.site_column is None) or (
@@ -195,6 +207,8 @@ class CaseSettings:
             others.rows,
             others.protocol,
             None if others.precision is None else Scale(others.base, others.precision),
+            others.liars,
+            Attack.choose(others.attack, others.attackers, others.liars),
         )
 
 

@@ -3,14 +3,16 @@
 import hashlib
 import json
 from importlib.metadata import version
+from operator import not_
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from mpcfed.errors import InputError
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.learning.record import Record
+from mpcfed.simulation.attack import Attack
 from mpcfed.simulation.executor import Order, Payload
 from mpcfed.study.results import Method, Result
 from mpcfed.tables.division import Division
@@ -46,6 +48,9 @@ class StudyTask(BaseModel, frozen=True):
     method: Method
     protocol: str
     scale: Scale | None = None
+    # Left out while they are unset, so that a stored study still finds its runs.
+    liars: int = Field(default=0, exclude_if=not_)
+    attack: Attack | None = Field(default=None, exclude_if=not_)
 
     @property
     def key(self) -> str:

@@ -13,6 +13,8 @@ from mpcfed.tables.names import left_out_name
 from mpcfed.tables.schema import Rows, Schema
 
 _BLOCK_ROWS = 8192  # so that the float64 intermediates stay small
+DATE_BOUNDS = -2_208_988_800, 4_102_444_800  # the years 1900 and 2100
+SPREAD = 1.5  # what the greatest magnitude becomes when nothing but the bounds is known
 
 
 class Preprocessing(BaseModel):
@@ -42,6 +44,21 @@ class Preprocessing(BaseModel):
             scale=scale.tolist(),
             frequencies=frequencies_of(sums["categories"], schema),
             class_counts=sums["classes"].tolist(),
+        )
+
+    @classmethod
+    def from_bounds(cls, schema: Schema) -> Self:
+        """Make the preprocessing from the schema's public bounds alone.
+
+        Zero stays zero where the bounds hold it, which keeps the norm of a sparse row small.
+        """
+        low, high = public_bounds(schema)
+        mean = np.where((low <= 0) & (high >= 0), 0, low + (high - low) / 2)
+        return cls(
+            mean=mean.tolist(),
+            scale=(np.maximum(high - mean, mean - low) / SPREAD).tolist(),
+            frequencies=[[0] * len(values) for values in schema.categories.values()],
+            class_counts=[0] * len(schema.classes),
         )
 
     @classmethod
@@ -109,6 +126,14 @@ class Preprocessing(BaseModel):
     def label_values(self, outputs: np.ndarray) -> np.ndarray:
         """Return a regression model's outputs in the label's own units."""
         return np.asarray(outputs.astype(np.float64) * self.scale[-1] + self.mean[-1])
+
+
+def public_bounds(schema: Schema) -> tuple[np.ndarray, np.ndarray]:
+    """Return the least and the greatest value of the numbers, the dates and a numeric label."""
+    bounds = [schema.bounds[name] for name in schema.bounded_names]
+    bounds[len(schema.numbers) : len(schema.numbers)] = [DATE_BOUNDS] * len(schema.dates)
+    low, high = np.array(bounds, np.float64).reshape(-1, 2).T
+    return low, high
 
 
 def frequencies_of(counts: np.ndarray, schema: Schema) -> list[list[float | None]]:

@@ -39,6 +39,8 @@ class Recorder:
             return None
         entry = RoundRecord(
             round=number,
+            bound=turn.state.bound,
+            excluded=list(self._first.by_site(turn.state.excluded)),
             epsilon=self._epsilon(turn),
             sent_bytes=None if sent_bytes is None else sent_bytes - self._sent_bytes,
         )
@@ -80,6 +82,8 @@ class Recorder:
             sites=sites,
             statement=training_statement(job.plan, schema, job.rule.smallest).sentences(),
             left_out=job.left_out,
+            liars=job.parameters.liars,
+            exclusions=job.by_site(turn.state.exclusions),
             rounds=self._rounds,
             model_round=turn.state.model_round,
             scores=job.answer(turn),

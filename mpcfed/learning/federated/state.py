@@ -10,6 +10,7 @@ import safetensors.numpy
 
 from mpcfed.errors import LocalError
 from mpcfed.federation.files import replace_file
+from mpcfed.jobs.bound import BoundSearch
 from mpcfed.jobs.state import JobState, as_part, part_of
 from mpcfed.protocol.state import Arrays
 
@@ -42,6 +43,11 @@ class TrainingState(JobState):
     census: Arrays = field(default_factory=dict)  # what every scoring knows of the held-out rows
     best: BestModel | None = None
     kept_round: int | None = None  # the round whose model early stopping has gone back to
+    # If there may be liars:
+    search: BoundSearch | None = None  # for the first bound, while that is under way
+    bound: float | None = None  # on the norm of each update in the next round
+    excluded: np.ndarray | None = None  # which sites failed the last check
+    exclusions: np.ndarray | None = None  # how many checks each site has failed
 
     @property
     def model_round(self) -> int:

@@ -41,6 +41,7 @@ class Training(Job[TrainingState, Scores | None]):
 
     state_type = TrainingState
     rule = Rule()
+    misfit_cause = "the weights have grown huge, as when training diverges: try a lower `lr`"
     releases_metrics = True
     unscored: str | None = None  # why no score is reported, if none is
     is_saved = False  # the site has the finished model, which an earlier version may have made
@@ -97,6 +98,11 @@ class Training(Job[TrainingState, Scores | None]):
         """Return the columns that the model does not use, once its preprocessing is known."""
         schema, preprocessing = self.workload.schema, self.workload.preprocessing
         return preprocessing.left_out(schema) if schema and preprocessing else []
+
+    def by_site(self, counts: np.ndarray | None) -> dict[str, int]:
+        """Return those of the sites' counts that are not zero, by the sites' names."""
+        pairs = zip(self.parameters.dealer_names, () if counts is None else counts, strict=False)
+        return {name: int(count) for name, count in pairs if count}
 
     def epsilon(self, turn: TrainingTurn) -> float | None:
         """Return what this run has spent, if the plan has privacy."""
@@ -210,7 +216,7 @@ class Training(Job[TrainingState, Scores | None]):
             contribute,
             lambda total, members: self._apply(turn, dealers, to_average(total), members),
             optional=len(dealers) < parameters.dealers,  # if too few deal, draw again
-            misfit_cause="the weights have grown huge, as when training diverges: try a lower `lr`",
+            misfit_cause=self.misfit_cause,
         )
 
     def _training_sum(
@@ -292,6 +298,10 @@ class Training(Job[TrainingState, Scores | None]):
 def sample_sites(parameters: Parameters, fraction: float, state: State) -> list[int]:
     """Return the sites that train in this round, by a public draw from the run id and the round."""
     count = max(math.ceil(round(fraction * parameters.dealers, 9)), parameters.corrupt_dealers + 2)
+    # Most members must be honest, and enough must remain if the liars are left out.
+    least = parameters.liars + max(parameters.liars + 1, parameters.corrupt_dealers + 2)
+    while count < parameters.dealers and parameters.least_of(count) < least:
+        count += 1
     if count >= parameters.dealers:
         return list(range(parameters.dealers))
 

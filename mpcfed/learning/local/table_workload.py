@@ -32,6 +32,7 @@ class TableWorkload(Workload):
 
     model: nn.Sequential
     schema: Schema
+    screening = Screening
     has_unlabelled = False  # whether the site's table has further rows, which lack a label
 
     def __init__(
@@ -55,7 +56,7 @@ class TableWorkload(Workload):
     def next_stage(self, known: Arrays, rule: Rule) -> Release | None:
         if self._is_screened:
             return None
-        screening = Screening(
+        screening = self.screening(
             self.schema,
             self.training,
             rule,
@@ -70,7 +71,10 @@ class TableWorkload(Workload):
             return stage
         for cached in "_tensors", "_held_out_tensors":
             vars(self).pop(cached, None)
-        self.preprocessing, self.training = screening.preprocessing(known), screening.rows(known)
+        self.preprocessing, self.training = (
+            screening.preprocessing(known),
+            screening.training_rows(known),
+        )
         self.rows, self._is_screened = len(self.training), True
         return None
 

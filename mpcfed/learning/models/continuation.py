@@ -67,6 +67,8 @@ def continued_thresholds(
 ) -> dict[str, Any]:
     """Return the protocol, holders and thresholds: those given, or else the earlier run's."""
     origin = file.description.origin
+    if origin and origin.liars:
+        given = {"liars": origin.liars, **given}
     if origin and origin.holders:
         kept = origin.model_dump(include={"protocol", "holders"})
         if set(given.get("holders", origin.holders)) == set(origin.holders):

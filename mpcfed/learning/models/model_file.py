@@ -37,6 +37,7 @@ class Origin(BaseModel):
     protocol: str
     colluders: int
     dropouts: int
+    liars: int = Field(default=0, exclude_if=not_)
     # If the run named its holders, the two thresholds above count among those.
     holders: list[str] = Field(default=[], exclude_if=not_)
     corrupt_dealers: int | None = Field(default=None, exclude_if=not_)

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from mpcfed.errors import InputError
+from mpcfed.federation.configuration import NO_PRIVACY_WITH_LIARS
 from mpcfed.federation.files import validate
+from mpcfed.learning.plans.liars import require_checkable
 from mpcfed.learning.plans.plan import Plan, layer_sizes, require_bounds
 from mpcfed.tables.schema import Rows, Schema
 from mpcfed.tables.statistics import numeric_values
@@ -19,13 +21,20 @@ COMMENTS = {name: field.description or "" for name, field in Plan.model_fields.i
 
 
 def plan_settings(
-    given: Mapping[str, Any], schema: Schema | None, rows: Mapping[str, int | None]
+    given: Mapping[str, Any],
+    schema: Schema | None,
+    rows: Mapping[str, int | None],
+    *,
+    has_liars: bool = False,
 ) -> dict[str, Any]:
     """Return the checked [plan] and [schema], with defaults for what was not given.
 
-    A private plan also needs `rows`, each site's public number of rows. Its schema needs bounds.
+    A private plan also needs `rows`, each site's public number of rows. Its schema needs bounds,
+    as it does if there may be liars.
     """
     plan = dict(given)
+    if has_liars and given.get("privacy"):  # before any complaint about the privacy's own settings
+        raise InputError(NO_PRIVACY_WITH_LIARS)
     if given.get("privacy"):
         declared = {name: count for name, count in rows.items() if count}
         if len(declared) < len(rows) and "rows" not in given["privacy"]:
@@ -46,6 +55,8 @@ def plan_settings(
         usual = plan.get("lr", Plan.model_fields["lr"].default)
         plan["lr"] = min(usual, _two_digits(0.5 / columns))
     checked = validate(Plan, plan, "")
+    if has_liars:
+        require_checkable(checked, schema)
     settings = {"plan": checked.model_dump(exclude_none=True)}
     if schema:
         layer_sizes(checked, schema)  # which refuses a model that no site could train
@@ -100,7 +111,7 @@ def with_bounds(schema: Schema, rows: Rows) -> Schema:
     wanted = {name: bounds[name] for name in schema.bounded_names}
     if wanted.keys() - schema.bounds.keys():
         log.info(
-            "Drafted bounds from the rows, which only a simulation may do: epsilon takes them as"
+            "Drafted bounds from the rows, which only a simulation may do, since they count as"
             " public. A real federation gives its own, with `mpcfed init --bounds`."
         )
     return schema.model_copy(update={"bounds": wanted | schema.bounds})

@@ -232,10 +232,10 @@ def _count_weights(sizes: list[int]) -> int:
     return sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
 
 
-def require_bounds(schema: Schema) -> None:
+def require_bounds(schema: Schema, scaling: str = "differential privacy scales") -> None:
     if missing := [name for name in schema.bounded_names if name not in schema.bounds]:
         raise InputError(
-            "differential privacy scales by public bounds, which must not come from the rows. Give"
+            f"{scaling} by public bounds, which must not come from the rows. Give"
             " them to `init` as in --bounds age=0:120, or as [least, greatest] under"
             f" [schema.bounds], for {', '.join(map(repr, missing[:20]))}"
         )

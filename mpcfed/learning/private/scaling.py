@@ -6,12 +6,9 @@ import numpy as np
 
 from mpcfed.learning.plans.plan import require_bounds
 from mpcfed.protocol.state import Arrays
-from mpcfed.tables.preprocessing import Preprocessing, frequencies_of
+from mpcfed.tables.preprocessing import Preprocessing, frequencies_of, public_bounds
 from mpcfed.tables.schema import Rows, Schema
 from mpcfed.tables.statistics import category_counts, centre, numeric_values
-
-DATE_BOUNDS = -2_208_988_800, 4_102_444_800  # the years 1900 and 2100
-SPREAD = 1.5  # what the greatest magnitude becomes when nothing but the bounds is known
 
 
 class PrivateScaling:
@@ -20,9 +17,7 @@ class PrivateScaling:
     def __init__(self, schema: Schema, rows: Rows) -> None:
         require_bounds(schema)
         self._schema, self._rows = schema, rows
-        bounds = [schema.bounds[name] for name in schema.bounded_names]
-        bounds[len(schema.numbers) : len(schema.numbers)] = [DATE_BOUNDS] * len(schema.dates)
-        self._low, self._high = np.array(bounds, np.float64).reshape(-1, 2).T
+        self._low, self._high = public_bounds(schema)
         self._width = self._high - self._low
 
     def first_sums(self) -> tuple[np.ndarray, float]:
@@ -41,14 +36,7 @@ class PrivateScaling:
         return sums, math.sqrt(max(len(sums), 1))
 
     def from_bounds(self) -> Preprocessing:
-        """Scale by the bounds alone.
-
-        Zero stays zero where the bounds hold it, which keeps the norm of a sparse row small.
-        """
-        mean = np.where((self._low <= 0) & (self._high >= 0), 0, self._low + self._width / 2)
-        scale = np.maximum(self._high - mean, mean - self._low) / SPREAD
-        no_counts = np.zeros(sum(map(len, self._schema.categories.values())))
-        return self._preprocessing(mean, scale, no_counts)
+        return Preprocessing.from_bounds(self._schema)
 
     def from_sums(self, sums: Arrays, noise: float) -> Preprocessing:
         """Scale by the two noised sums, whose noise multiplier is given."""
