@@ -40,7 +40,7 @@ def _cross_weights(field: Field, nodes: int) -> Array:
         2 * field.inverse(d) % field.prime if d else 0 for d in range(1 - nodes, nodes)
     ]
     differences = np.subtract.outer(np.arange(nodes), np.arange(nodes))
-    return np.array(by_difference, field.dtype).take(differences + nodes - 1)
+    return np.asarray(np.array(by_difference, field.dtype)[differences + nodes - 1])
 
 
 def cross_terms_of_each(field: Field, values: Array) -> Array:
