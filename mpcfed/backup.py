@@ -244,8 +244,9 @@ def _ledger_until_now(manifest: Manifest, saved: bytes | None, spent: float | No
         path = Path(scratch, LEDGER_FILE)
         if saved:
             path.write_bytes(saved)
-        # The noise that was found costs a little less than was spent, so it is lowered by a step.
-        charge = Charge(noise / 1.011, 1, 1)
+        charge = Charge(noise, 1, 1)
+        while epsilon_of([charge], manifest.delta) < min(spent, 1e9):  # it was found from below
+            charge = Charge(charge.noise / 1.01, 1, 1)
         Ledger(path.parent).charge(secrets.token_bytes(32), 0, "before a restore", charge)
         return path.read_bytes()
 

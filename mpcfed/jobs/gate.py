@@ -13,6 +13,7 @@ from mpcfed.jobs.noised_sum import NoisedSum
 from mpcfed.jobs.step import Step
 from mpcfed.privacy.ledger import Charge, Ledger
 from mpcfed.protocol.state import Arrays, State
+lazy from mpcfed.privacy.accounting import epsilon_of
 
 log = logging.getLogger("mpcfed")
 
@@ -55,8 +56,6 @@ class Gate:
 
     def spent(self, *more: Charge, but_for: bytes | None = None) -> float:
         """Return the epsilon of all the site's runs and of further charges, at the site's delta."""
-        from mpcfed.privacy.accounting import epsilon_of  # Opacus takes seconds to import
-
         delta = self._folder.settings.delta if self._folder else DEFAULT_DELTA
         return epsilon_of([*self.ledger.charges(but_for=but_for), *more], delta)
 

@@ -36,14 +36,22 @@ log = logging.getLogger("mpcfed")
 
 
 def make_training(
-    plan: Plan, ledger: Ledger, workload: Workload, parameters: Parameters, site: int
+    plan: Plan,
+    ledger: Ledger,
+    workload: Workload,
+    parameters: Parameters,
+    site: int,
+    began_with: float | None = None,
 ) -> Training:
-    """Return the job for the plan, which is a private one if the plan has privacy."""
+    """Return the job for the plan, which is a private one if the plan has privacy.
+
+    `began_with` is the noise of a private run that is under way.
+    """
     if plan.privacy is None:
         return Training(plan, workload, parameters, site)
     from mpcfed.learning.private.training import PrivateTraining  # Opacus takes seconds to import
 
-    return PrivateTraining(plan, plan.privacy, ledger, workload, parameters, site)
+    return PrivateTraining(plan, plan.privacy, ledger, workload, parameters, site, began_with)
 
 
 class SiteTraining:
@@ -77,7 +85,10 @@ class SiteTraining:
         if start:
             workload.start_from(start)
         parameters = folder.agreement.parameters
-        self.job = job = make_training(plan, ledger, workload, parameters, folder.index)
+        # With other rounds the noise is worked out anew, and the terms then show that it differs.
+        is_as_begun = earlier_terms.get("plan.rounds") == self._design.terms["plan.rounds"]
+        noise = float(earlier_terms.get("noise", 0)) if is_as_begun else None
+        self.job = job = make_training(plan, ledger, workload, parameters, folder.index, noise)
         job.releases_metrics, job.rule = scores, Rule(folder.agreement.smallest_cell)
         if not self._has_old_split:
             job.terms["split"] = f"{self.held_out.fraction:g} by seed {self.held_out.seed}"

@@ -10,6 +10,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -117,11 +118,15 @@ class Ledger:
 
 
 def _rounds_in_history(folder: Path) -> dict[Path, int]:
-    """Return how often each run's history shows its epsilon rising. Each rise takes an entry."""
-    return {
-        path: len(set(re.findall(rb'"epsilon":(\d[^,]*),', path.read_bytes())) - {b"0.0"})
-        for path in folder.glob(f"{HISTORY_FOLDER}/*.jsonl")
-    }
+    """Return how often each run's history shows its epsilon rising. Each rise takes an entry.
+
+    A fall takes none: it shows that a tighter accountant has taken over.
+    """
+    rises = {}
+    for path in folder.glob(f"{HISTORY_FOLDER}/*.jsonl"):
+        found = re.findall(rb'"epsilon":(\d+(?:\.\d+)?(?:e[-+]?\d+)?),', path.read_bytes())
+        rises[path] = sum(before < after for before, after in pairwise([0, *map(float, found)]))
+    return rises
 
 
 def _require_history(ledger: Path, history: dict[Path, int], entries: _Entries) -> None:

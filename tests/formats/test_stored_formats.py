@@ -67,7 +67,7 @@ def test_a_model_gives_the_same_scores(stored, run):
 
 def test_the_ledger_remembers_what_was_spent(stored):
     status = last_json(mpcfed("status", stored / "north", "--json").stdout)
-    assert status["spent"] == pytest.approx(1, abs=0.02)
+    assert status["spent"] == pytest.approx(0.889, abs=0.002)  # the Rényi bound gave 0.997
 
 
 def test_the_cards_make_a_federation(stored):

@@ -10,13 +10,17 @@ class Budget:
     """How much noise a private plan needs, and what the plan then costs one site.
 
     The noise is the same at every site, and is enough for the one whom the plan costs the most.
+    A run that is under way keeps the noise that it `began_with`, which another accountant may have
+    chosen.
     """
 
-    def __init__(self, plan: Plan, privacy: Privacy, site: str) -> None:
-        self._plan, self._privacy = plan, privacy
-        self.noise = privacy.noise or calibrate(self._worst_cost, privacy.epsilon or 0)
-        if privacy.epsilon and (cost := self._worst_cost(self.noise)) > privacy.epsilon:
+    def __init__(
+        self, plan: Plan, privacy: Privacy, site: str, began_with: float | None = None
+    ) -> None:
+        self._plan, self._privacy, target = plan, privacy, privacy.epsilon or 0
+        if privacy.noise and target and (cost := self._worst_cost(privacy.noise)) > target:
             raise InputError(f"the plan's noise gives epsilon = {cost:.3g}, above its own target")
+        self.noise = privacy.noise or began_with or calibrate(self._worst_cost, target)
         self.round_charge = self._round_charge(self.noise, privacy.rows[site])
         self.charges = self._whole_run(self.round_charge)
 

@@ -5,6 +5,7 @@ from mpcfed.jobs.statement import Statement
 from mpcfed.learning.plans.plan import CUSTOM, Plan, Privacy
 from mpcfed.tables.names import printable, quoted
 from mpcfed.tables.schema import Schema
+lazy from mpcfed.learning.plans.budget import Budget
 
 TRAINING, NOISED_STATISTICS, NOISED_METRICS = "training", "noised statistics", "noised metrics"
 _WEIGHTS = "each site's weight, which by default is its number of training rows"
@@ -79,8 +80,6 @@ def _private(plan: Plan, privacy: Privacy, purpose: str, columns: list[str]) -> 
 
 def _epsilon(plan: Plan, privacy: Privacy) -> float:
     """Return the plan's target, or else what its noise costs the site that pays the most."""
-    from mpcfed.learning.plans.budget import Budget  # Opacus takes seconds to import
-
     return privacy.epsilon or max(Budget(plan, privacy, site).plan_cost for site in privacy.rows)
 
 

@@ -45,6 +45,7 @@ class PrivateTraining(Training):
         workload: Workload,
         parameters: Parameters,
         site: int,
+        began_with: float | None = None,
     ) -> None:
         if plan.class_weights:
             raise InputError("class weights need exact counts, which a private plan never opens")
@@ -52,7 +53,8 @@ class PrivateTraining(Training):
         super().__init__(plan, workload, parameters, site)
         self._privacy, self._ledger = privacy, ledger
         # A holder without data is never charged, and needs only the noise, which all sites share.
-        self.budget = Budget(plan, privacy, parameters.names[min(site, parameters.dealers - 1)])
+        name = parameters.names[min(site, parameters.dealers - 1)]
+        self.budget = Budget(plan, privacy, name, began_with)
         self.terms["noise"] = str(self.budget.noise)
         self._sizes = [self._layout[name].size for name in self._trained]
         if privacy.mode != "site":
