@@ -90,11 +90,22 @@ def _fold_near61(x: Any, gap: Any) -> Any:
 
 
 @_inline
-def _product_near61(a: Any, a_shifted: Any, b: Any, gap: Any) -> Any:
-    """Compute a number below 2**63 + 2**43 that is a * b (mod p), given a * 2**31 (mod p) too."""
+def _times_2_31(x: Any) -> Any:
+    return ((x & _LOW30) << _31) + (x >> _30)  # < 2**61 if x is, and < 2**61 + 2**34 otherwise
+
+
+@_inline
+def _split_product(a: Any, a_shifted: Any, b: Any) -> Any:
+    """Compute low and high with low + 2**31 * high = a * b (mod p), given a * 2**31 (mod p) too."""
     b_low, b_high = b & _P31, (b >> _31) & _LOW30
     low = (a & _P31) * b_low + (a_shifted & _P31) * b_high
-    high = ((a >> _31) & _LOW30) * b_low + ((a_shifted >> _31) & _LOW30) * b_high  # weight 2**31
+    return low, ((a >> _31) & _LOW30) * b_low + ((a_shifted >> _31) & _LOW30) * b_high
+
+
+@_inline
+def _product_near61(a: Any, a_shifted: Any, b: Any, gap: Any) -> Any:
+    """Compute a number below 2**63 + 2**43 that is a * b (mod p), given a * 2**31 (mod p) too."""
+    low, high = _split_product(a, a_shifted, b)
     return low + ((high & _LOW30) << _31) + ((high >> _30) & _LOW32) * (gap & _LOW30)
 
 
@@ -150,19 +161,25 @@ def combine31(matrix: Array, rows: Array, out: Array) -> None:
 
 @_kernel((_input(types.uint64, 2), _input(types.uint64, 2), types.uint64[:, ::1]))
 def combine61(matrix: Array, rows: Array, out: Array) -> None:
-    """Compute out = matrix @ rows in the wide field."""
+    """Compute out = matrix @ rows in the wide field. Products are folded in twos."""
     count, width = rows.shape
     for start in range(0, width, _COLUMNS):
         stop = min(start + _COLUMNS, width)
         for r in range(matrix.shape[0]):
             total = out[r, start:stop]
             total[:] = 0
-            for k in range(count):
-                a, row = matrix[r, k], rows[k, start:stop]
+            for k in range(0, count, 2):
+                a, b = matrix[r, k], matrix[r, k + 1] if k + 1 < count else _0
+                a_shifted, b_shifted = _times_2_31(a), _times_2_31(b)
+                xs, ys = rows[k, start:stop], rows[min(k + 1, count - 1), start:stop]
                 for i in range(total.size):
-                    total[i] = _fold61(total[i] + _product61(a, row[i]))
+                    x_low, x_high = _split_product(a, a_shifted, xs[i])
+                    y_low, y_high = _split_product(b, b_shifted, ys[i])
+                    # The total is below 2**62 + 2**32, and each low part below 3 * 2**61 - 2**32.
+                    total[i] = _fold61(total[i] + x_low + y_low) + _times_2_31(x_high + y_high)
             for i in range(total.size):
-                total[i] = min(total[i], total[i] - _P61)
+                x = _fold61(total[i])
+                total[i] = min(x, x - _P61)
 
 
 @_kernel((_input(types.uint32, 2), _input(types.uint32, 2), types.uint64, types.uint32[:, ::1]))

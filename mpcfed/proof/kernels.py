@@ -10,6 +10,7 @@ from mpcfed.arithmetic.kernels import (
     _P31,
     _P61,
     Array,
+    _1,
     _31,
     _fold61,
     _input,
@@ -59,11 +60,18 @@ def _inner_products(left: Array, right: Array, out: Array) -> None:
     )
 )
 def add_to_buckets(pairs: Array, choices: Array, buckets: Array) -> None:
-    """Add pair i to the bucket `choices[g, i]` of each group g. One addition serves 8 subsets."""
-    for g in range(choices.shape[0]):
-        chosen, group = choices[g], buckets[g].reshape(-1)
-        flat = pairs.reshape(-1)
-        for i in range(chosen.size):
-            place = uint64(chosen[i]) * uint64(2)
-            group[place] += flat[2 * i]
-            group[place + uint64(1)] += flat[2 * i + 1]
+    """Add pair i to the bucket `choices[g, i]` of each group g, of which there is an even number.
+
+    A bucket stands for a choice of 8 subsets, so one addition serves them all.
+    """
+    flat = pairs.reshape(-1)
+    for g in range(0, choices.shape[0], 2):
+        for_one, for_other = choices[g], choices[g + 1]
+        one, other = buckets[g].reshape(-1), buckets[g + 1].reshape(-1)
+        for i in range(for_one.size):
+            left, right = flat[uint64(2 * i)], flat[uint64(2 * i + 1)]
+            j, k = uint64(for_one[i]) << _1, uint64(for_other[i]) << _1
+            one[j] += left
+            one[j + _1] += right
+            other[k] += left
+            other[k + _1] += right

@@ -20,7 +20,7 @@ def project_pairs(claim: Claim, seed: bytes, pairs: Array) -> Array:
 
     The shape (n, columns, 2) becomes (n, projections, 2).
     """
-    groups, stream = claim.projections // 8 + 1, Keystream(seed)
+    groups, stream = 2 * (claim.projections // 16 + 1), Keystream(seed)
     buckets = np.zeros((len(pairs), groups, 256, 2), np.int64)
     scratch = np.empty(groups * min(BLOCK_COLUMNS, pairs.shape[1]), np.uint8)
     for start in range(0, pairs.shape[1], BLOCK_COLUMNS):

@@ -31,8 +31,8 @@ def query_chance(prime: int, nodes: int, queries: int) -> Fraction:
 
 @cache
 def projections_needed(sets: int) -> int:
-    """Choose the number of projections. With one more subset, they fill whole bytes."""
-    return next(n for n in count(7, 8) if sets * wraparound_chance(n) <= _ALLOWED)
+    """Choose the number of projections. With one more subset, they fill pairs of bytes."""
+    return next(n for n in count(15, 16) if sets * wraparound_chance(n) <= _ALLOWED)
 
 
 @cache
