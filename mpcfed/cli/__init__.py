@@ -3,16 +3,19 @@
 import signal
 import sys
 from collections import Counter
+from collections.abc import Callable
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from mpcfed.cli import (
     audit,
     backup,
     bench,
     changes,
+    demo,
     evaluate,
     operate,
     prepare,
@@ -46,25 +49,52 @@ class StrictCommand(TyperCommand):
         return super().parse_args(ctx, args)
 
 
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "To begin": [demo.demo],
+    "For analysts, on a site's folder or on one table": [
+        *(stats.stats, regression.regress, regression.compare, survival.survival),
+        evaluate.evaluate,
+    ],
+    "For those who use a saved model or run": [
+        *(operate.predict, results.explain, evaluate.coefficients, results.report),
+    ],
+    "For site operators, to set up": [
+        *(prepare.keygen, schemas.describe, schemas.merge, prepare.init, prepare.check),
+    ],
+    "For site operators, to keep a federation up": [
+        *(serve.serve, operate.status, serve.jobs, serve.propose, serve.train, serve.approve),
+        *(serve.decline, serve.cancel, changes.changes, serve.rekey, backup.backup, backup.restore),
+    ],
+    "For site operators, to train once without serving": [
+        *(operate.peer, operate.coordinator, operate.withdraw),
+    ],
+    "For researchers": [simulate.simulate, study.study, bench.bench, bench.estimate],
+    "For security engineers": [audit.audit],
+}
+
+
+class CommandsByUser(TyperGroup):
+    """Lists the commands under those who use them, which typer does only in its coloured boxes."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for heading, functions in _COMMANDS.items():
+            names = [function.__name__ for function in functions]
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(n.ljust(width), self.commands[n].get_short_help_str(200)) for n in names]
+                )
+
+
 app = typer.Typer(
-    help="Train one model across sites that open only the sum of their updates.",
+    cls=CommandsByUser,
+    help="Answer questions and train models across sites that may not pool their data.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,  # they would print local variables
     rich_markup_mode=None,
 )
-for command in (  # in the order of --help
-    *(simulate.demo, simulate.simulate, prepare.keygen),
-    *(schemas.describe, schemas.merge, prepare.init, prepare.check),
-    *(serve.serve, serve.propose, serve.train, serve.jobs, serve.approve, serve.decline),
-    *(serve.cancel, serve.rekey),
-    *(operate.peer, operate.coordinator, operate.status, operate.withdraw, operate.predict),
-    *(stats.stats, regression.regress, regression.compare, survival.survival),
-    *(evaluate.evaluate, evaluate.coefficients),
-    *(results.explain, results.report, study.study, audit.audit),
-    *(changes.changes, backup.backup, backup.restore),
-    *(bench.bench, bench.estimate),
-):
+for command in chain.from_iterable(_COMMANDS.values()):
     app.command(cls=StrictCommand)(command)
 
 

@@ -1,7 +1,5 @@
-"""The `demo` and `simulate` commands, which run a whole federation on this machine."""
+"""The `simulate` command, which runs a whole federation on this machine."""
 
-import shlex
-import textwrap
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -9,48 +7,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from mpcfed.cli import options as o
-from mpcfed.cli.output import print_json, print_summary, print_table, round_progress
+from mpcfed.cli.output import print_json, print_summary, round_progress
 from mpcfed.errors import InputError
 from mpcfed.protocol.parameters import PROTOCOLS
-
-
-def demo(out: o.Out = Path("mpcfed-demo"), json: o.Json = False) -> None:
-    """Train a model across five clinics on this machine, with real data."""
-    from mpcfed.simulation.demo import TABLE_FILE, run_demo
-
-    if not json:
-        print("Five clinics, each a process with its own patients, learn to tell malignant")
-        print("tumours from benign ones. They open only the sum of their updates.\n", flush=True)
-    with round_progress() as show:
-        result = run_demo(out, show)
-    # These are slow to import, so they wait until the sites have run.
-    from mpcfed.report.findings import ALONE
-    from mpcfed.report.sources import write_report
-
-    page, report = write_report(Path(result.summary["record"]))
-    if json:
-        print_json({"alone": result.alone, "coordinator": result.coordinator})
-        print_json(result.summary | {"report": str(report)})
-        return
-    print_summary(result.summary)
-    print("\nWhat each would have reached alone, on the same held-out rows from all clinics:")
-    scores = {"together": result.summary["metrics"]} | result.alone
-    print_table(["", "accuracy", "AUC"], [(n, m["accuracy"], m["auc"]) for n, m in scores.items()])
-    gain = next(each for each in page.findings if each.question == ALONE)
-    print(textwrap.fill(f"{gain.question} {gain.answer}.", 96))
-    seen = result.coordinator
-    print(f"\nWhat the coordinator saw, {seen['bytes']:,} bytes in all:")
-    meanings = {
-        "Report": "which sites have dealt",
-        "OutputReport": "a site has finished computing",
-        "Leave": "a site has finished",
-    }
-    for kind, count in seen["messages"].items():
-        print(f"  {count:>4} {kind} messages: {meanings.get(kind, 'not expected')}")
-    model = out / Path(result.summary["model"]).name
-    command = shlex.join(["mpcfed", "explain", str(model), str(out / TABLE_FILE), "--row", "2"])
-    print(f"\nWhat is behind one prediction (it needs the shap package):\n  {command}")
-    print(f"\nThe report, for a browser: {report.as_uri()}")
 
 
 @o.with_plan_options

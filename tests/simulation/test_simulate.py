@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -74,11 +76,13 @@ def test_a_mistake_gets_its_cause_on_standard_error(tmp_path, patients, options,
     assert not done.stdout
 
 
-def test_the_demo_shows_the_result_each_site_alone_and_the_coordinators_view(tmp_path):
+def test_the_demo_shows_a_model_a_regression_and_what_was_opened(tmp_path):
     (tmp_path / "shap.py").write_text("raise ImportError")  # it must do without that extra
     shown = mpcfed("demo", cwd=tmp_path).stdout
     assert float(shown.split("accuracy ")[1][:5]) > 0.93
     assert shown.count("  site-") == 5
+    assert re.search(r"mean radius.* 2[.]8\d", shown)  # the odds ratio in the pooled table
+    assert "The sites learn which classes" in " ".join(shown.split())
     assert "Report messages" in shown
     assert "not expected" not in shown
     assert (tmp_path / "mpcfed-demo" / "model.safetensors").exists()
