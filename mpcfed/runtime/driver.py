@@ -6,6 +6,7 @@ touches the machine, so an interrupt in the caller cannot leave it half changed.
 
 import logging
 import queue
+import sys
 import threading
 import time
 from collections import Counter
@@ -26,6 +27,8 @@ log = logging.getLogger("mpcfed")
 
 # How long a party that leaves waits for the others to acknowledge that, by its reason for leaving.
 _FAREWELL_SECONDS = {Reason.FINISHED: 3, Reason.PAUSED: 1, Reason.WITHDRAWN: 15, Reason.FAILED: 6}
+# On Windows, Ctrl-C cannot interrupt a wait, so a caller waits in short stretches there.
+_LONGEST_WAIT = 0.5 if sys.platform == "win32" else 30
 
 
 class _Request(NamedTuple):
@@ -76,8 +79,8 @@ class Driver[M: Machine]:
         self._requests.put(request)
         self.links.wake()
         while self._failure is None or not request.answer.empty():
-            try:  # in short waits, which Ctrl-C can interrupt on Windows too
-                error = request.answer.get(timeout=0.5)
+            try:
+                error = request.answer.get(timeout=_LONGEST_WAIT)
             except queue.Empty:
                 continue
             if error:
@@ -130,6 +133,8 @@ class Driver[M: Machine]:
             failure, reason = error, Reason.FAILED if isinstance(error, RunError) else Reason.PAUSED
         self._failure = failure
         self._answer(failure)
+        while not self._requests.empty():  # a caller that comes later sees the failure itself
+            self._requests.get().answer.put(failure)
         try:
             with suppress(Error):
                 self._announce_leaving(reason)
