@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from fractions import Fraction
+from functools import lru_cache
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -150,8 +151,8 @@ class Average(ArrayAggregation):
     ) -> None:
         dealers = range(len(weights)) if dealers is None else dealers
         self._weights = weights
-        self._total = math.fsum(weights[site] for site in dealers)
-        precision = _precision([weights[site] for site in dealers], least)
+        dealing = tuple(map(weights.__getitem__, dealers))
+        self._total, precision = math.fsum(dealing), _precision(dealing, least)
         if not all(map(_is_real, layout.values())):
             self._whole_weights = _as_integers(weights)
         super().__init__(layout, dealers, least, Field.WIDE if precision > PRECISION else field)
@@ -170,13 +171,14 @@ class Average(ArrayAggregation):
 
     def _decode(self, rows: list[Array], entry: Entry, members: Collection[int]) -> Array:
         if _is_real(entry):
-            weight = math.fsum(self._weights[site] for site in members) / self._total
+            weight = math.fsum(map(self._weights.__getitem__, members)) / self._total
             return self._codec.decode_in_place(rows[0], weight, entry.storage)
         total = self._exact.decode_integers(rows)
         return divide_half_even(total, sum(self._whole_weights[site] for site in members))
 
 
-def _precision(weights: list[float], least: int) -> int:
+@lru_cache(maxsize=4)  # it is the same in most rounds, and slow for many sites
+def _precision(weights: tuple[float, ...], least: int) -> int:
     """The fraction bits that keep the error down even for the lightest allowed set of members.
 
     Each of n members rounds by half a unit, which is then divided by their part of the weight.
