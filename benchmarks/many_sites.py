@@ -5,8 +5,12 @@ Usage, from the root, on Linux: PYTHONPATH=. python benchmarks/many_sites.py [SI
 Every party runs what `mpcfed peer` or `mpcfed coordinator` does, with its own folder, store,
 journal and encrypted links on the loopback interface. The holders have no data and a process each.
 The other sites are threads, 50 to a process, and a site's cost is its share of that process's CPU.
+
+A thousand sites crowd one machine's caches as no real site is crowded. So `10x100` runs ten
+federations of 100 sites at once, which load the machine as one of 1,000 does.
 """
 
+import math
 import multiprocessing
 import shutil
 import sys
@@ -14,6 +18,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -86,37 +91,42 @@ def run_coordinator(path):
         coordinate(node)
 
 
-def measure(sites, root):
-    *paths, coordinator = write_federation(root, sites).values()
-    dealers = paths[:sites]
-    groups = [dealers[at : at + SITES_PER_PROCESS] for at in range(0, sites, SITES_PER_PROCESS)]
-    groups += [[holder] for holder in paths[sites:]]
-    with multiprocessing.get_context("fork").Pool(len(groups) + 1) as pool:
-        coordinating = pool.apply_async(run_coordinator, [coordinator])
-        summaries, costs = zip(*pool.map(run_sites, groups, chunksize=1), strict=True)
+def measure(case, root):
+    *several, sites = map(int, case.split("x"))
+    groups, holders, coordinators = [], [], []
+    for number in range(math.prod(several)):
+        *paths, coordinator = write_federation(root / str(number), sites).values()
+        dealers = paths[:sites]
+        groups += map(list, batched(dealers, SITES_PER_PROCESS, strict=False))
+        holders += [[holder] for holder in paths[sites:]]
+        coordinators.append(coordinator)
+    with multiprocessing.get_context("fork").Pool(len(groups + holders + coordinators)) as pool:
+        coordinating = pool.map_async(run_coordinator, coordinators, chunksize=1)
+        summaries, costs = zip(*pool.map(run_sites, groups + holders, chunksize=1), strict=True)
         coordinating.get()
     shutil.rmtree(root)
     finished = [summary for group in summaries for summary in group]
     models = {summary["model_digest"] for summary in finished}
-    print(f"{sites:,} sites: {len(finished):,} finished with {len(models)} model,", end=" ")
-    print(f"whose AUC is {(finished[0]['metrics'] or {}).get('auc')}")
+    print(f"{case} sites: {len(finished):,} parties finished. Different models: {len(models)}.")
+    print(f"  AUC: {(finished[0]['metrics'] or {}).get('auc')}")
     means = {}
-    for who, part in ("a holder", costs[-len(HOLDERS) :]), ("a site", costs[: -len(HOLDERS)]):
+    for who, part in ("a holder", costs[len(groups) :]), ("a site", costs[: len(groups)]):
         means = {name: np.mean([each[name] for each in part]) for name in part[0]}
         print(f"  {who}:", "; ".join(f"{value:,.2f} {name}" for name, value in means.items()))
     sys.stdout.flush()
     return means
 
 
-def main(counts):
+def main(cases):
     sys.setswitchinterval(60)  # or the threads that wait for the interpreter wake up every 5 ms
     mpcfed.secure_compute(lambda total: total * total > 3, [1, 2, 3])  # loads the kernels once
     with tempfile.TemporaryDirectory() as folder:
-        first, *_, last = [measure(count, Path(folder, str(count))) for count in counts]
-    print(f"A site's cost among {counts[-1]:,}, against that among {counts[0]:,}:")
-    for name in first:
-        print(f"  {name}: {last[name] / first[name]:.2f}")
+        *earlier, last = [measure(case, Path(folder, case)) for case in cases]
+    for case, costs in zip(cases, earlier, strict=False):
+        print(f"A site's cost among {cases[-1]}, against that among {case}:")
+        for name in costs:
+            print(f"  {name}: {last[name] / costs[name]:.2f}")
 
 
 if __name__ == "__main__":
-    main([int(count) for count in sys.argv[1:]] or [100, 1000])
+    main(sys.argv[1:] or ["100", "10x100", "1000"])
