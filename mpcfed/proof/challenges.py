@@ -19,25 +19,25 @@ def _hasher(purpose: str, *numbers: int) -> blake3:
     return hasher.update(b"".join(number.to_bytes(8, "little") for number in numbers))
 
 
-def _bound_to(claim: Claim, dealer: int, purpose: str) -> blake3:
-    """Begin a hash that is of no use for another claim, round or dealer."""
+def binding(claim: Claim, dealer: int) -> bytes:
+    """Hash the claim, its round and its dealer. All commitments and challenges depend on this."""
     scheme = claim.scheme
     sharing = claim.field.prime, scheme.colluders, scheme.packing, len(scheme.holders)
-    statement = claim.size, claim.bound, dealer, len(claim.context)
-    return _hasher(purpose, *sharing, *scheme.holders, *statement).update(claim.context)
+    numbers = *sharing, *scheme.holders, claim.size, claim.bound, dealer
+    return _hasher("claim", *numbers).update(claim.context).digest()
 
 
-def commit(purpose: str, holder: int, blind: Buffer, share: Buffer) -> bytes:
+def commit(purpose: str, bound_to: bytes, holder: int, blind: Buffer, share: Buffer) -> bytes:
     """Commit to a share. Without the blind, others could test a guess of the update against it."""
-    return _hasher(purpose, holder).update(blind).update(share).digest()
+    return _hasher(purpose, holder).update(bound_to).update(blind).update(share).digest()
 
 
-def projection_seed(claim: Claim, dealer: int, update_commitments: Buffer) -> bytes:
-    return _bound_to(claim, dealer, "projections").update(update_commitments).digest()
+def projection_seed(bound_to: bytes, update_commitments: Buffer) -> bytes:
+    return _hasher("projections").update(bound_to).update(update_commitments).digest()
 
 
-def tag_of(claim: Claim, dealer: int, commitments: Buffer) -> bytes:
-    return _bound_to(claim, dealer, "tag").update(commitments).digest()
+def tag_of(bound_to: bytes, commitments: Buffer) -> bytes:
+    return _hasher("tag").update(bound_to).update(commitments).digest()
 
 
 def query_points(claim: Claim, tag: bytes) -> list[int]:

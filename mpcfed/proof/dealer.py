@@ -121,23 +121,22 @@ class Committed:
     def __init__(
         self, claim: Claim, dealer: int, shares: Sequence[Share], randomness: Randomness
     ) -> None:
-        self._claim, self._dealer = claim, dealer
+        self._binding = challenges.binding(claim, dealer)
         self._shares = dict(zip(claim.scheme.holders, shares, strict=True))
         self._blinds = {holder: randomness(BLIND_BYTES) for holder in self._shares}
         self._commitments = self._commit(challenges.UPDATE, self._shares)
-        self.projection_seed = challenges.projection_seed(claim, dealer, self._commitments)
+        self.projection_seed = challenges.projection_seed(self._binding, self._commitments)
 
     def seal(self, shares_of_proof: Sequence[Share]) -> Dealt:
         """Commit to the shares of the proof too, which fixes the tag and the query points."""
         shares = dict(zip(self._shares, shares_of_proof, strict=True))
         public = self._commitments + self._commit(challenges.PROOF, shares)
         proofs = {holder: self._blinds[holder] + body_of(shares[holder]) for holder in shares}
-        tag = challenges.tag_of(self._claim, self._dealer, public)
-        return Dealt(tag, public, self._shares, proofs)
+        return Dealt(challenges.tag_of(self._binding, public), public, self._shares, proofs)
 
     def _commit(self, purpose: str, shares: Mapping[int, Share]) -> bytes:
         return b"".join(
-            challenges.commit(purpose, holder, self._blinds[holder], body_of(share))
+            challenges.commit(purpose, self._binding, holder, self._blinds[holder], body_of(share))
             for holder, share in shares.items()
         )
 

@@ -35,20 +35,22 @@ def receive(
     if len(public) != claim.public_bytes or len(proof) != claim.proof_bytes(dealer, holder):
         raise MessageError("the dealer's proof has the wrong length")
     blind, is_seeded = proof[:BLIND_BYTES], claim.is_seeded(dealer, holder)
+    binding = challenges.binding(claim, dealer)
 
     def read(purpose: str, place: int, data: Bytes, columns: int) -> Share:
         if is_seeded and len(data) != SEED_BYTES:
             raise MessageError("the seed has the wrong length")
         share = Share(bytes(data) if is_seeded else scheme.read(data, columns))
-        if challenges.commit(purpose, holder, blind, data) != public[place : place + DIGEST_BYTES]:
+        commitment = challenges.commit(purpose, binding, holder, blind, data)
+        if commitment != public[place : place + DIGEST_BYTES]:
             raise MessageError(f"the {purpose} is not the one that the dealer has committed to")
         return share
 
     return Held(
-        challenges.tag_of(claim, dealer, public),
+        challenges.tag_of(binding, public),
         read(challenges.UPDATE, start, body, claim.columns),
         read(challenges.PROOF, half + start, proof[BLIND_BYTES:], claim.proof_columns),
-        challenges.projection_seed(claim, dealer, public[:half]),
+        challenges.projection_seed(binding, public[:half]),
     )
 
 

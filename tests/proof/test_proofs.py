@@ -227,13 +227,14 @@ def test_a_holder_refuses_a_committed_share_that_is_none(randomness):
             delivered(claim, 0, cheat.deal(), holder)
 
 
-def test_a_proof_serves_in_no_other_round_or_for_another_dealer(randomness):
+def test_a_proof_serves_for_no_other_claim_or_dealer(randomness):
+    """A holder that took it would answer at further points, which the masks do not cover."""
     claim = Claim(Shamir(WIDE, 3, 1), 1, 200, 1000, b"round 1")
     dealt = prove(claim, 0, elements_of(claim, *range(50)), randomness)
-    for other, dealer in (replace(claim, context=b"round 2"), 0), (claim, 3):
-        held = delivered(other, dealer, dealt, 0)
-        assert held.tag != dealt.tag
-        assert judge(other, dealer, held.tag, checks_of(other, dealer, dealt)).suspects == {dealer}
+    others = [replace(claim, context=b"round 2"), replace(claim, bound=999)]
+    for other, dealer in (others[0], 0), (others[1], 0), (claim, 3):
+        with pytest.raises(MessageError, match="committed"):
+            delivered(other, dealer, dealt, 0)
 
 
 def test_the_challenges_depend_on_every_commitment(randomness):

@@ -35,6 +35,7 @@ from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.site import Site
 from mpcfed.protocol.state import State
 from mpcfed.sharing.scheme import Share
+from tests.specification.proof_production import proofs
 
 VECTORS = Path(__file__).parents[2] / "protocols" / "vectors"
 
@@ -344,6 +345,7 @@ KINDS = {
         rounds,
         guards,
         programs,
+        proofs,
     )
 }
 

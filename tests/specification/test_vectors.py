@@ -6,7 +6,7 @@ import pytest
 from mpcfed.compute.circuit import Operation
 from mpcfed.network.channel import Trailer
 from mpcfed.protocol import messages
-from tests.specification import oracle, production, program_oracle
+from tests.specification import oracle, production, program_oracle, proof_oracle
 
 ROUNDS = production.whole_rounds()
 PROGRAMS = {case["name"]: case for case in production.cases("programs")}
@@ -26,6 +26,8 @@ def test_the_code_reproduces_the_vector(kind, case):
 def test_the_oracle_reproduces_the_vector(kind, case):
     if kind == "programs":
         assert program_oracle.answer(case["given"]) == case["expect"]
+    elif kind == "proofs":
+        assert proof_oracle.answer(case["given"]) == case["expect"]
     else:
         assert oracle.answer(kind, case["given"], ROUNDS) == case["expect"]
 
