@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from mpcfed.jobs.library import Federation, connect
     from mpcfed.jobs.one_program import secure_compute
     from mpcfed.jobs.one_sum import secure_average, secure_sum
+    from mpcfed.jobs.private_average import SitePrivacy
     from mpcfed.learning.local.custom import Context, Custom
     from mpcfed.sharing.additive import Additive
     from mpcfed.sharing.shamir import Shamir
@@ -24,6 +25,7 @@ _MODULES = {
     "Field": "arithmetic.field",
     "FixedPoint": "arithmetic.fixed_point",
     "Shamir": "sharing.shamir",
+    "SitePrivacy": "jobs.private_average",
     "connect": "jobs.library",
     "secure_average": "jobs.one_sum",
     "secure_compute": "jobs.one_program",
@@ -44,6 +46,7 @@ __all__ = [
     "RangeError",
     "RunError",
     "Shamir",
+    "SitePrivacy",
     "connect",
     "secure_average",
     "secure_compute",

@@ -91,7 +91,7 @@ class ArrayAggregation(Aggregation):
         for name, places in self._places.items():
             entry = self.layout[name]
             numbers = self._decode([total[each] for each in places], entry, members)
-            arrays[name] = _cast(name, numbers, entry).reshape(entry.shape)
+            arrays[name] = cast_to(name, numbers, entry).reshape(entry.shape)
         return arrays
 
     def _place_rows(self, names: Iterable[str]) -> None:
@@ -207,7 +207,8 @@ def _bits(entry: Entry) -> int:
     return 1 if entry.dtype == "bool" else 8 * entry.storage.itemsize
 
 
-def _cast(name: str, numbers: Array, entry: Entry) -> Array:
+def cast_to(name: str, numbers: Array, entry: Entry) -> Array:
+    """Return the numbers in the entry's dtype, or raise RangeError if they overflow it."""
     dtype = entry.storage
     if numbers.dtype == dtype:
         return numbers

@@ -38,6 +38,7 @@ class RunSetup:
     # Called before the site's first exact contribution. It notes the rows behind that, or raises.
     before_exact: Callable[[], None] = lambda: None
     retired: RetiredSums = RetiredSums()
+    has_free_calls: bool = False  # each site's own program decides how many steps there are
 
 
 @dataclass(frozen=True)

@@ -1,131 +1,282 @@
 """A site's peer inside the caller's own program."""
 
 import os
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import Any, NoReturn, cast
 
-import numpy as np
-
-from mpcfed.errors import InputError, OutOfStepError, RangeError
+from mpcfed.errors import InputError, OutOfStepError, RangeError, RunError
 from mpcfed.federation.folder import Folder
-from mpcfed.jobs.job import Job, RunSetup
-from mpcfed.jobs.one_sum import OneSum
+from mpcfed.jobs.calls import OWN, Call, MakeStep, Result, Results, RoundStart
+from mpcfed.jobs.job import RunSetup
+from mpcfed.jobs.one_sum import refuse_optimizer_state, total_step
 from mpcfed.jobs.peer import Peer
+from mpcfed.jobs.private_average import PrivateAverages, SitePrivacy
 from mpcfed.jobs.runner import Run, Runner
-from mpcfed.jobs.values import LONE, PROGRAM_NOTE, flatten, labels, unflatten
-from mpcfed.protocol.state import State
+from mpcfed.jobs.ties import tie, untie
+from mpcfed.jobs.values import PROGRAM_NOTE, as_arrays, flatten, labels, leaves, nest, unflatten
+from mpcfed.privacy.ledger import Charge
+from mpcfed.protocol.state import Arrays
+lazy from mpcfed.compute import Bounds
+lazy from mpcfed.jobs.computation import Computation
+lazy from mpcfed.jobs.one_program import OneProgram, stored_result
 
-if TYPE_CHECKING:
-    from mpcfed.compute import Bounds
+# A stored run that lacks this term goes on as it began: with no ties, and one unnamed result.
+_RESULTS_TERM = "results"
 
 
 class Federation:
-    """Every site makes the same calls in the same order. They are numbered from 0."""
+    """Every site makes the same calls in the same order. They are numbered from 0.
 
-    def __init__(self, run: Run, peer: Peer, restored_steps: int) -> None:
-        self._run, self._peer, self._restored_steps = run, peer, restored_steps
-        self.sites = peer.site.parameters.dealer_names  # those whose values are added up
-        self.name = peer.site.parameters.names[peer.site.index]
+    A value is an array, a tensor or a number, or lists, tuples and mappings of values. A result
+    has its form, shapes, dtypes and devices. The run keeps the last result of each `name`.
+    """
+
+    def __init__(self, runner: Runner, run: Run, peer: Peer, privacy: SitePrivacy | None) -> None:
+        self._run, self._peer, self._gate = run, peer, runner.gate
+        parameters = peer.site.parameters
+        self.sites = parameters.dealer_names  # those whose values are added up
+        self.name = parameters.names[peer.site.index]
         self.next_call = 0
+        self._private = privacy and PrivateAverages(privacy, parameters, runner.gate.ledger)
+        self._must_resume = runner.restored_steps > 0
+        self._next_round = 0
+        self._repeat: RoundStart | None = None  # the round that `resume` found under way
+        self._is_older_run = _RESULTS_TERM in runner.newer_terms
+        self._round: int | None = None  # of the loop over `rounds`
+        self._lock = threading.Lock()
+        self._process, self._thread = os.getpid(), threading.current_thread()
 
-    def average[Value](self, value: Value) -> Value:
+    def average[Value](self, value: Value, *, name: str | None = None, start: Any = None) -> Value:
         """Return the average by the sites' weights, to within 1e-6, of the sites that are in time.
 
-        A value is an array, a tensor or a mapping of them. The result has its shapes and dtypes.
+        Under `privacy`, it returns `start` plus the noised mean of the sites' clipped changes from
+        `start`. That is the model from which all sites began the round, or 0 if values are changes.
         """
-        return cast(Value, self._call(value, self._peer.site.parameters.least))
+        refuse_optimizer_state(value)
+        if self._private:
+            make_step = self._private.averaging(_unlabelled(value), start)
+        elif start is None:
+            make_step = self._averaging(value)
+        else:
+            raise InputError("`start` is for private averages: give `connect` a `privacy`")
+        return cast(Value, self._total("average", name, make_step, value))
 
-    def sum[Value](self, value: Value) -> Value:
+    def sum[Value](self, value: Value, *, name: str | None = None) -> Value:
         """Return the sum over all sites: exact for integers, and as good as float64 for reals."""
-        return cast(Value, self._call(value, None))
+        self._refuse_under_privacy("sum")
+        return cast(Value, self._total("sum", name, _adding(_unlabelled(value), None), value))
 
-    def compute(self, program: Callable[[Any], Any], value: Any, bounds: Bounds = None) -> Any:
+    def compute(
+        self,
+        program: Callable[[Any], Any],
+        value: Any,
+        bounds: Bounds = None,
+        *,
+        name: str | None = None,
+    ) -> Any:
         """Return what the program makes of the sum over all sites, which is itself not opened.
 
         `bounds` are those of one site's value. If a check of the program fails, every site gets a
         RangeError, and the call counts. See docs/programs.md for what a program can do.
         """
-        from mpcfed.jobs.computation import Computation  # plain sums need none of its kernels
-        from mpcfed.jobs.one_program import OneProgram
+        self._refuse_under_privacy("compute")
+        _unlabelled(value)
+        job = OneProgram(Computation(program, value, len(self.sites), bounds), value)
+        return job.result(self._call("compute", name, lambda *_: job.only_step()))
 
-        computation = Computation(program, value, len(self.sites), bounds)
-        _refuse_labels(value)
-        job = OneProgram(computation, value, self.next_call)
-        return job.result(self._carry_out(job))
+    def resume(self, like: Any = None, **named: Any) -> tuple[int, Any]:
+        """Catch up with the run, and return the next call's number and what earlier calls gave.
 
-    def resume(self, like: Any = None) -> tuple[int, Any]:
-        """Go on from where the run is: returns the next call's number and the last call's result.
-
-        The result is None if there has been no call, or if the last one overflowed or failed a
-        check. It has the form of `like`, if that is given, and is otherwise made of NumPy arrays.
-        A program's result always has the form that the program gave it.
+        `resume(model=state_dict)` gives a dict with the last result of each name so far, and the
+        one named "model" in the form of that state dict. `resume(like=value)` gives the latest
+        result that has the form of that value, or None if there has been no call. With no form to
+        follow, a result is made of NumPy arrays. One that overflowed or failed a check is None.
         """
-        self._peer.driver.call(until=lambda: self._peer.site.has_caught_up)
-        state = self._peer.state
-        self.next_call = state.step
-        if PROGRAM_NOTE in state.arrays:
-            from mpcfed.jobs.one_program import stored_result
+        if named and like is not None:
+            raise InputError("give `resume` either `like` or the names of calls, and not both")
+        with self._alone():
+            self._peer.driver.call(until=lambda: self._peer.site.has_caught_up)
+            results = Results.of(self._peer.state)
+            self.next_call, self._must_resume = results.calls, False
+            self._next_round, self._repeat = results.next_round, results.round_under_way
+        if like is None and (named or results.named):
+            return results.calls, {n: _given(r, named.get(n)) for n, r in results.named.items()}
+        if not (latest := results.latest_first):
+            return 0, None
+        fitting = [] if like is None else [each for each in latest if _fits(each.arrays, like)]
+        return results.calls, _given((fitting or latest)[0], like)
 
-            return state.step, stored_result(state)
-        return state.step, _result(state, like) if state.arrays else None
+    def rounds(self, count: int) -> Iterator[int]:
+        """Count from 0 to below `count`, and after `resume` from the round of the run's last call.
 
-    def _call(self, value: Any, least: int | None) -> Any:
-        job = OneSum(value, least, self.next_call, announce=True)
-        _refuse_labels(value)
-        return _result(self._carry_out(job), value)
-
-    def _carry_out(self, job: Job[Any, State]) -> State:
-        if self.next_call == 0 < self._restored_steps:
-            self._refuse(self._peer.state)
+        The calls that the run has already made in that round return their stored results at once.
+        """
+        if self._round is not None:
+            raise InputError("one loop over `rounds` cannot stand inside another")
+        if self._must_resume:
+            self._refuse(Results.of(self._peer.state))
+        first = self._next_round
+        if self._repeat and self._repeat.round < count:
+            first, self.next_call = self._repeat
+            self._repeat = None
         try:
-            state = self._run.answer(job)
-        except RangeError:
-            self.next_call += 1  # an overflow counts, or the next call would be handed its result
-            raise
-        if state.step != self.next_call + 1:
-            self._refuse(state)
-        self.next_call += 1
-        return state
+            for self._round in range(first, count):
+                self._next_round = self._round + 1
+                yield self._round
+        finally:
+            self._round = None
 
-    def _refuse(self, state: State) -> NoReturn:
-        raise OutOfStepError(
-            f"this is call {self.next_call}, but the run is at call {state.step}. Go on from there"
-            " with federation.resume(), or give `run` in federation.toml a new name to start anew"
+    def spent(self) -> float:
+        """Return the epsilon of all that this site's ledger holds, at the delta in site.toml."""
+        return self._gate.spent()
+
+    def _averaging(self, value: Any) -> MakeStep:
+        items = _unlabelled(value)
+        return _adding(
+            items if self._is_older_run else tie(items), self._peer.site.parameters.least
         )
+
+    def _total(self, kind: str, name: str | None, make_step: MakeStep, like: Any) -> Any:
+        """Make a call whose result has the form of its value."""
+        overflows = [RangeError("the result overflows its dtype")]
+
+        def note(overflow: RangeError) -> Arrays:
+            """A sum that overflows does so at every site, so the run can go on without it."""
+            overflows.append(overflow)
+            return {}
+
+        arrays = self._call(kind, name, lambda *given: replace(make_step(*given), on_overflow=note))
+        if not arrays and flatten(like)[1]:
+            raise overflows[-1]
+        return _in_form(Result(self.next_call - 1, self._round, arrays), like)
+
+    def _call(self, kind: str, name: str | None, make_step: MakeStep) -> Arrays:
+        if name is None and threading.current_thread() is not self._thread:
+            raise InputError(
+                "a call from another thread than the one that connected needs a `name`, or the"
+                " sites could add up the values of different threads"
+            )
+        with self._alone():
+            call = Call(kind, name, self.next_call, self._round, make_step, self._is_older_run)
+            if self._must_resume:
+                self._refuse(Results.of(self._peer.state))
+            results = self._run.answer(call)
+            if (arrays := call.result_in(results)) is None:
+                self._refuse(results)
+            self.next_call, self._repeat = self.next_call + 1, None
+            return arrays
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        if os.getpid() != self._process:
+            raise InputError("only the process that connected can use the federation")
+        if not self._lock.acquire(blocking=False):
+            raise InputError(
+                "another thread is in a call. Every site makes the same calls in the same order,"
+                " so they must be made one at a time"
+            )
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def _refuse(self, results: Results) -> NoReturn:
+        raise OutOfStepError(
+            f"this is call {self.next_call}, but the run is at call {results.calls}. Go on from"
+            " there with federation.resume(), or give `run` in federation.toml a new name to start"
+            " anew"
+        )
+
+    def _refuse_under_privacy(self, kind: str) -> None:
+        if self._private:
+            raise InputError(f"`{kind}` is exact, and would void the privacy of this run")
 
 
 @contextmanager
-def connect(folder: str | os.PathLike[str], weight: float | None = None) -> Iterator[Federation]:
+def connect(
+    folder: str | os.PathLike[str],
+    weight: float | None = None,
+    *,
+    privacy: SitePrivacy | None = None,
+) -> Iterator[Federation]:
     """Join the federation that a site's folder describes. The first time, it waits for all sites.
 
     `weight` is the site's part in averages, usually its number of rows. The other sites see it,
     and it is fixed when the run starts. By default it is the one in site.toml, or else 1.
+
+    With `privacy`, every average is private and all sites weigh the same. Nothing exact is sent.
     """
     own = Folder.load(Path(folder))
-    if weight is None:
+    terms = {"use": "library", _RESULTS_TERM: "the last of each name"}
+    if privacy is not None:
+        if not isinstance(privacy, SitePrivacy):
+            raise InputError("`privacy` must be an mpcfed.SitePrivacy")
+        if weight is not None:
+            raise InputError("a private run takes no weight, since the other sites would see it")
+        weight, terms = 1, terms | privacy.terms
+    elif weight is None:
         weight = own.settings.weight or 1
-    if not isinstance(weight, int | float | np.number):
+    if not isinstance(weight, Real):
         raise InputError("the weight must be a number")
-    setup = RunSetup({"use": "library"}, float(weight), is_stored=True)
-    with Runner(own) as runner, runner.join(setup) as (run, peer):
-        yield Federation(run, peer, runner.restored_steps)
+    setup = RunSetup(
+        terms,
+        float(weight),
+        is_stored=True,
+        defaults=[_RESULTS_TERM],
+        adjustable=["privacy.noise"],  # a tighter accountant may meet the same epsilon with less
+        has_free_calls=True,
+    )
+    with Runner(own, private=bool(privacy)) as runner, runner.join(setup) as (run, peer):
+        if privacy and (cap := own.settings.epsilon_cap):
+            whole = Charge(privacy.noise, 1, int(privacy.calls))
+            if (total := runner.gate.spent(whole, but_for=peer.state.run)) > cap:
+                raise RunError(
+                    f"this run would bring this site's epsilon to {total:.3g}, past its cap of"
+                    f" {cap:g} (epsilon_cap in site.toml)"
+                )
+        yield Federation(runner, run, peer, privacy)
 
 
-def _refuse_labels(value: Any) -> None:
-    if labels(value):
+def _unlabelled(value: Any) -> dict[str, Any]:
+    """Return the leaves of a value that has no labelled table among them."""
+    items = leaves(value)
+    if labels(items):
         raise InputError(
             "a pandas table is added by position, and the sites cannot compare its labels without"
             " showing them. `reindex` it to labels that all have agreed on, and pass `to_numpy()`"
         )
+    return items
 
 
-def _result(state: State, like: Any) -> Any:
-    arrays = {name: array.copy() for name, array in state.arrays.items()}  # the state is not ours
-    if like is None:
-        return arrays.get(LONE, arrays)
-    wanted = {name: (entry.storage, entry.shape) for name, entry in flatten(like)[1].items()}
-    if wanted != {name: (array.dtype, array.shape) for name, array in arrays.items()}:
-        raise OutOfStepError(f"call {state.step - 1} of the run had other names, shapes or dtypes")
-    return unflatten(arrays, like)
+def _adding(items: Mapping[str, Any], least: int | None) -> MakeStep:
+    arrays, layout = as_arrays(items)
+    return lambda turn, *_: replace(total_step(turn, arrays, layout, least), announce=True)
+
+
+def _visible(arrays: Arrays) -> Arrays:
+    return {name: array for name, array in arrays.items() if not name.startswith(OWN)}
+
+
+def _fits(arrays: Arrays, like: Any) -> bool:
+    found = {name: (array.dtype, array.shape) for name, array in untie(_visible(arrays)).items()}
+    return found == {name: (each.storage, each.shape) for name, each in flatten(like)[1].items()}
+
+
+def _given(result: Result, like: Any) -> Any:
+    """Return a stored result as `resume` gives it."""
+    if PROGRAM_NOTE in result.arrays:
+        return stored_result(result.arrays)
+    return _in_form(result, like) if result.arrays else None
+
+
+def _in_form(result: Result, like: Any) -> Any:
+    """Return a copy of a result, since the state is not the caller's to change."""
+    if like is not None and not _fits(result.arrays, like):
+        raise OutOfStepError(f"call {result.number} of the run had other names, shapes or dtypes")
+    arrays = untie({name: array.copy() for name, array in _visible(result.arrays).items()})
+    return nest(arrays) if like is None else unflatten(arrays, like)

@@ -13,7 +13,7 @@ from mpcfed.compute.program import map_arrays
 from mpcfed.errors import OutOfStepError, RangeError
 from mpcfed.jobs.computation import Computation, Function
 from mpcfed.jobs.job import Job, Turn
-from mpcfed.jobs.one_sum import alike_values, numbered_sites
+from mpcfed.jobs.one_sum import alike_values, numbered_sites, one_for_each_site
 from mpcfed.jobs.runner import Run
 from mpcfed.jobs.state import JobState
 from mpcfed.jobs.step import Step
@@ -36,8 +36,9 @@ class OneProgram(Job[JobState, State]):
     state_type = JobState
 
     def next_step(self, turn: Turn[JobState]) -> Step | None:
-        if turn.shared.step != self.step:
-            return None
+        return self.only_step() if turn.shared.step == self.step else None
+
+    def only_step(self) -> Step:
         return Step(
             self.computation.name,
             self.computation,
@@ -49,14 +50,14 @@ class OneProgram(Job[JobState, State]):
     def answer(self, turn: Turn[JobState]) -> State:
         return turn.shared
 
-    def result(self, state: State) -> Any:
-        """Return the result that the state holds, or raise if the program's check has failed."""
-        note, program = _read_note(state), self.computation.program
+    def result(self, arrays: Arrays) -> Any:
+        """Return the result that the arrays hold, or raise if the program's check has failed."""
+        note, program = _read_note(arrays), self.computation.program
         if note.get("digest") != program.digest.hex():
-            raise OutOfStepError(f"call {state.step - 1} of the run was not this program")
+            raise OutOfStepError("that call of the run was not this program")
         if "failure" in note:
             raise RangeError(note["failure"])
-        return _fill(program.result, _arrays_of(state))
+        return _fill(program.result, _arrays_of(arrays))
 
     def _keep(self, result: Any) -> Arrays:
         arrays: list[Array] = []
@@ -68,10 +69,10 @@ class OneProgram(Job[JobState, State]):
         return {PROGRAM_NOTE: np.frombuffer(text.encode(), np.uint8)}
 
 
-def stored_result(state: State) -> Any:
-    """Return a program's result from the state alone, or None if its check failed."""
-    note = _read_note(state)
-    return _fill(note["form"], _arrays_of(state)) if "form" in note else None
+def stored_result(arrays: Arrays) -> Any:
+    """Return a program's result from its arrays alone, or None if its check failed."""
+    note = _read_note(arrays)
+    return _fill(note["form"], _arrays_of(arrays)) if "form" in note else None
 
 
 def secure_compute(
@@ -81,11 +82,11 @@ def secure_compute(
 
     `bounds` are those of one site's value. See docs/programs.md for what a program can do.
     """
-    values = list(values)
+    values = one_for_each_site(values)
     parameters, values = numbered_sites(len(values), protocol), alike_values(values)
     computation = Computation(program, values[0], len(values), bounds)
     jobs = [OneProgram(computation, value) for value in values]
-    return jobs[0].result(Run.in_process(parameters).answer(*jobs))
+    return jobs[0].result(Run.in_process(parameters).answer(*jobs).arrays)
 
 
 def _take_form(result: Any, arrays: list[Array]) -> Any:
@@ -99,19 +100,19 @@ def _take_form(result: Any, arrays: list[Array]) -> Any:
     return None
 
 
-def _read_note(state: State) -> dict[str, Any]:
+def _read_note(arrays: Arrays) -> dict[str, Any]:
     def restore(found: dict[str, Any]) -> Any:
         if "pairs" in found:
             return dict(found["pairs"])
         return tuple(found["tuple"]) if "tuple" in found else found
 
-    text = state.arrays[PROGRAM_NOTE].tobytes() if PROGRAM_NOTE in state.arrays else b"{}"
+    text = arrays[PROGRAM_NOTE].tobytes() if PROGRAM_NOTE in arrays else b"{}"
     note: dict[str, Any] = json.loads(text, object_hook=restore)
     return note
 
 
-def _arrays_of(state: State) -> Iterator[Any]:
-    return (state.arrays[str(n)].copy()[()] for n in range(len(state.arrays) - 1))
+def _arrays_of(arrays: Arrays) -> Iterator[Any]:
+    return (arrays[str(n)].copy()[()] for n in range(len(arrays) - 1))
 
 
 def _fill(form: Any, arrays: Iterator[Any]) -> Any:

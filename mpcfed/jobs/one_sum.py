@@ -1,17 +1,26 @@
 """The simplest job, a single sum or average, and the library's functions that run it in memory."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
-from mpcfed.errors import InputError, RangeError
+from mpcfed.errors import InputError
 from mpcfed.jobs.aggregations import Average, Sum
 from mpcfed.jobs.job import Job, RunSetup, Turn
 from mpcfed.jobs.runner import Run
 from mpcfed.jobs.state import JobState
 from mpcfed.jobs.step import Step
-from mpcfed.jobs.values import describe, flatten, labels, unflatten
+from mpcfed.jobs.values import (
+    Layout,
+    as_arrays,
+    describe,
+    flatten,
+    is_text,
+    labels,
+    leaves,
+    unflatten,
+)
 from mpcfed.protocol.messages import differences
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.state import Arrays, State
@@ -25,48 +34,38 @@ class OneSum(Job[JobState, State]):
     least: int | None = None  # for an average, the fewest sites that may make it up
     step: int = 0  # how many steps of the run come before this one
     purpose: str = ""
-    announce: bool = False
     setup: RunSetup = Job.setup
     state_type = JobState
 
     def __post_init__(self) -> None:
-        self._arrays, self.layout = flatten(self.value)
-        self._overflow: RangeError | None = None
+        self._arrays, self._layout = flatten(self.value)
 
     def next_step(self, turn: Turn[JobState]) -> Step | None:
         if turn.shared.step != self.step:
             return None
-        total = (
-            Average(self.layout, turn.weights, self.least, turn.shared.field)
-            if self.least
-            else Sum(self.layout, len(turn.weights))
-        )
-        return Step(
-            self.purpose or total.name,
-            total,
-            lambda: self._arrays,
-            lambda totals, _: totals,
-            announce=self.announce,
-            on_overflow=self._end_with_no_total,
-        )
+        step = total_step(turn, self._arrays, self._layout, self.least)
+        return replace(step, purpose=self.purpose or step.purpose)
 
     def answer(self, turn: Turn[JobState]) -> State:
-        if self.layout and not turn.shared.arrays and turn.shared.step == self.step + 1:
-            raise self._overflow or RangeError("the result overflows its dtype")
         return turn.shared
 
-    def _end_with_no_total(self, overflow: RangeError) -> Arrays:
-        """A sum that overflows does so at every site, so the run can go on without it."""
-        self._overflow = overflow
-        return {}
+
+def total_step(turn: Turn[JobState], arrays: Arrays, layout: Layout, least: int | None) -> Step:
+    """Return the step of an average of at least so many sites, or with None of an exact sum."""
+    weights = turn.weights
+    total = (
+        Average(layout, weights, least, turn.shared.field) if least else Sum(layout, len(weights))
+    )
+    return Step(total.name, total, lambda: arrays, lambda totals, _: totals)
 
 
 def secure_sum[Value](values: Iterable[Value], protocol: str = "shamir") -> Value:
     """Return the sum of one value for each site: exact for integers, as good as float64 for reals.
 
-    A value is an array, a tensor or a mapping of them. The result has its shapes and dtypes.
+    A value is an array, a tensor or a number, or lists, tuples and mappings of values. The result
+    has its form, shapes and dtypes.
     """
-    return cast(Value, _aggregate(list(values), None, protocol))
+    return cast(Value, _aggregate(one_for_each_site(values), None, protocol))
 
 
 def secure_average[Value](
@@ -76,9 +75,12 @@ def secure_average[Value](
 
     An average of integers is rounded half to even.
     """
-    values = list(values)
+    values = one_for_each_site(values)
+    for value in values:
+        refuse_optimizer_state(value)
+    given = [1] * len(values) if weights is None else one_for_each_site(weights, "weights")
     try:
-        weights = [1.0] * len(values) if weights is None else [float(w) for w in weights]
+        weights = [float(weight) for weight in given]
     except TypeError, ValueError, OverflowError:
         raise InputError("the weights must be numbers, one for each site") from None
     if len(weights) != len(values):
@@ -86,6 +88,27 @@ def secure_average[Value](
     if not (all(weight >= 0 for weight in weights) and math.isfinite(sum(weights))):
         raise InputError("the weights must be finite and not negative")
     return cast(Value, _aggregate(values, weights, protocol))
+
+
+def one_for_each_site(given: Iterable[Any], what: str = "values") -> list[Any]:
+    """Return a list of the sites' values. A mapping or a table would give its keys instead."""
+    is_misleading = isinstance(given, Mapping | Set | str | bytes | bytearray | memoryview)
+    if is_misleading or hasattr(given, "columns") or not isinstance(given, Iterable):
+        hint = ", such as `list(mapping.values())`" if isinstance(given, Mapping) else ""
+        raise InputError(
+            f"the {what} must be a list with one for each site{hint}, and not a"
+            f" {type(given).__name__}"
+        )
+    return list(given)
+
+
+def refuse_optimizer_state(value: Any) -> None:
+    parts = [value, *value.values()] if isinstance(value, Mapping) else [value]
+    if any(isinstance(part, Mapping) and "param_groups" in part for part in parts):
+        raise InputError(
+            "an optimizer's state holds numbers far below 1e-6, such as Adam's eps, which an"
+            " average would turn into 0. Keep it at its site, or `sum` its tensors and divide"
+        )
 
 
 def numbered_sites(count: int, protocol: str) -> Parameters:
@@ -96,8 +119,9 @@ def alike_values(values: list[Any]) -> list[Any]:
     """Return the sites' values, or raise unless they have the same names, shapes and dtypes."""
     if set(map(type, values)) == {int, float}:  # as in [1, 2.5, 4]
         values = [value if abs(value) > 2**53 else float(value) for value in values]
-    layouts = [flatten(value)[1] for value in values]
-    axes = [labels(value) for value in values]
+    items = [leaves(value) for value in values]
+    layouts, axes = [as_arrays(each)[1] for each in items], list(map(labels, items))
+    texts = [{name: item for name, item in each.items() if is_text(item)} for each in items]
     for index, layout in enumerate(layouts):
         own, first = axes[index], axes[0]
         if len(own) != len(first) or not all(a.equals(b) for a, b in zip(own, first, strict=True)):
@@ -111,6 +135,8 @@ def alike_values(values: list[Any]) -> list[Any]:
                 f"the value of site {index} is not like that of site 0: {changed}. Give every"
                 " site the same names, shapes and dtypes, as with np.asarray(value, float)"
             )
+        if other := sorted(texts[index].items() ^ texts[0].items(), key=lambda pair: pair[0]):
+            raise InputError(f"{other[0][0]!r} is other text at site {index} than at site 0")
     return values
 
 

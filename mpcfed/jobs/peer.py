@@ -1,10 +1,12 @@
 """One site's side of a run on real links, as blocking calls."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
 
-from mpcfed.errors import LocalError, RunError
-from mpcfed.jobs.job import RetiredSums
+from mpcfed.errors import Error, LocalError, RunError
+from mpcfed.jobs.call_counts import extra_call, has_parted, missing_call
+from mpcfed.jobs.job import RunSetup
 from mpcfed.jobs.old_rounds import OldRounds
 from mpcfed.jobs.step import Step
 from mpcfed.protocol.round import Outcome
@@ -28,9 +30,10 @@ class Peer:
     applied in the caller's thread, so the links stay served however long that takes.
     """
 
-    def __init__(self, driver: Driver[Site], store: Store, retired: RetiredSums) -> None:
+    def __init__(self, driver: Driver[Site], store: Store, setup: RunSetup) -> None:
         self.driver, self.site = driver, driver.machine
-        self._old_rounds = OldRounds(driver, store, retired)
+        self._old_rounds = OldRounds(driver, store, setup.retired)
+        self._has_free_calls = setup.has_free_calls
         self.members: frozenset[int] = frozenset()  # of the last round that ended here
         self._sat_out: set[int] = set()  # since the last sum
         self._skips = self._attempts = 0  # since then, too
@@ -65,14 +68,18 @@ class Peer:
             if site.state is state:
                 step.begin(site, step.task(site.binding))
 
-        call(begin, until=lambda: site.may_deal or is_over())
+        def may_go_on() -> bool:
+            return site.may_deal or is_over()
+
+        miscount = partial(extra_call, site, step)
+        self._call_unless(begin, may_go_on, miscount)
         if not is_over():
             offer = step.offer(site.index)
             if offer.try_wide:
                 log.info("asking for the wide field: %s", offer.problem)
             elif offer.problem:
                 log.warning("sitting out this round of %s: %s", step.purpose, offer.problem)
-            call(partial(offer.make, site, number), until=is_over)
+            self._call_unless(partial(offer.make, site, number), is_over, miscount)
         outcome = site.outcome
         if outcome and site.state is state:
             if self._decoded == number:
@@ -84,33 +91,60 @@ class Peer:
     def agree(self) -> None:
         """Cast the closing vote, and wait for a quorum of equal ones."""
         if not self.site.agreed:
-            self.driver.call(self.site.close, until=lambda: self.site.agreed)
+            self._call_unless(self.site.close, self._has_agreed, partial(missing_call, self.site))
 
     def linger(self, *, for_absent: bool) -> None:
         """Serve the result until every site has it, or the deadline passes."""
 
         def is_done() -> bool:
             wait = None if for_absent else self.site.waiting()
-            return self.site.finished or bool(wait and wait.parties <= self.site.away)
+            is_unneeded = bool(wait and wait.parties <= self.site.away) or self._has_parted()
+            return self.site.finished or is_unneeded
 
         self.driver.call(until=is_done)
+
+    def _has_agreed(self) -> bool:
+        return self.site.agreed or self._has_parted()
+
+    def _has_parted(self) -> bool:
+        return self._has_free_calls and has_parted(self.site)
+
+    def _call_unless(
+        self,
+        action: Callable[[], object],
+        until: Callable[[], bool],
+        miscount: Callable[[], Error | None],
+    ) -> None:
+        """Act and wait, but raise if the sites turn out to make different numbers of calls."""
+        error: Error | None = None
+
+        def is_over() -> bool:
+            nonlocal error
+            error = miscount() if self._has_free_calls else None
+            return bool(error) or until()
+
+        self.driver.call(action, until=is_over)
+        if error:
+            raise error
 
     def _stop_if_skips_recur(self, step: Step, outcome: Outcome) -> None:
         """Stop if rounds are skipped for a cause that would only recur."""
         parameters = self.site.parameters
+        # Under `liars`, a lying holder can have rounds skipped too.
+        suspects = () if parameters.liars else {parameters.coordinator}
         self._skips = 0 if outcome.members else self._skips + 1
         self._attempts = 0 if outcome.members else self._attempts + outcome.is_abandoned
         if self._attempts >= MAX_ATTEMPTS:
             raise RunError(
                 f"the {step.purpose} was cut short {MAX_ATTEMPTS} times in a row: either a site"
                 " keeps losing its links, or a site or the coordinator is at fault",
-                suspects={parameters.coordinator},
+                suspects=suspects,
             )
         if self._skips >= MAX_SKIPS:
             raise RunError(
                 f"the coordinator has had {MAX_SKIPS} rounds in a row skipped: either it is at"
                 " fault, or the plan's sampling keeps drawing sites that are away",
-                suspects={parameters.coordinator},
+                suspects=suspects,
             )
         if outcome.members or outcome.widens or step.if_skipped is not None:
             self._sat_out.clear()

@@ -93,6 +93,7 @@ class Runner(Node):
         if not private:
             self.gate.require_exact_release()
         super().__init__(folder, simulated=simulated)
+        self.newer_terms: set[str] = set()  # those that the latest run began without
 
     def run[Answer](self, job: Job[Any, Answer]) -> Answer:
         with self.join(job.setup) as (run, _):
@@ -105,7 +106,7 @@ class Runner(Node):
         """Start or resume a run with the other sites. On leaving, agree on its end and linger."""
         make_site = partial(self._make_site, setup, method.summation)
         with self.take_part(make_site, stored=setup.is_stored) as driver:
-            peer = Peer(driver, self.store, setup.retired)
+            peer = Peer(driver, self.store, setup)
             peer.start()
             objection = cache(partial(self._consent_to_exact, setup))
             yield Run(peer, [self.gate], method, objection), peer
@@ -121,6 +122,7 @@ class Runner(Node):
     ) -> Site:
         agreement, earlier = self.folder.agreement, stored_terms(records)
         newer = set() if earlier is None else set(setup.defaults) - earlier.keys()
+        self.newer_terms = newer
         terms = agreement.terms | {n: text for n, text in setup.terms.items() if n not in newer}
         adjustable = {"deadlines.silence", *setup.adjustable}
         make = partial(

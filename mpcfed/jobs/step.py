@@ -1,7 +1,7 @@
 """One round's work for a site, in a form that any driver of the state machine can carry out."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from mpcfed.arithmetic.field import Array, Field
 from mpcfed.errors import NotFiniteError, RangeError
@@ -46,6 +46,7 @@ class Step:
     apply: Callable[[Arrays, frozenset[int]], NextState]  # given the aggregate and who is in it
     charge: Charge | None = None  # the privacy that the contribution spends; None if it is exact
     announce: bool = False  # the layout is not among the run's terms, so sites compare it first
+    details: Mapping[str, str] = field(default_factory=dict)  # what they compare along with it
     optional: bool = False  # skip the round rather than wait for sites that are away
     if_skipped: NextState | None = None  # the next state then; with None the step is tried again
     on_overflow: Callable[[RangeError], NextState] | None = None  # with None, that is an error
@@ -56,7 +57,8 @@ class Step:
     def task(self, binding: Binding) -> Task:
         """Return the public description of the round, to which its messages are bound."""
         sum_ = self.aggregation
-        layout = pack_terms(describe(sum_.layout)) if self.announce or sum_.program else b""
+        is_announced = self.announce or sum_.program
+        layout = pack_terms({**describe(sum_.layout), **self.details}) if is_announced else b""
         rules = to_bitmap(sum_.dealers), sum_.least, self.optional
         if program := sum_.program:
             head = *binding, self.purpose, sum_.size, sum_.field, *rules, layout

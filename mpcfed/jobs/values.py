@@ -1,8 +1,15 @@
-"""Callers' values (an array, a tensor or a mapping of them) as named NumPy arrays, and back."""
+"""Callers' values as named NumPy arrays, and back.
 
+A value is an array, a tensor or a number, or lists, tuples and mappings of values. An array that
+stands directly in a mapping has its key as its name. Any other is named by the way to it, as in
+`(value)["encoder"][0]`, where `{0}` would stand for a mapping's integer key.
+"""
+
+import json
 import math
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +18,12 @@ from mpcfed.arithmetic.field import Array
 from mpcfed.errors import InputError, RangeError
 from mpcfed.protocol.state import Arrays
 
-LONE = "(value)"  # the name of a value that is not a mapping
-PROGRAM_NOTE = "(mpcfed program)"  # the array that marks a state as the result of a program
+LONE = "(value)"  # the name of a value that is a single array
+RESERVED = "(mpcfed "  # no key may begin so, which leaves such names for notes in a state
+PROGRAM_NOTE = f"{RESERVED}program)"  # the array that marks a result as that of a program
+MAX_NESTING = 32
+_NUMBERS = int, float, np.number, np.bool_
+_STEP = re.compile(r'\[("(?:[^"\\]|\\.)*")\]|\[(\d+)\]|\{(-?\d+)\}')
 
 
 class Entry(NamedTuple):
@@ -34,56 +45,139 @@ Layout = Mapping[str, Entry]
 
 
 def flatten(value: Any) -> tuple[dict[str, Array], dict[str, Entry]]:
-    """The arrays and their layout, in order of name. They may share memory with the value."""
-    items = value if isinstance(value, Mapping) else {LONE: value}
-    if not all(isinstance(name, str) and name for name in items):
-        raise InputError("the keys of a mapping of values must be non-empty strings")
-    if "__metadata__" in items:  # safetensors would write a state that it cannot read back
-        raise InputError("a value cannot be named '__metadata__'")
+    """Return the arrays and their layout, in order of name. They may share the value's memory."""
+    return as_arrays(leaves(value))
+
+
+def as_arrays(items: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Entry]]:
+    """Do as `flatten`, for leaves that already have their names."""
+    names = sorted(name for name, item in items.items() if not is_text(item))
     arrays, layout = {}, {}
-    for name in sorted(items):
+    for name in names or items:  # a value that is nothing but text is refused
         arrays[name], dtype = _as_array(name, items[name])
         layout[name] = Entry(dtype, arrays[name].shape)
     return arrays, layout
 
 
 def unflatten(arrays: Arrays, like: Any) -> Any:
-    """The arrays in the form of `like`: its keys and their order, its types and its devices."""
-    if isinstance(like, Mapping):
-        return {name: _as_given(name, arrays[name], item) for name, item in like.items()}
-    return _as_given(LONE, arrays[LONE], like)
+    """Return the arrays in the form of `like`, with its types, its devices and its text."""
+    return map_leaves(
+        lambda name, item: item if is_text(item) else _as_given(name, arrays[name], item), like
+    )
+
+
+def nest(arrays: Arrays) -> Any:
+    """Return the arrays in the lists and dicts that their names describe."""
+    root: dict[Any, Any] = {}
+    for name, array in arrays.items():
+        steps = _STEP.findall(name) if name.startswith(LONE) else [(json.dumps(name), "", "")]
+        parent: Any = root
+        place: Any = LONE
+        for text, position, number in steps:
+            if isinstance(parent, dict):
+                parent.setdefault(place, None)
+            if parent[place] is None:
+                parent[place] = [] if position else {}
+            parent, place = parent[place], json.loads(text or position or number)
+            if position:
+                parent += [None] * (place + 1 - len(parent))
+        parent[place] = array
+    return root.get(LONE, {})
+
+
+def leaves(value: Any) -> dict[str, Any]:
+    """Return by name the parts of a value that are not lists, tuples or mappings of others."""
+    found: dict[str, Any] = {}
+    map_leaves(found.__setitem__, value)
+    return found
+
+
+def map_leaves(function: Callable[[str, Any], Any], value: Any) -> Any:
+    """Return a value of the same form, with `function(name, leaf)` in place of each leaf."""
+
+    def walk(item: Any, name: str, depth: int, key: object = None) -> Any:
+        if not _is_container(item):
+            return function(key if depth == 1 and isinstance(key, str) else name, item)
+        if depth >= MAX_NESTING:
+            raise InputError(f"a value may be nested at most {MAX_NESTING} deep")
+        if isinstance(item, Mapping):
+            return {k: walk(part, name + _step_to(k), depth + 1, k) for k, part in item.items()}
+        parts = [walk(part, f"{name}[{n}]", depth + 1) for n, part in enumerate(item)]
+        if isinstance(item, list):
+            return parts
+        return item._make(parts) if hasattr(item, "_make") else tuple(parts)
+
+    return walk(value, LONE, 0)
 
 
 def describe(layout: Layout) -> dict[str, str]:
     return {name: f"{dtype}{list(shape)}" for name, (dtype, shape) in layout.items()}
 
 
-def labels(value: Any) -> list[Any]:
-    """Return the axes of the labelled pandas tables in a value, which `flatten` leaves out.
+def labels(items: Mapping[str, Any]) -> list[Any]:
+    """Return the axes of the labelled pandas tables among the leaves, which `flatten` leaves out.
 
     They never leave a site: the labels of a count, and their order, tell of its rows.
     """
     pandas = sys.modules.get("pandas")  # whoever has such a table has imported it
-    if pandas is None:
-        return []
-    if isinstance(value, pandas.Series | pandas.DataFrame):
-        are_positions = all(axis.equals(pandas.RangeIndex(len(axis))) for axis in value.axes)
-        return [] if are_positions else list(value.axes)
-    if isinstance(value, Mapping):
-        value = [value[name] for name in sorted(value)]
-    if not isinstance(value, list | tuple):
-        return []
-    return [axis for part in value if not isinstance(part, int | float) for axis in labels(part)]
+    kinds = (pandas.Series, pandas.DataFrame) if pandas else ()
+    tables = [items[name].axes for name in sorted(items) if isinstance(items[name], kinds)]
+    return [
+        axis
+        for axes in tables
+        if not all(np.array_equal(each, np.arange(len(each))) for each in axes)
+        for axis in axes
+    ]
 
 
-def _is_tensor(item: object) -> bool:
+def is_text(item: object) -> bool:
+    """Return whether a leaf is text or None. Those are not added up, and stay at their site."""
+    return item is None or isinstance(item, str)
+
+
+def is_tensor(item: object) -> bool:
     torch = sys.modules.get("torch")  # whoever has a tensor has imported it
     return torch is not None and isinstance(item, torch.Tensor)
 
 
+def _is_container(item: object) -> bool:
+    if isinstance(item, list | tuple):
+        return hasattr(item, "_make") or _shape_of_numbers(item) is None
+    return isinstance(item, Mapping)
+
+
+def _shape_of_numbers(items: Any, depth: int = 0) -> tuple[int, ...] | None:
+    """Return the shape of lists of plain numbers that make up one array, and otherwise None."""
+    kinds = set(map(type, items))
+    if all(issubclass(kind, _NUMBERS) for kind in kinds):
+        return (len(items),)
+    if not kinds <= {list, tuple} or depth >= MAX_NESTING:
+        return None
+    shape = _shape_of_numbers(items[0], depth + 1)
+    if shape is None or any(_shape_of_numbers(row, depth + 1) != shape for row in items[1:]):
+        return None
+    return len(items), *shape
+
+
+def _step_to(key: object) -> str:
+    if isinstance(key, int | np.integer):
+        return f"{{{int(key)}}}"
+    if not (isinstance(key, str) and key):
+        raise InputError("the keys of a mapping of values must be non-empty strings or integers")
+    # With the first, safetensors would write a state that it cannot read back.
+    if key == "__metadata__" or key.startswith((LONE, RESERVED)):
+        raise InputError(f"a value cannot be named {key!r}")
+    return f"[{json.encoder.encode_basestring(key)}]"
+
+
 def _as_array(name: str, item: Any) -> tuple[Array, str]:
+    if isinstance(item, bytes | bytearray | memoryview):
+        raise InputError(
+            f"{name!r} is bytes, such as a saved model, and adding them up would make nonsense of"
+            " them. Only arrays of numbers can be added up or averaged"
+        )
     try:
-        if _is_tensor(item):
+        if is_tensor(item):
             dtype = str(item.dtype).removeprefix("torch.")
             array = (item.float() if dtype == "bfloat16" else item).numpy(force=True)
         else:
@@ -93,14 +187,18 @@ def _as_array(name: str, item: Any) -> tuple[Array, str]:
     except TypeError, ValueError, RuntimeError:
         usable = False
     if not usable:
+        hint = ". Pass a model's `state_dict()`" if hasattr(item, "state_dict") else ""
         raise InputError(
-            f"{name!r} is not a dense array or tensor of real numbers of up to 64 bits"
+            f"{name!r}, of type {type(item).__name__}, is not a dense array or tensor of real"
+            f" numbers of up to 64 bits{hint}"
         )
     return array, dtype
 
 
 def _as_given(name: str, array: Array, like: Any) -> Any:
-    if not _is_tensor(like):
+    if type(like) in (bool, int, float):
+        return array.item()
+    if not is_tensor(like):
         return array if isinstance(like, np.ndarray) or array.ndim else array[()]
     tensor = sys.modules["torch"].from_numpy(array).to(like.device, like.dtype)
     if tensor.element_size() < array.itemsize and not tensor.isfinite().all():

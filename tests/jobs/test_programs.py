@@ -131,7 +131,7 @@ def test_a_comparison_takes_at_most_fifteen_flights_between_the_votes(size, site
     kinds, value = [], np.arange(2 * size).reshape(2, size).astype(kind)
     job = OneProgram(Computation(lambda total: total[0] < total[1], value, sites), value)
     run = Run.in_process(Parameters.choose([f"s{n}" for n in range(sites)]), on_send=note)
-    assert job.result(run.answer(*[job] * sites)).all()
+    assert job.result(run.answer(*[job] * sites).arrays).all()
     between = kinds[kinds.index(messages.Vote) + 1 : kinds.index(messages.OutputVote)]
     assert set(between) == {messages.Flight}
     assert len(between) == kinds.count(messages.Flight) <= 15
