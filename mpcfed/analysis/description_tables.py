@@ -6,7 +6,9 @@ from copy import deepcopy
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import combinations, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from matplotlib.axes import Axes
 
 from mpcfed.analysis.presentation import Entry, Presentation, ResultPlot, ResultTable, entry_text
 from mpcfed.analysis.quantiles import PERCENTS
@@ -14,9 +16,6 @@ from mpcfed.analysis.question import Findings
 from mpcfed.federation.configuration import DEFAULT_DELTA
 from mpcfed.tables.cohort import SECONDS_IN_A_DAY
 from mpcfed.tables.names import printable
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 type Figures = dict[str, Any]  # of one column, as in the findings
 

@@ -1,4 +1,4 @@
-"""The command line. Commands import what they need when run, so that --help is instant."""
+"""The command line. Commands import their work lazily, so that --help is instant."""
 
 import signal
 import sys
@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import chain
 from typing import Annotated, Any
+lazy from importlib.metadata import version
 
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
@@ -100,8 +101,6 @@ for command in chain.from_iterable(_COMMANDS.values()):
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
         print(f"mpcfed {version('mpcfed')}")
         raise typer.Exit
 

@@ -9,7 +9,7 @@ import sys
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -17,20 +17,20 @@ from mpcfed.cli import options as o
 from mpcfed.cli.output import print_json, print_table
 from mpcfed.errors import InputError
 lazy from mpcfed.analysis.asking import ask_cohorts, ask_federation, cohorts_of_table
+lazy from mpcfed.analysis.presentation import Presentation
+lazy from mpcfed.analysis.question import Findings, Question
+lazy from mpcfed.federation.files import validate
 lazy from mpcfed.federation.folder import Folder
 lazy from mpcfed.federation.lock import is_served
+lazy from mpcfed.jobs.statement import Statement
 lazy from mpcfed.learning.plans.new_plan import with_bounds
 lazy from mpcfed.report import answer_files
 lazy from mpcfed.service import client
 lazy from mpcfed.tables.division import Division
-
-if TYPE_CHECKING:
-    from mpcfed.analysis.presentation import Presentation
-    from mpcfed.analysis.question import Findings, Question
-    from mpcfed.jobs.statement import Statement
+lazy from mpcfed.tables.names import printable
 
 # A command's own part returns the class of its question, and the settings that it was given.
-Asked = tuple["type[Question]", dict[str, Any]]
+type Asked = tuple[type[Question], dict[str, Any]]
 _TABLE_OPTIONS = "sites", "site_column", "ignore", "person", "schema", "read"
 
 
@@ -85,8 +85,6 @@ def _collect_garbage_seldom() -> None:
 
 
 def _ask(kind: type[Question], settings: dict[str, Any], given: dict[str, Any]) -> None:
-    from mpcfed.federation.files import validate
-
     settings = settings | {name: given[name] for name in ("where", "smallest_cell")}
     settings["derive"] = _derivations(given["derive"] or [])
     chosen = {name: value for name, value in settings.items() if value is not None}
@@ -137,8 +135,6 @@ def _derivations(pairs: list[str]) -> dict[str, str]:
 
 
 def print_presentation(presentation: Presentation) -> None:
-    from mpcfed.tables.names import printable
-
     def safe(entries: Any) -> list[Any]:
         return [printable(entry) if isinstance(entry, str) else entry for entry in entries]
 
@@ -153,8 +149,6 @@ def print_presentation(presentation: Presentation) -> None:
 
 def print_opened(statement: Statement) -> None:
     """Say what the sites have learnt besides the answer."""
-    from mpcfed.tables.names import printable
-
     sentences = ["The sites opened the figures of this answer, and no hidden one."]
     sentences += dict.fromkeys(statement.besides.values())
     if statement.epsilon is not None:

@@ -8,6 +8,9 @@ from typer import Argument
 
 from mpcfed.cli import options as o
 from mpcfed.cli.output import fail, print_json
+lazy from mpcfed.cli.audit_text import print_audit
+lazy from mpcfed.tools import disclosure, evidence
+lazy from mpcfed.tools.audit.journals import audit_journals
 
 
 def audit(
@@ -24,9 +27,6 @@ def audit(
 
 
 def _audit_journals(paths: list[Path], json: bool) -> None:
-    from mpcfed.cli.audit_text import print_audit
-    from mpcfed.tools.audit.journals import audit_journals
-
     result = audit_journals(paths)
     if json:
         for party in result.parties:
@@ -42,8 +42,6 @@ def _audit_journals(paths: list[Path], json: bool) -> None:
 
 
 def _audit_code(json: bool) -> None:
-    from mpcfed.tools import disclosure, evidence
-
     claims = failed = 0
     for verdict in chain(evidence.verdicts(), disclosure.verdicts()):
         claims, failed = claims + 1, failed + (not verdict.holds)

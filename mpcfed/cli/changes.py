@@ -6,6 +6,8 @@ from typer import Option
 
 from mpcfed.cli import options as o
 from mpcfed.errors import InputError
+lazy from mpcfed.federation.folder import Folder
+lazy from mpcfed.tables.source import read_changes
 
 
 def changes(
@@ -18,9 +20,6 @@ def changes(
     ] = False,
 ) -> None:
     """See or settle whether too few people have changed since the site's last exact answer."""
-    from mpcfed.federation.folder import Folder
-    from mpcfed.tables.source import read_changes
-
     if leave_out and consent:
         raise InputError("give either --leave-out or --consent")
     _, table = read_changes(Folder.load(folder))

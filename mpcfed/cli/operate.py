@@ -14,7 +14,13 @@ from mpcfed.cli.output import describe_round, fail, print_json, print_summary, s
 from mpcfed.errors import InputError, LocalError
 from mpcfed.federation.resources import may_pass
 lazy from mpcfed.analysis.regression.predicting import regression_scores
+lazy from mpcfed.federation.files import require_new, write_files
+lazy from mpcfed.federation.folder import Folder
 lazy from mpcfed.learning.models.prediction import predict_table
+lazy from mpcfed.learning.site_run import train_site
+lazy from mpcfed.runtime.node import Node, coordinate, withdraw_site
+lazy from mpcfed.service.health import health_of
+lazy from mpcfed.tables.writing import as_csv, write_csv
 
 log = logging.getLogger("mpcfed")
 
@@ -31,11 +37,8 @@ RetryStatus = Annotated[
 
 def peer(folder: o.FolderPath, json: o.Json = False, retry_status: RetryStatus = 1) -> None:
     """Take part in the run as a site. After any stop, the same command resumes it."""
-    from mpcfed.federation.folder import Folder
-
     start_logging(timed=True)
     own = Folder.load(folder)
-    from mpcfed.learning.site_run import train_site  # after the quick checks: it imports torch
 
     def log_round(event: dict[str, Any]) -> None:
         log.info("%s", describe_round(event))
@@ -46,9 +49,6 @@ def peer(folder: o.FolderPath, json: o.Json = False, retry_status: RetryStatus =
 
 def coordinator(folder: o.FolderPath, json: o.Json = False, retry_status: RetryStatus = 1) -> None:
     """Pace the rounds, and relay for sites that cannot reach each other."""
-    from mpcfed.federation.folder import Folder
-    from mpcfed.runtime.node import Node, coordinate
-
     start_logging(timed=True)
     with exit_if_passing(retry_status), Node(Folder.load(folder)) as node:
         coordinate(
@@ -77,8 +77,6 @@ def status(folder: o.FolderPath, json: o.Json = False) -> None:
     The exit status is 0 if all is well, 1 if the party has stopped or failed, and 3 if it is up
     but needs attention.
     """
-    from mpcfed.service.health import health_of
-
     found = health_of(folder)
     if json:
         print_json(found)
@@ -109,9 +107,6 @@ def _print_status(found: dict[str, Any]) -> None:
 
 def withdraw(folder: o.FolderPath) -> None:
     """Leave the run for good: erase the shares held here, and tell the others."""
-    from mpcfed.federation.folder import Folder
-    from mpcfed.runtime.node import withdraw_site
-
     untold = withdraw_site(Folder.load(folder))
     print("This site has withdrawn. The rounds that it took part in remain in the model.")
     if untold:
@@ -135,9 +130,6 @@ def predict(
     """Score new rows with a saved model."""
     if out and out.suffix.lower() in (".xlsx", ".xls"):
         raise InputError(f"the scores are CSV, which Excel opens only from {out.stem}.csv")
-    from mpcfed.federation.files import require_new, write_files
-    from mpcfed.tables.writing import as_csv, write_csv
-
     if out:
         require_new(out)
     rows = o.table_from(table, read, site or o.site_of_model(model))

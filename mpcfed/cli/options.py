@@ -5,16 +5,17 @@ import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
 from mpcfed.errors import InputError
-
-if TYPE_CHECKING:
-    from mpcfed.tables.source import Source
-    from mpcfed.tables.table import Table
-
+lazy from mpcfed.federation.files import validate
+lazy from mpcfed.federation.folder import SITE_FILE
+lazy from mpcfed.tables.options import ReadOptions
+lazy from mpcfed.tables.reading import read_table
+lazy from mpcfed.tables.source import Source, read_as_site
+lazy from mpcfed.tables.table import Table
 
 Json = Annotated[bool, Option("--json", help="Print JSON alone, one object a line.")]
 FolderPath = Annotated[Path, Argument(metavar="FOLDER", help="The party's folder.")]
@@ -83,19 +84,12 @@ def read_options(pairs: list[str] | None) -> dict[str, Any]:
 
 def table_from(path: Path, read: list[str] | None, site: Path | None = None) -> Table:
     """Read a table. Given a site's folder, read it with that site's names and spellings."""
-    from mpcfed.federation.files import validate
-    from mpcfed.tables.options import ReadOptions
-    from mpcfed.tables.reading import read_table
-    from mpcfed.tables.source import read_as_site
-
     options = validate(ReadOptions, read_options(read), "--read")
     return read_as_site(path, site, options) if site else read_table(path, options)
 
 
 def site_of_model(model: Path) -> Path | None:
     """Return the site's folder that has this file among its models, if there is one."""
-    from mpcfed.federation.folder import SITE_FILE
-
     models = model.resolve().parent
     is_at_site = models.name == "models" and (models.parent / SITE_FILE).exists()
     return models.parent if is_at_site else None
@@ -103,8 +97,6 @@ def site_of_model(model: Path) -> Path | None:
 
 def source_from(table: Path, arguments: dict[str, Any]) -> Source:
     """Return a table's source, as the options among a command's arguments describe it."""
-    from mpcfed.tables.source import Source
-
     names = "label", "positive", "person", "schema"
     named: dict[str, Any] = {name: arguments.get(name) for name in names}
     options = read_options(arguments["read"])

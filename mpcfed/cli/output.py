@@ -1,7 +1,4 @@
-"""Results go to standard output; progress, notices and errors to standard error.
-
-rich draws the tables and the progress bars. It is imported on use, so that --help stays instant.
-"""
+"""Results go to standard output; progress, notices and errors to standard error."""
 
 import json
 import logging
@@ -11,7 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+lazy from rich.console import Console
+lazy from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+lazy from rich.table import Column, Table
+lazy from rich.text import Text
+
 from mpcfed.analysis.presentation import entry_text
+lazy from mpcfed.analysis.scores import HIDDEN_METRICS
+lazy from mpcfed.tables.names import listed
 
 Event = Mapping[str, Any]
 _HEADLINE = "loss", "accuracy", "auc", "rmse"
@@ -34,10 +38,6 @@ def print_json(event: Event) -> None:
 
 def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a table at its full width. No cell is cut, wrapped or read as markup."""
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
     table = Table(box=None, padding=(0, 0, 0, 2))
     for place, name in enumerate(heading):
         table.add_column(Text(name), justify="right" if place else "left")
@@ -70,10 +70,6 @@ def progress_bar(*, animated: bool = True) -> Iterator[Callable[..., None]]:
     if not sys.stderr.isatty():
         yield print_line
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
-    from rich.table import Column
-
     one_line = Column(ratio=1, no_wrap=True)
     with Progress(
         BarColumn(20),
@@ -104,9 +100,6 @@ def round_progress() -> Iterator[Callable[[Event], None]]:
 
 
 def print_summary(summary: Event) -> None:
-    from mpcfed.analysis.scores import HIDDEN_METRICS
-    from mpcfed.tables.names import listed
-
     rounds = f"{summary['rounds']} round" + "s" * (summary["rounds"] != 1)
     if summary["trained"]:
         print(f"{summary['sites']} sites trained for {rounds}.")

@@ -9,6 +9,20 @@ from mpcfed.cli import options as o
 from mpcfed.cli import schemas
 from mpcfed.cli.output import print_json
 from mpcfed.errors import InputError
+lazy from mpcfed.federation.configuration import COORDINATOR
+lazy from mpcfed.federation.files import write_files
+lazy from mpcfed.federation.folder import read_agreement
+lazy from mpcfed.federation.setup import (
+    card_path,
+    data_setting,
+    federation_text,
+    make_folder,
+    read_card,
+)
+lazy from mpcfed.learning.check import check_folder
+lazy from mpcfed.learning.models import continuation
+lazy from mpcfed.learning.models.model_file import ModelFile
+lazy from mpcfed.learning.plans.new_plan import COMMENTS, plan_settings
 
 LARGE_ROSTER = 20  # from this many sites, `init` suggests holders
 
@@ -28,8 +42,6 @@ def keygen(
     ] = False,
 ) -> None:
     """Make a party's folder, its secret key, and a card for the organiser."""
-    from mpcfed.federation.setup import card_path, data_setting, make_folder
-
     settings = {
         "name": name or folder.resolve().name,
         "listen": listen,
@@ -80,12 +92,6 @@ def init(
     """Make federation.toml from the parties' cards."""
     smallest_cell = smallest_cell or schemas.smallest_cell_of(start_from)
     arguments = dict(locals(), schema=schema_file)
-    from mpcfed.federation.configuration import COORDINATOR
-    from mpcfed.federation.files import write_files
-    from mpcfed.federation.folder import read_agreement
-    from mpcfed.federation.setup import federation_text, read_card
-    from mpcfed.learning.plans.new_plan import COMMENTS, plan_settings
-
     plan, private = given.plan, "privacy" in given.plan
     descriptions = [path for path in cards if schemas.DESCRIPTION_SUFFIX in path.suffixes]
     parties = [read_card(path) for path in cards if path not in descriptions]
@@ -102,9 +108,6 @@ def init(
     if holders:
         thresholds["holders"] = o.listed(holders)
     if start_from:
-        from mpcfed.learning.models import continuation
-        from mpcfed.learning.models.model_file import ModelFile
-
         file = ModelFile.read(start_from)
         if private:
             continuation.require_accounted_for(file, list(counts), plan["privacy"]["mode"])
@@ -169,8 +172,6 @@ def check(
     json: o.Json = False,
 ) -> None:
     """Test a folder's settings, key, data and links, and say what it agrees to."""
-    from mpcfed.learning.check import check_folder
-
     findings = check_folder(folder, wait)
     if json:
         print_json(vars(findings))

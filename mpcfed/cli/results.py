@@ -6,20 +6,35 @@ import textwrap
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from mpcfed.cli import options as o
 from mpcfed.cli.output import print_json, print_table
 from mpcfed.errors import InputError
-from mpcfed.tables.names import printable
-
-if TYPE_CHECKING:
-    from mpcfed.learning.explain.results import Case, Importance
-
-if TYPE_CHECKING:
-    from mpcfed.report.page import Page
+lazy from mpcfed.federation.folder import Folder
+lazy from mpcfed.learning.explain.explainer import (
+    Explainer,
+    importance_of_federation,
+    importance_of_table,
+)
+lazy from mpcfed.learning.explain.results import (
+    ESTIMATED,
+    Case,
+    Importance,
+    effect_cells,
+    effect_text,
+    headline,
+    require_shap,
+    shown_effects,
+    value_text,
+)
+lazy from mpcfed.report import explanations as pages
+lazy from mpcfed.report.page import Page, require_free
+lazy from mpcfed.report.sources import csv_path, labelled, write_report
+lazy from mpcfed.tables.division import Division
+lazy from mpcfed.tables.names import printable
 
 _MOST_PICTURES, _MOST_PRINTED = 10, 25
 
@@ -48,9 +63,6 @@ def explain(
     json: o.Json = False,
 ) -> None:
     """Show what is behind a prediction, or which columns a model relies on."""
-    from mpcfed.learning.explain.results import require_shap
-    from mpcfed.report.page import require_free
-
     numbers, shape = _row_numbers(row), _image_shape(image)
     divided = sites is not None or site_column is not None
     if source.is_dir() and (table or row or class_ or background or image or read or divided):
@@ -67,14 +79,6 @@ def explain(
     if out:
         require_free(out)
     require_shap()
-
-    from mpcfed.federation.folder import Folder
-    from mpcfed.learning.explain.explainer import (
-        Explainer,
-        importance_of_federation,
-        importance_of_table,
-    )
-    from mpcfed.tables.division import Division
 
     cases, pictures, cautions = [], None, []
     if table is None:
@@ -94,9 +98,6 @@ def explain(
     for caution in cautions:
         logging.getLogger("mpcfed").info("%s", caution)
     if out:
-        from mpcfed.report import explanations as pages  # matplotlib is slow to import
-        from mpcfed.report.sources import labelled
-
         drawn = [pages.images(numbers, *pictures)] if pictures else []
         page = pages.cases_page(cases, drawn) if cases else pages.importance_page(found)
         labelled(page.with_notices(cautions), source, *filter(None, [table])).save(out)
@@ -107,8 +108,6 @@ def explain(
 
 
 def _print_importance(found: Importance) -> None:
-    from mpcfed.learning.explain.results import effect_text
-
     sites = f" at {found.sites} sites" * (found.sites > 1)
     print(printable(f"What moves {found.subject}, on average over {found.rows:,} rows{sites}:"))
     lines = [
@@ -123,14 +122,6 @@ def _print_importance(found: Importance) -> None:
 
 
 def _print_case(case: Case) -> None:
-    from mpcfed.learning.explain.results import (
-        ESTIMATED,
-        effect_cells,
-        headline,
-        shown_effects,
-        value_text,
-    )
-
     probability = case.explains is not None
     print(printable(f"Row {case.row}: the model predicts {value_text(case.prediction)}."))
     print(printable(headline(case)))
@@ -173,8 +164,6 @@ def report(
     """Write a run's or a study's results as one HTML page, and as CSV."""
     if read and not table:
         raise InputError("--read goes with --table")
-    from mpcfed.report.sources import csv_path, write_report
-
     page, path = write_report(source, out, partial(o.table_from, table, read) if table else None)
     if json:
         files = {"page": str(path.absolute()), "csv": str(csv_path(path).absolute())}
@@ -186,7 +175,6 @@ def report(
 
 
 def _print_conclusion(page: Page) -> None:
-
     for text in page.title, *page.notices, page.summary:
         print(textwrap.fill(printable(text), 96))
     for finding in page.findings:

@@ -10,6 +10,9 @@ from mpcfed.cli import options as o
 from mpcfed.cli.output import print_json, print_summary, round_progress
 from mpcfed.errors import InputError
 from mpcfed.protocol.parameters import PROTOCOLS
+lazy from mpcfed.simulation import preparing
+lazy from mpcfed.simulation import simulate as tool
+lazy from mpcfed.tables.division import Division
 
 
 @o.with_plan_options
@@ -49,10 +52,6 @@ def simulate(
 ) -> None:
     """Divide a table among sites, and train with a real peer process for each."""
     arguments = dict(locals())
-    from mpcfed.simulation import preparing
-    from mpcfed.simulation import simulate as tool
-    from mpcfed.tables.division import Division
-
     private = "privacy" in given.plan
     if baselines and (factory or prepare or private):
         raise InputError(

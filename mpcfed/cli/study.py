@@ -4,17 +4,17 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from mpcfed.cli import options as o
 from mpcfed.cli.output import Event, print_json, print_table, progress_bar
 from mpcfed.errors import InputError, RunError
-from mpcfed.tables.names import printable
-
-if TYPE_CHECKING:
-    from mpcfed.study.results import Experiment, Method, Spread, Study, StudyCase
+lazy from mpcfed.study.planning import plan_study
+lazy from mpcfed.study.results import Experiment, Method, Spread, Study, StudyCase, summary_lines
+lazy from mpcfed.study.running import run_study
+lazy from mpcfed.tables.names import printable
 
 _SHOWN = "accuracy", "auc", "f1", "mae", "rmse", "own_accuracy", "epsilon", "cpu_s"
 
@@ -41,10 +41,6 @@ def study(
 
     Run it again to go on after a stop, or after adding to the file: finished runs are kept.
     """
-    from mpcfed.study.planning import plan_study
-    from mpcfed.study.results import summary_lines
-    from mpcfed.study.running import run_study
-
     if jobs and scheduler:
         raise InputError("--jobs is for this machine: on Dask, each worker takes one run at a time")
     planned, out = plan_study(file, data), out or Path(f"{file.stem}-results")

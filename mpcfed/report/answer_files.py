@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+lazy import xlsxwriter
+
 from mpcfed.analysis.presentation import Entry, Presentation, ResultTable, entry_text
 from mpcfed.errors import InputError
 from mpcfed.federation.files import require_new, write_files
@@ -18,6 +20,7 @@ from mpcfed.jobs.statement import Statement
 from mpcfed.report.page import Block, FigureTable, Page, Section, require_free
 from mpcfed.tables.names import printable
 from mpcfed.tables.writing import csv_of_rows
+lazy from mpcfed.report.figures import result_plot
 
 FINDINGS = ".json"  # such a file holds what --json prints
 _PAGES = ".html", ".htm"
@@ -75,8 +78,6 @@ def _as_csv(answer: Presentation, statement: Statement) -> bytes:
 
 def _as_workbook(answer: Presentation, statement: Statement) -> bytes:
     """Give each table a sheet, and the texts a last one. No text is read as a formula or a link."""
-    import xlsxwriter
-
     file = io.BytesIO()
     with xlsxwriter.Workbook(file, {"in_memory": True}) as book:
         bold, wrapped = book.add_format({"bold": True}), book.add_format({"text_wrap": True})
@@ -124,8 +125,6 @@ def _sheet_names(titles: Sequence[str]) -> Iterator[str]:
 
 
 def _as_page(answer: Presentation, statement: Statement) -> bytes:
-    from mpcfed.report.figures import result_plot
-
     results: list[Block] = [_grid(table) for table in answer.tables if table.is_printed]
     results += [result_plot(plot) for plot in answer.plots]
     sections = [

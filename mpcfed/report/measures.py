@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from math import hypot
 from typing import Literal, Self
 
+lazy from scipy.special import stdtrit  # Student's quantile; slow to import
+
 from mpcfed.analysis.scores import Metrics, Scores
 from mpcfed.learning.record import Record
 from mpcfed.report.wording import NAMES, RATES
@@ -104,8 +106,6 @@ class Judge:
 
 def half_interval(differences: Sequence[float]) -> float:
     """Return how far chance could move the mean of these differences, at 95%."""
-    from scipy.special import stdtrit  # Student's quantile; slow to import
-
     count = len(differences)
     return float(stdtrit(count - 1, 0.975)) * statistics.stdev(differences) / math.sqrt(count)
 

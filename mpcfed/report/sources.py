@@ -17,6 +17,10 @@ from mpcfed.report.run_page import run_page
 from mpcfed.service.book import JOBS_FOLDER
 from mpcfed.study.results import INDEX_FILE, Study
 from mpcfed.tables.table import Table
+lazy from mpcfed.learning.explain.explainer import Explainer
+lazy from mpcfed.learning.models.model_file import ModelFile
+lazy from mpcfed.report.agreement import agreement
+lazy from mpcfed.report.study_page import study_page
 
 SYNTHETIC = "Synthetic data: the rows were generated, so nothing here is a finding about people."
 
@@ -74,13 +78,9 @@ def labelled(page: Page, *sources: Path) -> Page:
 
 
 def _of_study(folder: Path, table: Table | None) -> Page:
-    from mpcfed.report.study_page import study_page
-
     study = Study.load(folder)
     if table is None:
         return study_page(study)
-    from mpcfed.report.agreement import agreement  # it imports torch
-
     return study_page(study, lambda: agreement(study, table))
 
 
@@ -88,8 +88,6 @@ def _of_run(path: Path, table: Table | None) -> Page:
     record, model = Record.read(path), path.with_suffix(".safetensors")
     if table is None:
         return run_page(record, _pooled_importance(model))
-    from mpcfed.learning.explain.explainer import Explainer  # it imports torch
-
     explainer = Explainer(model)
     return run_page(record, explainer.importance(table)).with_notices(explainer.cautions)
 
@@ -102,8 +100,6 @@ def _pooled_importance(model: Path) -> Importance | None:
     path = importance_path(model)
     if not (path.exists() and model.exists()):
         return None
-    from mpcfed.learning.models.model_file import ModelFile  # it imports torch
-
     try:
         found = Importance.model_validate_json(path.read_bytes())
     except ValidationError:

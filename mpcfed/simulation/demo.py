@@ -7,6 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+lazy from sklearn.datasets import load_breast_cancer  # slow, so only once the sites are importing
+
 from mpcfed.federation.files import write_files
 from mpcfed.simulation.preparing import prepare
 from mpcfed.simulation.simulate import Figures, Simulation, simulate
@@ -46,8 +48,6 @@ def run_demo(out: Path, on_round: Callable[[Figures], None]) -> Demo:
 
 
 def _write_table(path: Path, copy: Path) -> Source:
-    from sklearn.datasets import load_breast_cancer  # slow, so only once the sites are importing
-
     data = load_breast_cancer()
     columns = dict(zip(data.feature_names, data.data.T, strict=True))
     table = as_csv(columns | {"diagnosis": data.target_names[data.target]})

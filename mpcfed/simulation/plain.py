@@ -7,7 +7,6 @@ is the least traffic that a sum among peers can have. It has no votes, digests o
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,9 +25,7 @@ from mpcfed.protocol.site import SECURE, Summation
 from mpcfed.protocol.state import Arrays
 from mpcfed.sharing.scheme import Randomness, read_words
 from mpcfed.simulation.loopback import PLAIN
-
-if TYPE_CHECKING:
-    from mpcfed.compute.circuit import Circuit
+lazy from mpcfed.compute.circuit import Circuit
 
 
 class PlainAverage(Average):

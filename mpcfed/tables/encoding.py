@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -29,7 +28,6 @@ from mpcfed.tables.table import MOST_PROBLEMS, Table, raise_problems
 
 log = logging.getLogger("mpcfed")
 
-_Cells = TypeVar("_Cells")
 _LONGEST_WORD = 60  # that a site might have for a number, as `Ja` is for 1
 _AMBIGUOUS = {
     "decimal": 'could have a decimal mark or a thousands mark; set decimal = "." or ","',
@@ -83,7 +81,7 @@ def encode(table: Table, schema: Schema, *, labelled: bool = True) -> Rows:
     table = table.as_written(schema.code_columns)
     problems: list[InputError] = []
 
-    def attempt(read: Callable[..., _Cells], *arguments: object) -> _Cells | None:
+    def attempt[Cells](read: Callable[..., Cells], *arguments: object) -> Cells | None:
         try:
             return read(table, *arguments) if len(problems) <= MOST_PROBLEMS else None
         except InputError as problem:

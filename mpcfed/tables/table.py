@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
 from weakref import WeakSet
 
 import numpy as np
@@ -27,7 +26,6 @@ from mpcfed.tables.options import ReadOptions
 
 log = logging.getLogger("mpcfed")
 
-_Array = TypeVar("_Array", np.ndarray, pl.Series)
 POLARS_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 MOST_PROBLEMS = 12
 _CHANGED = "it was changed while it was being read"
@@ -133,7 +131,7 @@ class Table:
     def _positions(self) -> np.ndarray:
         return self.own(np.arange(self._grid.cells.height))
 
-    def own(self, whole: _Array) -> _Array:
+    def own[Array: (np.ndarray, pl.Series)](self, whole: Array) -> Array:
         """Return this table's part of an array that has an entry for each row of the file."""
         return whole if self._rows is None else whole[self._rows]
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from matplotlib.axes import Axes
 
 from mpcfed.analysis.presentation import Presentation, ResultPlot, ResultTable
 from mpcfed.analysis.question import Findings
 from mpcfed.analysis.scores import HIDDEN_METRICS
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _NAMES = {
     "rows": "Rows",
