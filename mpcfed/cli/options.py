@@ -128,7 +128,7 @@ def with_plan_options(command: Callable[..., None]) -> Callable[..., None]:
 
 # A type, a placeholder and the help. All but the last seven are keys of the plan.
 _PLAN_OPTIONS: dict[str, tuple[type, str, str]] = {
-    "model": (str, "NAME", "logistic (the default), mlp:64, mlp:128,128, ..."),
+    "model": (str, "NAME", "logistic (the default), mlp:64, mlp:128,128, scattering:28x28, ..."),
     "dropout": (float, "P", "After each hidden layer."),
     "rounds": (int, "N", "Rounds of training."),
     "epochs": (int, "E", "Passes over a site's rows in a round."),

@@ -17,10 +17,10 @@ lazy from mpcfed.tables.division import Division
 
 @o.with_plan_options
 def simulate(
-    out: o.Out,
     table: Annotated[
         Path | None, Argument(help="CSV, TSV, xlsx or Parquet; or a path for --factory.")
     ] = None,
+    out: o.Out = Path("mpcfed-result"),
     label: o.Label = None,
     positive: o.Positive = None,
     ignore: o.Ignore = "",

@@ -23,6 +23,7 @@ from torch import Tensor
 from mpcfed.errors import InputError
 from mpcfed.learning.explain.results import require_shap
 from mpcfed.learning.models.prediction import Predictor
+from mpcfed.learning.models.scattering import ImageFeatures
 from mpcfed.tables.schema import Rows
 
 LEAST_BACKGROUND, MOST_BACKGROUND = 20, 100
@@ -39,6 +40,7 @@ _BLOCK_PAYOFFS = 1 << 21  # this many payoffs are held in memory at a time
 _BLOCK_VALUES = 1 << 17  # this many of the widest layer's values fit in the cache
 _MOST_DENSE_COLUMNS = 64  # with more, it is quicker to add only what each coalition changes
 _COST_OF_A_UNIT, _COST_OF_A_PLAY = 60, 1000  # measured roughly, in multiplications
+_COST_OF_A_PIXEL = 20_000  # in a scattering transform
 
 
 Play = Callable[[np.ndarray], np.ndarray]
@@ -51,7 +53,7 @@ class Games(NamedTuple):
     references: Tensor  # the inputs of the rows that they are compared with
     row: Tensor  # an index into `inputs`
     reference: Tensor  # an index into `references`
-    places: Tensor  # each column's place among the players
+    places: Tensor  # each player's place in the order
     classes: Tensor  # the classes whose chances are the payoffs
 
 
@@ -67,7 +69,9 @@ class ColumnEffects:
 
     def __init__(self, predictor: Predictor, background: Rows | None = None) -> None:
         require_shap()
-        self._predictor, self._model = predictor, GameModel(predictor)
+        is_image = predictor.file.description.plan.image is not None
+        self._predictor = predictor
+        self._model = ImageGameModel(predictor) if is_image else GameModel(predictor)
         self.columns = [*predictor.schema.numeric_names, *predictor.schema.categories]
         self.background = None if background is None else sample(background, MOST_BACKGROUND)
         if self.background is None:
@@ -124,30 +128,32 @@ class ColumnEffects:
         """Return the number of games for a row, and of coalitions in each."""
         if orders is None:
             return len(self._references), 2 ** len(self.columns)
-        return orders, 2 * len(self.columns) + 1
+        return orders, 2 * self._model.players + 1
 
     def _row_cost(self, orders: int | None) -> int:
         games, coalitions = self._shape(orders)
         return games * self._model.cost(coalitions)
 
     def _blocks(self, rows: Rows, classes: np.ndarray, orders: int | None) -> Iterator[np.ndarray]:
-        (each, coalitions), columns = self._shape(orders), len(self.columns)
-        size = _BLOCK_PAYOFFS // max(each * coalitions * classes.shape[1], self._model.inputs) + 1
+        (each, coalitions), players = self._shape(orders), self._model.players
+        payoffs = each * max(coalitions, len(self.columns)) * classes.shape[1]
+        size = _BLOCK_PAYOFFS // max(payoffs, self._model.inputs) + 1
         solve = exact_values if orders is None else estimated_values
         for start in range(0, len(rows), size):
             block = np.arange(start, min(start + size, len(rows)))
             games = self._games(rows.take(block), classes[block], orders)
-            by_player = solve(partial(self._model.play, games), columns)
-            by_game = by_player.reshape(columns, len(games.row), -1).transpose(1, 2, 0)
-            by_column = np.take_along_axis(by_game, games.places.numpy()[:, None], axis=2)
-            effects = by_column.reshape(len(block), each, -1, columns).mean(axis=1)
+            by_place = solve(partial(self._model.play, games), players)
+            by_game = by_place.reshape(players, len(games.row), -1).transpose(1, 2, 0)
+            by_player = np.take_along_axis(by_game, games.places.numpy()[:, None], axis=2)
+            by_column = self._model.by_column(games, by_player)
+            effects = by_column.reshape(len(block), each, -1, len(self.columns)).mean(axis=1)
             # Rounding must not give a trace of an effect to a column that changes nothing.
             largest = abs(effects).max(axis=2, keepdims=True)
             yield np.where(abs(effects) > 1e-12 * largest, effects, 0)
 
     def _games(self, rows: Rows, classes: np.ndarray, orders: int | None) -> Games:
         inputs, each = self._predictor.features(rows).double(), self._shape(orders)[0]
-        places = np.tile(np.arange(len(self.columns)), (len(rows), each, 1))
+        places = np.tile(np.arange(self._model.players), (len(rows), each, 1))
         references = np.tile(np.arange(each), (len(rows), 1))
         if orders is not None:
             for place, values in enumerate(inputs.numpy()):
@@ -190,8 +196,8 @@ class GameModel:
         self._first_weights = next(model.parameters()).T.contiguous()
         # All the inputs of a column of categories are one player.
         widths = [1] * len(schema.numeric_names) + [len(v) for v in schema.categories.values()]
-        self.columns, self.inputs = len(widths), sum(widths)
-        self._column_of_input = torch.arange(self.columns).repeat_interleave(torch.tensor(widths))
+        self.players, self.inputs = len(widths), sum(widths)
+        self._column_of_input = torch.arange(self.players).repeat_interleave(torch.tensor(widths))
         self._units = [len(each) for each in model.parameters() if each.ndim == 1]
 
     def cost(self, coalitions: int) -> int:
@@ -204,6 +210,10 @@ class GameModel:
         """Return each class's chance, or a regression's value in the label's units."""
         return self._payoffs(self._first(inputs))
 
+    def by_column(self, games: Games, by_player: np.ndarray) -> np.ndarray:
+        """Turn the values by game, class and player into those of the columns."""
+        return by_player
+
     def play(self, games: Games, coalitions: np.ndarray) -> np.ndarray:
         """Return a row for each coalition, with the payoffs of each game's classes in turn."""
         most_plays = max(_BLOCK_VALUES // max(self._units), 1)
@@ -215,9 +225,9 @@ class GameModel:
     def _prepared(self, coalitions: Tensor) -> Tensor:
         """Return the coalitions as numbers, or for many columns as the changes between them."""
         members = coalitions.double()
-        if self.columns <= _MOST_DENSE_COLUMNS:
+        if self.players <= _MOST_DENSE_COLUMNS:
             return members
-        return members.diff(dim=0, prepend=members.new_zeros(1, self.columns)).to_sparse()
+        return members.diff(dim=0, prepend=members.new_zeros(1, self.players)).to_sparse()
 
     def _play(self, games: Games, block: Tensor, members: list[Tensor]) -> Tensor:
         references = games.references[games.reference[block]]
@@ -225,12 +235,12 @@ class GameModel:
         start = self._first(references)
         # What each player adds to the first layer, by player and then by game.
         slots = games.places[block].T[self._column_of_input] * len(block) + torch.arange(len(block))
-        amounts = start.new_zeros(self.columns * len(block), start.shape[1])
+        amounts = start.new_zeros(self.players * len(block), start.shape[1])
         by_input = changes[:, :, None] * self._first_weights[:, None]
         amounts.index_add_(0, slots.flatten(), by_input.flatten(0, 1))
         payoffs = []
         for part in members:
-            sums = part @ amounts.view(self.columns, -1)
+            sums = part @ amounts.view(self.players, -1)
             if part.is_sparse:
                 sums.cumsum_(dim=0)
             outputs = self._payoffs(sums.view(len(part), *start.shape).add_(start))
@@ -238,10 +248,52 @@ class GameModel:
         return torch.cat(payoffs).flatten(1)
 
     def _payoffs(self, first_layer: Tensor) -> Tensor:
-        outputs, predictor = self._later(first_layer), self._predictor
-        if predictor.schema.classes:
-            return predictor.chances(outputs)
-        return torch.from_numpy(predictor.preprocessing.label_values(outputs.numpy()))
+        return _payoffs_of(self._predictor, self._later(first_layer))
+
+
+class ImageGameModel:
+    """Computes the payoffs of a scattering model's games, as `GameModel` does for the others.
+
+    Every coalition needs a transform of its own. So the players are squares of pixels, which are
+    far fewer than the pixels.
+    """
+
+    def __init__(self, predictor: Predictor) -> None:
+        features, linear = predictor.model
+        assert isinstance(features, ImageFeatures)  # noqa: S101
+        self._predictor, self._features, image = predictor, features, features.image
+        self._linear = copy.deepcopy(linear).double().requires_grad_(False)
+        row, column = features.places // image.width, features.places % image.width
+        self._square_of_pixel = row // image.cell * image.grid[1] + column // image.cell
+        self.players, self.inputs = image.grid[0] * image.grid[1], len(features.places)
+
+    def cost(self, coalitions: int) -> int:
+        return coalitions * self.inputs * _COST_OF_A_PIXEL
+
+    def outputs(self, inputs: Tensor) -> Tensor:
+        return _payoffs_of(self._predictor, self._linear(self._features(inputs)))
+
+    def by_column(self, games: Games, by_player: np.ndarray) -> np.ndarray:
+        """Share each square's value among its pixels, by their distances from the reference."""
+        changes = games.inputs[games.row] - games.references[games.reference]
+        distances, squares = changes.abs() * self._features.scale, self._square_of_pixel
+        totals = distances.new_zeros(len(distances), self.players).index_add_(1, squares, distances)
+        parts = (distances / totals[:, squares]).nan_to_num()
+        return np.asarray(by_player[:, :, squares.numpy()] * parts.numpy()[:, None])
+
+    def play(self, games: Games, coalitions: np.ndarray) -> np.ndarray:
+        payoffs = []
+        for row, reference, places, classes in zip(*games[2:], strict=True):
+            members = torch.from_numpy(coalitions)[:, places[self._square_of_pixel]]
+            mixed = torch.where(members, games.inputs[row], games.references[reference])
+            payoffs.append(self.outputs(mixed)[:, classes])
+        return torch.cat(payoffs, dim=1).numpy()
+
+
+def _payoffs_of(predictor: Predictor, outputs: Tensor) -> Tensor:
+    if predictor.schema.classes:
+        return predictor.chances(outputs)
+    return torch.from_numpy(predictor.preprocessing.label_values(outputs.numpy()))
 
 
 def exact_values(play: Play, players: int) -> np.ndarray:

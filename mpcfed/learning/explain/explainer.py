@@ -4,7 +4,6 @@ All sites compare their rows with the model's own average, so their figures can 
 """
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -21,6 +20,7 @@ from mpcfed.jobs.runner import Run, Runner
 from mpcfed.learning.explain.effects import ColumnEffects, sample, sample_indices
 from mpcfed.learning.explain.results import Case, Effect, Importance, Reference, importance_path
 from mpcfed.learning.models.prediction import Predictor
+from mpcfed.learning.plans.image import name_pattern, places_by_number
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.tables.division import Division
@@ -66,6 +66,11 @@ class Explainer:
             found.append(
                 "The model was trained with class weights, so it may predict a rare class whose"
                 " chance is not the highest. The chances are calibrated."
+            )
+        if plan.image:
+            found.append(
+                f"Effects are found for squares of {plan.image.cell} by {plan.image.cell} pixels,"
+                " and shared among a square's pixels by how far each is from the reference."
             )
         if self.reference == "bounds":
             found.append(
@@ -150,7 +155,12 @@ class Explainer:
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Return the rows as pictures, and each pixel's effect on the likeliest classes."""
         rows, outputs = self.predictor.read(pick(table, numbers))
-        places = self._pixel_places(table, math.prod(shape))
+        image = self.predictor.file.description.plan.image
+        if image and image != shape:
+            raise InputError(f"the model's images are {image.height}x{image.width}, unlike --image")
+        places = (
+            image.places(self._schema) if image else self._pixel_places(table, math.prod(shape))
+        )
 
         def as_pictures(values: np.ndarray) -> np.ndarray:
             pixels = np.zeros((len(rows), math.prod(shape)))
@@ -167,15 +177,13 @@ class Explainer:
     def _pixel_places(self, table: Table, pixels: int) -> list[int]:
         """Place the pixels by the table's columns, since a schema may leave out blank ones."""
         own = [name_key(name) for name in self._schema.numbers]
-        patterns = {re.sub(r"\d+", "#", name) for name in own}
+        patterns = set(map(name_pattern, own))
         if len(patterns) != 1 or len(own) != len(self.effects.columns):
             raise InputError("--image needs a model of numbered pixels alone, as in p0, p1, p2")
-        names = [key for key in map(name_key, table.names) if re.sub(r"\d+", "#", key) in patterns]
+        names = [key for key in map(name_key, table.names) if name_pattern(key) in patterns]
         if len(names) != pixels:
             raise InputError(f"--image makes {pixels:,} pixels, but the table has {len(names):,}")
-        names.sort(key=lambda name: [(len(n), n) for n in re.findall(r"0*(\d+)", name)])
-        place = {name: index for index, name in enumerate(names)}
-        return [place[name] for name in own]
+        return places_by_number(own, names)
 
     def _class_index(self, name: str) -> int:
         classes = self._schema.classes

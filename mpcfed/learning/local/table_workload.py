@@ -16,6 +16,7 @@ from mpcfed.errors import InputError
 from mpcfed.learning.local.workload import SCORING_BATCH, Batch, Differentiate, Gradients, Workload
 from mpcfed.learning.models.builtin import build_model, class_weights
 from mpcfed.learning.models.model_file import ModelFile
+from mpcfed.learning.models.scattering import ImageFeatures
 from mpcfed.learning.models.widening import widened
 from mpcfed.learning.plans.plan import Plan, require_memory
 from mpcfed.privacy.disclosure import Rule
@@ -128,8 +129,11 @@ class TableWorkload(Workload):
     def _as_tensors(self, rows: Rows) -> tuple[Tensor, Tensor]:
         if rows.labels is None:
             raise InputError("training needs labelled rows")
-        features = torch.from_numpy(self._ready.features(rows)).to(self._device)
-        return features, torch.from_numpy(self._ready.targets(rows.labels)).to(self._device)
+        features = torch.from_numpy(self._ready.features(rows))
+        if image := self._plan.image:
+            features = ImageFeatures(image, self.schema, self._ready)(features)
+        targets = torch.from_numpy(self._ready.targets(rows.labels))
+        return features.to(self._device), targets.to(self._device)
 
 
 def tensor_batches(inputs: Tensor, targets: Tensor, size: int, *, shuffle: bool) -> Iterator[Batch]:

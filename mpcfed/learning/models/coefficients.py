@@ -16,9 +16,11 @@ def coefficients_of(predictor: Predictor) -> dict[str, dict[str, float]]:
     category is compared with the first one in its column. What was left out has no term.
     """
     schema, preprocessing = predictor.schema, predictor.preprocessing
-    if predictor.file.description.plan.hidden_sizes:
+    plan = predictor.file.description.plan
+    if plan.hidden_sizes or plan.image:
+        between = "features of images" if plan.image else "hidden layers"
         raise InputError(
-            f"{predictor.file.path} has hidden layers, and so no coefficients. `mpcfed explain`"
+            f"{predictor.file.path} has {between}, and so no coefficients. `mpcfed explain`"
             " shows what it relies on"
         )
     weights, bias = (predictor.file.tensors[f"0.{name}"].double() for name in ("weight", "bias"))

@@ -12,6 +12,7 @@ import torch
 from mpcfed.errors import InputError
 from mpcfed.learning.models.builtin import build_model, calibrated, class_weights
 from mpcfed.learning.models.model_file import ModelFile
+from mpcfed.learning.models.scattering import ImageFeatures
 from mpcfed.tables.categories import UNKNOWN, listed_indices
 from mpcfed.tables.encoding import encode, unlisted_categories
 from mpcfed.tables.names import has_left_out, listed, quoted
@@ -20,7 +21,7 @@ from mpcfed.tables.table import Table
 
 log = logging.getLogger("mpcfed")
 
-_BLOCK_ROWS = 16384
+_BLOCK_ROWS, _BLOCK_IMAGES = 16384, 1024
 
 
 class Predictor:
@@ -36,6 +37,8 @@ class Predictor:
         self.schema, self.preprocessing = description.table_schema, description.preprocessing
         self.model = build_model(description.plan, self.schema).eval()
         self.file.load_into(self.model)
+        if image := description.plan.image:
+            self.model.insert(0, ImageFeatures(image, self.schema, self.preprocessing))
         self._class_weights = class_weights(description.plan, self.preprocessing)
 
     def read(self, table: Table) -> tuple[Rows, torch.Tensor]:
@@ -52,7 +55,8 @@ class Predictor:
         return rows, outputs.double()
 
     def outputs(self, rows: Rows) -> torch.Tensor:
-        blocks = np.array_split(np.arange(len(rows)), len(rows) // _BLOCK_ROWS + 1)
+        size = _BLOCK_IMAGES if self.file.description.plan.image else _BLOCK_ROWS
+        blocks = np.array_split(np.arange(len(rows)), len(rows) // size + 1)
         with torch.no_grad():
             return torch.cat([self.model(self.features(rows.take(block))) for block in blocks])
 

@@ -10,6 +10,7 @@ import numpy as np
 from mpcfed.errors import InputError
 from mpcfed.federation.configuration import NO_PRIVACY_WITH_LIARS
 from mpcfed.federation.files import validate
+from mpcfed.learning.plans.image import FEATURE_NORM, SCATTERING
 from mpcfed.learning.plans.liars import require_checkable
 from mpcfed.learning.plans.plan import Plan, layer_sizes, require_bounds
 from mpcfed.tables.schema import Rows, Schema
@@ -52,6 +53,8 @@ def plan_settings(
     if schema and schema.label and not schema.classes and "lr" not in given:
         # Squared error has no bound on its gradient, and SGD diverges on many correlated columns.
         columns = len(schema.numeric_names) + len(schema.categories) + 1
+        if _is_for_images(plan):
+            columns = FEATURE_NORM**2 + 1
         usual = plan.get("lr", Plan.model_fields["lr"].default)
         plan["lr"] = min(usual, _two_digits(0.5 / columns))
     checked = validate(Plan, plan, "")
@@ -70,7 +73,11 @@ def _with_private_defaults(plan: Mapping[str, Any], schema: Schema | None) -> di
     epsilon, total = privacy.get("epsilon") or 1, sum(privacy["rows"].values())
     is_linear = plan.get("model", "logistic") == "logistic"
     chosen: dict[str, Any]
-    if privacy["mode"] == "distributed":
+    if privacy["mode"] == "distributed" and _is_for_images(plan):
+        rounds = plan.get("rounds", 30)  # and no statistics, since each image scales itself
+        lr = min(4, 0.02 * epsilon * total / rounds) / privacy.get("clip", 1)
+        chosen = {"rounds": rounds, "lr": _two_digits(lr)}
+    elif privacy["mode"] == "distributed":
         columns = len(schema.numeric_names) + 1 if schema else math.inf
         # Statistics take about a tenth of the budget, if that makes them precise enough to help.
         # With that many rows, a linear model also loses more to tight clipping than to noise.
@@ -91,6 +98,10 @@ def _with_private_defaults(plan: Mapping[str, Any], schema: Schema | None) -> di
     # A simulation scores a hundred times or so, however many small steps there are.
     chosen["score_every"] = max(1, plan.get("rounds", 1) // 100)
     return chosen | dict(plan) | {"privacy": privacy}
+
+
+def _is_for_images(plan: Mapping[str, Any]) -> bool:
+    return str(plan.get("model")).strip().lower().startswith(SCATTERING)
 
 
 def with_bounds(schema: Schema, rows: Rows) -> Schema:

@@ -14,6 +14,7 @@ from mpcfed.federation.configuration import Agreement, as_terms
 from mpcfed.federation.files import Settings, validate
 from mpcfed.federation.folder import FEDERATION_FILE
 from mpcfed.federation.resources import free_memory, soft_limit
+from mpcfed.learning.plans.image import SCATTERING, Image
 from mpcfed.learning.strategies import parse_strategy
 from mpcfed.protocol.messages import MAX_BODY_BYTES
 from mpcfed.tables.schema import Schema, agreed_schema
@@ -71,10 +72,12 @@ def _check_lr(lr: float) -> float:
 
 def _check_model(model: str) -> str:
     model = _normalised(model)
-    if not re.fullmatch(rf"logistic|{CUSTOM}|mlp:[1-9]\d{{0,3}}(,[1-9]\d{{0,3}}){{0,15}}", model):
+    if model.startswith(SCATTERING):
+        Image.of(model)
+    elif not re.fullmatch(rf"logistic|{CUSTOM}|mlp:[1-9]\d{{0,3}}(,[1-9]\d{{0,3}}){{0,15}}", model):
         raise ValueError(
-            "write logistic, or mlp: and the hidden layers' sizes, as in mlp:128,128."
-            " The limit is 16 layers of 9,999 units each"
+            "write logistic, or mlp: and the hidden layers' sizes, as in mlp:128,128, or for"
+            " images scattering:28x28. The limit is 16 layers of 9,999 units each"
         )
     return model
 
@@ -83,7 +86,7 @@ class Plan(Settings):
     """The [plan] table: which model is trained, and how. All sites must have the same."""
 
     model: Annotated[str, AfterValidator(_check_model)] = Field(
-        "logistic", description=f"logistic, mlp:64, mlp:128,128 and so on, or {CUSTOM}"
+        "logistic", description=f"logistic, mlp:64, mlp:128,128, scattering:28x28 or {CUSTOM}"
     )
     dropout: float = Field(0, ge=0, lt=1, description="after each hidden layer")
     rounds: int = Field(
@@ -157,7 +160,12 @@ class Plan(Settings):
 
     @property
     def hidden_sizes(self) -> list[int]:
-        return [int(size) for size in re.findall(r"\d+", self.model)]
+        return [] if self.image else [int(size) for size in re.findall(r"\d+", self.model)]
+
+    @property
+    def image(self) -> Image | None:
+        """Return the shape of the images, if the model is a linear one on their features."""
+        return Image.of(self.model) if self.model.startswith(SCATTERING) else None
 
 
 @dataclass(frozen=True)
@@ -205,6 +213,9 @@ def layer_sizes(plan: Plan, schema: Schema) -> list[int]:
     A model that is too large to be sent is refused here, before any memory is asked for.
     """
     features = len(schema.numeric_names) + sum(map(len, schema.categories.values()))
+    if image := plan.image:
+        image.places(schema)  # which refuses a table that does not hold such images
+        features = image.features
     sizes = [features, *plan.hidden_sizes, len(schema.classes) or 1]
     if (weights := _count_weights(sizes)) > MAX_WEIGHTS:
         raise InputError(
