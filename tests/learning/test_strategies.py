@@ -150,6 +150,18 @@ def test_fedadam():
     case.require(x)
 
 
+def test_fedatt():
+    case, distances = Case("fedatt:server_lr=0.8,limit=2"), []
+    w = case.first
+    for members in case.rounds():
+        changes = torch.stack([case.descend(k, w) - w for k in members])
+        distances += changes.norm(dim=1).tolist()
+        scores = changes.norm(dim=1).clamp(max=np.log(2)) + torch.tensor(SIZES)[members].log()
+        w = w + 0.8 * scores.softmax(dim=0) @ changes
+    assert min(distances) < np.log(2) < max(distances)
+    case.require(w)
+
+
 def test_fedma():
     case, orders = Case("fedma", lr=1.5, seed=1), set()
 

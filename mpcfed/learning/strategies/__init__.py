@@ -15,6 +15,7 @@ STRATEGIES = (
     "FedAvgM",
     "FedAdam",
     "FedMA",
+    "FedAtt",
 )
 
 
