@@ -81,6 +81,8 @@ def _print_party(party: Event) -> None:
     print(f"{name}: {party['lines']:,} lines, the first {party['witnessed']:,} witnessed by others")
     for terms in party["terms"]:
         thresholds = f"colluders {terms['colluders']}, dropouts {terms['dropouts']}"
+        if "liars" in terms:
+            thresholds += f", liars {terms['liars']}"
         if "holders" in terms:
             thresholds += f" among the holders {', '.join(terms['holders'])}"
         print(f"  Terms: {terms['protocol']}, {len(terms['sites'])} sites, {thresholds}")
@@ -95,6 +97,8 @@ def _print_party(party: Event) -> None:
         print(f"  Rounds committed: {party['commits']:,}")
         if party["smallest_sum"]:
             print(f"  The fewest sites in a sum that it helped to open: {party['smallest_sum']}")
+        for site, rounds in party["left_out"].items():
+            print(f"  Rounds in which the proof of {site} failed: {rounds:,}")
         if to_sites := [row for row in party["sent"] if row["party"] != COORDINATOR]:
             sites = ", ".join(sorted({row["party"] for row in to_sites}))
             _print_traffic(f"left it for {sites}", to_sites)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 from mpcfed.arithmetic.field import Field
 from mpcfed.errors import MessageError
+from mpcfed.protocol.alarm import accusation
 from mpcfed.protocol.dealing import Dealing
 from mpcfed.protocol.machine import Machine, Wait
 from mpcfed.protocol.messages import (
@@ -56,6 +57,14 @@ class Voting[V: Bound](ABC):
         if len(voters) >= quorum:
             self._accept(vote, [voter] if self.winner else voters)
             self.winner = vote
+
+    def stop_if_split(self) -> None:
+        """Where sites may lie, stop the run once no choice can win. Honest votes never differ."""
+        parameters = self._site.parameters
+        if parameters.liars and len(self._voters) > 1:
+            dissent = len(self.votes) - max(map(len, self._voters.values()))
+            if dissent > parameters.dropouts:
+                raise accusation(self._site, "the holders' votes differ, so that none can win")
 
     @abstractmethod
     def _accept(self, vote: V, voters: list[int]) -> None:

@@ -8,6 +8,8 @@ from mpcfed.errors import MessageError
 from mpcfed.protocol.machine import FOREVER, Machine, StoredMessage, Wait
 from mpcfed.protocol.messages import (
     Advice,
+    CheckProposal,
+    CheckReport,
     Leave,
     Message,
     OutputProposal,
@@ -18,7 +20,7 @@ from mpcfed.protocol.messages import (
     from_bitmap,
     to_bitmap,
 )
-from mpcfed.protocol.output_proposer import OutputProposer
+from mpcfed.protocol.output_proposer import CheckProposer, OutputProposer
 from mpcfed.protocol.parameters import Parameters
 
 
@@ -32,7 +34,7 @@ class Coordinator(Machine):
     def __init__(self, parameters: Parameters, records: Sequence[StoredMessage] = ()) -> None:
         super().__init__(parameters, parameters.coordinator)
         self.proposal: Proposal | None = None  # a quorum has passed any earlier proposal
-        self._outputs = OutputProposer(self)
+        self._outputs, self._checks = OutputProposer(self), CheckProposer(self)
         self._reports: dict[int, Report] = {}
         self._grace_time: float | None = None
         self._close_time: float | None = None
@@ -41,6 +43,8 @@ class Coordinator(Machine):
         for record in records:
             if isinstance(record.message, Proposal):
                 self.proposal = record.message
+            elif isinstance(record.message, CheckProposal):
+                self._checks.proposal = record.message
             elif isinstance(record.message, OutputProposal):
                 self._outputs.proposal = record.message
             elif record.message == Leave(Reason.FINISHED):
@@ -63,6 +67,7 @@ class Coordinator(Machine):
         if self.proposal:
             self.send([party], self.proposal)
         self._outputs.resend(party)
+        self._checks.resend(party)
 
     def _leave(self, party: int, reason: Reason) -> None:
         super()._leave(party, reason)
@@ -74,7 +79,8 @@ class Coordinator(Machine):
         if sender not in self.parameters.holders:
             raise MessageError(f"a {type(message).__name__} is only for holders to send")
         if isinstance(message, OutputReport):
-            self._outputs.receive(sender, message)
+            proposer = self._checks if isinstance(message, CheckReport) else self._outputs
+            proposer.receive(sender, message)
             return
         if not isinstance(message, Report):
             raise MessageError(f"a {type(message).__name__} is not for the coordinator")
@@ -93,6 +99,7 @@ class Coordinator(Machine):
         self._stop_if_too_many_are_gone()
         self._advance_close()
         self._outputs.advance(self.proposal)
+        self._checks.advance(self.proposal)
         if len(self._reports) < self.parameters.quorum:
             return
         reports = self._current_reports()
@@ -146,6 +153,10 @@ class Coordinator(Machine):
             return propose(b"", b"", True)
         least = max(report.least for report in reports.values())
         holds = {site: self._holds(report) for site, report in reports.items()}
+        if self.parameters.liars and (complete := self._holding_all_present(holds)) != holds:
+            if not late:  # the dealer that they lack may yet turn out to be away
+                return None
+            holds = complete
         while len(holds) >= self.parameters.quorum:
             members = frozenset.intersection(*holds.values())
             if len(members) >= least:
@@ -158,6 +169,17 @@ class Coordinator(Machine):
                 return propose(to_bitmap(members), to_bitmap(holds), False)
             del holds[min(holds, key=lambda site: len(holds[site]))]
         return propose(b"", b"", False) if Advice.SKIP in advice else None
+
+    def _holding_all_present(self, holds: dict[int, frozenset[int]]) -> dict[int, frozenset[int]]:
+        """Drop the holders that say they lack a present dealer's share, if a quorum remains.
+
+        A lying holder could otherwise keep an honest dealer out of every sum.
+        """
+        quorum = self.parameters.quorum
+        counts = Counter(dealer for held in holds.values() for dealer in held)
+        present = {dealer for dealer, count in counts.items() if count >= quorum} - self.away
+        complete = {site: held for site, held in holds.items() if present <= held}
+        return complete if len(complete) >= quorum else holds
 
     def _holds(self, report: Report) -> frozenset[int]:
         return from_bitmap(report.holds, self.parameters.sites)

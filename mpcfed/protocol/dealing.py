@@ -6,7 +6,7 @@ from mpcfed.arithmetic.field import Array
 from mpcfed.arithmetic.seeds import SEED_BYTES
 from mpcfed.errors import InputError, MessageError
 from mpcfed.protocol.machine import Machine
-from mpcfed.protocol.messages import Deal, SitOut, Task, as_body, encode, from_bitmap
+from mpcfed.protocol.messages import Body, Deal, SitOut, Task, as_body, encode, from_bitmap
 from mpcfed.sharing.scheme import Randomness, Scheme, Share
 from mpcfed.sharing.sections import SectionedScheme
 
@@ -19,6 +19,7 @@ class Dealing:
     def __init__(self, site: Machine, task: Task, scheme: Scheme | SectionedScheme) -> None:
         self._site, self._task, self._scheme = site, task, scheme
         self._task_digest = hashlib.sha256(b"".join(encode(task))).digest()
+        self._size = task.size  # of the vector that is shared
         self.dealers = from_bitmap(task.dealers, site.parameters.sites)
         self.outstanding = set(self.dealers)  # those who have neither dealt nor sat out
         self.sat_out: dict[int, bool] = {}  # for each, whether it asks for the wide field
@@ -28,21 +29,9 @@ class Dealing:
 
     def deal(self, elements: Array, randomness: Randomness) -> None:
         """Share the elements among the holders. The shares overwrite them in memory."""
-        site, task = self._site, self._task
-        if elements.size != task.size:
-            raise InputError(f"the round adds up {task.size} elements, not {elements.size}")
-        tag = randomness(TAG_BYTES)
-        shares = self._scheme.share_in_place(elements, site.index, randomness)
-        for holder, share in zip(sorted(site.parameters.holders), shares, strict=True):
-            content = share.content
-            body = content if isinstance(content, bytes) else as_body(content)
-            deal = Deal(*task.binding, self._task_digest, tag, isinstance(content, bytes), body)
-            site.store(task.round, site.index, holder, deal)
-            self.sent[holder] = deal
-            if holder == site.index:
-                self._keep(holder, tag, share)
-            else:
-                site.send([holder], deal)
+        if elements.size != self._task.size:
+            raise InputError(f"the round adds up {self._task.size} elements, not {elements.size}")
+        self._share(elements, randomness)
 
     def sit_out(self, *, wide: bool) -> None:
         """Tell the holders not to wait for this site, and whether the wide field would help."""
@@ -76,7 +65,26 @@ class Dealing:
     def take_share_of_sum(self, members: frozenset[int]) -> Array:
         """Add up and forget the shares of exactly these dealers. A second sum would leak."""
         shares = [self._shares.pop(member) for member in members]
-        return self._scheme.add_elements(shares, self._task.size)
+        return self._scheme.add_elements(shares, self._size)
+
+    def _share(self, elements: Array, randomness: Randomness) -> None:
+        site, tag = self._site, randomness(TAG_BYTES)
+        shares = self._scheme.share_in_place(elements, site.index, randomness)
+        for holder, share in zip(sorted(site.parameters.holders), shares, strict=True):
+            content = share.content
+            body = content if isinstance(content, bytes) else as_body(content)
+            self._hand_over(holder, tag, body, seeded=isinstance(content, bytes))
+            if holder == site.index:
+                self._keep(holder, tag, share)
+
+    def _hand_over(self, holder: int, tag: bytes, body: Body, *, seeded: bool) -> Deal:
+        """Store a holder's share, and send it unless the holder is this site."""
+        site, task = self._site, self._task
+        deal = self.sent[holder] = Deal(*task.binding, self._task_digest, tag, seeded, body)
+        site.store(task.round, site.index, holder, deal)
+        if holder != site.index:
+            site.send([holder], deal)
+        return deal
 
     def _check_and_keep(self, dealer: int, deal: Deal) -> None:
         is_expected = deal.task == self._task_digest and dealer in self.dealers

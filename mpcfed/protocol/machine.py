@@ -37,6 +37,8 @@ class Effects:
     erase_before: int | None = None  # erase the records of all rounds before this one
     sends: list[tuple[list[int], Message]] = field(default_factory=list)
     refusals: list[tuple[int, str]] = field(default_factory=list)  # whose message, and why
+    # A run's id, a round, and the dealers whose proofs have failed in it.
+    left_out: list[tuple[bytes, int, frozenset[int]]] = field(default_factory=list)
     progress: bool = False  # the run has moved on, in a way that no party can bring about alone
 
 
@@ -94,17 +96,24 @@ class Machine(ABC):
                 raise MessageError("the reason for leaving is unknown")
         except MessageError as error:
             self.effects.refusals.append((sender, str(error)))
+        except RunError as error:
+            self._before_stop(error)
+            raise
 
     def advance(self, now: float) -> None:
         """Act on the events so far. It raises RunError if the run cannot go on."""
         self.now, self.deadline = now, math.inf
-        self._advance()
-        if self._progress_time is None:
-            self._progress_time = now
-        give_up_time = self._progress_time + self.parameters.deadlines.give_up
-        if self.passed(give_up_time) and (wait := self.waiting()):
-            names = self.parameters.name(*wait.parties)
-            raise RunError(f"gave up waiting for {wait.what} {names}", wait.parties)
+        try:
+            self._advance()
+            if self._progress_time is None:
+                self._progress_time = now
+            give_up_time = self._progress_time + self.parameters.deadlines.give_up
+            if self.passed(give_up_time) and (wait := self.waiting()):
+                names = self.parameters.name(*wait.parties)
+                raise RunError(f"gave up waiting for {wait.what} {names}", wait.parties)
+        except RunError as error:
+            self._before_stop(error)
+            raise
 
     def take_effects(self) -> Effects:
         effects, self.effects = self.effects, Effects()
@@ -124,6 +133,9 @@ class Machine(ABC):
 
     def _note_progress(self) -> None:
         self._progress_time, self.effects.progress = None, True
+
+    def _before_stop(self, error: RunError) -> None:  # noqa: B027 - only a site has more to do
+        """Learn of the error with which this party is about to stop."""
 
     def _leave(self, party: int, reason: Reason) -> None:
         self.away.add(party)

@@ -1,8 +1,19 @@
-"""The coordinator's part in the second vote of a program's round. See confirmation.py."""
+"""The coordinator's part in the second vote of a round. See confirmation.py."""
+
+from collections import defaultdict
+from typing import cast
 
 from mpcfed.errors import MessageError
 from mpcfed.protocol.machine import FOREVER, Machine
-from mpcfed.protocol.messages import OutputProposal, OutputReport, Proposal, from_bitmap, to_bitmap
+from mpcfed.protocol.messages import (
+    CheckProposal,
+    CheckReport,
+    OutputProposal,
+    OutputReport,
+    Proposal,
+    from_bitmap,
+    to_bitmap,
+)
 
 
 class OutputProposer:
@@ -37,7 +48,7 @@ class OutputProposer:
         self._slow_times = {each: self._slow_times.get(each, slow_time) for each in rounds}
         for run, number in sorted(rounds):
             if (openers := self._choose(run, number)) is not None:
-                self.proposal = OutputProposal(run, number, to_bitmap(openers))
+                self.proposal = self._make_proposal(run, number, openers)
                 coordinator.store(FOREVER, coordinator.index, coordinator.index, self.proposal)
                 coordinator.send(coordinator.other_holders, self.proposal)
 
@@ -51,7 +62,7 @@ class OutputProposer:
         """Return the openers, or no sites to skip the round, or None to wait."""
         coordinator, parameters = self._coordinator, self._coordinator.parameters
         reports = {s: r for s, r in self._reports.items() if (r.run, r.round) == (run, number)}
-        ready = {site for site, report in reports.items() if report.ready}
+        ready = self._ready(reports)
         if len(ready) >= parameters.quorum:
             return ready
         holders = from_bitmap(next(iter(reports.values())).holders, parameters.sites)
@@ -60,3 +71,26 @@ class OutputProposer:
         is_short = len(ready | (holders - coordinator.away)) < parameters.quorum
         is_late = coordinator.passed(self._slow_times[run, number])
         return set() if is_hopeless or is_short or is_late else None
+
+    def _ready(self, reports: dict[int, OutputReport]) -> set[int]:
+        return {site for site, report in reports.items() if report.ready}
+
+    def _make_proposal(self, run: bytes, number: int, openers: set[int]) -> OutputProposal:
+        return OutputProposal(run, number, to_bitmap(openers))
+
+
+class CheckProposer(OutputProposer):
+    """Proposes who is left out of a checked round. Only reports of one verdict count as ready."""
+
+    def _ready(self, reports: dict[int, OutputReport]) -> set[int]:
+        alike: dict[bytes, set[int]] = defaultdict(set)
+        for site in super()._ready(reports):
+            alike[self._left_out(site)].add(site)
+        return max(alike.values(), key=len, default=set())
+
+    def _make_proposal(self, run: bytes, number: int, openers: set[int]) -> OutputProposal:
+        left_out = self._left_out(min(openers)) if openers else b""
+        return CheckProposal(run, number, to_bitmap(openers), left_out)
+
+    def _left_out(self, site: int) -> bytes:
+        return cast("CheckReport", self._reports[site]).left_out

@@ -43,7 +43,7 @@ two more parts come between the agreement and the opening:
 - `OutputAgreement` reports how the attempt ended, and casts a second vote: on who opens the
   outputs, or to skip the round so that the next one starts afresh.
 
-In `PROGRAM_TRANSITIONS`, the only way from DECIDED to OPENING leads through both:
+In `TWO_VOTE_TRANSITIONS`, the only way from DECIDED to OPENING leads through both:
 
     DECIDED --compute--> COMPUTING --stop--> STOPPED --confirm--> CONFIRMED --open--> OPENING
                                                                       +------skip--> SKIPPED
@@ -51,6 +51,19 @@ In `PROGRAM_TRANSITIONS`, the only way from DECIDED to OPENING leads through bot
 A holder makes at most one attempt in a round: it computes only after its first vote, and never once
 it has found that vote in its store. So a round has at most one set of outputs, and they are opened
 only if the second vote does not skip it.
+
+A checked round
+---------------
+
+A `CheckedRound` goes through the same phases as a program's. Each dealer also shares a proof that
+its vector is within a bound, and the openers of the first vote are the holders who test the proofs:
+
+- `Checking` exchanges their *check shares* in the phase COMPUTING, and reaches a *verdict*: the
+  members whose proofs have failed. If the check shares do not fit together, the run stops.
+- `CheckAgreement` casts the second vote: on who is left out, or to skip the round.
+
+Only the sum of the other members opens. Check shares say nothing of an honest vector, so a round
+may be skipped up to the second vote. After it a round is never skipped, and so has only one sum.
 """
 
 from enum import StrEnum, auto
@@ -62,9 +75,9 @@ class Phase(StrEnum):
     DEALING = auto()  # shares are being dealt and collected
     VOTED = auto()  # this site has voted, and waits for a quorum of equal votes
     DECIDED = auto()  # a quorum has fixed the members, or has chosen to skip the round
-    COMPUTING = auto()  # the holders go through the flights of a program
-    STOPPED = auto()  # this site has its share of the outputs, or will get none
-    CONFIRMED = auto()  # a quorum has chosen to open the outputs, or to skip the round
+    COMPUTING = auto()  # the holders go through the flights of a program, or test the proofs
+    STOPPED = auto()  # this site has its share of the outputs or its verdict, or gives up
+    CONFIRMED = auto()  # a quorum has chosen what to open, or to skip the round
     OPENING = auto()  # pieces and slices of the sum are being exchanged
     OPENED = auto()  # this site has the whole sum
     SKIPPED = auto()  # the round has ended with no sum
@@ -77,7 +90,7 @@ class RoundEvent(StrEnum):
     REPORT = auto()  # it has told the coordinator whose shares it holds
     VOTE = auto()  # it has voted before any choice has won
     WIN = auto()  # it has counted a quorum of equal votes
-    COMPUTE = auto()  # the program's flights begin
+    COMPUTE = auto()  # the program's flights, or the tests of the proofs, begin
     STOP = auto()  # they have ended at this site, with or without outputs
     CONFIRM = auto()  # it has counted a quorum of equal second votes
     OPEN = auto()  # it begins to open the sum
@@ -96,7 +109,7 @@ TRANSITIONS = {
     (Phase.OPENING, RoundEvent.FINISH): Phase.OPENED,
 }
 
-PROGRAM_TRANSITIONS = {
+TWO_VOTE_TRANSITIONS = {
     **{start: end for start, end in TRANSITIONS.items() if end is not Phase.OPENING},
     (Phase.DECIDED, RoundEvent.COMPUTE): Phase.COMPUTING,
     (Phase.COMPUTING, RoundEvent.STOP): Phase.STOPPED,

@@ -20,6 +20,8 @@ from mpcfed.protocol.dealing import Dealing
 from mpcfed.protocol.machine import Machine, StoredMessage, Wait
 from mpcfed.protocol.messages import (
     Body,
+    CheckedResultVote,
+    CheckedTask,
     Deal,
     Message,
     ProgramTask,
@@ -32,6 +34,7 @@ from mpcfed.protocol.messages import (
 from mpcfed.protocol.phases import RoundEvent
 from mpcfed.protocol.round import Outcome, Round, scheme_for
 from mpcfed.sharing.scheme import Randomness
+lazy from mpcfed.protocol.checked_dealing import CheckedDealing
 
 if TYPE_CHECKING:
     from mpcfed.compute.circuit import Circuit
@@ -95,6 +98,7 @@ class HolderRound:
         if self._opened is None and (outcome := inner.take_outcome()):
             self._outcome = outcome
             self._vote_for(outcome)
+        self._agreement.stop_if_split()
 
     def take_outcome(self) -> Outcome | None:
         """Return the outcome once a quorum has it too. A holder with another has to catch up."""
@@ -112,7 +116,11 @@ class HolderRound:
         digest = b"" if total is None else _digest(total, key)
         sets = to_bitmap(outcome.members), to_bitmap(openers)
         flags = outcome.widens, outcome.is_abandoned
-        self._opened = ResultVote(*self.task.binding, *sets, *flags, key, digest, b"")
+        fields = *self.task.binding, *sets, *flags, key, digest, b""
+        if isinstance(self.task, CheckedTask):
+            self._opened = CheckedResultVote(*fields, to_bitmap(outcome.left_out))
+        else:
+            self._opened = ResultVote(*fields)
         self._agreement.cast(self._opened)
         # Before a restart it may have voted for another result, if an opener has sent two slices.
         vote = self._agreement.votes[site.index]
@@ -135,7 +143,11 @@ class DealerRound:
 
     def __init__(self, site: Machine, task: Task, records: Iterable[StoredMessage]) -> None:
         self._site, self.task = site, task
-        self._dealing = Dealing(site, task, scheme_for(site.parameters, task, task.field))
+        scheme = scheme_for(site.parameters, task, task.field)
+        if isinstance(task, CheckedTask):
+            self._dealing: Dealing = CheckedDealing(site, task, scheme)
+        else:
+            self._dealing = Dealing(site, task, scheme)
         self._agreement = ResultAgreement(site)
         self._size = task.outputs if isinstance(task, ProgramTask) else task.size
         self._parts: dict[int, Body] | None = {}  # by holder, until they have been joined
@@ -188,7 +200,10 @@ class DealerRound:
         if (total := self._join(winner)) is None:
             return None
         self._site.observe(RoundEvent.FINISH)
-        return Outcome(from_bitmap(winner.members, sites), total=total)
+        left_out = from_bitmap(getattr(winner, "left_out", b""), sites)
+        if left_out:
+            self._site.effects.left_out.append((self.task.run, self.task.round, left_out))
+        return Outcome(from_bitmap(winner.members, sites), total=total, left_out=left_out)
 
     def is_doomed(self, gone: Collection[int]) -> bool:
         return False  # only the holders can tell, and they then leave

@@ -12,14 +12,17 @@ from mpcfed.protocol.agreement import MemberAgreement
 from mpcfed.protocol.dealing import Dealing
 from mpcfed.protocol.machine import Machine, StoredMessage, Wait
 from mpcfed.protocol.messages import Deal, Message, Piece, Proposal, SitOut, Slice, Task, Vote, Want
-from mpcfed.protocol.opening import Opening
+from mpcfed.protocol.opening import Openable, Opening
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.phases import TRANSITIONS, Phase, RoundEvent
+from mpcfed.protocol.whole_opening import WholeOpening
 from mpcfed.sharing.scheme import Randomness, Scheme
 from mpcfed.sharing.sections import SectionedScheme
 
 if TYPE_CHECKING:
     from mpcfed.compute.circuit import Circuit
+
+type AnyOpening = Opening | WholeOpening
 
 
 @dataclass(frozen=True)
@@ -77,9 +80,8 @@ class Round:
         self._site, self.task, self.phase = site, task, Phase.DEALING
         self.active = False  # the site deals, reports and votes only while this is its round
         scheme = scheme_for(site.parameters, task, field or task.field)
-        self._dealing = Dealing(site, task, scheme)
+        self._dealing, self._opening = self._make_parts(scheme)
         self._agreement = MemberAgreement(site, task, self._dealing)
-        self._opening = Opening(site, task.binding, scheme, task.size)
         for _, sender, recipient, message in records:
             if isinstance(message, Deal):
                 self._dealing.restore(sender, recipient, message)
@@ -150,7 +152,9 @@ class Round:
                 self._move(RoundEvent.REPORT)
             agreement.vote()
             self._follow_votes()
-        if agreement.winner and agreement.members:
+        if not agreement.winner:
+            agreement.stop_if_split()
+        elif agreement.members:
             self._open(agreement.winner)
         elif self.phase is Phase.DECIDED:
             self._move(RoundEvent.SKIP)
@@ -172,6 +176,10 @@ class Round:
         """Say what the round waits for, and from whom."""
         is_opening = self.phase in (Phase.OPENING, Phase.OPENED)
         return (self._opening if is_opening else self._agreement).waiting()
+
+    def _make_parts(self, scheme: Scheme | SectionedScheme) -> tuple[Dealing, AnyOpening]:
+        site, task = self._site, self.task
+        return Dealing(site, task, scheme), opening_for(site, task, scheme, task.size)
 
     def _open(self, winner: Vote) -> None:
         opening, members = self._opening, self._agreement.members
@@ -196,6 +204,12 @@ class Round:
     def _move(self, event: RoundEvent) -> None:
         self.phase = self._transitions[self.phase, event]
         self._site.observe(event)
+
+
+def opening_for(site: Machine, task: Task, scheme: Openable, size: int) -> AnyOpening:
+    """Return the part that opens a round's result, in slices unless those could be false."""
+    kind = WholeOpening if site.parameters.liars else Opening
+    return kind(site, task.binding, scheme, size)
 
 
 def scheme_for(parameters: Parameters, task: Task, field: Field) -> Scheme | SectionedScheme:

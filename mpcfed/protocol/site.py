@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from mpcfed.arithmetic.field import Array, Field
 from mpcfed.errors import InputError, MessageError, RunError
+from mpcfed.protocol.alarm import Alarms
 from mpcfed.protocol.catch_up import CatchUp
+from mpcfed.protocol.closing import Closing
 from mpcfed.protocol.inbox import Inbox
 from mpcfed.protocol.machine import Machine, StoredMessage, Wait
 from mpcfed.protocol.messages import (
+    Alarm,
     AnyProposal,
     Binding,
     Bound,
@@ -20,26 +23,23 @@ from mpcfed.protocol.messages import (
     Hello,
     Message,
     OutputVote,
-    ProgramTask,
     Roll,
     SitOut,
     Snapshot,
     Task,
-    differences,
-    unpack_terms,
 )
 from mpcfed.protocol.parameters import Parameters
-from mpcfed.protocol.result import DealerRound, HolderRound
 from mpcfed.protocol.retired import RetiredRound
-from mpcfed.protocol.round import Outcome, Round, RoundLike
+from mpcfed.protocol.round import Outcome, RoundLike
 from mpcfed.protocol.start import NONCE_BYTES, RunStart
 from mpcfed.protocol.state import Arrays, State
+from mpcfed.protocol.tasks import is_announced, make_round, needs_every_dealer, task_differences
 from mpcfed.sharing.scheme import Randomness
 
 if TYPE_CHECKING:
     from mpcfed.compute.circuit import Circuit
 
-_OUTSIDE_ROUNDS = frozenset({Fetch, Snapshot, Done})
+_OUTSIDE_ROUNDS = frozenset({Fetch, Snapshot, Done, Alarm})
 _FROM_ANY_SITE = Hello, Task, Deal, SitOut, Fetch, Done  # only holders send the other kinds
 
 
@@ -53,24 +53,7 @@ class Summation(NamedTuple):
     digest: Callable[[State], bytes]
 
 
-def _make_round(site: Machine, task: Task, records: Sequence[StoredMessage]) -> RoundLike:
-    if site.index not in site.parameters.holders:
-        return DealerRound(site, task, records)
-    among_holders = _round_among_holders(site, task, records)
-    if site.parameters.named_holders:
-        return HolderRound(site, among_holders, records)
-    return among_holders
-
-
-def _round_among_holders(site: Machine, task: Task, records: Sequence[StoredMessage]) -> Round:
-    if not isinstance(task, ProgramTask):
-        return Round(site, task, records)
-    from mpcfed.protocol.program_round import ProgramRound  # plain sums need none of its kernels
-
-    return ProgramRound(site, task, records)
-
-
-SECURE = Summation(_make_round, lambda state: state.digest)
+SECURE = Summation(make_round, lambda state: state.digest)
 
 
 class Site(Machine):
@@ -109,9 +92,8 @@ class Site(Machine):
         self._circuit: Circuit | None = None
         # The last round is kept until this one is decided, since others may still need it.
         self._rounds: dict[int, RoundLike] = {}
-        self._done: set[int] = set()  # the sites that have cast the closing vote on this state
-        self.closed: set[int] = set()  # those of the others that have not been restarted since
-        self._closing: tuple[float, float] | None = None  # when it began, and when its wait did
+        self._closing = Closing(self)
+        self._alarms = Alarms(self)
         self.agreed = self.finished = False
         self.awaits_greetings = False  # the caller sets it while it waits for `ungreeted` sites
         self._restore(records, retired)
@@ -168,6 +150,11 @@ class Site(Machine):
         """The sites that have announced a task for the present round, until it begins here."""
         return frozenset(self._inbox.find(self.state.round, Task))
 
+    @property
+    def closed(self) -> set[int]:
+        """The other sites that have cast the closing vote, and have not been restarted since."""
+        return self._closing.closed
+
     def pass_over(self, may_follow: Callable[[Arrays], bool]) -> None:
         """End the present round, which was begun with a retired task, with no sum and no vote.
 
@@ -188,7 +175,7 @@ class Site(Machine):
         if task.round != self.state.round:
             return  # the site has caught up past this round meanwhile
         if self._task and self._task != task:  # the caller would get the first task's sum
-            changed = differences(_describe(task), _describe(self._task))
+            changed = task_differences(task, self._task)
             raise InputError(f"this is not the call that was left unfinished: {changed}")
         self._task, self._circuit = task, circuit
         self._note_progress()
@@ -216,13 +203,11 @@ class Site(Machine):
 
     def close(self) -> None:
         """Cast the closing vote, and serve the result until all have it or the deadline passes."""
-        self._done.add(self.index)
-        self.send(self.others, Done(*self.binding))
+        self._closing.cast(self.binding)
 
     def waiting(self) -> Wait | None:
-        if self.index in self._done:
-            unheard = frozenset(self.others) - self._done
-            return Wait("the closing vote from", unheard) if unheard else None
+        if self._closing.vote:
+            return self._closing.waiting()
         if self._start.missing and (self._task or not self.started):
             return Wait("a link to", self._start.missing)
         if not self.started and (holders := self._start.without_roll):
@@ -261,7 +246,6 @@ class Site(Machine):
 
     def _resend(self, party: int) -> None:
         if party != self.parameters.coordinator:
-            self.closed.discard(party)
             # Tasks go first, so that a site that has been greeted knows of them.
             tasks = {n: each.task for n, each in self._rounds.items()}
             for task in {self.state.round: self._task, **tasks}.values():
@@ -269,8 +253,7 @@ class Site(Machine):
                     self.send([party], task)
             self._start.greet(party, self.state.round)
             self._catch_up.reconnected(party, self.state)
-            if self.index in self._done:
-                self.send([party], Done(*self.binding))
+            self._closing.resend(party)
         for each in self._rounds.values():
             each.resend(party)
 
@@ -324,14 +307,15 @@ class Site(Machine):
         )
 
     def _receive_outside_rounds(self, sender: int, message: Message) -> bool:
-        """Take in a message of a catch-up or the close, and return whether it was due."""
+        """Take in a message of a catch-up, the close or an alarm, and return whether it was due."""
         if isinstance(message, Fetch):
             self._catch_up.serve(sender, self.state, message)
         elif isinstance(message, Snapshot):
             self._catch_up.receive(sender, message)
         elif isinstance(message, Done) and message.round == self.state.round:
-            self._done.add(sender)
-            self.closed.add(sender)
+            self._closing.receive(sender)
+        elif isinstance(message, Alarm):
+            self._alarms.receive(sender, message)
         else:
             return False
         return True
@@ -347,7 +331,12 @@ class Site(Machine):
             self.store(number, self.index, self.index, task)
             self._empty_inbox(number)
         current = self._rounds.get(number)
-        if self.index in self._done:
+        if self._alarms.heard:  # the round goes on only as far as it may show who has lied
+            if current:
+                self._advance_round(current, task)
+            self._alarms.advance()
+            return
+        if self._closing.vote:
             self._advance_close()
         elif self.left:
             self._stop_if_too_many_are_gone(needs_all=not self.started or self._is_doomed())
@@ -364,12 +353,16 @@ class Site(Machine):
         if self.non_holders:
             self._catch_up.remind(self.state)
 
+    def _before_stop(self, error: RunError) -> None:
+        if self.parameters.liars:
+            self._alarms.sound(self.binding, error)
+
     def _is_doomed(self) -> bool:
         """Whether the present round would wait for a dealer that has left for good."""
         if self._round:
             return self._round.is_doomed(self._gone)
         lacks_dealer = any(site < self.parameters.dealers for site in self._gone)
-        return lacks_dealer and _needs_every_dealer(self._task)
+        return lacks_dealer and needs_every_dealer(self._task)
 
     def _advance_round(self, current: RoundLike, task: Task | None) -> None:
         if task and not current.active and not self._start.missing:
@@ -383,55 +376,31 @@ class Site(Machine):
         if current.task == task:
             current.active, current.circuit = True, self._circuit
         elif self._start.round_reached <= task.round:  # otherwise the site will catch up
-            changed = differences(_describe(task), _describe(current.task))
+            changed = task_differences(task, current.task)
             raise InputError(f"this is not the call that was made before the restart: {changed}")
 
     def _is_announced(self, task: Task) -> bool:
-        """Whether a quorum has announced this same task. One with no layout needs no quorum.
-
-        A program needs every dealer, so that one with another program is named before any share.
-        """
-        if not task.body:
-            return True
-        announced = self._inbox.find(task.round, Task)
-        differing = {s: t for s, t in announced.items() if isinstance(t, Task) and t != task}
-        parameters, needs_all = self.parameters, _needs_every_dealer(task)
-        if differing and (needs_all or not parameters.can_spare(differing)):
-            name, other = self.parameters.name(min(differing)), differing[min(differing)]
-            changed = differences(_describe(task), _describe(other))
-            raise RunError(f"{name} made another call: {changed}", differing)
-        alike = announced.keys() - differing.keys() | {self.index}
-        if needs_all and any(
-            site < parameters.dealers and site not in alike for site in self.others
-        ):
-            return False
-        return len(alike & parameters.holders) >= parameters.quorum
+        """Whether the round may begin. A task with no layout needs no quorum."""
+        return not task.body or is_announced(self, task, self._inbox.find(task.round, Task))
 
     def _advance_close(self) -> None:
-        # A site on a slow line may still be receiving the result, so the wait starts after that.
-        deadlines = self.parameters.deadlines
-        if self._closing is None:
-            self._closing = self.now, self.now
-        elif self.transferring - self._done:
-            self._closing = self._closing[0], min(self.now, self._closing[0] + deadlines.slow)
-        # The others need this long to find a site away, and to ask for help in its place.
-        late = self.passed(self._closing[1] + max(deadlines.linger, 2 * deadlines.silence))
-        has_quorum = len(self._done & self.parameters.holders) >= self.parameters.quorum
+        closing = self._closing
+        late, has_quorum = closing.is_late(), closing.has_quorum
         if has_quorum:
             self._erase_before(self.state.round)
         self.agreed = late or has_quorum
-        self.finished = late or (self.agreed and set(self.others) <= self._done | self._gone.keys())
+        self.finished = late or (self.agreed and closing.has_heard_all_but(self._gone))
 
     def _enter(self, state: State, *, erases: bool = True) -> None:
         """Move on to a later state, whether it was committed here or fetched from the others."""
         if self._round:
             self._round.active = False
-        was_closing = self.index in self._done
+        was_closing = self._closing.vote is not None
         if erases:
             self._erase_before(max(self.state.round, state.round - 1))
         self.state = self.effects.state = state
-        self._task, self.outcome, self._done, self._closing = None, None, set(), None
-        self._circuit, self.closed = None, set()
+        self._task = self._circuit = self.outcome = None
+        self._closing = Closing(self)
         self._start.note_act(self.index, state.round - 1, OutputVote)
         self._catch_up.reset()
         self._note_progress()
@@ -447,18 +416,3 @@ class Site(Machine):
     def _empty_inbox(self, last: int) -> None:
         for sender, message in self._inbox.take(last):
             self.receive(sender, message)
-
-
-def _needs_every_dealer(task: Task | None) -> bool:
-    """Whether the task is a program that waits for absent sites. An optional one is skipped."""
-    return isinstance(task, ProgramTask) and not task.optional
-
-
-def _describe(task: Task) -> dict[str, str]:
-    """Give a task as terms, so that an error can say how two tasks differ."""
-    try:
-        layout = unpack_terms(task.body) if task.body else {}
-    except MessageError:
-        layout = {}
-    program = {"program": task.program.hex()[:16]} if isinstance(task, ProgramTask) else {}
-    return (layout or {"size": str(task.size)}) | {"call": task.purpose} | program

@@ -11,6 +11,7 @@ import msgpack
 from mpcfed.errors import InputError, MessageError, RunError
 from mpcfed.protocol.machine import FOREVER, Machine, StoredMessage
 from mpcfed.protocol.messages import (
+    CheckVote,
     Deal,
     Hello,
     OutputVote,
@@ -27,6 +28,7 @@ _ROLL_ENTRY = struct.Struct(f"<{NONCE_BYTES}s d")  # a site's nonce and weight
 # A dealing in round r is act 2r + 1, and a vote is act 2r + 2. A second vote adds this flag.
 _SECOND_VOTE = 2**47
 _ACTS: dict[type, int] = {Deal: 1, Vote: 2, OutputVote: 2 + _SECOND_VOTE}
+_ACTS[CheckVote] = _ACTS[OutputVote]
 
 
 def stored_terms(records: Iterable[StoredMessage]) -> dict[str, str] | None:

@@ -210,6 +210,12 @@ class Driver[M: Machine]:
         self._store.apply(effects)  # first, so that nothing is sent that a crash could forget
         for party, head, body in self._journal.write(effects):
             self.links.send(party, head, body)
+        for _, number, sites in effects.left_out:
+            log.warning(
+                "left out of round %d, for an update beyond the bound or a false proof: %s",
+                number,
+                self.machine.parameters.name(*sites),
+            )
         if effects.progress:
             self.links.allow_more()
         for party, cause in effects.refusals:

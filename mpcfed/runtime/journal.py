@@ -20,7 +20,9 @@ from mpcfed.errors import LocalError, MessageError
 from mpcfed.federation.folder import JOURNAL_FILE, Folder
 from mpcfed.protocol.machine import Effects, StoredMessage
 from mpcfed.protocol.messages import (
+    Alarm,
     Body,
+    CheckReport,
     Deal,
     Flight,
     Leave,
@@ -45,11 +47,13 @@ from mpcfed.protocol.parameters import Parameters
 from mpcfed.runtime.chain import HEAD_BYTES, Chain
 
 FORMAT = 2
+FORMAT_WITH_LIARS = 3  # earlier releases would misread its lines, so they are made to refuse it
 DIGEST_BYTES = _LABEL_BYTES = 8
 _MARK = b"\xc1"  # msgpack never uses it, so no head begins with it
 _STAMP = struct.Struct(f"<cQ{HEAD_BYTES}s{_LABEL_BYTES}s")
 _PARTIES_PER_LINE = 1000
 _WAIT_SECONDS = 1  # how long entries may gather before they are written, if nothing is sent
+_RESTORED = Task, Deal, Vote, OutputVote, ResultVote, CheckReport
 
 Facts = tuple[tuple[str, Any], ...]
 Sends = list[tuple[list[int], Message]]
@@ -91,11 +95,11 @@ class Journal(NoJournal):
         # By event, run and round, and then by the other party: bytes and messages.
         self._flights: dict[tuple[str, bytes, int], dict[int, list[int]]] = defaultdict(dict)
         self._write_time = -math.inf
-        parameters = folder.agreement.parameters
+        parameters = self._parameters = folder.agreement.parameters
         self._chain.add(
             {
                 "event": "start",
-                "format": FORMAT,
+                "format": FORMAT_WITH_LIARS if parameters.liars else FORMAT,
                 "party": folder.settings.name,
                 "sites": parameters.names,
                 "keys": [card.key[: 2 * DIGEST_BYTES] for card in folder.agreement.cards],
@@ -103,13 +107,13 @@ class Journal(NoJournal):
                 "colluders": parameters.colluders,
                 "dropouts": parameters.dropouts,
                 **_roles(parameters),
+                **({"liars": parameters.liars} if parameters.liars else {}),
                 "salt": os.urandom(16).hex(),  # never sent, so a head tells nothing of the lines
             }
         )
         # A crash may have come after these were stored and before they were written here.
         for record in stored:
-            is_noted = isinstance(record.message, Task | Deal | Vote | OutputVote | ResultVote)
-            if record.recipient == folder.index and is_noted:
+            if record.recipient == folder.index and isinstance(record.message, _RESTORED):
                 self._waiting["restored", _facts(record.message)].append([record.sender])
 
     def read(self, sender: int, head: bytes, body: Body) -> Message:
@@ -139,11 +143,14 @@ class Journal(NoJournal):
         sends, flights = self._count_later_flights(effects.sends)
         state, now = effects.state, time.monotonic()
         has_news = self._waiting or self._flights or self._chain.has_unwritten
-        if not (sends or state or (has_news and now >= self._write_time)):
+        if not (sends or state or effects.left_out or (has_news and now >= self._write_time)):
             return flights
         self._write_time = now + _WAIT_SECONDS
         self._add_waiting()
         outgoing = self._add_sends(sends)
+        for run, number, sites in effects.left_out:
+            about = {"event": "left_out", "run": _short(run), "round": number}
+            self._chain.add(about | {"sites": self._parameters.named(sites)})
         if state:  # its digest is left out, or the coordinator could guess a small sum from it
             self._chain.add(
                 {
@@ -258,6 +265,10 @@ def _facts(message: Message) -> Facts:
             facts["wide"] = message.wide
         case Leave():
             facts["reason"] = message.reason
+        case Alarm():
+            facts["members"] = message.suspects.hex()
+    if (left_out := getattr(message, "left_out", None)) is not None:
+        facts["left_out"] = left_out.hex()
     return tuple(facts.items())
 
 

@@ -8,8 +8,10 @@ from mpcfed.learning.federated.retired import RETIRED
 from mpcfed.tools.audit.findings import Findings, Rule
 from mpcfed.tools.audit.lines import (
     About,
+    Choice,
     Committed,
     Flights,
+    LeftOut,
     Line,
     Received,
     Sent,
@@ -20,14 +22,17 @@ from mpcfed.tools.audit.lines import (
 from mpcfed.tools.audit.reader import Reader
 from mpcfed.tools.audit.testimony import Testimony
 
-_TASKS = "Task", "ProgramTask"
-_PROPOSALS, _VOTES = ("Proposal", "OutputProposal"), ("Vote", "OutputVote", "ResultVote")
-_TO_COORDINATOR, _FROM_COORDINATOR = ("Report", "OutputReport", "Leave"), (*_PROPOSALS, "Leave")
+_TASKS = "Task", "ProgramTask", "CheckedTask"
+_REPORTS = "Report", "OutputReport", "CheckReport"
+_PROPOSALS = "Proposal", "OutputProposal", "CheckProposal"
+_OF_SECOND_VOTE = "OutputProposal", "OutputVote", "CheckProposal", "CheckVote"
+_RESULT_VOTES = "ResultVote", "CheckedResultVote"
+_VOTES = "Vote", "OutputVote", "CheckVote", *_RESULT_VOTES
+_TO_COORDINATOR, _FROM_COORDINATOR = (*_REPORTS, "Leave"), (*_PROPOSALS, "Leave")
+_OF_CHECKS = "Check", "CheckReport"
 _OPENING = "Piece", "Slice"
-_TO_HOLDERS = "Deal", "Flight", *_OPENING  # they carry shares, or pass among holders alone
-_FROM_HOLDERS = "Flight", "Want", "Report", "OutputReport", *_VOTES, *_OPENING
-
-Choice = tuple[str, str, bool]
+_TO_HOLDERS = "Deal", "Flight", "Check", *_OPENING  # they carry shares, or pass among holders alone
+_FROM_HOLDERS = "Flight", "Check", "Want", "Alarm", *_REPORTS, *_VOTES, *_OPENING
 
 
 @dataclass
@@ -48,6 +53,10 @@ class _KnownVote:
     def openers(self) -> int:
         return bits(self.winner[0][1]) if self.winner else 0
 
+    @property
+    def left_out(self) -> int:
+        return bits(self.winner[0][3]) if self.winner else 0
+
 
 @dataclass
 class _KnownRound:
@@ -56,22 +65,35 @@ class _KnownRound:
     least: int = 0
     held: int = 0
     first: _KnownVote = field(default_factory=_KnownVote)
-    second: _KnownVote = field(default_factory=_KnownVote)  # on the outputs of a program
+    second: _KnownVote = field(default_factory=_KnownVote)  # on outputs, or on who is left out
     result: _KnownVote = field(default_factory=_KnownVote)  # among named holders
-    has_program: bool = False
+    has_two_votes: bool = False  # it has a program, or is checked
+    is_checked: bool = False
+    checked: int = 0  # the holders whose check shares it has
     has_restored_vote: bool = False  # whether it has found a vote of its own after a restart
     has_snapshot: bool = False  # whether it has received the state after this round
     is_retired: bool = False  # a site has begun it with a sum that may no longer be opened
 
     def vote_of(self, line: About) -> _KnownVote:
-        if line.kind == "ResultVote":
+        if line.kind in _RESULT_VOTES:
             return self.result
-        return self.second if line.kind.startswith("Output") else self.first
+        return self.second if line.kind in _OF_SECOND_VOTE else self.first
 
     @property
     def last_vote(self) -> _KnownVote:
         """The vote that decides, among the holders, how the round ends."""
-        return self.second if self.has_program and self.first.members else self.first
+        return self.second if self.has_two_votes and self.first.members else self.first
+
+    @property
+    def openers(self) -> int:
+        """The holders who open the result. There are none if the round is skipped."""
+        if not (self.first.members and self.last_vote.openers):
+            return 0
+        return (self.first if self.is_checked else self.last_vote).openers
+
+    @property
+    def has_all_checks(self) -> bool:
+        return bool(self.first.members) and not self.first.openers & ~self.checked
 
 
 @dataclass
@@ -102,9 +124,12 @@ class Conduct:
         if isinstance(line, Start):
             self._start, self._index = line, self._reader.index
             self._holders = line.holders
+            self._fewest = (line.corrupt_dealers or line.colluders) + 2  # members in any sum
             self._quorum = self._holders.bit_count() - line.dropouts
         elif isinstance(line, Committed):
             self._commit(line)
+        elif isinstance(line, LeftOut):
+            self._check_charge(line)
         elif isinstance(line, Sent) or (isinstance(line, Flights) and line.direction == "sent"):
             self._send(line)
         elif isinstance(line, Received | Flights | Stored):
@@ -117,14 +142,14 @@ class Conduct:
     def _send(self, line: Sent | Flights) -> None:
         for recipient, _, _ in line.parties:
             self._check_route(line, self._index, recipient)
-        if line.kind in ("Deal", "Flight", *_VOTES, *_OPENING):
+        if line.kind in ("Deal", "Flight", "Check", *_VOTES, *_OPENING):
             run = self._runs[line.run]
             self._testimony.note_terms(line.run, self._start, self._reader)
             if line.round < run.committed:
                 self._blame(Rule.STALE, line)
             elif line.kind in _VOTES:
                 self._check_vote(line, run.rounds[line.round])
-            elif line.kind == "Flight":
+            elif line.kind in ("Flight", "Check"):
                 self._check_flight(line, run.rounds[line.round])
             elif line.kind in _OPENING:
                 self._check_opening(line, run.rounds[line.round])
@@ -132,7 +157,7 @@ class Conduct:
 
     def _note(self, line: About, senders: list[int]) -> None:
         """Add a message of these senders to what the party knows."""
-        if line.kind not in (*_TASKS, "Deal", *_PROPOSALS, *_VOTES, "Snapshot"):
+        if line.kind not in (*_TASKS, "Deal", *_OF_CHECKS, *_PROPOSALS, *_VOTES, "Snapshot"):
             return
         run, number = self._runs[line.run], line.round - (line.kind == "Snapshot")
         known = run.rounds[number] if number >= run.committed else _KnownRound()
@@ -140,7 +165,14 @@ class Conduct:
         if line.kind in _TASKS:
             known.is_retired |= line.purpose in RETIRED.purposes
             if isinstance(line, Stored):
-                known.least, known.has_program = line.least, line.kind == "ProgramTask"
+                known.least, known.has_two_votes = line.least, line.kind != "Task"
+                known.is_checked = line.kind == "CheckedTask"
+            return
+        if line.kind in _OF_CHECKS:
+            if line.kind == "Check":
+                known.checked |= among
+            elif isinstance(line, Stored):  # a crash may have lost the lines behind its verdict
+                known.checked |= self._holders
             return
         if line.kind == "Snapshot":
             known.has_snapshot |= isinstance(line, Received)
@@ -176,13 +208,15 @@ class Conduct:
 
     def _check_size(self, line: About, senders: list[int], least: int) -> None:
         members, openers = bits(line.members).bit_count(), bits(line.openers).bit_count()
-        least = max(least, (self._start.corrupt_dealers or self._start.colluders) + 2)
+        if line.kind in _RESULT_VOTES and line.left_out:
+            least -= self._start.liars
+        least = max(least, self._fewest)
         if members and (members < least or openers < self._quorum):
             detail = (
                 f" has {members} members and {openers} openers, and needs {least} and"
                 f" {self._quorum}"
             )
-        elif line.kind.startswith("Output") and 0 < openers < self._quorum:
+        elif line.kind in _OF_SECOND_VOTE and 0 < openers < self._quorum:
             detail = f" has {openers} openers, and needs {self._quorum}"
         else:
             return
@@ -194,9 +228,10 @@ class Conduct:
         count = known.vote_of(line)
         if count.has_voted or self._reader.faults:
             return
+        is_witness = line.kind == "CheckVote" and bits(line.openers) >> self._index & 1
         if count is known.result:
-            opens = known.last_vote.openers if known.first.members else 0
-            if not known.last_vote.winner or bits(line.openers) != opens:
+            decided = known.openers, known.second.left_out
+            if not known.last_vote.winner or (bits(line.openers), bits(line.left_out)) != decided:
                 self._blame(Rule.BASELESS_VOTE, line, detail=" is not for what the holders decided")
         elif line.choice not in count.proposals and count.winner != (line.choice, line.dealing):
             self._blame(Rule.BASELESS_VOTE, line, detail=" is for a set that was not proposed")
@@ -204,18 +239,30 @@ class Conduct:
             self._blame(Rule.BASELESS_VOTE, line, detail=" is for a member whose share it lacks")
         elif count is known.second and not known.first.members:
             self._blame(Rule.BASELESS_VOTE, line, detail=" follows no winning first vote")
+        elif is_witness and not known.has_all_checks:
+            self._blame(Rule.BASELESS_VOTE, line, detail=" bears witness to tests that it lacks")
+
+    def _check_charge(self, line: LeftOut) -> None:
+        known, sites = self._runs[line.run].rounds[line.round], self._start.sites
+        decided = known.second.left_out | known.result.left_out
+        voted = {name for site, name in enumerate(sites) if decided >> site & 1}
+        if not (known.has_all_checks or voted.issuperset(line.sites) or self._reader.faults):
+            detail = f"{', '.join(line.sites)} in round {line.round}"
+            self._findings.add(Rule.BASELESS_CHARGE, self._reader.party, self._reader.where, detail)
 
     def _check_flight(self, line: Sent | Flights, known: _KnownRound) -> None:
         among = sum(1 << party for party in {self._index, *(entry[0] for entry in line.parties)})
         holders = known.first.openers if known.first.members else 0
-        if known.has_restored_vote:
+        if known.has_restored_vote and line.kind == "Flight":
             self._blame(Rule.TWO_ATTEMPTS, line)
         elif among & ~holders and not self._reader.faults:
             self._blame(Rule.NO_QUORUM, line, detail=" is not among the holders of a winning vote")
 
     def _check_opening(self, line: About, known: _KnownRound) -> None:
-        members = known.first.members.bit_count()
-        if members and (known.second.openers or not known.has_program):
+        if known.first.members and (known.second.openers or not known.has_two_votes):
+            members = (known.first.members & ~known.second.left_out).bit_count()
+            if known.is_checked and members < max(self._fewest, known.least - self._start.liars):
+                self._blame(Rule.UNDERSIZED, line, detail=f" opens a sum of {members} members")
             self.smallest_sum = min(members, self.smallest_sum or members)
             self._note_ending(line, known)
         elif not self._reader.faults:
@@ -237,7 +284,7 @@ class Conduct:
         run.committed = max(run.committed, line.round)
 
     def _note_ending(self, line: About | Committed, known: _KnownRound) -> None:
-        second = known.second.winner if known.has_program else None
+        second = known.second.winner if known.has_two_votes else None
         self._testimony.note_sum(line, (known.first.winner, second), self._reader)
 
     def _blame(self, rule: Rule, line: About, party: int | None = None, detail: str = "") -> None:

@@ -28,8 +28,11 @@ class Rule(Enum):
     TWO_ATTEMPTS = "a site computed in a round that it had voted in before a restart"
     TWO_SUMS = "sites opened different sums in a round, or outputs in a round that others skipped"
     UNDERSIZED = "a set has too few members or openers"
-    BASELESS_VOTE = "a site voted without a proposal, or without the members' shares"
+    BASELESS_VOTE = "a site voted without a proposal, the members' shares or the tests of them"
     NO_QUORUM = "a site computed, opened or went on without a quorum of equal votes"
+    BASELESS_CHARGE = (
+        "a site named a dealer as left out, with neither the tests nor a vote to go by"
+    )
     STALE = "a site acted in a round that it had left"
     COORDINATOR = "the coordinator was sent a share or the like, or sent what only sites may"
     NO_HOLDER = "a site that is no holder was sent a share, or sent what only holders may"

@@ -12,7 +12,17 @@ from mpcfed.errors import InputError
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.tools.audit.conduct import Conduct
 from mpcfed.tools.audit.findings import Coalition, Finding, Findings
-from mpcfed.tools.audit.lines import Committed, Flights, Line, Received, Refused, Sent, Start, Stop
+from mpcfed.tools.audit.lines import (
+    Committed,
+    Flights,
+    LeftOut,
+    Line,
+    Received,
+    Refused,
+    Sent,
+    Start,
+    Stop,
+)
 from mpcfed.tools.audit.reader import Reader, find_owner, open_journals
 from mpcfed.tools.audit.receipts import Receipts
 from mpcfed.tools.audit.testimony import Testimony
@@ -167,6 +177,7 @@ class _Tally:
         # By event, kind and the other party: messages and bytes.
         self._traffic: dict[tuple[str, str, str], list[int]] = defaultdict(lambda: [0, 0])
         self._refusals: Counter[tuple[str, str]] = Counter()
+        self._left_out: set[tuple[str, str, int]] = set()  # a site, a run and a round
         self._counts: Counter[str] = Counter()
         self._terms: dict[str, dict[str, Any]] = {}  # each once, in order
 
@@ -195,6 +206,8 @@ class _Tally:
             self._terms[str(terms)] = terms
         elif isinstance(line, Committed):
             counts["commits"] += 1
+        elif isinstance(line, LeftOut):
+            self._left_out.update((site, line.run, line.round) for site in line.sites)
         elif isinstance(line, Stop):
             counts.update(stops=1, link_bytes=line.sent_bytes + line.received_bytes)
 
@@ -211,4 +224,5 @@ class _Tally:
             {"party": party, "cause": cause, "messages": count}
             for (party, cause), count in self._refusals.items()
         ]
+        summary["left_out"] = dict(Counter(site for site, _, _ in sorted(self._left_out)))
         return summary

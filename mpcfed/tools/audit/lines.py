@@ -9,6 +9,7 @@ from mpcfed.protocol.parameters import MAX_HOLDERS, MAX_SITES
 
 Count = Annotated[int, Field(ge=0, lt=2**64)]
 Hex = Annotated[str, Field(pattern=r"^([0-9a-f]{2})*$")]
+Choice = tuple[str, str, bool, str]  # of a vote: members, openers, `wide`, and who is left out
 Receipt = tuple[Count, Count, str, Count, str]  # sender, bytes, label, the sender's line and head
 
 
@@ -24,7 +25,7 @@ class Start(_ChainedLine):
     """A process of the party has started, under this roster and these thresholds."""
 
     event: Literal["start"]
-    format: Literal[1, 2]
+    format: Literal[1, 2, 3]
     party: Name
     sites: Annotated[tuple[Name, ...], Field(max_length=MAX_SITES + MAX_HOLDERS)]
     keys: tuple[Hex, ...]
@@ -33,6 +34,7 @@ class Start(_ChainedLine):
     dropouts: Count
     named_holders: Hex = Field("", alias="holders")  # empty if every site is a holder
     corrupt_dealers: Count = 0  # with named holders
+    liars: Count = 0
 
     @property
     def holders(self) -> int:
@@ -52,7 +54,7 @@ class Start(_ChainedLine):
         terms = self.model_dump(include={"sites", "protocol", "colluders", "dropouts"})
         if self.named_holders:
             terms |= {"holders": self.holder_names, "corrupt_dealers": self.corrupt_dealers}
-        return terms
+        return terms | ({"liars": self.liars} if self.liars else {})
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -83,6 +85,15 @@ class Committed(_ChainedLine):
     step: Count | None = None
 
 
+class LeftOut(_ChainedLine):
+    """The site has found that the proofs of these dealers have failed."""
+
+    event: Literal["left_out"]
+    run: Hex
+    round: Count
+    sites: tuple[Name, ...]
+
+
 class Refused(_ChainedLine):
     """The party did not accept a message from each of these senders."""
 
@@ -110,14 +121,15 @@ class About(_ChainedLine):
     outputs: Count = 0
     flight: Count = 0
     ready: bool = False
+    left_out: Hex = ""
 
     @property
     def title(self) -> str:
         return f"{self.kind} of round {self.round}" if self.run else self.kind
 
     @property
-    def choice(self) -> tuple[str, str, bool]:
-        return self.members, self.openers, self.wide
+    def choice(self) -> Choice:
+        return self.members, self.openers, self.wide, self.left_out
 
     @property
     def content(self) -> tuple[object, ...]:
@@ -161,7 +173,7 @@ class Stored(About):
     parties: list[tuple[Count]]
 
 
-Line = Start | Stop | Committed | Refused | Sent | Received | Flights | Stored
+Line = Start | Stop | Committed | LeftOut | Refused | Sent | Received | Flights | Stored
 LINE: TypeAdapter[Line] = TypeAdapter(Annotated[Line, Field(discriminator="event")])
 
 

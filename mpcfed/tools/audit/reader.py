@@ -12,7 +12,7 @@ from mpcfed.errors import InputError
 from mpcfed.federation.folder import JOURNAL_FILE, read_settings
 from mpcfed.runtime.chain import FIRST_HEAD, MAX_LINE_BYTES, is_torn, next_head, split_line
 from mpcfed.tools.audit.findings import Breach, Rule
-from mpcfed.tools.audit.lines import LINE, Committed, Line, Start, Stop
+from mpcfed.tools.audit.lines import LINE, Committed, LeftOut, Line, Start, Stop
 
 
 class UnreadableJournalError(InputError):
@@ -67,7 +67,7 @@ class Reader:
         self.number = line.n
         if isinstance(line, Start):
             self._enter(line)
-        elif not isinstance(line, Stop | Committed) and any(
+        elif not isinstance(line, Stop | Committed | LeftOut) and any(
             entry[0] >= len(self.names) for entry in line.parties
         ):
             self._note_fault(Rule.EDITED, "it names no listed party")

@@ -16,6 +16,9 @@ _ONCE = {
     "Vote": Rule.TWO_VOTES,
     "OutputVote": Rule.TWO_VOTES,
     "ResultVote": Rule.TWO_VOTES,
+    "CheckVote": Rule.TWO_VOTES,
+    "CheckedResultVote": Rule.TWO_VOTES,
+    "CheckProposal": Rule.TWO_PROPOSALS,
     "Proposal": Rule.TWO_PROPOSALS,
     "OutputProposal": Rule.TWO_PROPOSALS,
 }
@@ -47,7 +50,7 @@ class Testimony:
         _note(self._sums[line.run, line.round], vote, reader)
 
     def note_terms(self, run: str, start: Start, reader: Reader) -> None:
-        terms = start.sites, start.protocol, start.colluders, start.dropouts
+        terms = start.sites, start.protocol, start.colluders, start.dropouts, start.liars
         _note(self._terms[run], (*terms, start.named_holders, start.corrupt_dealers), reader)
 
     def check_restored(self, receipts: Receipts) -> None:

@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from mpcfed.tools.evidence import (
     lying_coordinator,
     lying_holders,
+    lying_in_checks,
+    lying_in_openings,
     lying_in_programs,
     lying_site,
     programs,
     secrecy,
 )
+from mpcfed.tools.evidence.checked_world import CheckedTrial
 from mpcfed.tools.evidence.program_world import ProgramTrial
 from mpcfed.tools.evidence.trial import Ending, Trial
 from mpcfed.tools.evidence.verdict import Verdict
@@ -17,6 +20,7 @@ from mpcfed.tools.evidence.world import parameters_for, parameters_with_holders
 
 __all__ = [
     "CHECKS",
+    "CheckedTrial",
     "Ending",
     "ProgramTrial",
     "Trial",
@@ -33,6 +37,8 @@ CHECKS = [
     *programs.CHECKS,
     *lying_in_programs.CHECKS,
     *lying_holders.CHECKS,
+    *lying_in_checks.CHECKS,
+    *lying_in_openings.CHECKS,
 ]
 
 

@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from mpcfed.errors import Error
 from mpcfed.protocol.messages import (
+    Check,
+    CheckedTask,
+    CheckVote,
     Deal,
     Flight,
     Message,
@@ -13,12 +16,11 @@ from mpcfed.protocol.messages import (
     Piece,
     ProgramTask,
     ResultVote,
+    Task,
     Vote,
     from_bitmap,
 )
 from mpcfed.protocol.parameters import Parameters
-
-AnyVote = TypeVar("AnyVote", Vote, OutputVote)
 
 
 class BreachError(Error):
@@ -31,14 +33,15 @@ class Monitor:
         self.said: dict[tuple[Any, ...], object] = {}  # by kind, sender, any detail, and round
         self.opened: dict[int, frozenset[int]] = {}  # each round's members; none if it was skipped
         self._voters: dict[tuple[int, int], dict[Message, set[int]]] = defaultdict(dict)
-        self._program_rounds: set[tuple[int, int]] = set()  # by the site that announced them
+        self._tasks: dict[tuple[int, int], Task] = {}  # by the site that announced it, and round
 
     def delivered(self, sender: int, recipient: int, message: Message) -> None:
         if isinstance(message, Vote | OutputVote) and sender in self._parameters.holders:
             self._voters[recipient, message.round].setdefault(message, set()).add(sender)
 
     def sent(self, sender: int, recipient: int, message: Message) -> None:
-        if isinstance(message, Deal | Piece | Flight) and recipient not in self._parameters.holders:
+        is_share = isinstance(message, Deal | Piece | Flight | Check)
+        if is_share and recipient not in self._parameters.holders:
             name = self._parameters.name(recipient)
             raise BreachError(f"a {type(message).__name__} went to {name}, which is no holder")
         if isinstance(message, ResultVote):
@@ -48,19 +51,23 @@ class Monitor:
             self._once((Deal, sender, recipient, message.round), bytes(message.body))
         elif isinstance(message, Vote | OutputVote):
             self._once((type(message), sender, message.round), message)
-        elif isinstance(message, ProgramTask):
-            self._program_rounds.add((sender, message.round))
-        elif isinstance(message, Flight):
-            key = Flight, sender, recipient, message.number, message.round
+        elif isinstance(message, Task):
+            self._tasks[sender, message.round] = message
+        elif isinstance(message, Flight | Check):
+            kind = type(message)
+            key = kind, sender, recipient, getattr(message, "number", 0), message.round
             self._once(key, bytes(message.body))
             holders = self._winner(Vote, sender, message).openers
             if not {sender, recipient} <= from_bitmap(holders, self._parameters.sites):
-                raise BreachError(f"a Flight of round {message.round} left those who compute")
+                raise BreachError(f"a {kind.__name__} of round {message.round} left its holders")
         elif isinstance(message, Piece):
             self._once((Piece, sender, message.opener, message.round), bytes(message.body))
-            members = self._winner(Vote, sender, message).members
-            self.decided(message.round, from_bitmap(members, self._parameters.sites))
-            if (sender, message.round) in self._program_rounds:
+            sites, task = self._parameters.sites, self._tasks.get((sender, message.round))
+            members = from_bitmap(self._winner(Vote, sender, message).members, sites)
+            if isinstance(task, CheckedTask):
+                members -= from_bitmap(self._winner(CheckVote, sender, message).left_out, sites)
+            self.decided(message.round, members)
+            if isinstance(task, ProgramTask):
                 self._winner(OutputVote, sender, message)
 
     def decided(self, number: int, members: frozenset[int]) -> None:
@@ -74,7 +81,9 @@ class Monitor:
             kind, name = key[0].__name__, self._parameters.name(key[1])
             raise BreachError(f"{name} sent two different {kind}s in round {key[-1]}")
 
-    def _winner(self, kind: type[AnyVote], site: int, sent: Piece | Flight) -> AnyVote:
+    def _winner[V: Vote | OutputVote](
+        self, kind: type[V], site: int, sent: Piece | Flight | Check
+    ) -> V:
         """The vote of this kind, other than one to skip, of which the site has had a quorum."""
         number, parameters = sent.round, self._parameters
         for vote, voters in self._voters[site, number].items():

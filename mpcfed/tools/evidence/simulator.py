@@ -58,6 +58,7 @@ class Simulator(ABC):
         self.crash_at: dict[int, tuple[int, float | None]] = {}
         self.restarting: set[int] = set()
         self.refusals: list[tuple[int, int, str]] = []  # who refused whom, and why
+        self.named: list[tuple[int, frozenset[int]]] = []  # who has logged whom as left out
         self._agenda: list[tuple[float, int, Callable[..., object], tuple[Any, ...]]] = []
         self._order = itertools.count()
         self._sessions: dict[frozenset[int], object] = {}  # of each pair that has a link
@@ -109,6 +110,13 @@ class Simulator(ABC):
                 self.restarting.add(party)
                 self.later(self.delay + downtime, self.boot, party)
 
+    def leave(self, party: int) -> None:
+        """It stops in good order, so all that it has sent still arrives."""
+        self.carry_out_effects(party)
+        self.machines.pop(party, None)
+        for other in self.parties:
+            self.later(self.delay * 4, self._unlink, party, other)
+
     def partition(self, a: int, b: int, seconds: float) -> None:
         """All that is on its way is lost. For 0 seconds, that is a reconnection."""
         self._cut.add(frozenset((a, b)))
@@ -123,7 +131,12 @@ class Simulator(ABC):
         machine.advance(self.now)
         while isinstance(machine, Site) and self.work(machine):
             machine.advance(self.now)
+        self.carry_out_effects(party)
+
+    def carry_out_effects(self, party: int) -> None:
+        machine = self.machines[party]
         effects = machine.take_effects()
+        self.named += [(party, sites) for _, _, sites in effects.left_out]
         self.refusals += [(party, *refusal) for refusal in effects.refusals]
         self.disks[party].apply(effects)
         for recipients, message in effects.sends:

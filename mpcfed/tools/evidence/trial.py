@@ -58,6 +58,8 @@ class Trial(World):
         self.view: list[Seen] = []  # all that the corrupt parties received
         self.honest_sends: list[Seen] = []
         self.errors: list[str] = []  # with which honest parties stopped, or the breach
+        self.suspects: dict[int, frozenset[int]] = {}  # for each honest party that has stopped
+        self.crash_before: dict[int, type[Message]] = {}  # a party dies in place of sending this
         self._is_wrong = False
 
     @property
@@ -66,7 +68,7 @@ class Trial(World):
 
     def play(self, seconds: float = 500) -> Ending:
         try:
-            self.run(lambda: self.errors or self.all_agree(), seconds)
+            self.run(self._is_over, seconds)
         except BreachError as error:
             self.errors.append(str(error))
             return Ending.BREACH
@@ -76,10 +78,18 @@ class Trial(World):
             return Ending.STALLED
         return Ending.WRONG if self._is_wrong else Ending.RIGHT
 
+    @property
+    def took_a_wrong_sum(self) -> bool:
+        """Whether any honest site did, however the run has ended."""
+        return self._is_wrong
+
     def honest_sent(self, kind: type[Message]) -> bool:
         return any(isinstance(seen.message, kind) for seen in self.honest_sends)
 
     def tamper(self, sender: int, recipient: int, message: Message) -> Message | None:
+        if type(message) is self.crash_before.get(sender):
+            self.crash(sender, None)
+            return None
         if sender in self.corrupt:
             return self._rewrite(sender, recipient, message)
         self.honest_sends.append(Seen(sender, recipient, message))
@@ -100,11 +110,20 @@ class Trial(World):
         with self._stopping(party):
             super().turn(party)
 
+    def _is_over(self) -> bool:
+        """Where sites may lie, one that stops must take the others with it, so play goes on."""
+        if self.errors:
+            return not (self.parameters.liars and self.sites)
+        return self.all_agree()
+
     @contextmanager
     def _stopping(self, party: int) -> Iterator[None]:
         try:
             yield
         except RunError as error:
-            if party not in self.corrupt:  # a corrupt party carries on regardless
+            if party in self.corrupt:  # it carries on regardless
+                self.carry_out_effects(party)
+            else:
                 self.errors.append(str(error))
-                self.crash(party, None)
+                self.suspects[party] = error.suspects
+                self.leave(party)

@@ -18,18 +18,26 @@ DEADLINES = Deadlines(silence=4, slow=40, linger=10_000, give_up=1e9)
 
 
 def parameters_for(
-    sites: int, protocol: str = "shamir", colluders: int | None = None, dropouts: int | None = None
+    sites: int,
+    protocol: str = "shamir",
+    colluders: int | None = None,
+    dropouts: int | None = None,
+    liars: int = 0,
 ) -> Parameters:
     names = [f"s{i}" for i in range(sites)]
-    return Parameters.choose(names, protocol, colluders, dropouts, DEADLINES)
+    return Parameters.choose(names, protocol, colluders, dropouts, DEADLINES, liars=liars)
 
 
-def parameters_with_holders(dealers: int, holders: int, with_data: int = 0) -> Parameters:
+def parameters_with_holders(
+    dealers: int, holders: int, with_data: int = 0, liars: int = 0
+) -> Parameters:
     """Make the first `with_data` dealers holders, and add holders without data up to `holders`."""
     names = [f"s{i}" for i in range(dealers)]
     regions = [f"h{i}" for i in range(holders - with_data)]
     named = names[:with_data] + regions
-    return Parameters.choose(names, deadlines=DEADLINES, holders=named, without_data=regions)
+    return Parameters.choose(
+        names, deadlines=DEADLINES, holders=named, without_data=regions, liars=liars
+    )
 
 
 class World(Simulator):
