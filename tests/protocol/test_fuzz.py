@@ -18,7 +18,7 @@ from mpcfed import Field
 from mpcfed.errors import MessageError
 from mpcfed.protocol import messages as m
 from mpcfed.protocol.state import State
-from mpcfed.tools.evidence import Ending, Trial, parameters_for
+from mpcfed.tools.evidence import CheckedTrial, Ending, Trial, parameters_for
 from mpcfed.tools.evidence.program_world import ProgramTrial
 from mpcfed.tools.evidence.scripts import change
 from mpcfed.tools.evidence.simulator import to_wire
@@ -42,7 +42,7 @@ JUNK = {
 MESSAGES = st.one_of(
     st.builds(kind, **{field.name: JUNK[field.type] for field in dataclasses.fields(kind)})
     for kind in KINDS
-).filter(lambda message: not (isinstance(message, m.ProgramTask) and message.sections))
+).filter(lambda message: type(message) is m.Task or not getattr(message, "sections", ()))
 EDITS = st.lists(st.tuples(st.integers(0, 200), st.integers(0, 3), st.binary(max_size=5)))
 
 
@@ -155,6 +155,20 @@ def test_no_extreme_value_in_a_programs_round_crashes_a_party(kind):
             assert trial.play(100) is not Ending.BREACH, (field.name, value, trial.errors)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "kind", [m.CheckedTask, m.Deal, m.Check, m.CheckReport, m.CheckProposal, m.CheckVote, m.Piece]
+)
+def test_no_extreme_value_in_a_checked_round_crashes_a_party(kind):
+    for field in dataclasses.fields(kind):
+        for value in EXTREMES[field.type]:
+            rewrite = change(kind, to=range(5), **{field.name: value})
+            corrupt = {4 if kind is m.CheckProposal else 3}
+            trial = CheckedTrial(parameters_for(4, liars=1), corrupt, rewrite)
+            assert trial.play(20) is not Ending.BREACH, (field.name, value, trial.errors)
+            assert not trial.took_a_wrong_sum
+
+
 class Federation(RuleBasedStateMachine):
     """Any other error than those that `Trial` takes for a party's stop fails the test."""
 
@@ -164,11 +178,12 @@ class Federation(RuleBasedStateMachine):
         layout=st.sampled_from([b"", b"\x90"]),
         seed=st.integers(0, 99),
         events=st.integers(0, 150),
-        kind=st.sampled_from([Trial, ProgramTrial]),
+        kind=st.sampled_from([Trial, ProgramTrial, CheckedTrial]),
     )
     def start(self, protocol, corrupt, layout, seed, events, kind):
         self.muted, self.distorted = set(), {}
-        self.trial = kind(parameters_for(4, protocol), corrupt, self.pass_on, steps=3, seed=seed)
+        chosen = parameters_for(4, liars=1) if kind is CheckedTrial else parameters_for(4, protocol)
+        self.trial = kind(chosen, corrupt, self.pass_on, steps=3, seed=seed)
         self.trial.layout = layout
         self.go_on(events if kind is Trial else 3 * events)
 
