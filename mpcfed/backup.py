@@ -39,7 +39,7 @@ from mpcfed.federation.lock import is_served
 from mpcfed.federation.resources import write_ahead_log
 from mpcfed.privacy.ledger import COPY_FILE, LEDGER_FILE, Charge, Ledger
 from mpcfed.runtime.store import Store
-from mpcfed.service.book import given_up, is_record
+from mpcfed.service.book import CURRENT_FILE, given_up, is_record
 from mpcfed.tables.changes import ANSWERED_FILE, RESTORED_FILE
 lazy from mpcfed.privacy.accounting import calibrate, epsilon_of
 
@@ -51,7 +51,8 @@ KEPT = (
     *("start.safetensors", "models/**", f"{HISTORY_FOLDER}/**", "jobs/**"),
     *(JOURNAL_FILE, f"{OLD_JOURNALS}/**", COPY_FILE, LEDGER_FILE),
 )
-NEVER_KEPT = "jobs/requests/**", "**/*.partial"  # commands that wait, and half-written files
+# Commands that wait, a list that would hide later jobs from the node, and half-written files.
+NEVER_KEPT = "jobs/requests/**", f"jobs/{CURRENT_FILE}", "**/*.partial"
 MAX_BYTES = 16 << 30
 _MANIFEST = "backup.json"
 _ENDING = "this folder was restored from a backup, and may have voted in it since"

@@ -19,6 +19,7 @@ lazy from mpcfed.service import amendments, client, kinds, roles
 lazy from mpcfed.service.accounts import account_of, state_of
 lazy from mpcfed.service.book import Book, Instruction
 lazy from mpcfed.service.differences import DIFFERENCE
+lazy from mpcfed.service.documents import short_id
 lazy from mpcfed.service.overview import read_overview
 lazy from mpcfed.service.records import JobRecord, Outcome
 lazy from mpcfed.tables.names import printable
@@ -63,7 +64,8 @@ def propose(
     elif json:
         print_json({"job": proposed})
     else:
-        print(f"Proposed job {proposed[:12]}. `mpcfed jobs {folder} {proposed[:12]}` follows it.")
+        name = short_id(proposed)
+        print(f"Proposed job {name}. `mpcfed jobs {folder} {name}` follows it.")
 
 
 @o.with_plan_options
@@ -167,8 +169,7 @@ def _find(folder: Path, job: str) -> JobRecord:
 
 
 def _instruct(folder: Path, verb: Any, record: JobRecord, *, consents: bool = False) -> None:
-    if record.outcome:
-        raise InputError(f"job {record.short_id} has already ended: {record.outcome}")
+    record.require_open()
     user = client.current_user()
     if client.instruct(folder, Instruction(verb=verb, job=record.id, user=user, consents=consents)):
         done = {"approve": "Approved", "decline": "Declined", "cancel": "Cancelled"}[verb]
@@ -209,7 +210,7 @@ def _print_result(folder: Path, job: str, out: Path | None = None, *, json: bool
     elif document.kind == kinds.TRAINING and result["findings"]:
         print_summary(result["findings"])
     else:
-        print(f"Job {job[:12]} is done.")
+        print(f"Job {short_id(job)} is done.")
 
 
 def _day(record: JobRecord) -> str:

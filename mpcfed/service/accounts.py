@@ -19,11 +19,9 @@ def state_of(job: JobRecord, overview: Overview | None) -> str:
     """Return one word for how far the job has come at this site."""
     if job.outcome:
         return job.outcome
-    return (
-        "running"
-        if overview and overview.running == job.id
-        else _STATES.get(job.stance, job.stance)
-    )
+    if overview and overview.running == job.id:
+        return "running"
+    return _STATES.get(job.stance, job.stance)
 
 
 def moment(seconds: float | None) -> str:
@@ -34,9 +32,8 @@ def decision_of(job: JobRecord) -> str:
     """Say what this site has decided, who decided it, and when."""
     if job.stance not in _DEEDS:
         return "has not answered"
-    return f"{_DEEDS[job.stance]} at {moment(job.decided)}" + f", by {job.decided_by}" * bool(
-        job.decided_by
-    )
+    by_whom = f", by {job.decided_by}" if job.decided_by else ""
+    return f"{_DEEDS[job.stance]} at {moment(job.decided)}{by_whom}"
 
 
 def answers_of(job: JobRecord) -> list[str]:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from mpcfed.errors import InputError, LocalError
 from mpcfed.federation.files import replace_file
@@ -21,8 +21,10 @@ from mpcfed.service.documents import JobDocument, JobId, job_id, unpack
 from mpcfed.service.records import JobRecord, Memory, Outcome
 
 JOBS_FOLDER, INSTRUCTIONS_FOLDER = "jobs", "requests"
+CURRENT_FILE = "current.json"
 _RECORD, _RESULT, _DOCUMENT, _REFUSAL = ".record.json", ".result.json", ".job", ".refused"
 _SHORTEST_ID = 4
+_JOB_IDS = TypeAdapter(set[JobId])
 
 
 class Instruction(BaseModel):
@@ -39,6 +41,7 @@ class Book:
     def __init__(self, folder: Path) -> None:
         self.path = folder / JOBS_FOLDER
         self._instructions = self.path / INSTRUCTIONS_FOLDER
+        self._current: set[str] = set()
 
     def knows(self, job: str) -> bool:
         return self._file(job, _RECORD).exists()
@@ -49,6 +52,20 @@ class Book:
     def records(self) -> Iterator[JobRecord]:
         """Yield every record, in no order."""
         return (_read(JobRecord, path) for path in self.path.glob(f"*{_RECORD}"))
+
+    def current_records(self) -> Iterator[JobRecord]:
+        """Yield the records of the open and the latest jobs, or all if those are not listed."""
+        try:
+            self._current = _JOB_IDS.validate_json((self.path / CURRENT_FILE).read_bytes())
+        except FileNotFoundError, ValidationError:
+            return self.records()
+        return map(self.record, filter(self.knows, self._current))
+
+    def keep_current(self, jobs: set[str]) -> None:
+        """List these jobs for the next start. A new job must be listed before it is saved."""
+        if not jobs <= self._current:
+            replace_file(self.path / CURRENT_FILE, _JOB_IDS.dump_json(jobs))
+            self._current = jobs
 
     def find(self, start: str) -> JobRecord:
         """Return the job whose id begins with these digits."""

@@ -18,7 +18,7 @@ from mpcfed.federation.lock import is_served
 from mpcfed.federation.models import file_digest, find_model
 from mpcfed.service import kinds
 from mpcfed.service.book import Book, Instruction
-from mpcfed.service.documents import SHORT_ID, JobDocument, federation_id, pack, unpack
+from mpcfed.service.documents import JobDocument, federation_id, pack, short_id, unpack
 from mpcfed.service.notes import Stance
 from mpcfed.service.overview import read_overview
 from mpcfed.service.records import Outcome
@@ -146,10 +146,10 @@ def await_result(folder: Path, job: str) -> dict[str, Any]:
                 time.monotonic() > start + _QUIET_SECONDS
                 and (now := _progress(folder, job)) != told
             ):
-                log.info("Job %s %s.", job[:SHORT_ID], told := now)
+                log.info("Job %s %s.", short_id(job), told := now)
             _pause(start)
     except KeyboardInterrupt:
-        log.info("The job goes on. `mpcfed jobs %s %s` shows its result.", folder, job[:SHORT_ID])
+        log.info("The job goes on. `mpcfed jobs %s %s` shows its result.", folder, short_id(job))
         raise
     record = book.record(job)
     if record.outcome is not Outcome.DONE:

@@ -13,7 +13,6 @@ from mpcfed.protocol.parameters import MAX_SITES
 
 MAX_TEXT_BYTES = 1 << 22  # a changed schema is the largest
 MAX_MODEL_BYTES = 1 << 28
-SHORT_ID = 12  # the digits of an id that people see
 
 JobId = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Names = Annotated[list[Name], Field(max_length=MAX_SITES + 1)]
@@ -56,6 +55,11 @@ def unpack(content: bytes) -> tuple[JobDocument, bytes]:
 
 def job_id(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def short_id(job: str) -> str:
+    """Return the digits of a job's id that people see."""
+    return job[:12]
 
 
 def federation_id(agreement: Agreement) -> str:

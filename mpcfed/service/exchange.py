@@ -55,7 +55,7 @@ class Exchange:
         if (party, job) not in self._requested:
             raise MessageError("it sent a job that was not asked for")
         if job not in self.examining and (proposer := self._desk.unknown_jobs().get(job)):
-            self._desk.admit(proposer, len(content))
+            self._desk.allowance.use(proposer, len(content))
             self._desk.require_own(job, unpack(content)[0], proposer)
             self._book.save_content(content)
             self._examine(job)
@@ -93,7 +93,7 @@ class Exchange:
                     party, Request(job=job)
                 ):
                     self._requested.add((party, job))
-        for proposer in filter(desk.is_flooding, desk.positions):
+        for proposer in filter(desk.allowance.is_used_up, desk.positions):
             self._board.warn(f"taking no more jobs from {proposer} today: it has sent too many")
 
     def _serve(self, party: str, job: str) -> None:

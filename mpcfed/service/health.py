@@ -8,7 +8,7 @@ from mpcfed.errors import InputError
 from mpcfed.federation.folder import FEDERATION_FILE, STATUS_FILE, read_agreement, read_settings
 from mpcfed.privacy.ledger import Ledger
 from mpcfed.runtime.status import read_status
-from mpcfed.service.documents import SHORT_ID
+from mpcfed.service.documents import short_id
 from mpcfed.service.overview import OVERVIEW_FILE, Overview, read_overview
 lazy from mpcfed.privacy.accounting import epsilon_of
 
@@ -36,9 +36,9 @@ def _while_served(folder: Path, overview: Overview) -> dict[str, Any]:
             if (last := read_status(folder))["condition"] == "running":
                 run |= last
         kind = f" ({overview.jobs[job].kind})" if job in overview.jobs else ""
-        run["job"] = job[:SHORT_ID] + kind
+        run["job"] = short_id(job) + kind
     queue = [
-        f"{job[:SHORT_ID]} ({each.kind}) waits for {', '.join(each.waiting_for) or 'its turn'}"
+        f"{short_id(job)} ({each.kind}) waits for {', '.join(each.waiting_for) or 'its turn'}"
         for job, each in overview.jobs.items()
         if job != overview.running
     ]

@@ -15,7 +15,7 @@ from mpcfed.federation.configuration import ApprovalPolicy
 from mpcfed.federation.folder import FEDERATION_FILE, SITE_FILE, STATE_FILE, Folder, read_settings
 from mpcfed.federation.lock import serving
 from mpcfed.runtime.store import Store
-from mpcfed.service import kinds
+from mpcfed.service import consent, kinds, progress
 from mpcfed.service.attempt import JobAttempt, unforeseen
 from mpcfed.service.book import Book, Instruction
 from mpcfed.service.desk import Desk
@@ -47,12 +47,11 @@ class ServedNode(ABC):
             rosters = store.rosters()
         self._saved_memory = self.book.memory()
         name, memory = folder.settings.name, self.book.memory()
-        self.desk = Desk(name, folder.agreement, self.book.records(), memory, rosters)
+        self.desk = Desk(name, folder.agreement, self.book.current_records(), memory, rosters)
         self.desk.policy, self.desk.now = folder.settings.policy, time.time()
         for job in self.desk.open_jobs:
-            if job.attempts and self.book.result(
-                job.id
-            ):  # a crash came before its record was saved
+            # A crash can come between the saving of a job's result and of its record.
+            if job.attempts and self.book.result(job.id):
                 self.desk.end(job, Outcome.DONE)
         self.attempt: JobAttempt | None = None
         self.change: JobRecord | None = None  # the one that has ended this node
@@ -119,9 +118,9 @@ class ServedNode(ABC):
 
     def _review(self) -> None:
         self._reload_settings()
-        self.desk.advance(time.time())
+        progress.advance(self.desk, time.time())
         if self.attempt is None and (change := self.desk.due_change()):
-            self.desk.note_change(change)
+            self.desk.end_change(change)
             self.change = change
         self._save()
         if self.change is None:
@@ -134,7 +133,9 @@ class ServedNode(ABC):
         if self.desk.memory != self._saved_memory:
             self._saved_memory = self.desk.memory.model_copy(deep=True)
             self.book.save_memory(self._saved_memory)
-        for job in self.desk.take_changed():
+        changed = self.desk.take_changed()
+        self.book.keep_current({*self.desk.jobs, *(job.id for job in changed)})
+        for job in changed:
             self.book.save(job)
             if self._logged.pop(job.id, None) != job.state:
                 remark = f": {job.remark}" if job.remark else ""
@@ -203,7 +204,7 @@ class ServedNode(ABC):
             self._exchange.examining.remove(job)
             self.desk.now, refusal = time.time(), ""
             try:
-                self.desk.add(job, *self._examined.pop(job).result())
+                consent.take_in(self.desk, job, *self._examined.pop(job).result())
                 self._save()
             except (InputError, MessageError) as error:
                 log.warning("%s", refusal := str(error))
@@ -234,11 +235,11 @@ class ServedNode(ABC):
         desk, user, consents = self.desk, instruction.user, instruction.consents
         job = desk.jobs.get(instruction.job) or self.book.find(instruction.job)
         if instruction.verb == "approve":
-            desk.approve(job, user, accepts_difference=consents)
+            consent.approve(desk, job, user, accepts_difference=consents)
         elif instruction.verb == "decline":
-            desk.decline(job, user, let_others_go_on=consents)
+            consent.decline(desk, job, user, let_others_go_on=consents)
         else:
-            desk.cancel(job, user)
+            consent.cancel(desk, job, user)
 
 
 def serve(

@@ -11,7 +11,9 @@ from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.federation.files import replace_file
 from mpcfed.federation.lock import is_served
 from mpcfed.network.links import LINKED, UNLINKED
+from mpcfed.service.consent import cautions
 from mpcfed.service.desk import Desk
+from mpcfed.service.documents import short_id
 from mpcfed.service.notes import Stance
 from mpcfed.service.records import JobRecord
 from mpcfed.service.switchboard import Switchboard
@@ -49,7 +51,7 @@ class Overview(BaseModel):
         """Return what needs somebody's attention, apart from jobs that await an answer."""
         found = [f"{name}: {link}" for name, link in self.parties.items() if link not in _IN_TOUCH]
         held = [job for job, each in self.jobs.items() if each.state == Stance.HELD]
-        return found + [f"job {job[:12]} is held here" for job in held]
+        return found + [f"job {short_id(job)} is held here" for job in held]
 
 
 class OverviewFile:
@@ -114,5 +116,5 @@ def _describe_job(job: JobRecord, desk: Desk, board: Switchboard) -> OpenJob:
 
     waiting_for = [f"{name} ({why(name)})" for name in awaited]
     return OpenJob(
-        kind=job.kind, state=job.state, waiting_for=waiting_for, cautions=desk.cautions(job)
+        kind=job.kind, state=job.state, waiting_for=waiting_for, cautions=cautions(desk, job)
     )

@@ -5,10 +5,12 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from mpcfed.service.documents import SHORT_ID
+from mpcfed.errors import InputError
+from mpcfed.service.documents import short_id
 from mpcfed.service.notes import Stance
 
 BY_POLICY = "the policy in site.toml"
+MOST_ATTEMPTS = 10  # at an exact question
 
 
 class Outcome(StrEnum):
@@ -65,11 +67,29 @@ class JobRecord(BaseModel):
 
     @property
     def short_id(self) -> str:
-        return self.id[:SHORT_ID]
+        return short_id(self.id)
 
     @property
     def state(self) -> str:
         return str(self.outcome or self.stance)
+
+    @property
+    def is_declined(self) -> bool:
+        """Whether this site has chosen to take no part, which is final."""
+        return self.stance in (Stance.ASIDE, Stance.DECLINED)
+
+    @property
+    def most_attempts(self) -> int:
+        """A question with noise has a single attempt, since each would spend privacy."""
+        return MOST_ATTEMPTS if self.summary.is_exact else 1
+
+    def replaces_proposer_of(self, other: JobRecord) -> bool:
+        """Whether this change removes the site that proposed the other, or gives it a new key."""
+        return self is not other and other.proposer in (self.summary.leaver, self.summary.excused)
+
+    def require_open(self) -> None:
+        if self.outcome:
+            raise InputError(f"job {self.short_id} has already ended: {self.outcome}")
 
 
 class Memory(BaseModel):

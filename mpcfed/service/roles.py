@@ -12,6 +12,7 @@ from mpcfed.federation.policy import objection_to_roster
 from mpcfed.runtime.node import Node, coordinate
 from mpcfed.service import kinds
 from mpcfed.service.attempt import JobAttempt
+from mpcfed.service.documents import short_id
 from mpcfed.service.node import ServedNode, serve
 from mpcfed.service.notes import Call, Offer, Readiness
 from mpcfed.service.records import Outcome
@@ -122,7 +123,7 @@ class ServedCoordinator(ServedNode):
     def _begin(self, name: str, offer: Offer) -> None:
         self._entered = name
         self.attempt = attempt = JobAttempt(name, offer, self.folder, self.board.wake)
-        log.info("job %s: running among %s", offer.job[:12], ", ".join(offer.sites))
+        log.info("job %s: running among %s", short_id(offer.job), ", ".join(offer.sites))
 
         def work() -> None:
             with Node(attempt.folder) as node:
@@ -134,7 +135,7 @@ class ServedCoordinator(ServedNode):
         if isinstance(attempt.error, LocalError) and not isinstance(attempt.error, CutShortError):
             raise attempt.error  # no job can run until that is mended
         if attempt.error and not isinstance(attempt.error, CutShortError):
-            log.warning("job %s: %s", attempt.job[:12], attempt.error)
+            log.warning("job %s: %s", short_id(attempt.job), attempt.error)
 
 
 def serve_folder(path: Path, should_stop: Callable[[], bool] = lambda: False) -> bool:

@@ -3,6 +3,7 @@
 import secrets
 
 from mpcfed.federation.configuration import COORDINATOR, Agreement, ApprovalPolicy
+from mpcfed.service import consent, progress
 from mpcfed.service.desk import Desk
 from mpcfed.service.documents import JobDocument, federation_id, job_id, pack
 from mpcfed.service.notes import Readiness, decode_note, encode_note
@@ -44,13 +45,15 @@ class Desks:
         document = document_of(self.agreement, proposer, **more)
         job = job_id(pack(document))
         self.documents[job] = document, summary
-        self[proposer].add(job, document, summary)
+        consent.take_in(self[proposer], job, document, summary)
         self.settle()
         return job
 
     def act(self, verb, job, names, **options):
         for name in [COORDINATOR] if names == COORDINATOR else names:
-            getattr(self[name], verb)(self[name].jobs[job], f"operator of {name}", **options)
+            getattr(consent, verb)(
+                self[name], self[name].jobs[job], f"operator of {name}", **options
+            )
         self.settle()
 
     def restart(self, name):
@@ -94,9 +97,9 @@ class Desks:
                 position = other.position(changes_only=name == COORDINATOR)
                 desk.hear(author, decode_note(encode_note(position)))
         for job, proposer in desk.unknown_jobs().items():
-            desk.admit(proposer, 100)
-            desk.add(job, *self.documents[job])
-        desk.advance(self.now)
+            desk.allowance.use(proposer, 100)
+            consent.take_in(desk, job, *self.documents[job])
+        progress.advance(desk, self.now)
         if name != COORDINATOR:
             word = {"federation": desk.federation, "attempt": desk.memory.attempt}
             word["is_busy"] = desk.running is not None

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from mpcfed.errors import InputError, MessageError
 from mpcfed.federation.configuration import COORDINATOR, ApprovalPolicy
-from mpcfed.service.desk import DAILY_ALLOWANCE, MOST_ATTEMPTS
+from mpcfed.service.allowance import DAILY_ALLOWANCE
+from mpcfed.service.consent import cautions, take_in
 from mpcfed.service.differences import DIFFERENCE, LEFT_OUT
 from mpcfed.service.notes import (
     MOST_OPEN,
@@ -17,8 +18,9 @@ from mpcfed.service.notes import (
     decode_note,
     encode_note,
 )
+from mpcfed.service.progress import advance
 from mpcfed.service.quorums import among
-from mpcfed.service.records import BY_POLICY, Outcome, Summary
+from mpcfed.service.records import BY_POLICY, MOST_ATTEMPTS, Outcome, Summary
 from tests.service.desks import CHANGE, EXACT, NOISED, TRAINING, Desks, agreement_of, document_of
 
 COUNT = {"approve": ["count"]}
@@ -140,7 +142,7 @@ def test_a_site_that_was_left_out_of_the_first_answer_must_accept_the_difference
     for name in world.names:
         world[name].policy = ApprovalPolicy(**COUNT)
     second = world.propose("a")
-    assert world["e"].cautions(world["e"].jobs[second]) == [DIFFERENCE]
+    assert cautions(world["e"], world["e"].jobs[second]) == [DIFFERENCE]
     world.act("approve", second, "e")  # by one who was not shown that caution
     assert world.run_called() is None
     world.act("approve", second, "e", accepts_difference=True)
@@ -153,7 +155,7 @@ def test_an_exact_job_that_names_fewer_sites_needs_the_consent_of_the_rest():
     world = Desks(policy=COUNT)
     job = world.propose("a", sites=list("abcd"))
     assert world.run_called() is None
-    assert world["e"].cautions(world["e"].jobs[job]) == [LEFT_OUT]
+    assert cautions(world["e"], world["e"].jobs[job]) == [LEFT_OUT]
     world.act("approve", job, "e")
     assert world.run_called() == (job, "abcd")
 
@@ -165,7 +167,7 @@ def test_two_first_jobs_cannot_show_a_site_that_is_in_only_one():
     world.settle()
     assert world.run_called() == (without, "abc")
     assert world.run_called() is None
-    assert world["d"].cautions(world["d"].jobs[with_it]) == [DIFFERENCE]
+    assert cautions(world["d"], world["d"].jobs[with_it]) == [DIFFERENCE]
 
 
 def test_declining_a_first_job_that_cannot_go_on_leaves_the_policy_in_force():
@@ -203,7 +205,7 @@ def test_a_lying_proposer_cannot_choose_sites_that_have_not_agreed(sites):
     world.act("approve", job, "bcd")
     listing = Listing(federation=world["a"].federation, sites=list(sites))
     world["b"].hear("a", world["a"].position().model_copy(update={"proposals": {job: listing}}))
-    world["b"].advance(0)
+    advance(world["b"], 0)
     assert world["b"].offers() == []
 
 
@@ -229,7 +231,7 @@ def test_a_coordinator_cannot_have_a_question_tried_again_and_again(summary, tri
     while desk.offers():
         desk.begin(desk.jobs[job], f"{made:032}")
         desk.stop(desk.jobs[job], has_started=True)
-        desk.advance(0)
+        advance(desk, 0)
         made += 1
     assert (made, desk.jobs[job].outcome) == (tries, Outcome.FAILED)
 
@@ -302,7 +304,7 @@ def test_a_site_cannot_block_its_removal_but_its_figures_stay_protected(consents
     job = world.propose("a", Summary(is_change=True, leaver="e"))
     world.act("approve", job, "bcd")
     world.act("approve" if consents else "decline", job, "e")
-    world["b"].note_change(world["b"].due_change())
+    world["b"].end_change(world["b"].due_change())
     assert world["b"].differences.unsettled() == ([] if consents else [tuple("abcde")])
 
 
@@ -322,10 +324,10 @@ def test_a_flood_of_proposals_is_cut_off_and_other_sites_are_still_heard():
         stances = dict.fromkeys(jobs, Stance.APPROVED)
         proposals = dict.fromkeys(jobs, listing)
         victim.hear("a", Position(federation="", proposals=proposals, stances=stances))
-        victim.advance(0)
+        advance(victim, 0)
         while unknown := victim.unknown_jobs():
-            victim.admit("a", 100)
-            victim.add(next(iter(unknown)), document_of(world.agreement, "a"), EXACT)
+            victim.allowance.use("a", 100)
+            take_in(victim, next(iter(unknown)), document_of(world.agreement, "a"), EXACT)
             taken += 1
         assert len(victim.jobs) <= MOST_OPEN + MOST_RECENT
     assert taken == DAILY_ALLOWANCE

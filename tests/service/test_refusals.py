@@ -5,7 +5,7 @@ import time
 import pytest
 
 from mpcfed.federation.folder import Folder
-from mpcfed.service import desk
+from mpcfed.service import allowance, desk
 from mpcfed.service.book import Book
 from mpcfed.service.documents import federation_id, job_id, pack
 from mpcfed.service.notes import MOST_OPEN, Call, Listing, Offer, Position, Request, Stance
@@ -65,7 +65,7 @@ def impostor():
 def test_altered_replayed_and_code_bearing_jobs_and_a_flood_are_refused(
     federation, impostor, caplog, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(desk, "DAILY_ALLOWANCE", 20)
+    monkeypatch.setattr(allowance, "DAILY_ALLOWANCE", 20)
     monkeypatch.setattr(desk, "MOST_RECENT", 1)
     nodes = federation("abc", COUNT).start()
     for _ in range(2):
