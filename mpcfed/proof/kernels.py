@@ -1,4 +1,6 @@
-"""The proof's two loops over long vectors."""
+"""The proof's compiled loops. Small fields, in which cheating is measured, take a slow path."""
+
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -6,16 +8,17 @@ from numpy import uint64
 
 from mpcfed.arithmetic.field import Field
 from mpcfed.arithmetic.kernels import (
-    _LOW30,
     _P31,
     _P61,
     Array,
     _1,
     _31,
     _fold61,
+    _inline,
     _input,
     _kernel,
     _product61,
+    _times_2_31,
 )
 from mpcfed.errors import InputError
 
@@ -26,7 +29,7 @@ def inner_products(field: Field, left: Array, right: Array) -> Array:
     """Take the inner product of each row of `left` with that of `right`, or with its only one."""
     if right.shape not in (left.shape, (1, left.shape[1])):
         raise InputError(f"the shapes {left.shape} and {right.shape} differ")
-    if field != Field.WIDE:  # a small field, in which the chance of cheating is measured
+    if field != Field.WIDE:
         totals = (left.astype(object) * right.astype(object)).sum(axis=1)
         return np.asarray(totals % field.prime, field.dtype)
     out = np.empty(len(left), field.dtype)
@@ -39,6 +42,38 @@ def products(field: Field, left: Array, right: Array) -> Array:
     return inner_products(field, left.reshape(-1, 1), right.reshape(-1, 1)).reshape(left.shape)
 
 
+def inverses(field: Field, elements: Array) -> Array:
+    """Invert nonzero elements, for the cost of one inverse and three products each."""
+    if field != Field.WIDE:
+        return np.asarray(np.frompyfunc(field.inverse, 1, 1)(elements), field.dtype)
+    out = np.empty(elements.shape, field.dtype)
+    flat = elements.reshape(-1), out.reshape(-1)
+    _divide_back(*flat, field.inverse(_multiply_up(*flat)))
+    return out
+
+
+@_inline
+def _times(a: Any, b: Any) -> Any:
+    x = _fold61(_product61(a, b))
+    return min(x, x - _P61)
+
+
+@_kernel((_input(_WORD), _WORD[::1]))
+def _multiply_up(elements: Array, before: Array) -> Any:
+    """Write the product of the elements before each, and return that of all."""
+    product = _1
+    for i in range(elements.size):
+        before[i], product = product, _times(product, elements[i])
+    return product
+
+
+@_kernel((_input(_WORD), _WORD[::1], _WORD))
+def _divide_back(elements: Array, before: Array, inverse: Any) -> None:
+    """Given the inverse of the product of all, replace each product before by an inverse."""
+    for i in range(elements.size - 1, -1, -1):
+        before[i], inverse = _times(inverse, before[i]), _times(inverse, elements[i])
+
+
 @_kernel((_input(_WORD, 2), _input(_WORD, 2), _WORD[::1]))
 def _inner_products(left: Array, right: Array, out: Array) -> None:
     """The two halves of the products are added up apart, so rows may have 2**30 elements."""
@@ -49,7 +84,7 @@ def _inner_products(left: Array, right: Array, out: Array) -> None:
             product = _product61(a[i], b[i])
             low += product & _P31
             high += product >> _31
-        x = _fold61(low + ((high & _LOW30) << _31) + (high >> uint64(30)))
+        x = _fold61(low + _times_2_31(high))
         out[r] = min(x, x - _P61)
 
 

@@ -14,23 +14,11 @@ masks, one for each query point, which make its answers uniform.
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import accumulate
 
 import numpy as np
 
 from mpcfed.arithmetic.field import Array, Field
 lazy from mpcfed.proof import kernels
-
-
-def _inverses(field: Field, values: Sequence[int]) -> Array:
-    """Invert many elements for the cost of one inverse, and three products each."""
-    p = field.prime
-    before = list(accumulate(values, lambda a, b: a * b % p, initial=1))
-    rest, inverses = field.inverse(before.pop()), []
-    for value, product in zip(reversed(values), reversed(before), strict=True):
-        inverses.append(rest * product % p)
-        rest = rest * value % p
-    return np.array(inverses[::-1], field.dtype)
 
 
 @lru_cache(maxsize=8)
@@ -62,8 +50,8 @@ class Queries:
 
     def __init__(self, field: Field, points: Sequence[int], nodes: int) -> None:
         self._field = field
-        distances = [point - node for point in points for node in range(nodes)]
-        self._weights = _inverses(field, distances).reshape(len(points), nodes)
+        distances = np.array(points, field.dtype)[:, None] - np.arange(nodes, dtype=field.dtype)
+        self._weights = kernels.inverses(field, distances)
         self._squared_weights = kernels.products(field, self._weights, self._weights)
 
     def of_wires(self, inputs: Array, masks: Array) -> Array:
