@@ -12,10 +12,11 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset, default_collate
+from torch.utils.data import DataLoader, Dataset
 
 from mpcfed.errors import InputError
-from mpcfed.learning.local.workload import Batch, Loss, Workload
+from mpcfed.learning.local.batches import Batch, collate, default_loss
+from mpcfed.learning.local.workload import Loss, Workload
 from mpcfed.learning.plans.plan import Plan
 
 _torch_uniform = Tensor.uniform_
@@ -37,7 +38,7 @@ class Context:
 
 @dataclass(frozen=True, repr=False)
 class Custom:
-    """What a factory returns. The datasets yield (input, target) pairs.
+    """What a factory returns. The datasets yield (input, target) pairs, or dicts with `labels`.
 
     `loss` gives the mean over a batch. With `classes`, the outputs are logits and the targets class
     indices, and accuracy and AUC are pooled too; `classes=0` pools the errors of a regression.
@@ -46,7 +47,7 @@ class Custom:
     model: nn.Module
     training: Dataset[Any]
     held_out: Dataset[Any] | None = None
-    loss: Loss = nn.functional.cross_entropy
+    loss: Loss = default_loss
     classes: int | None = None
 
 
@@ -73,8 +74,7 @@ class CustomWorkload(Workload):
         return self._batches(self._custom.training, shuffle=True, drop_last=lone_row)
 
     def examples(self, indices: torch.Tensor) -> Batch:
-        inputs, targets = default_collate([self._custom.training[i] for i in indices.tolist()])
-        return self._to_device(inputs), targets.to(self._device)
+        return self._collate([self._custom.training[i] for i in indices.tolist()])
 
     def held_out(self) -> Iterator[Batch]:
         return iter(()) if self._custom.held_out is None else self._batches(self._custom.held_out)
@@ -82,15 +82,14 @@ class CustomWorkload(Workload):
     def _batches(
         self, data: Dataset[Any], *, shuffle: bool = False, drop_last: bool = False
     ) -> Iterator[Batch]:
-        for inputs, targets in DataLoader(data, self.batch_size, shuffle, drop_last=drop_last):
-            yield self._to_device(inputs), targets.to(self._device)
+        size, stack = self.batch_size, self._collate
+        return iter(DataLoader(data, size, shuffle, collate_fn=stack, drop_last=drop_last))
 
-    def _to_device(self, inputs: Any) -> Any:
-        if isinstance(inputs, dict):
-            return {name: self._to_device(item) for name, item in inputs.items()}
-        if isinstance(inputs, list):
-            return [self._to_device(item) for item in inputs]
-        return inputs.to(self._device) if isinstance(inputs, torch.Tensor) else inputs
+    def _collate(self, examples: list[Any]) -> Batch:
+        inputs, targets = collate(examples, self.model, lambda tensor: tensor.to(self._device))
+        if self.classes is not None and not isinstance(targets, Tensor):
+            raise InputError("with a target of several parts, leave `classes` out of mpcfed.Custom")
+        return inputs, targets
 
 
 def _import(factory: str, folder: Path) -> Any:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from mpcfed.errors import InputError
+from mpcfed.learning.local.batches import rows_in
 from mpcfed.learning.local.workload import Gradients, Workload
 from mpcfed.learning.models.weights import change_since, read_arrays, trainable
 from mpcfed.learning.plans.plan import Plan
@@ -55,10 +56,10 @@ class LocalWork:
         differentiate, rows = self._workload.differentiator(), 0
         totals = {name: np.zeros_like(weights) for name, weights in self.weights.items()}
         for inputs, targets in self._workload.epoch():
-            rows += len(targets)
+            rows += rows_in(targets)
             for total, each in zip(totals.values(), differentiate(inputs, targets), strict=True):
                 if each is not None:
-                    torch.from_numpy(total).add_(each.cpu(), alpha=len(targets))
+                    torch.from_numpy(total).add_(each.cpu(), alpha=rows_in(targets))
         return {name: total / max(rows, 1) for name, total in totals.items()}
 
     def _offsets(self, pull: float, shift: Arrays) -> list[Tensor]:

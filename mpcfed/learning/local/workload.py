@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from mpcfed.analysis.outcomes import Outcomes
 from mpcfed.analysis.procedures import Release
+from mpcfed.learning.local.batches import Batch as Batch
+from mpcfed.learning.local.batches import logits_of, rows_in, run_model
 from mpcfed.learning.models.builtin import calibrated
 from mpcfed.learning.models.model_file import ModelFile
 from mpcfed.learning.models.weights import trainable
@@ -18,10 +20,9 @@ from mpcfed.protocol.state import Arrays
 from mpcfed.tables.preprocessing import Preprocessing
 from mpcfed.tables.schema import Schema
 
-Batch = tuple[Any, Tensor]
-Loss = Callable[[Any, Tensor], Tensor]
+Loss = Callable[[Any, Any], Tensor]
 Gradients = Sequence[Tensor | None]  # one for each trainable parameter, or None if it was unused
-Differentiate = Callable[[Any, Tensor], Gradients]  # it takes a batch's inputs and targets
+Differentiate = Callable[[Any, Any], Gradients]  # it takes a batch's inputs and targets
 
 
 SCORING_BATCH = 4096
@@ -64,15 +65,15 @@ class Workload(ABC):
         self.model.train()
         parameters = list(trainable(self.model).values())
         return lambda inputs, targets: torch.autograd.grad(
-            self.loss(self.model(inputs), targets), parameters, allow_unused=True
+            self.loss(run_model(self.model, inputs), targets), parameters, allow_unused=True
         )
 
     @torch.no_grad()
-    def outputs(self, batches: Iterable[Batch]) -> Iterator[tuple[Any, Tensor]]:
+    def outputs(self, batches: Iterable[Batch]) -> Iterator[tuple[Any, Any]]:
         """Yield the model's outputs for each batch, with dropout off, and the batch's targets."""
         self.model.eval()
         for inputs, targets in batches:
-            yield self.model(inputs), targets
+            yield run_model(self.model, inputs), targets
 
     def gradients(self, epochs: int) -> Iterator[Gradients]:
         """Yield the gradients of one batch after another.
@@ -88,7 +89,7 @@ class Workload(ABC):
             return 0
         sample = torch.arange(0, self.rows, -(-self.rows // _LOSS_SAMPLE))
         batches = map(self.examples, torch.split(sample, self.batch_size))
-        total = sum(float(self.loss(*batch)) * len(batch[1]) for batch in self.outputs(batches))
+        total = sum(float(self.loss(*batch)) * rows_in(batch[1]) for batch in self.outputs(batches))
         return total / len(sample)
 
     def outcomes(self) -> Outcomes:
@@ -96,12 +97,15 @@ class Workload(ABC):
         batches = []
         for outputs, targets in self.outputs(self.held_out()):
             logits = calibrated(outputs, self.class_weights)
-            losses = np.full(len(targets), float(self.loss(logits, targets)))
+            losses = np.full(rows_in(targets), float(self.loss(logits, targets)))
             # Calibration does not reorder rows of two classes, and the ranges of their curve must
             # part where the predicted class changes.
             ranked = outputs if self.classes == 2 else logits
             tensors = (ranked, targets, outputs) if self.classes is not None else ()
-            arrays = [each.cpu().double().numpy() for each in tensors] or [losses, losses]
+            arrays = [logits_of(each).cpu().double().numpy() for each in tensors] or [
+                losses,
+                losses,
+            ]
             batches.append(Outcomes.of(self.classes, losses, *arrays))
         return Outcomes.joined(self.classes, batches)
 

@@ -1,18 +1,42 @@
 """The part of a model that the sites share."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 
 import numpy as np
 import torch
 from torch import nn
 
-from mpcfed.errors import InputError
 from mpcfed.jobs.values import flatten
 from mpcfed.protocol.state import Arrays, digest_arrays
 
 
 def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
     return {name: each for name, each in model.named_parameters() if each.requires_grad}
+
+
+def is_frozen(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, nn.Parameter) and not tensor.requires_grad
+
+
+def tensors_in(state_dict: Mapping[str, object]) -> dict[str, torch.Tensor]:
+    """Leave out a module's extra state, which is neither shared nor saved."""
+    return {name: each for name, each in state_dict.items() if isinstance(each, torch.Tensor)}
+
+
+def padding_rows(model: nn.Module) -> dict[str, int]:
+    """Return the row of each trainable embedding that training never moves, by the weight's name.
+
+    A weight that another layer uses too has no such row.
+    """
+    uses = Counter(each for module in model.modules() for each in module.parameters(recurse=False))
+    rows = {
+        module.weight: module.padding_idx
+        for module in model.modules()
+        if isinstance(module, nn.Embedding | nn.EmbeddingBag) and uses[module.weight] == 1
+    }
+    found = {name: rows.get(each) for name, each in trainable(model).items()}
+    return {name: row for name, row in found.items() if row is not None}
 
 
 class SharedWeights:
@@ -24,10 +48,8 @@ class SharedWeights:
     def __init__(self, model: nn.Module) -> None:
         self._model = model
         first_names: dict[int, str] = {}
-        for name, tensor in model.state_dict(keep_vars=True).items():
-            if not isinstance(tensor, torch.Tensor):
-                raise InputError(f"{name!r} in the model's state is not a tensor")
-            if tensor.requires_grad or not isinstance(tensor, nn.Parameter):
+        for name, tensor in tensors_in(model.state_dict(keep_vars=True)).items():
+            if not is_frozen(tensor):
                 first_names.setdefault(id(tensor), name)
         self._names = list(first_names.values())
 
@@ -67,5 +89,5 @@ def change_since(before: Arrays, after: Arrays) -> dict[str, np.ndarray]:
     }
 
 
-def model_digest(state_dict: Mapping[str, torch.Tensor]) -> str:
-    return digest_arrays(flatten(state_dict)[0]).hex()
+def model_digest(state_dict: Mapping[str, object]) -> str:
+    return digest_arrays(flatten(tensors_in(state_dict))[0]).hex()

@@ -5,6 +5,7 @@ Each row's gradient is clipped by itself, and one that is not finite counts as z
 
 import copy
 import warnings
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from opacus.validators import ModuleValidator
 from torch import Tensor, nn
 
 from mpcfed.errors import InputError
+from mpcfed.learning.local.batches import default_loss, logits_of, map_tensors, rows_in, run_model
 from mpcfed.learning.local.table_workload import TableWorkload
 from mpcfed.learning.local.workload import Loss, Workload
-from mpcfed.learning.models.weights import trainable
+from mpcfed.learning.models.weights import padding_rows, trainable
 from mpcfed.privacy.noise import SecureRandom
 
 _MARGIN = 1e-6  # Opacus adds the same to each norm
@@ -35,6 +37,8 @@ class PrivateSGD:
         self._total = torch.zeros(sum(sizes), device=parameters[0].device)
         parts = zip(torch.split(self._total, sizes), parameters, strict=True)
         self._parts = [part.view_as(parameter) for part, parameter in parts]
+        by_name = dict(zip(trainable(workload.model), self._parts, strict=True))
+        self._padding = [by_name[name][row] for name, row in padding_rows(workload.model).items()]
         self._clipper: LayerClipper | OpacusClipper
         if isinstance(workload, TableWorkload) and self._total.is_cpu:
             self._clipper = LayerClipper(workload.model, self._random)
@@ -58,6 +62,8 @@ class PrivateSGD:
         normal = torch.from_numpy(self._random.normal(len(self._total), np.float32))
         torch.mul(normal.to(self._total.device), noise * self._clip, out=self._total)
         self._add_sample(rate).div_(expected_rows)
+        for row in self._padding:  # it has no gradient, and so needs no noise
+            row.zero_()
         return self._parts
 
     def _add_sample(self, rate: float) -> Tensor:
@@ -158,6 +164,14 @@ def _loss_gradients(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return chances
 
 
+def _embedding_gradients(layer: nn.Embedding | nn.EmbeddingBag, *given: Any) -> Any:
+    """Return each row's gradient as Opacus does, which overlooks that padding has none."""
+    gradients = GradSampleModule.GRAD_SAMPLERS[type(layer)](layer, *given)
+    if layer.padding_idx is not None and layer.weight in gradients:
+        gradients[layer.weight][:, layer.padding_idx] = 0
+    return gradients
+
+
 class OpacusClipper:
     """Clips the gradients of any model that Opacus supports."""
 
@@ -175,15 +189,20 @@ class OpacusClipper:
                 vars(module)["inplace"] = False
         self._parameters = [parameter for parameter in twin.parameters() if parameter.requires_grad]
         self._twin, self._loss = GradSampleModule(twin, loss_reduction="sum"), loss
+        embeddings = dict.fromkeys([nn.Embedding, nn.EmbeddingBag], _embedding_gradients)
+        self._twin.GRAD_SAMPLERS = GradSampleModule.GRAD_SAMPLERS | embeddings
 
-    def add_clipped(self, total: list[Tensor], inputs: Any, targets: Tensor, clip: float) -> None:
+    def add_clipped(self, total: list[Tensor], inputs: Any, targets: Any, clip: float) -> None:
         """Add each row's clipped gradient to `total`, which has a tensor for each parameter."""
         self._twin.zero_grad(set_to_none=True)
-        outputs, rows = self._twin(inputs), len(targets)
+        outputs, rows = run_model(self._twin, inputs), rows_in(targets)
+        if self._loss is default_loss and getattr(logits_of(outputs), "ndim", None) == 2:
+            outputs = logits_of(outputs)  # and never the model's own loss, which is the batch's
         if not isinstance(outputs, Tensor):
             raise InputError("under differential privacy, a model must return one tensor")
         # Row by row: a batch's own mean may divide by a count that any one row can change.
-        losses = [self._loss(outputs[i : i + 1], targets[i : i + 1]) for i in range(rows)]
+        each_row = [itemgetter(slice(i, i + 1)) for i in range(rows)]
+        losses = [self._loss(row(outputs), map_tensors(row, targets)) for row in each_row]
         with warnings.catch_warnings():  # torch remarks on the hooks that Opacus sets
             warnings.filterwarnings("ignore", "Full backward hook")
             torch.autograd.backward(losses)

@@ -20,6 +20,7 @@ from mpcfed.learning.federated.state import TrainingState
 from mpcfed.learning.federated.training import Training, TrainingTurn
 from mpcfed.learning.local.table_workload import TableWorkload
 from mpcfed.learning.local.workload import Gradients, Workload
+from mpcfed.learning.models.weights import padding_rows
 from mpcfed.learning.plans.budget import Budget
 from mpcfed.learning.plans.plan import Plan, Privacy
 from mpcfed.learning.plans.statement import NOISED_METRICS, NOISED_STATISTICS
@@ -173,6 +174,9 @@ class PrivateTraining(Training):
 
     def _by_name(self, vector: np.ndarray) -> Arrays:
         parts = zip(self._trained, np.split(vector, np.cumsum(self._sizes)[:-1]), strict=True)
-        return {
+        arrays = {
             n: p.reshape(self._layout[n].shape).astype(self._layout[n].storage) for n, p in parts
         }
+        for name, row in padding_rows(self.workload.model).items():
+            arrays[name][row] = 0  # which is all noise
+        return arrays
