@@ -29,11 +29,11 @@ def padding_rows(model: nn.Module) -> dict[str, int]:
 
     A weight that another layer uses too has no such row.
     """
-    uses = Counter(each for module in model.modules() for each in module.parameters(recurse=False))
+    uses = Counter(id(each) for part in model.modules() for each in part.parameters(recurse=False))
     rows = {
         module.weight: module.padding_idx
         for module in model.modules()
-        if isinstance(module, nn.Embedding | nn.EmbeddingBag) and uses[module.weight] == 1
+        if isinstance(module, nn.Embedding | nn.EmbeddingBag) and uses[id(module.weight)] == 1
     }
     found = {name: rows.get(each) for name, each in trainable(model).items()}
     return {name: row for name, row in found.items() if row is not None}
