@@ -101,8 +101,8 @@ def _stand_in(folder: Folder, case: BenchCase) -> Iterator[Folder]:
             stack.enter_context(closing(Store(folder.path / STATE_FILE)))
         scratch = stack.enter_context(scratch_folder(folder.path))
         renamed = agreement.model_copy(
-            update=case.federation_settings | {"sites": sites, "plan": {}}
+            update=case.federation_settings | {"sites": sites, "plan": {}, "weights": None}
         )
         # No row is read, so what the site has promised about its rows does not apply.
-        settings = folder.settings.model_copy(update={"epsilon_cap": None})
+        settings = folder.settings.model_copy(update={"epsilon_cap": None, "weight": None})
         yield replace(folder, path=scratch, agreement=renamed, settings=settings)

@@ -14,6 +14,7 @@ from mpcfed.bench.operations import PROGRAMS, SUM, PairwiseProgram
 from mpcfed.errors import InputError
 from mpcfed.federation.resources import allow_many_files, free_memory
 from mpcfed.jobs.aggregations import Aggregation, Average
+from mpcfed.jobs.bounded import BoundedAverage
 from mpcfed.jobs.values import LONE, Entry
 from mpcfed.protocol.messages import MAX_BODY_BYTES, is_wide
 from mpcfed.protocol.parameters import MAX_SITES, PROTOCOLS, Parameters
@@ -46,6 +47,7 @@ class BenchCase:
     storage: bool = True  # and the journal, as at a deployed peer
     operation: str = SUM
     holders: int = 0  # how many of the sites, from the first, hold the shares; 0 for all
+    liars: int = 0  # with any, every update is checked
 
     def __post_init__(self) -> None:
         if self.protocol not in (PLAIN, *PROTOCOLS):
@@ -82,6 +84,7 @@ class BenchCase:
             f"absent={self.absent}": self.absent,
             "relayed": self.relay,
             f"holders={self.holders}": self.holders,
+            f"liars={self.liars}": self.liars,
             "unstored": not self.storage,
         }
         return " ".join([self.protocol, *(word for word, holds in words.items() if holds)])
@@ -94,12 +97,14 @@ class BenchCase:
         if self.holders > self.peers:
             raise InputError(f"{self.holders} holders are more than its {self.peers} sites")
         holders = names[: self.holders]
-        return Parameters.choose(names, protocol, self.colluders, self.dropouts, holders=holders)
+        thresholds = self.colluders, self.dropouts
+        return Parameters.choose(names, protocol, *thresholds, holders=holders, liars=self.liars)
 
     @property
     def federation_settings(self) -> dict[str, Any]:
         """The settings that federation.toml must have for this case."""
-        settings = {n: getattr(self.parameters, n) for n in ("protocol", "colluders", "dropouts")}
+        names = "protocol", "colluders", "dropouts", "liars"
+        settings = {name: getattr(self.parameters, name) for name in names}
         holders = list(self.parameters.names[: self.holders])
         return settings | ({"holders": holders} if holders else {})
 
@@ -110,6 +115,9 @@ class BenchCase:
             return self.program.trace(self.peers, self.size)
         layout = {LONE: Entry("float32", (self.size,))}
         weights = [weight_of(site) for site in range(self.peers)]
+        if self.liars:  # no made-up value is beyond 1, so no update is scaled down
+            bound, least = math.sqrt(self.size), self.parameters.least
+            return BoundedAverage(layout, weights, bound, self.parameters, least)
         field = Field.WIDE if self.field == "wide" else Field.NARROW
         return Average(layout, weights, self.parameters.least, field)
 
@@ -132,6 +140,8 @@ class BenchCase:
     def _require_computable(self) -> None:
         if self.protocol == PLAIN:
             raise InputError("it has no shares to compute on")
+        if self.liars:
+            raise InputError("only an average is checked against liars, and no program")
         if self.absent:
             raise InputError("a program needs the values of every site")
         if self.size > (most := MAX_BODY_BYTES // (2 * Field.WIDE.dtype.itemsize)):
@@ -162,10 +172,10 @@ def sweep(choices: Mapping[str, Sequence[Any]]) -> tuple[list[BenchCase], dict[B
         if settings["size"] is None:
             settings["size"] = program.usual_size if program else USUAL_SUM_SIZE
         case = BenchCase(**settings)
-        if program:  # it always takes the wide field, and is measured once for both
+        if program or case.liars:  # it always takes the wide field, and is measured once for both
             case = replace(case, field="narrow")
         if case.protocol == PLAIN:  # it has no field or thresholds, and is measured once for all
-            case = replace(case, field="narrow", colluders=None, dropouts=None, holders=0)
+            case = replace(case, field="narrow", colluders=None, dropouts=None, holders=0, liars=0)
         cases[case] = None
     skipped = {}
     for case in cases:
@@ -231,7 +241,7 @@ def count_dealers_work(case: BenchCase) -> Work:
 def _holders_work(case: BenchCase) -> Work:
     """Count what a holder does among the holders, and then for each of the other sites."""
     field = FIELDS[is_wide(case.aggregation.field)]
-    among = count_work(replace(case, peers=case.holders, holders=0, field=field))
+    among = count_work(replace(case, peers=case.holders, holders=0, field=field, liars=0))
     others, width = case.peers - case.holders, case.element_bytes
     share = case.parameters.scheme(case.aggregation.field).columns(case.size) * width
     return Work(

@@ -48,6 +48,7 @@ class CostModel:
             figures
             for figures in measurements
             if not (figures["absent"] or figures["relayed_links"] or figures["holders"])
+            and not figures.get("liars")
             and figures["storage"] == self.storage
             and figures["coordinator_bytes"] is not None  # all on one machine
         ]
@@ -58,6 +59,7 @@ class CostModel:
             raise InputError(
                 f"the model needs {_FEWEST_CASES} measured cases, with two numbers of sites and two"
                 " sizes, on one machine, on direct links, with no site absent and with no --holders"
+                " or --liars"
             )
 
         # The payload is known exactly, so only what is sent beyond it needs a price.

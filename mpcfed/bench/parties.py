@@ -12,6 +12,7 @@ from mpcfed.bench.case import BenchCase
 from mpcfed.bench.inputs import largest_error, update_of, weight_of
 from mpcfed.errors import InputError, RunError
 from mpcfed.federation.folder import Folder
+from mpcfed.jobs.bounded import BoundedAverage
 from mpcfed.jobs.job import Job, RunSetup, Turn
 from mpcfed.jobs.peer import Peer
 from mpcfed.jobs.runner import Run, Runner
@@ -170,8 +171,10 @@ def check_result(case: BenchCase, state: State) -> float:
         if wrong := np.count_nonzero(state.arrays[LONE] != expected):
             raise RunError(f"{wrong:,} of the results of {case} are wrong")
         return 0
-    error = largest_error(state.arrays[LONE], range(case.peers - case.absent))
-    if not error <= TOLERANCE:
+    members, average = range(case.peers - case.absent), case.aggregation
+    error = largest_error(state.arrays[LONE], members)
+    coarser = average.largest_error(members) if isinstance(average, BoundedAverage) else 0
+    if not error <= TOLERANCE + coarser:
         raise RunError(f"the average of {case} is wrong by {error:.3g}")
     return error
 

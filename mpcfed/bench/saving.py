@@ -61,6 +61,7 @@ class _Measurement(BaseModel):
     relayed_links: int
     storage: bool
     holders: int = 0
+    liars: int = 0
     cpu_s: float = Field(gt=0, allow_inf_nan=False)
     sent_bytes_per_peer: int = Field(gt=0, lt=2**53)
     coordinator_bytes: int | None = Field(ge=0, lt=2**53)

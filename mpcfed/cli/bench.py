@@ -31,7 +31,7 @@ Holders = Annotated[
 
 _LARGE_SIZE = 10_000_000  # below it, a site's memory is mostly that of its libraries
 _LISTED = dict.fromkeys(("operation", "protocol", "field"), str) | dict.fromkeys(
-    ("peers", "size", "colluders", "dropouts", "absent", "holders"), int
+    ("peers", "size", "colluders", "dropouts", "absent", "holders", "liars"), int
 )
 _DEFAULTS = {"peers": [3, 10], "protocol": ["plain", "additive", "shamir"]}
 
@@ -55,6 +55,10 @@ def bench(
     colluders: Colluders = None,
     dropouts: Dropouts = None,
     holders: Holders = None,
+    liars: Annotated[
+        str | None,
+        Option(metavar="L,L", help="Sites that may lie. 0,1 shows what the check costs."),
+    ] = None,
     absent: Annotated[str, Option(metavar="A,A", help="Sites that really drop out.")] = "0",
     relay: Annotated[bool, Option("--relay", help="Also with every link relayed.")] = False,
     storage: Annotated[
@@ -87,7 +91,7 @@ def bench(
         raise InputError("--peers is for one machine: a folder's federation.toml lists its sites")
     else:
         own = Folder.load(folder)
-        agreed = ("protocol",) if protocol else ("protocol", "colluders", "dropouts")
+        agreed = ("protocol",) if protocol else ("protocol", "colluders", "dropouts", "liars")
         defaults = {name: [getattr(own.agreement, name)] for name in agreed}
         sites = {"peers": [len(own.agreement.sites)], "storage": [storage is not False]}
         cases, skipped = _sweep(defaults, given | sites)
@@ -180,7 +184,7 @@ def _sweep(
 
     # In this order, so that the cases to compare are measured soon after one another.
     order: dict[str, Any] = {"operation": ["sum"], "peers": [], "size": [None], "protocol": []}
-    if any(given.get("holders", [])):  # only shamir has them
+    if any(given.get("holders", [])) or any(given.get("liars", [])):  # only shamir has them
         defaults = defaults | {"protocol": ["shamir"]}
     cases, skipped = sweep(order | defaults | given)
     for case, reason in skipped.items():
@@ -203,16 +207,21 @@ def _print_measurements(rows: Sequence[Event], by_phase: bool) -> None:
     shape = itemgetter("operation", "peers", "size", "relay", "storage")
     timed = [row for row in rows if "cpu_s" in row]  # a coordinator knows only its own costs
     plain = {shape(row): row["cpu_s"] for row in timed if row["protocol"] == "plain"}
+    sharing = itemgetter("protocol", "colluders", "dropouts", "holders", "absent")
+    usual = [row for row in reversed(timed) if not row["liars"]]  # the first field given counts
+    unchecked = {(shape(row), sharing(row)): row["cpu_s"] for row in usual}
 
     def main_figures(row: Event) -> Figures:
         is_program = row["operation"] != "sum"
         vector_bytes = 4 * row["size"] if row["size"] >= _LARGE_SIZE and not is_program else None
+        without_check = unchecked.get((shape(row), sharing(row))) if row["liars"] else None
         return {
             "wall ms": _in_units(row.get("wall_s"), 1e-3),
             "±": _spread(row, "wall_s"),
             "CPU ms": _in_units(row.get("cpu_s"), 1e-3),
             " ±": _spread(row, "cpu_s"),
             "/ plain": _in_units(row.get("cpu_s"), plain.get(shape(row)), ".2f"),
+            "/ unchecked": _in_units(row.get("cpu_s"), without_check, ".2f"),
             "round CPU ms": _in_units(row.get("round_cpu_s"), 1e-3) if is_program else None,
             **_traffic(row),
             "peak MB": _in_units(row.get("peak_memory_bytes"), 1e6, ",.0f"),

@@ -12,6 +12,7 @@ from mpcfed.errors import InputError
 from mpcfed.protocol.parameters import PROTOCOLS
 lazy from mpcfed.simulation import preparing
 lazy from mpcfed.simulation import simulate as tool
+lazy from mpcfed.simulation.attack import Attack
 lazy from mpcfed.tables.division import Division
 
 
@@ -36,6 +37,15 @@ def simulate(
     holders: Annotated[
         int | None, Option(metavar="H", help="Only the first H sites hold shares.")
     ] = None,
+    liars: Annotated[
+        int, Option(metavar="L", help="Allow for L sites that lie: every update is checked.")
+    ] = 0,
+    attack: Annotated[
+        str | None, Option(metavar="KIND", help="Have sites lie: exceed, reverse, drift or undo.")
+    ] = None,
+    attackers: Annotated[
+        int | None, Option(metavar="N", help="The last N sites make the attack; by default L.")
+    ] = None,
     factory: Annotated[
         str | None, Option(metavar="MODULE:FUNCTION", help="Your own model and data.")
     ] = None,
@@ -58,6 +68,13 @@ def simulate(
             "--baselines does not go with --factory, --prepare or --dp."
             " `mpcfed study` compares a private plan with others"
         )
+    if attackers is not None and not attack:
+        raise InputError("--attackers goes with --attack")
+    if attack and prepare:
+        raise InputError(
+            "--attack does not go with --prepare, since no real peer can be told to lie"
+        )
+    lies = Attack.choose(attack, attackers, liars)
     write = partial(
         preparing.prepare,
         source=o.source_from(table, arguments) if table else None,
@@ -69,11 +86,13 @@ def simulate(
         declared_rows=given.rows,
         simulated=not prepare,
         holders=holders,
+        liars=liars,
+        attack=lies,
     )
     if not prepare:
         with round_progress() as show:
             result = tool.simulate(
-                write, protocol, out, show, private=private, compare_alone=baselines
+                write, protocol, out, show, private=private, compare_alone=baselines, attack=lies
             )
         summary = result.summary
         if central := result.record.central:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from operator import not_
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
+from mpcfed.errors import InputError
 from mpcfed.federation.files import Settings
 from mpcfed.network.keys import KEY_PATTERN
 from mpcfed.network.roster import Address, Member
@@ -20,6 +21,7 @@ from mpcfed.protocol.parameters import MAX_WEIGHT, MIN_WEIGHT, Deadlines, Parame
 
 COORDINATOR = "coordinator"
 DEFAULT_DELTA = 1e-5
+MAX_WEIGHT_RATIO = 10_000
 SMALLEST_CELL, LARGEST_SMALLEST_CELL = 5, 100  # people behind a figure: the default, and the limit
 NO_PRIVACY_WITH_LIARS = (
     "liars cannot go with differential privacy: no proof shows that a site has added its noise"
@@ -32,6 +34,15 @@ def check_name(name: str) -> str:
     if not re.fullmatch(r"\w([\w .-]{0,62}\w)?", name):
         raise ValueError("a name has up to 64 letters and digits, with spaces, . or - between")
     return name
+
+
+def require_even_weights(weights: Sequence[float]) -> None:
+    """Refuse weights so unequal that a checked average would round the lightest site away."""
+    if not 0 < max(weights) <= min(weights) * MAX_WEIGHT_RATIO:
+        raise InputError(
+            f"with liars, every weight must be above 0, and the greatest at most"
+            f" {MAX_WEIGHT_RATIO:,} times the least"
+        )
 
 
 def _check_key(key: str) -> str:
@@ -143,6 +154,7 @@ class Agreement(Settings):
         if self.weights is not None and set(self.weights) != set(parameters.dealer_names):
             listed = ", ".join(parameters.dealer_names)
             raise ValueError(f"[weights] needs a figure for each of {listed}, and for no other")
+        require_even_weights(self.agreed_weights or [1])
         if self.liars and "privacy" in self.plan:
             raise ValueError(NO_PRIVACY_WITH_LIARS)
         if parameters.least <= 2 * self.liars:

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any, NoReturn, cast
 
 from mpcfed.errors import InputError, OutOfStepError, RangeError, RunError
+from mpcfed.federation.configuration import NO_PRIVACY_WITH_LIARS
 from mpcfed.federation.folder import Folder
 from mpcfed.jobs.calls import OWN, Call, MakeStep, Result, Results, RoundStart
 from mpcfed.jobs.job import RunSetup
-from mpcfed.jobs.one_sum import refuse_optimizer_state, total_step
+from mpcfed.jobs.one_sum import is_checked, refuse_optimizer_state, total_step
 from mpcfed.jobs.peer import Peer
 from mpcfed.jobs.private_average import PrivateAverages, SitePrivacy
 from mpcfed.jobs.runner import Run, Runner
@@ -22,6 +23,7 @@ from mpcfed.jobs.values import PROGRAM_NOTE, as_arrays, flatten, labels, leaves,
 from mpcfed.privacy.ledger import Charge
 from mpcfed.protocol.state import Arrays
 lazy from mpcfed.compute import Bounds
+lazy from mpcfed.jobs import bounded_calls
 lazy from mpcfed.jobs.computation import Computation
 lazy from mpcfed.jobs.one_program import OneProgram, stored_result
 
@@ -42,6 +44,7 @@ class Federation:
         self.sites = parameters.dealer_names  # those whose values are added up
         self.name = parameters.names[peer.site.index]
         self.next_call = 0
+        self.left_out: list[str] = []  # the sites that failed the check of the last average
         self._private = privacy and PrivateAverages(privacy, parameters, runner.gate.ledger)
         self._must_resume = runner.restored_steps > 0
         self._next_round = 0
@@ -51,19 +54,37 @@ class Federation:
         self._lock = threading.Lock()
         self._process, self._thread = os.getpid(), threading.current_thread()
 
-    def average[Value](self, value: Value, *, name: str | None = None, start: Any = None) -> Value:
+    def average[Value](
+        self,
+        value: Value,
+        *,
+        name: str | None = None,
+        start: Any = None,
+        bound: float | str | None = None,
+    ) -> Value:
         """Return the average by the sites' weights, to within 1e-6, of the sites that are in time.
 
         Under `privacy`, it returns `start` plus the noised mean of the sites' clipped changes from
         `start`. That is the model from which all sites began the round, or 0 if values are changes.
+
+        With `liars`, each site proves that its value is near `start`, or else near the last result
+        of this name. A site that is far beyond the others is left out and named, unless
+        bound="median" has values scaled down instead. See docs/liars.md, also for the precision.
         """
         refuse_optimizer_state(value)
-        if self._private:
+        parameters = self._peer.site.parameters
+        if is_checked(parameters, bound):
+            make_step: MakeStep = bounded_calls.BoundedAveraging(
+                _unlabelled(value), start, bound, parameters, parameters.least
+            ).step
+        elif self._private:
             make_step = self._private.averaging(_unlabelled(value), start)
         elif start is None:
             make_step = self._averaging(value)
         else:
-            raise InputError("`start` is for private averages: give `connect` a `privacy`")
+            raise InputError(
+                "`start` is for checked averages, and for private ones: give `connect` a `privacy`"
+            )
         return cast(Value, self._total("average", name, make_step, value))
 
     def sum[Value](self, value: Value, *, name: str | None = None) -> Value:
@@ -153,6 +174,8 @@ class Federation:
         arrays = self._call(kind, name, lambda *given: replace(make_step(*given), on_overflow=note))
         if not arrays and flatten(like)[1]:
             raise overflows[-1]
+        if kind == "average" and self._peer.site.parameters.liars:
+            self.left_out = bounded_calls.name_left_out(arrays, self._peer.site.parameters)
         return _in_form(Result(self.next_call - 1, self._round, arrays), like)
 
     def _call(self, kind: str, name: str | None, make_step: MakeStep) -> Arrays:
@@ -207,15 +230,19 @@ def connect(
     """Join the federation that a site's folder describes. The first time, it waits for all sites.
 
     `weight` is the site's part in averages, usually its number of rows. The other sites see it,
-    and it is fixed when the run starts. By default it is the one in site.toml, or else 1.
+    and it is fixed when the run starts. By default it is the one in site.toml, or else 1. If
+    federation.toml has `liars`, it has the weights too.
 
     With `privacy`, every average is private and all sites weigh the same. Nothing exact is sent.
     """
     own = Folder.load(Path(folder))
+    own.require_agreed_weight(weight, "the weight in `connect`")
     terms = {"use": "library", _RESULTS_TERM: "the last of each name"}
     if privacy is not None:
         if not isinstance(privacy, SitePrivacy):
             raise InputError("`privacy` must be an mpcfed.SitePrivacy")
+        if own.agreement.liars:
+            raise InputError(NO_PRIVACY_WITH_LIARS)
         if weight is not None:
             raise InputError("a private run takes no weight, since the other sites would see it")
         weight, terms = 1, terms | privacy.terms

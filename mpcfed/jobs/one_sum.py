@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, cast
 
 from mpcfed.errors import InputError
@@ -24,6 +25,7 @@ from mpcfed.jobs.values import (
 from mpcfed.protocol.messages import differences
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.state import Arrays, State
+lazy from mpcfed.jobs import bounded_calls
 
 
 @dataclass(repr=False)
@@ -69,11 +71,18 @@ def secure_sum[Value](values: Iterable[Value], protocol: str = "shamir") -> Valu
 
 
 def secure_average[Value](
-    values: Iterable[Value], weights: Iterable[float] | None = None, protocol: str = "shamir"
+    values: Iterable[Value],
+    weights: Iterable[float] | None = None,
+    protocol: str = "shamir",
+    *,
+    liars: int = 0,
+    start: Any = None,
+    bound: float | str | None = None,
 ) -> Value:
     """Return the weighted average of one value for each site, to within 1e-6.
 
-    An average of integers is rounded half to even.
+    An average of integers is rounded half to even. With `liars`, every value is checked against a
+    bound, and `start` and `bound` are as in `Federation.average`.
     """
     values = one_for_each_site(values)
     for value in values:
@@ -87,7 +96,22 @@ def secure_average[Value](
         raise InputError(f"there are {len(values)} values but {len(weights)} weights")
     if not (all(weight >= 0 for weight in weights) and math.isfinite(sum(weights))):
         raise InputError("the weights must be finite and not negative")
+    parameters = numbered_sites(len(values), protocol, liars)
+    if is_checked(parameters, bound):
+        values = alike_values(values)
+        return cast(Value, bounded_calls.in_process(values, weights, start, bound, parameters))
+    if start is not None:
+        raise InputError("`start` is for checked averages: give `liars` too")
     return cast(Value, _aggregate(values, weights, protocol))
+
+
+def is_checked(parameters: Parameters, bound: object) -> bool:
+    """Return whether an average with this `bound` is checked. An infinite one asks for no check."""
+    if isinstance(bound, float) and bound == math.inf:
+        return False
+    if bound is not None and not parameters.liars:
+        raise InputError("`bound` goes with liars: without them, nothing is checked")
+    return bool(parameters.liars)
 
 
 def one_for_each_site(given: Iterable[Any], what: str = "values") -> list[Any]:
@@ -111,8 +135,10 @@ def refuse_optimizer_state(value: Any) -> None:
         )
 
 
-def numbered_sites(count: int, protocol: str) -> Parameters:
-    return Parameters.choose([f"site {i}" for i in range(count)], protocol)
+def numbered_sites(count: int, protocol: str, liars: int = 0) -> Parameters:
+    if not isinstance(liars, Integral):
+        raise InputError("`liars` must be a whole number")
+    return Parameters.choose([f"site {i}" for i in range(count)], protocol, liars=int(liars))
 
 
 def alike_values(values: list[Any]) -> list[Any]:

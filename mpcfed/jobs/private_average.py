@@ -21,12 +21,12 @@ from mpcfed.jobs.aggregations import cast_to
 from mpcfed.jobs.calls import MakeStep
 from mpcfed.jobs.job import Turn
 from mpcfed.jobs.noised_sum import NoisedSum
+from mpcfed.jobs.start import start_of
 from mpcfed.jobs.state import JobState
 from mpcfed.jobs.step import Step
 from mpcfed.jobs.ties import tie
-from mpcfed.jobs.values import LONE, Layout, as_arrays, describe, flatten
+from mpcfed.jobs.values import LONE, Layout, as_arrays, describe
 from mpcfed.privacy.ledger import Charge, Ledger
-from mpcfed.protocol.messages import differences
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.state import Arrays, digest_arrays
 lazy from mpcfed.privacy import accounting
@@ -80,9 +80,9 @@ class PrivateAverages:
 
     def averaging(self, items: Mapping[str, Any], start: Any) -> MakeStep:
         """Return what makes the step of one average, given the leaves of the site's value."""
-        given = _origin(start, items)
         own, layout = as_arrays(tie(items))
-        origin = {name: given.get(name, array) for name, array in own.items()}  # ties are empty
+        _require_private(layout, start)
+        origin = start_of(start, items, own)
         return lambda turn, *_: self._step(turn, own, layout, origin)
 
     def _step(self, turn: Turn[JobState], own: Arrays, layout: Layout, start: Arrays) -> Step:
@@ -133,9 +133,7 @@ class PrivateAverages:
             )
 
 
-def _origin(start: Any, items: Mapping[str, Any]) -> dict[str, Array]:
-    """Return the arrays of the start, or refuse it if it cannot be the start of this value."""
-    own, layout = as_arrays(items)
+def _require_private(layout: Layout, start: Any) -> None:
     if whole := [name for name, entry in layout.items() if "float" not in entry.dtype]:
         raise InputError(
             f"a private average takes real numbers only, which {whole[0]!r} is not. If it is"
@@ -146,20 +144,6 @@ def _origin(start: Any, items: Mapping[str, Any]) -> dict[str, Array]:
             "a private average needs `start`: the model from which all sites began the round, or"
             " 0 if the value is already a change"
         )
-    if isinstance(start, Real) and start == 0:
-        return {name: np.zeros(array.shape, array.dtype) for name, array in own.items()}
-    origin, origin_layout = flatten(start)
-    if layout != origin_layout:
-        changed = differences(describe(layout), describe(origin_layout))
-        raise InputError(f"the start (there) is not like the value (here): {changed}")
-    if any(np.may_share_memory(own[name], origin[name]) for name in own):
-        raise InputError(
-            "the start shares its memory with the value, so training has changed it too. Take it"
-            " with copy.deepcopy(model.state_dict()) before the round"
-        )
-    if not all(np.isfinite(array).all() for array in origin.values()):
-        raise InputError("the start of a private average must be finite")
-    return origin
 
 
 def _clipped(change: Array, clip: float) -> Array:

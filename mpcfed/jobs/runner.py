@@ -42,8 +42,15 @@ class Run:
         gates: Sequence[Gate],
         method: SumMethod,
         objection: Callable[[], str | None] = lambda: None,
+        agreed_weights: Sequence[float] | None = None,
     ) -> None:
         self.rounds, self._gates, self._method, self._objection = rounds, gates, method, objection
+        self._agreed_weights = agreed_weights
+
+    @property
+    def weights(self) -> Sequence[float]:
+        """Those in federation.toml if there may be liars, or else those that the sites name."""
+        return self._agreed_weights or self.rounds.weights
 
     @classmethod
     def in_process(
@@ -63,7 +70,7 @@ class Run:
     def turns[Known: JobState](self, *jobs: Job[Known, Any]) -> Iterator[Turn[Known]]:
         """Carry out the steps of each held site's job, and yield every turn, the last one too."""
         while True:
-            turn = jobs[0].turn_at(self.rounds.state, self.rounds.weights)
+            turn = jobs[0].turn_at(self.rounds.state, self.weights)
             yield turn
             steps = [
                 self._method.adapt(gate.admit(step, turn.shared, self._objection), turn.weights)
@@ -109,7 +116,10 @@ class Runner(Node):
             peer = Peer(driver, self.store, setup)
             peer.start()
             objection = cache(partial(self._consent_to_exact, setup))
-            yield Run(peer, [self.gate], method, objection), peer
+            yield (
+                Run(peer, [self.gate], method, objection, self.folder.agreement.agreed_weights),
+                peer,
+            )
             peer.agree()
             peer.linger(for_absent=waits_for_absent)
 
@@ -128,7 +138,8 @@ class Runner(Node):
         make = partial(
             Site, adjustable=adjustable, summation=summation, retired=setup.retired.purposes
         )
-        return make(agreement.parameters, self.folder.index, terms, setup.weight, records, state)
+        weight = 1 if agreement.liars else setup.weight  # which is then of no use to the others
+        return make(agreement.parameters, self.folder.index, terms, weight, records, state)
 
     def _consent_to_exact(self, setup: RunSetup) -> str | None:
         """Remember the sites and the rows of an exact sum, or return the objection to the sites."""

@@ -3,12 +3,16 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from mpcfed.arithmetic.field import Array, Field
 from mpcfed.errors import NotFiniteError, RangeError
 from mpcfed.jobs.aggregations import Aggregation
+from mpcfed.jobs.checked import LEFT_OUT, CheckedAggregation
 from mpcfed.jobs.state import JobState
 from mpcfed.jobs.values import describe
 from mpcfed.privacy.ledger import Charge
+from mpcfed.protocol.bounds import with_bounds
 from mpcfed.protocol.messages import Binding, ProgramTask, Task, pack_terms, to_bitmap
 from mpcfed.protocol.round import Outcome
 from mpcfed.protocol.site import Site
@@ -63,7 +67,8 @@ class Step:
         if program := sum_.program:
             head = *binding, self.purpose, sum_.size, sum_.field, *rules, layout
             return ProgramTask(*head, program=program.digest, outputs=program.circuit.output_size)
-        return Task(*binding, self.purpose, sum_.size, sum_.field, *rules, layout, sum_.sections)
+        task = Task(*binding, self.purpose, sum_.size, sum_.field, *rules, layout, sum_.sections)
+        return with_bounds(task, sum_.norm_bounds) if isinstance(sum_, CheckedAggregation) else task
 
     def begin(self, site: Site, task: Task) -> None:
         """Begin the site's present round with this step's task."""
@@ -86,6 +91,8 @@ class Step:
         try:
             if outcome.total is not None:
                 aggregate = self.aggregation.decode(outcome.total, outcome.members)
+                if isinstance(self.aggregation, CheckedAggregation):
+                    aggregate[LEFT_OUT] = np.array(sorted(outcome.left_out), np.int64)
                 state = self.apply(aggregate, outcome.members)
         except RangeError as error:
             if self.on_overflow is None:

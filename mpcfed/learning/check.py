@@ -19,7 +19,7 @@ from mpcfed.federation.folder import (
 )
 from mpcfed.federation.lock import is_served
 from mpcfed.federation.resources import may_pass, require_writable
-from mpcfed.learning.plans.liars import require_checkable
+from mpcfed.learning.plans.liars import require_checkable, what_liars_can_do
 from mpcfed.learning.plans.plan import CUSTOM, Design
 from mpcfed.learning.plans.statement import training_statement
 from mpcfed.network.links import LINKED, UNLINKED
@@ -152,14 +152,18 @@ def _is_for_library(design: Design) -> bool:
 def _statement(agreement: Agreement, design: Design) -> list[str]:
     """Return the sentences that say what a site agrees to by taking part."""
     parameters, plan, schema = agreement.parameters, design.plan, design.schema
-    names = parameters.dealer_names
+    names, liars, weights = parameters.dealer_names, agreement.liars, agreement.agreed_weights
     lines = [f"Run {agreement.run} has {len(names)} sites: {', '.join(names)}."]
     if _is_for_library(design):
         lines.append("There is no schema, so each site's own program decides what is added up.")
+        lines += what_liars_can_do(liars, weights) if weights else []
     elif schema and not schema.label:
         lines.append("The schema has no label, so there is nothing to train yet.")
+        lines += what_liars_can_do(liars, weights) if weights else []
     else:
-        lines += training_statement(plan, schema, agreement.smallest_cell).sentences()
+        lines += training_statement(
+            plan, schema, agreement.smallest_cell, liars, weights
+        ).sentences()
     return [
         *lines,
         "No row, and no single site's update or metrics, leaves a site.",
@@ -172,6 +176,8 @@ def _whom_it_trusts(parameters: Parameters) -> list[str]:
     """Return the sentences on who could learn more, and on who may be away."""
     t, d = parameters.colluders, parameters.dropouts
     spoils = "A dishonest site can spoil the model."
+    if parameters.liars:
+        spoils = f"More than {parameters.liars} dishonest sites can spoil the model."
     if not parameters.named_holders:
         return [
             f"Up to {t} of the sites, even with the coordinator's help, learn"

@@ -52,7 +52,7 @@ def train_site(
             site.bind_table(peer.state)
             first_round, history = peer.state.round, site.history_path(peer.state, "jsonl")
             recorder = Recorder([job], folder.agreement.protocol, history)
-            job.is_saved = _is_finished(site, job.turn_at(peer.state, peer.weights))
+            job.is_saved = _is_finished(site, job.turn_at(peer.state, run.weights))
             try:
                 for turn in run.turns(job):
                     progress = {"round": turn.state.rounds, "of": plan.rounds}
@@ -61,7 +61,7 @@ def train_site(
                         on_round(progress | entry.model_dump())
                 peer.agree()
             except RunError, KeyboardInterrupt:
-                _save_unfinished(site, job.turn_at(peer.state, peer.weights), recorder)
+                _save_unfinished(site, job.turn_at(peer.state, run.weights), recorder)
                 raise
             summary = _finish(site, turn, recorder, is_new=turn.shared.round > first_round)
             if plan.privacy and plan.start_from:  # the earlier model's cost counts too

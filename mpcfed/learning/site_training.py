@@ -11,6 +11,7 @@ from mpcfed.errors import InputError, LocalError
 from mpcfed.federation.folder import HISTORY_FOLDER, SITE_FILE, Folder
 from mpcfed.jobs.job import RunSetup
 from mpcfed.learning.federated import table_record
+from mpcfed.learning.federated.checked_training import CheckedTraining
 from mpcfed.learning.federated.retired import RETIRED
 from mpcfed.learning.federated.state import TrainingState
 from mpcfed.learning.federated.table_record import TableRecord
@@ -47,6 +48,8 @@ def make_training(
 
     `began_with` is the noise of a private run that is under way.
     """
+    if parameters.liars:
+        return CheckedTraining(plan, workload, parameters, site)
     if plan.privacy is None:
         return Training(plan, workload, parameters, site)
     from mpcfed.learning.private.training import PrivateTraining  # Opacus takes seconds to import

@@ -62,7 +62,9 @@ class TrainingOrder(Settings):
                 raise InputError(f"plan.privacy.rows lacks {', '.join(sorted(missing))}")
             if schema and not start:
                 require_bounds(schema)
-        statement = training_statement(plan, schema, agreement.smallest_cell)
+        statement = training_statement(
+            plan, schema, agreement.smallest_cell, agreement.liars, agreement.agreed_weights
+        )
         if start and not plan.privacy and is_from_elsewhere(start):
             return replace(statement, cautions=[*statement.cautions, _OUTSIDE_MODEL])
         return statement

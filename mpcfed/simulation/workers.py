@@ -4,6 +4,7 @@ from mpcfed.federation.folder import Folder
 from mpcfed.learning.plans.plan import Design
 from mpcfed.learning.site_run import train_site
 from mpcfed.runtime.node import Node, coordinate
+from mpcfed.simulation.attackers import under_attack
 from mpcfed.simulation.executor import Emit
 from mpcfed.simulation.plain import sum_method
 from mpcfed.simulation.simulate import (
@@ -28,11 +29,14 @@ def run_coordinator(order: CoordinatorOrder, emit: Emit) -> None:
 def run_site(order: SiteOrder, emit: Emit) -> None:
     """Run a peer, and then score the baselines if they are wanted."""
     own = Folder.load(order.folder)
+    method = sum_method(order.protocol)
+    if order.attack:
+        method = under_attack(method, order.attack, own.agreement.parameters.dealers)
     train_site(
         own,
         lambda figures: emit(RoundEnded(round=figures["round"], figures=figures)),
         lambda summary: emit(SiteFinished(summary=summary)),
-        simulated_with=sum_method(order.protocol),
+        simulated_with=method,
     )
     if not order.all_sites:
         return

@@ -34,6 +34,7 @@ from mpcfed.learning.record import Record, SiteRecord
 from mpcfed.learning.site_training import make_training
 from mpcfed.protocol import messages
 from mpcfed.protocol.parameters import Parameters
+from mpcfed.simulation.attackers import under_attack
 from mpcfed.simulation.executor import Emit
 from mpcfed.simulation.loopback import PLAIN
 from mpcfed.simulation.plain import sum_method
@@ -153,7 +154,7 @@ def federated(task: StudyTask, sites: Sites) -> Trained:
     plan = task.plan
     # As in `simulate`, the sums that `plain` leaves secure are additive ones.
     protocol = "additive" if task.protocol == PLAIN else task.protocol
-    parameters = Parameters.choose(sorted(sites), protocol)
+    parameters = Parameters.choose(sorted(sites), protocol, liars=task.liars)
     gates = [Gate() for _ in parameters.names]
     jobs = [
         make_training(plan, gate.ledger, _workload(task, *sites[name]), parameters, index)
@@ -166,7 +167,10 @@ def federated(task: StudyTask, sites: Sites) -> Trained:
         sent[sender] += len(recipients) * sum(map(len, messages.encode(message)))
 
     weights = [float(rows[name]) for name in parameters.names]
-    run = Run.in_process(parameters, weights, gates, _sum_method(task), count)
+    method = _sum_method(task)
+    if task.attack:
+        method = under_attack(method, task.attack, parameters.dealers)
+    run = Run.in_process(parameters, weights, gates, method, count)
     recorder = Recorder(jobs, task.protocol)
     for turn in run.turns(*jobs):
         recorder.note(turn, bytes_per_site := math.ceil(sent[:-1].mean()))
@@ -175,6 +179,7 @@ def federated(task: StudyTask, sites: Sites) -> Trained:
     tuners = zip(parameters.names, jobs, strict=True) if plan.fine_tune else ()
     tuned = {name: job.fine_tune(turn) for name, job in tuners}
     record = recorder.record(turn, simulated=True, fine_tuned=tuned)
+    record.attack = str(task.attack) if task.attack else None
     jobs[0].load(turn)
     figures = _metrics(record.scores) | _on_own_rows(record)
     return Trained(record, figures, jobs[0].workload, bytes_per_site)

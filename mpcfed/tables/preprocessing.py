@@ -14,7 +14,6 @@ from mpcfed.tables.schema import Rows, Schema
 
 _BLOCK_ROWS = 8192  # so that the float64 intermediates stay small
 DATE_BOUNDS = -2_208_988_800, 4_102_444_800  # the years 1900 and 2100
-SPREAD = 1.5  # what the greatest magnitude becomes when nothing but the bounds is known
 
 
 class Preprocessing(BaseModel):
@@ -47,8 +46,8 @@ class Preprocessing(BaseModel):
         )
 
     @classmethod
-    def from_bounds(cls, schema: Schema) -> Self:
-        """Make the preprocessing from the schema's public bounds alone.
+    def from_bounds(cls, schema: Schema, spread: float) -> Self:
+        """Make the preprocessing from the schema's public bounds alone, which become ±`spread`.
 
         Zero stays zero where the bounds hold it, which keeps the norm of a sparse row small.
         """
@@ -56,7 +55,7 @@ class Preprocessing(BaseModel):
         mean = np.where((low <= 0) & (high >= 0), 0, low + (high - low) / 2)
         return cls(
             mean=mean.tolist(),
-            scale=(np.maximum(high - mean, mean - low) / SPREAD).tolist(),
+            scale=(np.maximum(high - mean, mean - low) / spread).tolist(),
             frequencies=[[0] * len(values) for values in schema.categories.values()],
             class_counts=[0] * len(schema.classes),
         )

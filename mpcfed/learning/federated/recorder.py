@@ -73,6 +73,8 @@ class Recorder:
         """
         job, schema = self._first, self._first.workload.schema
         sites = [self._site(name, turn, fine_tuned or {}) for name in job.parameters.dealer_names]
+        liars = job.parameters.liars
+        statement = training_statement(job.plan, schema, job.rule.smallest, liars, turn.weights)
         return Record(
             plan=job.plan,
             protocol=self._protocol,
@@ -80,9 +82,9 @@ class Recorder:
             label=schema.label.name if schema and schema.label else None,
             classes=list(schema.classes if schema else map(str, range(job.workload.classes or 0))),
             sites=sites,
-            statement=training_statement(job.plan, schema, job.rule.smallest).sentences(),
+            statement=statement.sentences(),
             left_out=job.left_out,
-            liars=job.parameters.liars,
+            liars=liars,
             exclusions=job.by_site(turn.state.exclusions),
             rounds=self._rounds,
             model_round=turn.state.model_round,

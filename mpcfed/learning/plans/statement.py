@@ -1,18 +1,28 @@
 """What training by a plan opens. It needs no table and no torch."""
 
+from collections.abc import Sequence
+
 from mpcfed.analysis import metrics, screening
 from mpcfed.jobs.statement import Statement
+from mpcfed.learning.plans.liars import what_liars_can_do
 from mpcfed.learning.plans.plan import CUSTOM, Plan, Privacy
 from mpcfed.tables.names import printable, quoted
 from mpcfed.tables.schema import Schema
 lazy from mpcfed.learning.plans.budget import Budget
 
 TRAINING, NOISED_STATISTICS, NOISED_METRICS = "training", "noised statistics", "noised metrics"
+BOUND_SEARCH = "search for the bound"
 _WEIGHTS = "each site's weight, which by default is its number of training rows"
 
 
-def training_statement(plan: Plan, schema: Schema | None, smallest_cell: int) -> Statement:
-    """Return what the sites learn from a run of this plan."""
+def training_statement(
+    plan: Plan,
+    schema: Schema | None,
+    smallest_cell: int,
+    liars: int = 0,
+    weights: Sequence[float] | None = None,
+) -> Statement:
+    """Return what the sites learn from a run of this plan. With liars, it needs their weights."""
     if schema and schema.label and plan.model != CUSTOM:
         subject = f"a {plan.model} model that predicts {quoted(schema.label.name)}"
         columns = list(map(printable, schema.column_names))
@@ -25,10 +35,10 @@ def training_statement(plan: Plan, schema: Schema | None, smallest_cell: int) ->
     if plan.privacy:
         return _private(plan, plan.privacy, purpose, columns)
     people = f"{smallest_cell} people outside any one site"
-    besides = _before_training(plan, schema, people) if schema else {}
+    besides = _before_training(plan, schema, people, liars) if schema else {}
     besides[TRAINING] = (
-        f"The sites learn {_WEIGHTS}, and the average of the updates in each round. Like the model"
-        " itself, those can reveal something of the rows behind them."
+        f"The sites learn {f'{_WEIGHTS}, and ' * (not liars)}the average of the updates in each"
+        " round. Like the model itself, those can reveal something of the rows behind them."
     )
     answer, rows = ["Every site gets the model."], "It trains on all rows."
     if plan.held_out or not schema:
@@ -39,16 +49,25 @@ def training_statement(plan: Plan, schema: Schema | None, smallest_cell: int) ->
             " those points of the curves that rest on as many."
         )
         besides |= metrics.besides(schema is None or not schema.classes)
+    if liars:
+        answer += what_liars_can_do(liars, weights or [1])
+        besides[BOUND_SEARCH] = (
+            "They learn how many sites' updates are beyond the bound in each round, and beyond each"
+            " of some guesses at the first bound. That shows the median norm of the updates."
+        )
     return Statement(purpose, columns, answer, besides, rows)
 
 
-def _before_training(plan: Plan, schema: Schema, people: str) -> dict[str, str]:
+def _before_training(plan: Plan, schema: Schema, people: str, liars: int) -> dict[str, str]:
+    rest = "Other columns and categories are left out before the first round."
+    if liars:
+        rest = "A site trains on the others only where it has as many people behind them by itself."
     verdicts = (
         f"The sites learn which classes, columns and categories rest on {people}, with no one"
-        " far beyond the rest. Other columns and categories are left out before the first round."
+        f" far beyond the rest. {rest}"
     )
     besides = dict.fromkeys([screening.CLASS_VERDICTS, screening.COLUMN_VERDICTS], verdicts)
-    if not plan.start_from:
+    if not (plan.start_from or liars):
         classes = " and class" if plan.class_weights and schema.classes else ""
         besides[screening.SUMS] = (
             "Of those that pass, they learn each column's count, mean, deviation and mean distance"

@@ -10,6 +10,8 @@ from mpcfed.tables.preprocessing import Preprocessing, frequencies_of, public_bo
 from mpcfed.tables.schema import Rows, Schema
 from mpcfed.tables.statistics import category_counts, centre, numeric_values
 
+SPREAD = 1.5  # what the greatest magnitude becomes when nothing but the bounds is known
+
 
 class PrivateScaling:
     """Works out a table's preprocessing without opening any exact statistic."""
@@ -36,7 +38,7 @@ class PrivateScaling:
         return sums, math.sqrt(max(len(sums), 1))
 
     def from_bounds(self) -> Preprocessing:
-        return Preprocessing.from_bounds(self._schema)
+        return Preprocessing.from_bounds(self._schema, SPREAD)
 
     def from_sums(self, sums: Arrays, noise: float) -> Preprocessing:
         """Scale by the two noised sums, whose noise multiplier is given."""

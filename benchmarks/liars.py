@@ -1,0 +1,55 @@
+"""What two lying sites of ten cost a model of MNIST, and what the bound costs with no liar.
+
+It runs examples/studies/liars.toml through the checked protocol, and fails if a target is missed.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+from statistics import mean
+
+from page import ROOT, progress, show
+
+from mpcfed.study.planning import plan_study
+from mpcfed.study.worker import carry_out
+
+# The most points of accuracy that a checked run may lose against a clean, unchecked one.
+MOST_LOST = {"none": 1, "exceed": 1, "reverse": 5, "drift": 5, "undo": 5}
+
+
+def accuracies(planned, case):
+    found = []
+    for key in case.runs["federated"]:
+        progress(planned.places[key])
+        result = carry_out(planned.tasks[key]).result
+        if result.error:
+            return result.error
+        found.append(100 * result.metrics["accuracy"])
+    return found
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds mnist_5k.csv.gz")
+    parser.add_argument("--study", type=Path, default=ROOT / "examples/studies/liars.toml")
+    options = parser.parse_args()
+    planned = plan_study(options.study, options.data)
+    rows, clean, has_missed = [], None, False
+    for case in (case for each in planned.index.experiments for case in each.cases):
+        liars, attack = case.settings.get("liars", 0), case.settings["attack"]
+        row, found = {"liars": liars, "attack": attack}, accuracies(planned, case)
+        if isinstance(found, str):
+            rows.append(row | {"accuracy, %": f"no model: {found[:40]}"})
+            has_missed |= bool(liars)
+            continue
+        clean = clean or found
+        lost = mean(clean) - mean(found)
+        each = ", ".join(f"{a - b:.1f}" for a, b in zip(clean, found, strict=True))
+        rows.append(row | {"accuracy, %": mean(found), "lost": f"{lost:.1f}", "by seed": each})
+        has_missed |= bool(liars) and lost > MOST_LOST[attack]
+    show(planned.index.title, rows)
+    sys.exit("a target was missed" if has_missed else 0)
+
+
+if __name__ == "__main__":
+    main()
