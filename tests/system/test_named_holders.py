@@ -11,8 +11,13 @@ import pytest
 import mpcfed
 from mpcfed.analysis.asking import ask_federation
 from mpcfed.analysis.description import StatsQuestion
+from mpcfed.analysis.regression.compare import CompareQuestion
 from mpcfed.analysis.regression.regress import RegressQuestion
+from mpcfed.analysis.survival.question import SurvivalQuestion
 from mpcfed.federation.folder import Folder
+from mpcfed.federation.models import file_digest
+from mpcfed.learning.evaluation import EvaluateQuestion
+from mpcfed.learning.explain.explainer import importance_of_federation
 from mpcfed.learning.models.continuation import continued_thresholds
 from mpcfed.learning.models.model_file import ModelFile
 from mpcfed.learning.plans.new_plan import plan_settings
@@ -50,6 +55,16 @@ def federation(
     return list(
         write_folders(root, own, settings, without_data=regions, site_files=tables).values()
     )
+
+
+def at_every_site(folders, work):
+    sites, hub = in_threads(folders, lambda _, path: work(Folder.load(path)))
+    hub.result()
+    return [site.result() for site in sites]
+
+
+def ask_all(folders, question):
+    return at_every_site(folders, lambda folder: ask_federation(question, folder).findings)
 
 
 def require_no_alarm(folders):
@@ -153,12 +168,38 @@ def test_a_site_that_only_deals_is_neither_dialled_nor_relayed_for(tmp_path, cap
     [
         StatsQuestion(by="site", where="age > 50"),
         pytest.param(RegressQuestion(formula="age ~ C(smoker) + site"), marks=pytest.mark.slow),
+        pytest.param(
+            SurvivalQuestion(time="age", event="ill", by="smoker", time_unit=10),
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_holders_without_data_get_the_same_answer_to_a_question(tmp_path, question):
     folders = federation(tmp_path, 3, {"model": "logistic"}, REGIONS[:3], REGIONS[:3])
-    sites, hub = in_threads(folders, lambda _, path: ask_federation(question, Folder.load(path)))
-    hub.result()
-    first, *others = (site.result().findings for site in sites)
+    first, *others = ask_all(folders, question)
     assert 300 < first["rows"] <= 450
+    assert others == [first] * 5
+
+
+@pytest.mark.slow
+def test_holders_without_data_have_no_ratio_of_their_own(tmp_path):
+    folders = federation(tmp_path, 3, {"model": "logistic"}, REGIONS[:3], REGIONS[:3])
+    answers = ask_all(folders, question := CompareQuestion(formula="ill ~ smoker"))
+    assert [list(each["sites"]) for each in answers] == [["s0"], ["s1"], ["s2"], [], [], []]
+    assert {each["rows"] for each in answers} == {450}
+    assert question.present(answers[-1]).tables[0].rows == []
+
+
+@pytest.mark.slow
+def test_holders_without_data_evaluate_and_explain_a_model(tmp_path):
+    plan = {"model": "logistic", "rounds": 2, "score_every": 0}
+    folders = federation(tmp_path, 3, plan, REGIONS[:3], REGIONS[:3])
+    at_every_site(folders, lambda folder: train_site(folder, lambda _: None, lambda _: None))
+    (model,) = (folders[0] / "models").glob("*.safetensors")
+    question = EvaluateQuestion(model=file_digest(model.read_bytes()), by="site")
+    first, *others = ask_all(folders, question)
+    assert (first["metrics"]["rows"], list(first["groups"])) == (450, ["s0", "s1", "s2"])
+    assert others == [first] * 5
+    first, *others = at_every_site(folders, importance_of_federation)
+    assert (first.rows, first.sites, set(first.importance)) == (450, 3, {"age", "smoker"})
     assert others == [first] * 5
