@@ -1,10 +1,11 @@
 """An answer as people read it: the same tables go to the terminal, to files and to a page."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a dataclass would resolve a lazy import
     from matplotlib.axes import Axes
 
 Entry = str | int | float | None  # None is a hidden figure
@@ -41,3 +42,13 @@ def entry_text(entry: object) -> str:
     if isinstance(entry, float):
         return f"{entry:.3f}" if 0.01 <= abs(entry) < 1e6 else f"{entry:.4g}"
     return "-" if entry is None else f"{entry:,}" if isinstance(entry, int) else str(entry)
+
+
+def epsilon_text(epsilon: float | None) -> str:
+    """Write an epsilon rounded up, so that it never promises too much."""
+    return "-" if epsilon is None else f"{math.ceil(round(epsilon * 100, 9)) / 100:g}"
+
+
+def ratio_of(coefficient: float) -> float:
+    """Return the odds, rate or hazard ratio of a coefficient. One too large for a float is cut."""
+    return math.exp(min(coefficient, 700))

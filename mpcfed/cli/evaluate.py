@@ -1,11 +1,11 @@
 """The commands that judge a saved model, and read its coefficients off."""
 
-import math
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from mpcfed.analysis.presentation import ratio_of
 from mpcfed.cli import options as o
 from mpcfed.cli.asking import Asked, analysis_command
 from mpcfed.cli.output import print_json, print_table
@@ -16,9 +16,7 @@ lazy from mpcfed.learning.evaluation import EvaluateQuestion
 lazy from mpcfed.learning.models.coefficients import coefficients_of
 lazy from mpcfed.learning.models.prediction import Predictor
 lazy from mpcfed.tables.names import printable
-lazy from mpcfed.tables.writing import as_csv
-
-_LARGEST_EXPONENT = 700
+lazy from mpcfed.tables.writing import FOR_EXCEL, as_csv
 
 
 @analysis_command
@@ -59,12 +57,13 @@ def coefficients(
     found, classes = coefficients_of(predictor), predictor.schema.classes
     heading = ["output", "term", "coefficient", *["odds ratio"] * bool(classes)]
     lines = [
-        (output, term, value, math.exp(min(value, _LARGEST_EXPONENT)))[: len(heading)]
+        (output, term, value, ratio_of(value))[: len(heading)]
         for output, terms in found.items()
         for term, value in terms.items()
     ]
     if out:
-        write_files({out: as_csv(dict(zip(heading, zip(*lines, strict=True), strict=True)))})
+        columns = dict(zip(heading, zip(*lines, strict=True), strict=True))
+        write_files({out: as_csv(columns, FOR_EXCEL)})
     if json:
         print_json({"against": classes[0] if classes else None, "coefficients": found})
         return

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from mpcfed.analysis.presentation import epsilon_text
 from mpcfed.cli import options as o
 from mpcfed.cli.output import describe_round, fail, print_json, print_summary, start_logging
 from mpcfed.errors import InputError, LocalError
@@ -20,7 +21,7 @@ lazy from mpcfed.learning.models.prediction import predict_table
 lazy from mpcfed.learning.site_run import train_site
 lazy from mpcfed.runtime.node import Node, coordinate, withdraw_site
 lazy from mpcfed.service.health import health_of
-lazy from mpcfed.tables.writing import as_csv, write_csv
+lazy from mpcfed.tables.writing import FOR_EXCEL, as_csv, write_csv
 
 log = logging.getLogger("mpcfed")
 
@@ -92,7 +93,7 @@ def _print_status(found: dict[str, Any]) -> None:
     if "round" in found:
         print(f"Rounds done: {found['round']} of {found['of']}")
     if "spent" in found:
-        print(f"Privacy spent over all runs: epsilon {found['spent']:.3g}")
+        print(f"Privacy spent over all runs: epsilon {epsilon_text(found['spent'])}")
     if "sum" in found:
         print(f"Sums done: {found['sum']}")
     if found["condition"] in ("running", "serving"):
@@ -136,7 +137,7 @@ def predict(
     score = regression_scores if model.suffix.lower() == ".json" else predict_table
     columns = score(model, rows, o.listed(keep))
     if out:
-        write_files({out: as_csv(columns, "utf-8-sig")})  # the mark is for Excel
+        write_files({out: as_csv(columns, FOR_EXCEL)})
     elif json:
         for row in zip(*columns.values(), strict=True):
             print_json(dict(zip(columns, row, strict=True)))

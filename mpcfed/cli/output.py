@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ lazy from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingCol
 lazy from rich.table import Column, Table
 lazy from rich.text import Text
 
-from mpcfed.analysis.presentation import entry_text
+from mpcfed.analysis.presentation import entry_text, epsilon_text
 lazy from mpcfed.analysis.scores import HIDDEN_METRICS
 lazy from mpcfed.tables.names import listed
 
@@ -50,7 +49,7 @@ def describe_round(event: Event) -> str:
     pooled = event.get("metrics") or {}
     shown = {name: pooled[name] for name in _HEADLINE if pooled.get(name) is not None}
     if event.get("epsilon") is not None:
-        shown["epsilon"] = _rounded_up(event["epsilon"])
+        shown["epsilon"] = epsilon_text(event["epsilon"])
     text = f"round {event['round']} of {event['of']}" + (f": {_figures(shown)}" if shown else "")
     return f"{text}; left out: {', '.join(event['excluded'])}" if event.get("excluded") else text
 
@@ -137,9 +136,9 @@ def print_summary(summary: Event) -> None:
         _print_metrics(title, {name: own["metrics"] for name, own in tuned.items()})
     if summary["protects"]:
         unit = "each row" if summary["protects"] == "row" else "each site's whole data"
-        print(f"Privacy: epsilon {_rounded_up(summary['epsilon'])} for {unit}.")
+        print(f"Privacy: epsilon {epsilon_text(summary['epsilon'])} for {unit}.")
     if "spent" in summary:
-        total = _rounded_up(summary["spent"])
+        total = epsilon_text(summary["spent"])
         print(f"With the runs that it began from, and all others here, epsilon is {total}.")
     if "not_released" in summary:
         print("The metrics are exact, so a real run would not release them.")
@@ -157,7 +156,3 @@ def _print_metrics(title: str, metrics: Mapping[str, Event]) -> None:
 
 def _figures(metrics: Event) -> str:
     return ", ".join(f"{name} {entry_text(value)}" for name, value in metrics.items())
-
-
-def _rounded_up(epsilon: float) -> str:
-    return str(math.ceil(epsilon * 100) / 100)

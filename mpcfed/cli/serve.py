@@ -21,7 +21,7 @@ lazy from mpcfed.service.book import Book, Instruction
 lazy from mpcfed.service.differences import DIFFERENCE
 lazy from mpcfed.service.documents import short_id
 lazy from mpcfed.service.overview import read_overview
-lazy from mpcfed.service.records import JobRecord, Outcome
+lazy from mpcfed.service.records import JobOutcome, JobRecord
 lazy from mpcfed.tables.names import printable
 
 JobName = Annotated[str, Argument(metavar="JOB", help="The first digits of the job's id.")]
@@ -177,7 +177,7 @@ def _instruct(folder: Path, verb: Any, record: JobRecord, *, consents: bool = Fa
 
 
 def _show_job(folder: Path, record: JobRecord, out: Path | None, *, json: bool) -> None:
-    has_result = record.outcome is Outcome.DONE and not record.summary.is_change
+    has_result = record.outcome is JobOutcome.DONE and not record.summary.is_change
     if out and not (has_result and record.kind in kinds.QUESTIONS):
         raise InputError(f"job {record.short_id} has no answer to save")
     if out:

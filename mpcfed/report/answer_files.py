@@ -17,13 +17,12 @@ from mpcfed.errors import InputError
 from mpcfed.federation.files import require_new, write_files
 from mpcfed.federation.resources import in_words
 from mpcfed.jobs.statement import Statement
-from mpcfed.report.page import Block, FigureTable, Page, Section, require_free
+from mpcfed.report.page import PAGE_SUFFIXES, Block, FigureTable, Page, Section, require_free
 from mpcfed.tables.names import printable
-from mpcfed.tables.writing import csv_of_rows
+from mpcfed.tables.writing import FOR_EXCEL, csv_of_rows
 lazy from mpcfed.report.figures import result_plot
 
 FINDINGS = ".json"  # such a file holds what --json prints
-_PAGES = ".html", ".htm"
 _METHODS, _OPENED = "Methods", "What the job opened"
 # Excel's own limits.
 _LONGEST_SHEET_NAME, _LONGEST_CELL, _MOST_SHEET_ROWS, _MOST_SHEET_COLUMNS = 31, 32_767, 2**20, 2**14
@@ -32,10 +31,10 @@ _NOT_IN_SHEET_NAMES = re.compile(r"[][:*?/\\']")
 
 def require_writable(path: Path) -> None:
     """Refuse a path that `save` would refuse. Only an earlier page is ever replaced."""
-    if path.suffix.lower() not in (".csv", ".xlsx", FINDINGS, *_PAGES):
+    if path.suffix.lower() not in (".csv", ".xlsx", FINDINGS, *PAGE_SUFFIXES):
         raise InputError(f"--out needs a name that ends in .csv, .xlsx, .html or .json, not {path}")
     try:
-        if path.suffix.lower() not in _PAGES:
+        if path.suffix.lower() not in PAGE_SUFFIXES:
             require_new(path)
         require_free(path)
         with suppress(FileNotFoundError):
@@ -49,8 +48,8 @@ def save(answer: Presentation, statement: Statement, path: Path) -> None:
     """Write the file whole or not at all, in the form that its suffix names."""
     require_writable(path)
     suffix = path.suffix.lower()
-    form = _as_page if suffix in _PAGES else _as_csv if suffix == ".csv" else _as_workbook
-    write_files({path: form(answer, statement)}, replace=suffix in _PAGES)
+    form = _as_page if suffix in PAGE_SUFFIXES else _as_csv if suffix == ".csv" else _as_workbook
+    write_files({path: form(answer, statement)}, replace=suffix in PAGE_SUFFIXES)
 
 
 def save_findings(findings: Mapping[str, Any], path: Path) -> None:
@@ -73,7 +72,7 @@ def _as_csv(answer: Presentation, statement: Statement) -> bytes:
         rows += [[table.title], table.heading, *table.rows, *[[table.note]] * bool(table.note), []]
     for title, sentences in _prose(answer, statement).items():
         rows += [[title], *([sentence] for sentence in sentences), []]
-    return csv_of_rows(rows[:-1]).encode("utf-8-sig")  # the mark is for Excel
+    return csv_of_rows(rows[:-1]).encode(FOR_EXCEL)
 
 
 def _as_workbook(answer: Presentation, statement: Statement) -> bytes:

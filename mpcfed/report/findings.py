@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from mpcfed.analysis.presentation import epsilon_text
 from mpcfed.report.measures import Gap, OwnRows
 from mpcfed.report.page import Conclusion
-from mpcfed.report.wording import epsilon_text, in_words, score_text
+from mpcfed.report.wording import in_words, score_text
 
 CENTRAL = "Is it as good as a central model?"
 ALONE = "Is it better than each site's own?"

@@ -5,21 +5,28 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mpcfed.errors import InputError
+from mpcfed.analysis.presentation import epsilon_text
 from mpcfed.federation.folder import read_settings
 from mpcfed.privacy.ledger import Ledger
-from mpcfed.report.page import Block, Conclusion, FigureTable, Page, Section, require_free
-from mpcfed.report.wording import counted, epsilon_text
+from mpcfed.report.page import (
+    Block,
+    Conclusion,
+    FigureTable,
+    Page,
+    Section,
+    require_free,
+    require_page_name,
+)
+from mpcfed.report.wording import counted
 from mpcfed.service.accounts import account_of, answers_of, decision_of, moment, state_of
-from mpcfed.service.records import BY_POLICY, JobRecord, Outcome
+from mpcfed.service.records import BY_POLICY, JobOutcome, JobRecord
 lazy from mpcfed.privacy.accounting import epsilon_of
 
 _EXACT = "exact figures"
 
 
 def write_page(folder: Path, jobs: Sequence[JobRecord], out: Path) -> None:
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"the name of the page ends in .html, unlike {out}")
+    require_page_name(out)
     require_free(out)
     settings, charges = read_settings(folder), Ledger(folder).charges()
     spent = epsilon_of(charges, settings.delta) if charges else None
@@ -81,7 +88,7 @@ def _privacy(job: JobRecord) -> str:
         return "nothing opened"
     if job.summary.epsilon is None:
         return _EXACT
-    return "at most " * (job.outcome is not Outcome.DONE) + f"ε = {job.summary.epsilon:g}"
+    return "at most " * (job.outcome is not JobOutcome.DONE) + f"ε = {job.summary.epsilon:g}"
 
 
 def _line(job: JobRecord) -> dict[str, Any]:

@@ -11,8 +11,9 @@ import jinja2
 from mpcfed.errors import InputError
 from mpcfed.federation.files import replace_file
 from mpcfed.tables.names import printable
-from mpcfed.tables.writing import csv_of_lines
+from mpcfed.tables.writing import FOR_EXCEL, csv_of_lines
 
+PAGE_SUFFIXES = ".html", ".htm"
 _START = b'<!doctype html>\n<html lang="en" data-generator="mpcfed">'
 
 Legend = Sequence[tuple[str, str]]  # names and colours
@@ -95,7 +96,7 @@ class Page:
         replace_file(path, self.html().encode())
 
     def csv(self) -> bytes:
-        return csv_of_lines(self.results).encode("utf-8-sig")  # the mark is for Excel
+        return csv_of_lines(self.results).encode(FOR_EXCEL)
 
     def html(self) -> str:
         environment = jinja2.Environment(
@@ -108,6 +109,11 @@ class Page:
         )
         results = base64.b64encode(self.csv()).decode() if self.results else ""
         return environment.get_template("page.html").render(page=self, results=results)
+
+
+def require_page_name(path: Path) -> None:
+    if path.suffix.lower() not in PAGE_SUFFIXES:
+        raise InputError(f"the name of a page ends in .html, unlike {path}")
 
 
 def require_free(path: Path) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from mpcfed.analysis.presentation import epsilon_text
 from mpcfed.analysis.scores import HIDDEN_METRICS, Metrics
 from mpcfed.learning.explain.results import Importance
 from mpcfed.learning.record import Record
@@ -17,7 +18,6 @@ from mpcfed.report.wording import (
     NAMES,
     bytes_text,
     counted,
-    epsilon_text,
     in_words,
     score_text,
     seconds_text,

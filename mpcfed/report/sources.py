@@ -12,7 +12,7 @@ from mpcfed.federation.files import write_files
 from mpcfed.federation.folder import FEDERATION_FILE, read_agreement
 from mpcfed.learning.explain.results import Importance, importance_path, require_shap
 from mpcfed.learning.record import Record, record_path
-from mpcfed.report.page import Page, require_free
+from mpcfed.report.page import Page, require_free, require_page_name
 from mpcfed.report.run_page import run_page
 from mpcfed.service.book import JOBS_FOLDER
 from mpcfed.study.results import INDEX_FILE, Study
@@ -128,8 +128,7 @@ def _find_record(source: Path) -> Path:
 
 
 def _require_free(out: Path) -> None:
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"the name of a report ends in .html, unlike {out}")
+    require_page_name(out)
     require_free(out)
     if (sheet := csv_path(out)).exists() and not _came_with(sheet, out):
         raise InputError(f"{sheet} exists and is not a report's own: give another name with --out")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import groupby, islice
 from operator import attrgetter
 
+from mpcfed.analysis.presentation import epsilon_text
 from mpcfed.analysis.scores import Metrics
 from mpcfed.errors import InputError
 from mpcfed.learning.explain.results import value_text
@@ -19,7 +20,6 @@ from mpcfed.report.subjects import Subject, distinct, noiseless_twins, subjects_
 from mpcfed.report.wording import (
     bytes_text,
     counted,
-    epsilon_text,
     in_words,
     score_text,
     seconds_text,

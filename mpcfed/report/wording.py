@@ -26,11 +26,6 @@ def score_text(value: float | None) -> str:
     return f"{value:z.3f}" if value == 0 or 1e-4 <= abs(value) < 10 else value_text(value)
 
 
-def epsilon_text(epsilon: float | None) -> str:
-    """Write an epsilon rounded up, so that it never promises too much."""
-    return "-" if epsilon is None else f"{math.ceil(round(epsilon * 100, 9)) / 100:g}"
-
-
 def seconds_text(seconds: float | None) -> str:
     return "-" if seconds is None else f"{value_text(seconds, 3)} s"
 

@@ -12,7 +12,7 @@ from blake3 import blake3
 from mpcfed.errors import Error, RunError
 from mpcfed.federation.folder import Folder
 from mpcfed.federation.resources import shortage
-from mpcfed.service.notes import Offer
+from mpcfed.service.notes import JobOffer
 from mpcfed.service.quorums import among
 from mpcfed.service.run_links import JobFolder, RunLinks
 
@@ -22,7 +22,9 @@ log = logging.getLogger("mpcfed")
 class JobAttempt:
     """It wakes the node's thread when `links.is_wanted`, `result` or `is_over` changes."""
 
-    def __init__(self, name: str, offer: Offer, folder: Folder, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, name: str, offer: JobOffer, folder: Folder, wake: Callable[[], None]
+    ) -> None:
         self.name, self.job, self._wake = name, offer.job, wake
         agreement, run = among(folder.agreement, offer.sites), offer.job[:8]
         if agreement is not folder.agreement:  # another set of sites makes another run

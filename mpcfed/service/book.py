@@ -18,7 +18,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from mpcfed.errors import InputError, LocalError
 from mpcfed.federation.files import replace_file
 from mpcfed.service.documents import JobDocument, JobId, job_id, unpack
-from mpcfed.service.records import JobRecord, Memory, Outcome
+from mpcfed.service.records import JobOutcome, JobRecord, Memory
 
 JOBS_FOLDER, INSTRUCTIONS_FOLDER = "jobs", "requests"
 CURRENT_FILE = "current.json"
@@ -163,7 +163,7 @@ def given_up(content: bytes) -> bytes:
     except ValidationError:
         raise InputError("the backup holds a job's record that is damaged") from None
     if record.outcome is None:
-        record.outcome, record.ended = Outcome.FAILED, time.time()
+        record.outcome, record.ended = JobOutcome.FAILED, time.time()
         record.remark = "this folder was restored from a backup"
     return record.model_dump_json().encode()
 

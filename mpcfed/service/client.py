@@ -21,7 +21,7 @@ from mpcfed.service.book import Book, Instruction
 from mpcfed.service.documents import JobDocument, federation_id, pack, short_id, unpack
 from mpcfed.service.notes import Stance
 from mpcfed.service.overview import read_overview
-from mpcfed.service.records import Outcome
+from mpcfed.service.records import JobOutcome
 lazy from mpcfed.federation.setup import read_card
 lazy from mpcfed.jobs.statement import Statement
 lazy from mpcfed.service.training import complete_order
@@ -40,14 +40,14 @@ class Envelope(Settings):
     wait_hours: float = 72
 
 
-class Draft(NamedTuple):
+class JobDraft(NamedTuple):
     """A job that is ready to be proposed."""
 
     asked: BaseModel
     model: bytes = b""
     envelope: Envelope = Envelope()
 
-    def with_note(self, note: str) -> Draft:
+    def with_note(self, note: str) -> JobDraft:
         envelope = self.envelope.model_copy(update={"note": note or self.envelope.note})
         return self._replace(envelope=envelope)
 
@@ -59,12 +59,12 @@ def current_user() -> str:
         return "an unnamed user"
 
 
-def read_job_file(path: Path, folder: Folder) -> Draft:
+def read_job_file(path: Path, folder: Folder) -> JobDraft:
     """Read a JOB.toml. The files that it names are found from where it lies."""
     return draft_job(read_toml(path), folder, path.parent, str(path))
 
 
-def draft_job(given: Mapping[str, Any], folder: Folder, base: Path, where: str = "") -> Draft:
+def draft_job(given: Mapping[str, Any], folder: Folder, base: Path, where: str = "") -> JobDraft:
     settings = dict(given)
     kind = str(settings.pop("kind", ""))
     shared = {name: settings.pop(name) for name in Envelope.model_fields if name in settings}
@@ -77,17 +77,17 @@ def draft_job(given: Mapping[str, Any], folder: Folder, base: Path, where: str =
         start, rows = file("start_from"), settings.pop("rows", None)
         if start:
             del settings["start_from"]
-        return Draft(*complete_order(settings, folder.agreement, start, rows), envelope)
+        return JobDraft(*complete_order(settings, folder.agreement, start, rows), envelope)
     if card := file("card"):
         settings["card"] = read_card(card)
     if schema := file("schema"):
         settings["schema"] = read_schema(schema)
     if path := file("model"):
         settings["model"] = file_digest(model := path.read_bytes())
-    return Draft(kinds.understand(kind, settings, where), model, envelope)
+    return JobDraft(kinds.understand(kind, settings, where), model, envelope)
 
 
-def propose(folder: Folder, draft: Draft) -> str:
+def propose(folder: Folder, draft: JobDraft) -> str:
     """Leave the job for the node, which counts that as this site's approval, and return its id."""
     folder.require_role(coordinator=False)
     asked, model, envelope = draft
@@ -152,14 +152,14 @@ def await_result(folder: Path, job: str) -> dict[str, Any]:
         log.info("The job goes on. `mpcfed jobs %s %s` shows its result.", folder, short_id(job))
         raise
     record = book.record(job)
-    if record.outcome is not Outcome.DONE:
+    if record.outcome is not JobOutcome.DONE:
         raise RunError(f"job {record.short_id} has no result ({record.outcome}): {record.remark}")
     return book.result(job) or {}
 
 
 def ask(question: BaseModel, folder: Folder) -> tuple[dict[str, Any], Statement]:
     """Propose a question, and wait for its answer."""
-    result = await_result(folder.path, propose(folder, Draft(question)))
+    result = await_result(folder.path, propose(folder, JobDraft(question)))
     return result["findings"], Statement(**result["statement"])
 
 

@@ -9,7 +9,7 @@ from mpcfed.service.desk import Desk
 from mpcfed.service.differences import DIFFERENCE, LEFT_OUT
 from mpcfed.service.documents import JobDocument
 from mpcfed.service.notes import MOST_OPEN, Stance
-from mpcfed.service.records import BY_POLICY, JobRecord, Outcome, Summary
+from mpcfed.service.records import BY_POLICY, JobOutcome, JobRecord, Summary
 
 # What a policy that names no `most_epsilon` may approve in all. Noise stands in for the disclosure
 # rule, so a large epsilon, or many small ones, would show single people.
@@ -32,15 +32,15 @@ def take_in(
     is_own = document.proposer == desk.name
     if isinstance(summary, InputError):
         _decide(desk, record, Stance.DECLINED, "")
-        desk.end(record, Outcome.DECLINED, f"it was refused: {summary}")
+        desk.end(record, JobOutcome.DECLINED, f"it was refused: {summary}")
     elif is_own and desk.count_open(desk.name) > MOST_OPEN:
-        desk.end(record, Outcome.FAILED, f"a site may have {MOST_OPEN} open jobs at a time")
+        desk.end(record, JobOutcome.FAILED, f"a site may have {MOST_OPEN} open jobs at a time")
     elif is_own or desk.name == COORDINATOR:
         try:
             _consent(desk, record, document.asked_by)
         except InputError as error:
             if is_own:
-                desk.end(record, Outcome.FAILED, str(error))
+                desk.end(record, JobOutcome.FAILED, str(error))
     return record
 
 
@@ -70,7 +70,7 @@ def decline(desk: Desk, job: JobRecord, user: str, *, let_others_go_on: bool = F
         raise InputError("the approval of a change is final, since others may have made it")
     if job.proposer == desk.name:  # the others could not finish it without its proposer's word
         _decide(desk, job, Stance.DECLINED, user)
-        desk.end(job, Outcome.DECLINED, "this site has withdrawn its own job")
+        desk.end(job, JobOutcome.DECLINED, "this site has withdrawn its own job")
     elif let_others_go_on or desk.policy.others_may_go_on:
         _decide(desk, job, Stance.ASIDE, user)
     elif _can_stand_aside(desk, job):
@@ -85,7 +85,7 @@ def cancel(desk: Desk, job: JobRecord, user: str) -> None:
         raise InputError(f"only {job.proposer} can cancel its job. This site can decline it")
     if job.summary.is_change and job.sites:
         raise InputError("all have approved this change, so it can no longer be cancelled")
-    desk.end(job, Outcome.CANCELLED, f"{user} cancelled it")
+    desk.end(job, JobOutcome.CANCELLED, f"{user} cancelled it")
 
 
 def apply_policy(desk: Desk, job: JobRecord) -> None:

@@ -11,15 +11,15 @@ from mpcfed.federation.configuration import COORDINATOR, Agreement, ApprovalPoli
 from mpcfed.service.allowance import Allowance
 from mpcfed.service.differences import Differences
 from mpcfed.service.documents import JobDocument, federation_id
-from mpcfed.service.notes import MOST_OPEN, MOST_RECENT, Listing, Offer, Position, Stance
-from mpcfed.service.quorums import Answers, Verdict, judge
-from mpcfed.service.records import JobRecord, Memory, Outcome
+from mpcfed.service.notes import MOST_OPEN, MOST_RECENT, JobOffer, Listing, Position, Stance
+from mpcfed.service.quorums import Answers, SiteChoice, judge
+from mpcfed.service.records import JobOutcome, JobRecord, Memory
 
 _LAST_STANCE = {
-    Outcome.DONE: Stance.DONE,
-    Outcome.FAILED: Stance.FAILED,
-    Outcome.CANCELLED: Stance.CANCELLED,
-    Outcome.DECLINED: Stance.DECLINED,
+    JobOutcome.DONE: Stance.DONE,
+    JobOutcome.FAILED: Stance.FAILED,
+    JobOutcome.CANCELLED: Stance.CANCELLED,
+    JobOutcome.DECLINED: Stance.DECLINED,
 }
 
 
@@ -118,7 +118,7 @@ class Desk:
             job.stance, job.remark = Stance.HELD, problem
             self.note_changed(job)
 
-    def end(self, job: JobRecord, outcome: Outcome, remark: str = "") -> None:
+    def end(self, job: JobRecord, outcome: JobOutcome, remark: str = "") -> None:
         if job.outcome is None:
             job.outcome, job.ended, job.remark = outcome, self.now, remark
             self.note_changed(job)
@@ -143,7 +143,7 @@ class Desk:
             can_hand_over=job.id if (job := self._finished_training()) else None,
         )
 
-    def offers(self) -> list[Offer]:
+    def offers(self) -> list[JobOffer]:
         """Return the jobs that this site would run now, oldest first."""
         ready = [job for job in self.open_jobs if not job.summary.is_change and self._is_ready(job)]
         # The store holds one run, so a training that has begun keeps others waiting.
@@ -155,7 +155,7 @@ class Desk:
         if last and any(self.stance_of(site, last.id) is Stance.APPROVED for site in present):
             ready.insert(0, last)  # a site has missed the end, and needs the model
         return [
-            Offer(
+            JobOffer(
                 job=job.id,
                 sites=job.sites,
                 is_stored=job.summary.is_stored,
@@ -183,7 +183,7 @@ class Desk:
         leaver = change.summary.leaver
         is_willing = change.answers.get(leaver or "") is Stance.APPROVED
         self.differences.note_change(None if is_willing else leaver)
-        self.end(change, Outcome.DONE)
+        self.end(change, JobOutcome.DONE)
 
     def stance_of(self, party: str, job: str) -> Stance | None:
         position = self.positions.get(party)
@@ -192,7 +192,7 @@ class Desk:
     def failed_at(self, job: JobRecord) -> list[str]:
         return [site for site in job.sites if self.stance_of(site, job.id) is Stance.FAILED]
 
-    def verdict(self, job: JobRecord, sites: Sequence[str] | None = None) -> Verdict:
+    def verdict(self, job: JobRecord, sites: Sequence[str] | None = None) -> SiteChoice:
         """Judge among whom the job can run, or else whether it can run among the given sites."""
         stances = job.answers | {self.name: job.stance}
         away = set(self.away)
@@ -227,13 +227,13 @@ class Desk:
     def _stance_to_tell(self, job: JobRecord) -> Stance:
         if job.outcome is None or (job.is_declined and job.proposer != self.name):
             return job.stance
-        if job.outcome is Outcome.MISSED:  # it has nothing more to do with the job
+        if job.outcome is JobOutcome.MISSED:  # it has nothing more to do with the job
             return Stance.DONE if job.proposer == self.name else Stance.CANCELLED
         return _LAST_STANCE[job.outcome]
 
     def _finished_training(self) -> JobRecord | None:
         job = self.jobs.get(self.memory.last_stored or "")
-        is_usable = job and job.outcome is Outcome.DONE and job.federation == self.federation
+        is_usable = job and job.outcome is JobOutcome.DONE and job.federation == self.federation
         return job if is_usable else None
 
     def _has_room_for(self, proposer: str) -> bool:

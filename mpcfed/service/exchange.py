@@ -14,7 +14,7 @@ from mpcfed.service.switchboard import Fetched, Presence, Switchboard
 log = logging.getLogger("mpcfed")
 
 
-class Exchange:
+class JobExchange:
     """Two sites that are no holders have no link, so the holders pass on what each of them says.
 
     Such a site believes what more than `colluders` holders pass on alike.

@@ -20,10 +20,10 @@ from mpcfed.service.attempt import JobAttempt, unforeseen
 from mpcfed.service.book import Book, Instruction
 from mpcfed.service.desk import Desk
 from mpcfed.service.documents import JobDocument
-from mpcfed.service.exchange import Exchange
+from mpcfed.service.exchange import JobExchange
 from mpcfed.service.notes import Call, Readiness
 from mpcfed.service.overview import OverviewFile
-from mpcfed.service.records import JobRecord, Outcome, Summary
+from mpcfed.service.records import JobOutcome, JobRecord, Summary
 from mpcfed.service.switchboard import Fetched, Heard, Presence, Switchboard
 lazy from mpcfed.tables.names import printable
 
@@ -52,7 +52,7 @@ class ServedNode(ABC):
         for job in self.desk.open_jobs:
             # A crash can come between the saving of a job's result and of its record.
             if job.attempts and self.book.result(job.id):
-                self.desk.end(job, Outcome.DONE)
+                self.desk.end(job, JobOutcome.DONE)
         self.attempt: JobAttempt | None = None
         self.change: JobRecord | None = None  # the one that has ended this node
         self._settings_time = 0
@@ -63,7 +63,7 @@ class ServedNode(ABC):
         self._overview = OverviewFile(folder.path)
         self._overview.renew()  # what an earlier node saw no longer holds
         self.board = Switchboard(folder)
-        self._exchange = Exchange(self.desk, self.book, self.board, self._examine)
+        self._exchange = JobExchange(self.desk, self.book, self.board, self._examine)
 
     def serve(self, should_stop: Callable[[], bool]) -> None:
         review_time = -math.inf
@@ -175,7 +175,7 @@ class ServedNode(ABC):
             attempt.result, job = None, self.desk.jobs[attempt.job]
             if job.outcome is None:
                 self.book.save_result(job.id, result)
-                self.desk.end(job, Outcome.DONE)
+                self.desk.end(job, JobOutcome.DONE)
         if is_over:
             self.board.detach()
             self.attempt = None
@@ -265,7 +265,7 @@ def serve(
 
 def _unmade_change(desk: Desk) -> JobRecord | None:
     """Return the last change if it was recorded, and a crash kept it from the file."""
-    made = [j for j in desk.jobs.values() if j.summary.is_change and j.outcome is Outcome.DONE]
+    made = [j for j in desk.jobs.values() if j.summary.is_change and j.outcome is JobOutcome.DONE]
     last = max(made, key=lambda job: job.ended or 0, default=None)
     # The file alone cannot tell: it says the same again once a site that has left is back.
     is_unmade = last and last.federation == desk.federation and last.id != desk.memory.made_change

@@ -68,7 +68,7 @@ class Request(Settings):
     job: JobId
 
 
-class Offer(Settings):
+class JobOffer(Settings):
     """A job that a site is ready to run, among exactly these sites."""
 
     job: JobId
@@ -82,7 +82,7 @@ class Readiness(Settings):
 
     note: Literal["readiness"] = "readiness"
     federation: str = Field(max_length=64)
-    offers: list[Offer] = Field([], max_length=1000)
+    offers: list[JobOffer] = Field([], max_length=1000)
     attempt: Attempt = ""  # the last that it has entered
     is_busy: bool = False  # it is still in that one
 
@@ -92,7 +92,7 @@ class Call(Settings):
 
     note: Literal["call"] = "call"
     attempt: Attempt = ""
-    offer: Offer | None = None
+    offer: JobOffer | None = None
 
 
 Note = Position | Hearsay | Request | Readiness | Call

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from mpcfed.service.consent import apply_policy
 from mpcfed.service.desk import Desk
 from mpcfed.service.notes import Position, Stance
-from mpcfed.service.records import JobRecord, Outcome
+from mpcfed.service.records import JobOutcome, JobRecord
 
 
 def advance(desk: Desk, now: float) -> None:
@@ -24,7 +24,7 @@ def _advance_job(desk: Desk, job: JobRecord) -> None:
     _note_answers(desk, job)
     apply_policy(desk, job)
     if job.federation != desk.federation:
-        desk.end(job, Outcome.CANCELLED, "the federation has changed since: propose it again")
+        desk.end(job, JobOutcome.CANCELLED, "the federation has changed since: propose it again")
     elif job.proposer == desk.name:
         _choose_sites(desk, job)
     elif position := desk.positions.get(job.proposer):
@@ -32,11 +32,11 @@ def _advance_job(desk: Desk, job: JobRecord) -> None:
     if job.id == desk.running or job.summary.is_change:
         return
     if failed := desk.failed_at(job):
-        desk.end(job, Outcome.FAILED, f"it failed at {', '.join(failed)}: see the log there")
+        desk.end(job, JobOutcome.FAILED, f"it failed at {', '.join(failed)}: see the log there")
     elif any(desk.stance_of(site, job.id) is Stance.DONE for site in job.sites):
         _end_without_this_site(desk, job)
     elif not job.summary.is_stored and job.attempts >= job.most_attempts:
-        desk.end(job, Outcome.FAILED, "it was cut short, and may not be tried again")
+        desk.end(job, JobOutcome.FAILED, "it was cut short, and may not be tried again")
 
 
 def _note_answers(desk: Desk, job: JobRecord) -> None:
@@ -58,7 +58,7 @@ def _choose_sites(desk: Desk, job: JobRecord) -> None:
     is_bound = _has_fixed_sites(desk, job)
     verdict = desk.verdict(job, job.sites if is_bound else None)
     if verdict.refusal:
-        desk.end(job, Outcome.DECLINED, verdict.refusal)
+        desk.end(job, JobOutcome.DECLINED, verdict.refusal)
     elif not is_bound:
         _set_sites(desk, job, verdict.sites)
 
@@ -71,27 +71,29 @@ def _follow(desk: Desk, job: JobRecord, position: Position) -> None:
         _set_sites(desk, job, listing.sites)
     if stance is Stance.DECLINED:
         refusal = desk.verdict(job).refusal or f"{job.proposer} or too many others declined"
-        desk.end(job, Outcome.DECLINED, refusal)
+        desk.end(job, JobOutcome.DECLINED, refusal)
     elif stance is Stance.CANCELLED:
-        desk.end(job, Outcome.CANCELLED, f"{job.proposer} cancelled it")
+        desk.end(job, JobOutcome.CANCELLED, f"{job.proposer} cancelled it")
     elif job.id == desk.running:
         return  # it ends here in its own time, with its own result or error
     elif stance is Stance.FAILED:
-        desk.end(job, Outcome.FAILED, f"it failed at {job.proposer}: see the log there")
+        desk.end(job, JobOutcome.FAILED, f"it failed at {job.proposer}: see the log there")
     elif listing is None:
-        desk.end(job, Outcome.MISSED, f"it ended while this site heard nothing of {job.proposer}")
+        desk.end(
+            job, JobOutcome.MISSED, f"it ended while this site heard nothing of {job.proposer}"
+        )
     elif stance is Stance.DONE and not job.summary.is_change:
         _end_without_this_site(desk, job)
 
 
 def _end_without_this_site(desk: Desk, job: JobRecord) -> None:
     if job.is_declined:
-        desk.end(job, Outcome.DECLINED, "the others went on without this site")
+        desk.end(job, JobOutcome.DECLINED, "the others went on without this site")
         return
     helpers = [site for site in job.sites if site in desk.positions]
     can_catch_up = any(desk.positions[site].can_hand_over == job.id for site in helpers)
     if not (can_catch_up and job.attempts):
-        desk.end(job, Outcome.MISSED, "the others finished it without this site")
+        desk.end(job, JobOutcome.MISSED, "the others finished it without this site")
 
 
 def _set_sites(desk: Desk, job: JobRecord, sites: Sequence[str]) -> None:

@@ -16,8 +16,8 @@ class Answers(NamedTuple):
     consenting: Collection[str]  # the sites that always let exact answers go on without them
 
 
-class Verdict(NamedTuple):
-    """At most one field is filled in."""
+class SiteChoice(NamedTuple):
+    """Whether a job can run now, must wait, or can never run. At most one field is filled in."""
 
     sites: Sequence[str] = ()  # the job can run among these now
     waiting_for: Sequence[str] = ()
@@ -49,7 +49,7 @@ def among(agreement: Agreement, sites: Collection[str]) -> Agreement:
 
 def judge(
     job: JobRecord, agreement: Agreement, answers: Answers, chosen: Sequence[str] | None = None
-) -> Verdict:
+) -> SiteChoice:
     """Choose the sites as the proposer does, or check its choice as every other site does."""
     everyone, stances = agreement.parameters.names, answers.stances
     if job.summary.is_change:
@@ -58,14 +58,14 @@ def judge(
     candidates = [name for name in job.named if name not in out]
     declined = [name for name in out if stances[name] is Stance.DECLINED]
     if job.summary.is_exact and declined:
-        return Verdict(
+        return SiteChoice(
             refusal=f"{', '.join(declined)} declined, and an exact answer of the others would show"
             " its figures by the difference from earlier answers"
         )
     if (withdrawn := [name for name in chosen or () if name in out]) and job.summary.is_stored:
-        return Verdict(refusal=f"{', '.join(withdrawn)} declined after it had begun")
+        return SiteChoice(refusal=f"{', '.join(withdrawn)} declined after it had begun")
     if problem := _objection(agreement, candidates):
-        return Verdict(refusal=f"{', '.join(out) or 'nobody'} declined, and {problem}")
+        return SiteChoice(refusal=f"{', '.join(out) or 'nobody'} declined, and {problem}")
     approving = [name for name in candidates if stances.get(name) is Stance.APPROVED]
     if chosen is None:
         sites = [name for name in approving if name not in answers.away]
@@ -78,27 +78,27 @@ def judge(
         awaited += [name for name in everyone if name not in excused]
     if not awaited and (sites != sorted(set(sites)) or _objection(agreement, sites)):
         awaited = [name for name in candidates if name not in sites] or [job.proposer]
-    return Verdict(waiting_for=sorted(awaited)) if awaited else Verdict(sites)
+    return SiteChoice(waiting_for=sorted(awaited)) if awaited else SiteChoice(sites)
 
 
 def _judge_change(
     job: JobRecord, everyone: Sequence[str], answers: Answers, *, is_chosen: bool
-) -> Verdict:
+) -> SiteChoice:
     """All must approve a change, and be present when it is made. Only a leaver cannot block it."""
     stances, leaver = answers.stances, job.summary.leaver
     needed = [
         name for name in (*everyone, COORDINATOR) if name not in (job.summary.excused, leaver)
     ]
     if against := [name for name in needed if stances.get(name) in (Stance.ASIDE, Stance.DECLINED)]:
-        return Verdict(refusal=f"{', '.join(against)} declined, and a change needs every site")
+        return SiteChoice(refusal=f"{', '.join(against)} declined, and a change needs every site")
     awaited = [name for name in needed if stances.get(name) is not Stance.APPROVED]
     if not is_chosen:
         awaited += [name for name in needed if name in answers.away]
     if leaver and leaver not in answers.away and stances.get(leaver) in (None, Stance.ASKED):
         awaited.append(leaver)
     if awaited:
-        return Verdict(waiting_for=sorted(set(awaited)))
-    return Verdict([name for name in needed if name != COORDINATOR])
+        return SiteChoice(waiting_for=sorted(set(awaited)))
+    return SiteChoice([name for name in needed if name != COORDINATOR])
 
 
 def _objection(agreement: Agreement, sites: Sequence[str]) -> str | None:

@@ -13,7 +13,7 @@ BY_POLICY = "the policy in site.toml"
 MOST_ATTEMPTS = 10  # at an exact question
 
 
-class Outcome(StrEnum):
+class JobOutcome(StrEnum):
     """How a job has ended, as one party sees it."""
 
     DONE = "done"
@@ -61,7 +61,7 @@ class JobRecord(BaseModel):
     answers: dict[str, Stance] = {}  # the other parties' stances before the job ended
     sites: list[str] = []  # among whom it runs, or has run
     attempts: int = 0  # those in which this site may have sent something
-    outcome: Outcome | None = None
+    outcome: JobOutcome | None = None
     ended: float | None = None
     remark: str = ""  # why it is held or has ended. It never leaves this party.
 

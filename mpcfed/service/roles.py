@@ -14,10 +14,10 @@ from mpcfed.service import kinds
 from mpcfed.service.attempt import JobAttempt
 from mpcfed.service.documents import short_id
 from mpcfed.service.node import ServedNode, serve
-from mpcfed.service.notes import Call, Offer, Readiness
-from mpcfed.service.records import Outcome
+from mpcfed.service.notes import Call, JobOffer, Readiness
+from mpcfed.service.records import JobOutcome
 from mpcfed.service.run_links import CutShortError
-from mpcfed.service.schedule import Schedule, is_offered
+from mpcfed.service.schedule import JobSchedule, is_offered
 
 log = logging.getLogger("mpcfed")
 
@@ -52,16 +52,16 @@ class ServedSite(ServedNode):
         )
         self.board.tell(COORDINATOR, readiness)
 
-    def _may_go_on(self, attempt: JobAttempt, offers: list[Offer]) -> bool:
+    def _may_go_on(self, attempt: JobAttempt, offers: list[JobOffer]) -> bool:
         job = self.desk.jobs[attempt.job]
         if self.desk.failed_at(job):
             self._failure_time = self._failure_time or time.monotonic()
             if time.monotonic() > self._failure_time + _OWN_ERROR_SECONDS:
                 return False
-        is_wanted = job.outcome is Outcome.DONE or any(offer.job == job.id for offer in offers)
+        is_wanted = job.outcome is JobOutcome.DONE or any(offer.job == job.id for offer in offers)
         return is_wanted and self._call.attempt == attempt.name
 
-    def _begin(self, name: str, offer: Offer) -> None:
+    def _begin(self, name: str, offer: JobOffer) -> None:
         job, folder = self.desk.jobs[offer.job], self.folder
         earlier = self.desk.differences.unsettled()
         self.desk.begin(job, name)
@@ -86,18 +86,18 @@ class ServedSite(ServedNode):
         desk.stop(job, has_started=attempt.links.progress > 0)
         if error is None or isinstance(error, CutShortError):
             return
-        if job.outcome is Outcome.DONE:
+        if job.outcome is JobOutcome.DONE:
             log.warning("job %s cannot be handed to others: %s", job.short_id, error)
             desk.memory.last_stored = None
         elif isinstance(error, LocalError) or not attempt.is_attached:
             desk.hold(job, str(error))  # nothing is lost, so it waits for the operator
         else:
-            desk.end(job, Outcome.FAILED, str(error))
+            desk.end(job, JobOutcome.FAILED, str(error))
 
 
 class ServedCoordinator(ServedNode):
     def __init__(self, folder: Folder) -> None:
-        self._schedule = Schedule(folder.agreement)
+        self._schedule = JobSchedule(folder.agreement)
         self._entered = ""  # the last attempt
         super().__init__(folder)
 
@@ -120,7 +120,7 @@ class ServedCoordinator(ServedNode):
         for party in self.board.parties:
             self.board.tell(party, call)
 
-    def _begin(self, name: str, offer: Offer) -> None:
+    def _begin(self, name: str, offer: JobOffer) -> None:
         self._entered = name
         self.attempt = attempt = JobAttempt(name, offer, self.folder, self.board.wake)
         log.info("job %s: running among %s", short_id(offer.job), ", ".join(offer.sites))

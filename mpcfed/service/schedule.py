@@ -10,11 +10,11 @@ from collections.abc import Callable, Mapping
 from mpcfed.errors import InputError
 from mpcfed.federation.configuration import Agreement
 from mpcfed.service.documents import federation_id
-from mpcfed.service.notes import Call, Offer, Readiness
+from mpcfed.service.notes import Call, JobOffer, Readiness
 from mpcfed.service.quorums import among
 
 
-class Schedule:
+class JobSchedule:
     """Calls one job at a time. It stores nothing: after a restart it calls afresh."""
 
     def __init__(
@@ -41,7 +41,7 @@ class Schedule:
         elif may_call and not any(each.is_busy for each in self._present.values()):
             self._call_next()
 
-    def _goes_on(self, offer: Offer) -> bool:
+    def _goes_on(self, offer: JobOffer) -> bool:
         """Whether the called attempt can still end well, or is ending well."""
         present = {site: self._present[site] for site in offer.sites if site in self._present}
         entered = {site for site, each in present.items() if each.attempt == self.call.attempt}
@@ -64,7 +64,7 @@ class Schedule:
                 self.call = Call(attempt=self._new_attempt(), offer=offer)
                 return
 
-    def _can_do_with(self, ready: set[str], offer: Offer, *, has_begun: bool) -> bool:
+    def _can_do_with(self, ready: set[str], offer: JobOffer, *, has_begun: bool) -> bool:
         try:
             parameters = among(self._agreement, offer.sites).parameters
         except InputError:
@@ -73,9 +73,9 @@ class Schedule:
         return not missing or (offer.is_stored and has_begun and parameters.can_spare(missing))
 
 
-def is_offered(called: Offer, offers: list[Offer]) -> bool:
+def is_offered(called: JobOffer, offers: list[JobOffer]) -> bool:
     return any((each.job, each.sites) == (called.job, called.sites) for each in offers)
 
 
-def _offering(present: Mapping[str, Readiness], offer: Offer) -> set[str]:
+def _offering(present: Mapping[str, Readiness], offer: JobOffer) -> set[str]:
     return {s for s in offer.sites if s in present and is_offered(offer, present[s].offers)}

@@ -12,7 +12,7 @@ import numpy as np
 
 from mpcfed.errors import InputError
 from mpcfed.tables.expressions import Condition, Cut, Derivation, Quantity
-from mpcfed.tables.names import code_key, listed, name_key, quoted, value_key
+from mpcfed.tables.names import find_value, listed, name_key, quoted
 from mpcfed.tables.schema import Rows, Schema
 
 SITE = "site"  # a column that each site fills in, unless the schema has one of that name
@@ -116,9 +116,8 @@ class Cohort:
     def place_of(self, name: str, value: str) -> int:
         """Return the place of a typed value among a column's categories."""
         values, _ = self.categories(name)
-        for key in code_key, value_key:
-            if key(value) in (keys := [key(each) for each in values]):
-                return keys.index(key(value))
+        if (place := find_value(value, values)) is not None:
+            return place
         raise InputError(f"{quoted(value)} is not a value of {quoted(name)}: {listed(values)}")
 
     def take(self, chosen: np.ndarray) -> Self:

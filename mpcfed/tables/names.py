@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import islice
 
@@ -40,6 +40,14 @@ def value_key(value: str) -> tuple[float, str]:
 def code_key(value: str) -> tuple[float, str]:
     """Return a key like `value_key`, by which `0389` differs from `389`."""
     return value_key(value)[0], tidy_name(value).casefold()
+
+
+def find_value(typed: str, values: Sequence[str]) -> int | None:
+    """Return the place of a typed value among categories, and prefer the one spelled as it is."""
+    for key in code_key, value_key:
+        if key(typed) in (keys := [key(value) for value in values]):
+            return keys.index(key(typed))
+    return None
 
 
 def printable(text: str) -> str:

@@ -41,14 +41,14 @@ _FAR_PAST = _day(1200)
 _LONG_AGO = _day(1920)
 
 
-class _Tally(NamedTuple):
+class _ValueTally(NamedTuple):
     """Distinct values in rising order, and how many rows hold each."""
 
     values: np.ndarray
     counts: np.ndarray
 
-    def where(self, chosen: np.ndarray) -> _Tally:
-        return _Tally(self.values[chosen], self.counts[chosen])
+    def where(self, chosen: np.ndarray) -> _ValueTally:
+        return _ValueTally(self.values[chosen], self.counts[chosen])
 
     def rows(self, value: float) -> int:
         return int(self.counts[self.values == value].sum())
@@ -59,8 +59,8 @@ class _Tally(NamedTuple):
         return bool(self.counts.max() > 0.9 * self.counts.sum())
 
 
-def _tally(values: pl.Series) -> _Tally:
-    return _Tally(*np.unique(values.drop_nulls().drop_nans().to_numpy(), return_counts=True))
+def _tally(values: pl.Series) -> _ValueTally:
+    return _ValueTally(*np.unique(values.drop_nulls().drop_nans().to_numpy(), return_counts=True))
 
 
 def number_placeholders(values: pl.Series) -> list[float]:
@@ -79,7 +79,7 @@ def number_placeholders(values: pl.Series) -> list[float]:
     return [float(value) for value in found]
 
 
-def _lies_apart(value: float, count: int, rest: _Tally) -> bool:
+def _lies_apart(value: float, count: int, rest: _ValueTally) -> bool:
     """Return whether a large code that `count` rows hold is far from the rest of its column."""
     ordinary = -99 < value < 666
     if ordinary and rest.counts.sum() < _ENOUGH:
@@ -104,7 +104,7 @@ def _lies_apart(value: float, count: int, rest: _Tally) -> bool:
     return bool(abs(value) > 4 * reach and not (ordinary and rest.is_sparse))
 
 
-def _negative_codes(column: _Tally) -> list[float]:
+def _negative_codes(column: _ValueTally) -> list[float]:
     """Return the codes from -9 to -1 in a column that has no other negative values."""
     small = np.isin(column.values, _SMALL_NEGATIVES)
     codes, rest = column.where(small), column.where(~small)
@@ -127,7 +127,7 @@ def _negative_codes(column: _Tally) -> list[float]:
     ]
 
 
-def _is_nine_a_code(column: _Tally) -> bool:
+def _is_nine_a_code(column: _ValueTally) -> bool:
     """Return whether 9 stands beside a short scale of answers, such as 0 and 1."""
     if column.values[-1] != 9:
         return False
@@ -140,7 +140,7 @@ def _is_nine_a_code(column: _Tally) -> bool:
     return column.rows(9) >= _SEVERAL or (len(scale.values) == 2 and not scale.is_sparse)
 
 
-def _is_zero_a_code(column: _Tally) -> bool:
+def _is_zero_a_code(column: _ValueTally) -> bool:
     """Return whether 0 stands beside values that keep close together far above it, as years do."""
     rest = column.values[column.values > 0]
     return bool(column.rows(0) and len(rest) >= _ENOUGH and rest[0] > 4 * np.ptp(rest))

@@ -11,6 +11,7 @@ import numpy as np
 
 from mpcfed.tables.names import printable
 
+FOR_EXCEL = "utf-8-sig"  # without its mark at the start, Excel garbles letters beyond ASCII
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
 _NUMBERS = float, int, np.number
 # After a semicolon too: a spreadsheet set to that separator starts a new cell there.

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from mpcfed.cli.output import print_table, progress_bar, round_progress
+from mpcfed.cli.output import describe_round, print_table, progress_bar, round_progress
 
 MARKUP = "[bold]dose[/] [/x] :smile:"
 
@@ -42,3 +42,8 @@ def test_a_terminal_gets_a_bar_with_the_text_as_it_is_and_results_stay_apart(cap
     assert MARKUP in terminal.getvalue()
     assert "━" in terminal.getvalue()
     assert capsys.readouterr().out == "result\n"
+
+
+@pytest.mark.parametrize(("epsilon", "shown"), [(1.1, "1.1"), (2.991, "3"), (0.501, "0.51")])
+def test_epsilon_is_rounded_up_but_not_for_the_error_of_a_float(epsilon, shown):
+    assert describe_round({"round": 1, "of": 1, "epsilon": epsilon}).endswith(f"epsilon {shown}")

@@ -181,6 +181,7 @@ def test_the_commands(tmp_path, table):
     assert "site north" in done.stdout
     done = mpcfed("coefficients", model, "--out", tmp_path / "terms.csv", "--json")
     assert "age" in last_json(done.stdout)["coefficients"]["1"]
+    assert (tmp_path / "terms.csv").read_text("utf-8").startswith("\ufeffoutput,")  # for Excel
     assert "odds ratio" in (tmp_path / "terms.csv").read_text()
 
 

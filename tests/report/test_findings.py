@@ -5,12 +5,12 @@ import pytest
 from scipy.stats import ttest_rel
 from sklearn.metrics import roc_auc_score
 
+from mpcfed.analysis.presentation import epsilon_text
 from mpcfed.analysis.scores import Scores
 from mpcfed.learning.record import SiteRecord
 from mpcfed.report.measures import Judge
 from mpcfed.report.run_page import run_page
 from mpcfed.report.study_page import study_page
-from mpcfed.report.wording import epsilon_text
 from mpcfed.study.results import Study
 from tests.helpers import mpcfed
 from tests.report.results import record, scores, words, write_study

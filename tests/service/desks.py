@@ -7,8 +7,8 @@ from mpcfed.service import consent, progress
 from mpcfed.service.desk import Desk
 from mpcfed.service.documents import JobDocument, federation_id, job_id, pack
 from mpcfed.service.notes import Readiness, decode_note, encode_note
-from mpcfed.service.records import Outcome, Summary
-from mpcfed.service.schedule import Schedule, is_offered
+from mpcfed.service.records import JobOutcome, Summary
+from mpcfed.service.schedule import JobSchedule, is_offered
 
 EXACT, NOISED = Summary(columns=["age"]), Summary(columns=["age"], epsilon=1)
 TRAINING, CHANGE = Summary(is_stored=True), Summary(is_change=True)
@@ -35,7 +35,7 @@ class Desks:
         for desk in self.desks.values():
             desk.policy = ApprovalPolicy(**policy or {})
         self.desks[COORDINATOR] = Desk(COORDINATOR, self.agreement)
-        self.schedule = Schedule(self.agreement)
+        self.schedule = JobSchedule(self.agreement)
         self.documents, self.away, self.now = {}, set(), 0.0
 
     def __getitem__(self, name):
@@ -82,7 +82,7 @@ class Desks:
                 desk, job = self[name], self[name].jobs[call.offer.job]
                 desk.begin(job, call.attempt)
                 desk.note_started(job)
-                desk.end(job, Outcome.DONE)
+                desk.end(job, JobOutcome.DONE)
                 desk.stop(job, has_started=True)
         self.settle()
         return (call.offer.job, "".join(ran)) if call.offer else None

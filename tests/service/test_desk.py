@@ -20,7 +20,7 @@ from mpcfed.service.notes import (
 )
 from mpcfed.service.progress import advance
 from mpcfed.service.quorums import among
-from mpcfed.service.records import BY_POLICY, MOST_ATTEMPTS, Outcome, Summary
+from mpcfed.service.records import BY_POLICY, MOST_ATTEMPTS, JobOutcome, Summary
 from tests.service.desks import CHANGE, EXACT, NOISED, TRAINING, Desks, agreement_of, document_of
 
 COUNT = {"approve": ["count"]}
@@ -233,7 +233,7 @@ def test_a_coordinator_cannot_have_a_question_tried_again_and_again(summary, tri
         desk.stop(desk.jobs[job], has_started=True)
         advance(desk, 0)
         made += 1
-    assert (made, desk.jobs[job].outcome) == (tries, Outcome.FAILED)
+    assert (made, desk.jobs[job].outcome) == (tries, JobOutcome.FAILED)
 
 
 def test_a_training_survives_a_restart_and_is_handed_to_a_site_that_missed_its_end():

@@ -8,7 +8,7 @@ from mpcfed.federation.folder import Folder
 from mpcfed.service import allowance, desk
 from mpcfed.service.book import Book
 from mpcfed.service.documents import federation_id, job_id, pack
-from mpcfed.service.notes import MOST_OPEN, Call, Listing, Offer, Position, Request, Stance
+from mpcfed.service.notes import MOST_OPEN, Call, JobOffer, Listing, Position, Request, Stance
 from mpcfed.service.switchboard import Heard, Switchboard
 from tests.service.desks import document_of
 
@@ -131,7 +131,10 @@ def test_a_coordinator_cannot_call_a_job_that_a_site_has_not_approved(
     job = nodes.propose("a", kind="count")
     nodes.approve(job, "c")
     nodes.record("b", job)
-    hub, offer = impostor(nodes["coordinator"]), Offer(job=job, sites=list("abc"), is_stored=False)
+    hub, offer = (
+        impostor(nodes["coordinator"]),
+        JobOffer(job=job, sites=list("abc"), is_stored=False),
+    )
     hub.until(lambda: all(map(hub.board.is_linked, "abc")))
     for site in "abc":
         hub.board.send(site, Call(attempt="1" * 32, offer=offer))

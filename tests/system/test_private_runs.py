@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import mpcfed as library
+from mpcfed.analysis.presentation import epsilon_text
 from mpcfed.learning.record import Record
 from mpcfed.protocol.messages import Deal
 from mpcfed.runtime.store import inspect_store
@@ -78,7 +79,8 @@ def test_kills_never_lower_the_ledger_and_a_real_run_releases_no_metrics(
     record = Record.read(Path(victim.events[-1]["record"]))
     assert not any(entry.metrics or entry.site_metrics for entry in record.rounds)
     assert not any(each.scores for each in (record, *record.sites))
-    assert f"over all runs: epsilon {summary[0]:.3g}" in mpcfed("status", folders[0]).stdout
+    spent = f"over all runs: epsilon {epsilon_text(summary[0])}\n"
+    assert spent in mpcfed("status", folders[0]).stdout
 
 
 def test_a_site_with_a_cap_releases_nothing_without_noise(tmp_path):

@@ -24,7 +24,7 @@ from mpcfed.errors import InputError
 from mpcfed.jobs.script import Script
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.tables.cohort import Cohort
-from mpcfed.tables.names import code_key, listed, quoted, value_key
+from mpcfed.tables.names import find_value, listed, quoted
 
 OPENED = screening.OPENED | scaling.OPENED | isolation.OPENED
 
@@ -173,9 +173,8 @@ class Predictors:
         levels = Levels(names, places, is_site=self._cohort.is_site(factor.column))
         if factor.reference is None:
             return levels
-        for key in code_key, value_key:
-            if key(factor.reference) in (keys := [key(name) for name in names]):
-                return replace(levels, reference=keys.index(key(factor.reference)))
+        if (place := find_value(factor.reference, names)) is not None:
+            return replace(levels, reference=place)
         raise InputError(
             f"the reference {quoted(factor.reference)} is not among the levels of"
             f" {quoted(factor.column)}: {listed(names)}"
@@ -290,9 +289,8 @@ class Predictors:
 
     def _column(self, cell: Cell, numbers: Mapping[Factor, np.ndarray]) -> np.ndarray:
         rows = len(self._kept)
-        return np.asarray(cell.members(self._levels, rows) * cell.product(numbers, rows))[
-            self._kept
-        ]
+        values = cell.members(self._levels, rows) * cell.product(numbers, rows)
+        return np.asarray(values[self._kept])
 
     def _scaled(
         self, fitted: Sequence[Regressor], rule: Rule, rows: int

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from mpcfed.analysis.regression.balancing import Balanced
 from mpcfed.analysis.regression.newton import ALL_DIGITS, collinear, in_null_space
 from mpcfed.analysis.regression.precision import Reals
 from mpcfed.compute import assume
+from mpcfed.compute.balancing import Balanced
 from mpcfed.errors import InputError
 from mpcfed.jobs.script import Ask, Script
 from mpcfed.privacy.disclosure import Rule

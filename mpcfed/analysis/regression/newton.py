@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpcfed.analysis.regression.balancing import Balanced, Powers
 from mpcfed.analysis.regression.precision import Variance, rounded
 from mpcfed.compute import assume
+from mpcfed.compute.balancing import Balanced, Powers
 from mpcfed.errors import InputError
 from mpcfed.jobs.script import Ask, Script
 from mpcfed.tables.names import listed

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mpcfed.analysis.regression.balancing import Powers
+from mpcfed.compute.balancing import Powers
 from mpcfed.compute.matrices import lower_triangle
 from mpcfed.compute.numbers import KEPT, length
 from mpcfed.protocol.state import Arrays

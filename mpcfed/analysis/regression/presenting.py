@@ -1,18 +1,16 @@
 """A model's terms as a table and as a forest plot."""
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
 lazy from matplotlib.axes import Axes
 
-from mpcfed.analysis.presentation import Entry, ResultPlot, ResultTable
+from mpcfed.analysis.presentation import Entry, ResultPlot, ResultTable, ratio_of
 from mpcfed.analysis.regression.coding import INTERCEPT
 from mpcfed.analysis.regression.inference import Figures
 
 Interval = tuple[str, float, float, float]  # a name, a figure and its two ends
-_LARGEST_EXPONENT = 700  # beyond it, a ratio is no float
 
 
 def coefficient_table(terms: Mapping[str, Figures], ratio: str | None = None) -> ResultTable:
@@ -59,4 +57,4 @@ def _draw(intervals: Sequence[Interval], label: str, is_ratio: bool, axes: Axes)
 
 
 def _on_scale(value: float | None, ratio: str | None) -> float | None:
-    return value if value is None or not ratio else math.exp(min(value, _LARGEST_EXPONENT))
+    return value if value is None or not ratio else ratio_of(value)

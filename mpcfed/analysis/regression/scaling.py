@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mpcfed.analysis.regression.balancing import Powers
 from mpcfed.analysis.regression.precision import Reals, rounded
+from mpcfed.compute.balancing import Powers
 from mpcfed.errors import InputError
 from mpcfed.jobs.script import Ask, Script
 from mpcfed.privacy.disclosure import Rule

@@ -18,9 +18,8 @@ from mpcfed.compute.numbers import KEPT, Number, length
 from mpcfed.compute.secret import Secret
 from mpcfed.compute.wires import Wire, concatenate
 
-_DIAGONAL_DIGITS = (
-    30  # a diagonal entry with fewer is not scaled up fully, since its noise would be
-)
+# A diagonal entry with fewer digits is not scaled up fully, since its noise would grow with it.
+_DIAGONAL_DIGITS = 30
 _RESIDUAL_CUT = 24  # the digits that the test for convergence does without
 _SETTLED = 2.0**-11  # the inverse misses by the square of this
 
