@@ -105,7 +105,7 @@ class Scoring:
             "classes": rule.tally_cells(outcomes.targets, size, outcomes.persons),
             "counts": np.bincount(outcomes.targets, minlength=size),
         }
-        return Release(CENSUS, own, program, {"counts": (0, _MOST_ROWS // size)})
+        return Release(CENSUS, own, program, {"counts": (0, _MOST_ROWS // size)}, self._classes)
 
     def _means(self, known: Arrays) -> Release:
         """Open the metrics that are means over the rows, and the AUC of two classes."""
@@ -141,7 +141,7 @@ class Scoring:
                 opened[name] = _rounded(np.sqrt(abs(mean)) if name == SQUARED_ERROR else mean)
             return opened
 
-        return Release(MEANS, own, program, bounds)
+        return Release(MEANS, own, program, bounds, (self._classes, *names, rows, pairs))
 
     def _quick_means(self, rows: int) -> Release:
         """Open the loss and the accuracy by a sum of integers, which costs far less than a program.

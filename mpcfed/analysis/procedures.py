@@ -1,6 +1,6 @@
 """Procedures of several sums and programs, which a job can embed or a site can run on its own."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,8 +12,10 @@ from mpcfed.jobs.state import JobState, as_part, part_of
 from mpcfed.jobs.step import Step
 from mpcfed.privacy.subtraction import OwnFigures
 from mpcfed.protocol.state import Arrays
+lazy from mpcfed.jobs.computation import Computation
 
 Totals = Mapping[str, Any]  # secret arrays in a program, and plain ones at a site on its own
+type Traces = dict[str, tuple[Hashable, Computation]]  # by purpose, with the `constants`
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,11 +26,21 @@ class Release:
     own: Arrays
     program: Callable[[Totals], Totals] | None = None
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    # For a stage that recurs: all that its program, shapes and bounds depend on, besides its job.
+    constants: Hashable = None
 
-    def step[Known: JobState](self, turn: Turn[Known], then: Callable[[Arrays], Known]) -> Step:
+    def step[Known: JobState](
+        self, turn: Turn[Known], then: Callable[[Arrays], Known], earlier: Traces | None = None
+    ) -> Step:
+        """A job that passes the same `earlier` each time has a recurring stage traced only once."""
         if self.program is None:
             return turn.exact_sum(self.purpose, self.own, then)
-        return turn.compute(self.purpose, self.program, self.own, then, self.bounds)
+        constants, traced = (earlier or {}).get(self.purpose, (None, None))
+        if traced is None or constants != self.constants:
+            traced = turn.trace(self.purpose, self.program, self.own, self.bounds)
+            if earlier is not None and self.constants is not None:
+                earlier[self.purpose] = self.constants, traced
+        return turn.compute(self.purpose, traced, self.own, then)
 
 
 def as_script[Result](

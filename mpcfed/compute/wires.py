@@ -1,7 +1,8 @@
 """Building a circuit by arithmetic on wires, which stand for arrays of field elements."""
 
+import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -31,6 +32,8 @@ MOST_STEPS = 2**32  # elements of all gates, where a matrix product counts each 
 
 _REMEMBERED_SHAPES = 4096  # NumPy takes longer to work out a shape than a gate takes to add
 _NO_TABLE = np.empty(0, np.int64)
+_LONGEST_KEY = 256  # entries of a table; a longer one is known by its hash
+_EXCHANGES = Operation.RESHARE, Operation.OPEN
 _FIRST_FLIGHTS = {Operation.INPUT: INPUT_FLIGHT, Operation.BITS: BITS_FLIGHT}
 
 
@@ -50,7 +53,7 @@ class Builder:
         self.gates: list[Gate] = []
         self.checks: list[tuple[Wire, str]] = []  # bits that must all be 1, and what a 0 means
         self.masked: dict[int, tuple[Wire, Wire]] = {}  # by gate: its mask's bits, and what opened
-        self._made: dict[bytes, Wire] = {}
+        self._made: dict[Hashable, Wire] = {}
         self._integers: dict[int, Wire] = {}
         self._steps = self._masks = 0
         self.add(Operation.INPUT, [], (input_size,), SHARED)
@@ -67,25 +70,25 @@ class Builder:
         degree: int,
         table: Array = _NO_TABLE,
     ) -> Wire:
-        flight = _FIRST_FLIGHTS.get(operation, 0)
+        flight, numbers = _FIRST_FLIGHTS.get(operation, 0), []
         for wire in operands:
             if wire.builder is not self:
                 raise InputError("A secret array was used outside the program that made it.")
+            numbers.append(wire.number)
             flight = max(flight, self.gates[wire.number].flight)
-        flight += operation in (Operation.RESHARE, Operation.OPEN)
-        gate = Gate(operation, tuple([wire.number for wire in operands]), shape, table, flight)
-        require_at_most(gate.size, MOST_ARRAY_ELEMENTS, "elements in one array")
-        key = gate.fingerprint()
-        if operation is Operation.BITS or key not in self._made:
-            self._steps += gate.size * (
-                operands[0].shape[1] if operation is Operation.MATMUL else 1
-            )
-            require_at_most(self._steps, MOST_STEPS, "operations on single elements")
-            require_at_most(len(self.gates) + 1, MOST_GATES, "gates")
-            require_at_most(flight, MOST_FLIGHTS, "flights of messages")
-            self._made[key] = Wire(self, len(self.gates), shape, degree)
-            self.gates.append(gate)
-        return self._made[key]
+        key = operation, tuple(numbers), shape, _contents(table)
+        if (made := self._made.get(key)) and operation is not Operation.BITS:
+            return made
+        flight += operation in _EXCHANGES
+        size = math.prod(shape)
+        self._steps += size * operands[0].shape[1] if operation is Operation.MATMUL else size
+        require_at_most(size, MOST_ARRAY_ELEMENTS, "elements in one array")
+        require_at_most(self._steps, MOST_STEPS, "operations on single elements")
+        require_at_most(len(self.gates) + 1, MOST_GATES, "gates")
+        require_at_most(flight, MOST_FLIGHTS, "flights of messages")
+        made = self._made[key] = Wire(self, len(self.gates), shape, degree)
+        self.gates.append(Gate(operation, key[1], shape, table, flight))
+        return made
 
     def constant(self, integers: ArrayLike) -> Wire:
         elements = np.asarray(np.asarray(integers, np.int64) % self.field.prime, self.field.dtype)
@@ -118,11 +121,16 @@ class Builder:
         gates = [self.gates[old] for old in renumbered]
         return Circuit(
             self.field,
-            [g._replace(operands=tuple(map(renumbered.__getitem__, g.operands))) for g in gates],
+            [
+                Gate(
+                    operation, tuple([renumbered[each] for each in operands]), shape, table, flight
+                )
+                for operation, operands, shape, table, flight in gates
+            ],
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)  # never changed, though freezing would slow tracing
 class Wire:
     """A product is reshared only when it is multiplied again, so a sum of products costs one."""
 
@@ -226,6 +234,12 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 def _reshaped(old: Shape, new: Shape) -> Shape:
     """Works out an axis that is given as -1."""
     return np.broadcast_to(0, old).reshape(new).shape
+
+
+def _contents(table: Array) -> bytes:
+    if table.size <= _LONGEST_KEY:
+        return table.tobytes()
+    return hashlib.sha256(np.ascontiguousarray(table)).digest()
 
 
 def _factors(a: Wire, b: Wire) -> tuple[Wire, Wire]:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from mpcfed.jobs.aggregations import Sum
@@ -10,6 +11,7 @@ from mpcfed.jobs.state import JobState
 from mpcfed.jobs.step import Step
 from mpcfed.jobs.values import LONE, flatten
 from mpcfed.protocol.state import Arrays, State
+lazy from mpcfed.jobs.computation import Computation  # plain sums need none of its kernels
 
 if TYPE_CHECKING:
     from mpcfed.compute import Bounds
@@ -57,7 +59,7 @@ class Turn[Known: JobState]:
     def compute(
         self,
         purpose: str,
-        program: Callable[[Any], Any],
+        program: Callable[[Any], Any] | Computation,
         own: Any,
         then: Callable[[Any], Known],
         bounds: Bounds = None,
@@ -67,10 +69,25 @@ class Turn[Known: JobState]:
         `then` makes the next state of the program's result. If one of its checks fails, every site
         gets a RangeError, unless the step is given an `on_overflow`.
         """
-        from mpcfed.jobs.computation import Computation  # plain sums need none of its kernels
+        if not isinstance(program, Computation):
+            program = Computation(program, own, len(self.weights), bounds)
+        arrays = flatten(own)[0]
+        return Step(purpose, program, lambda: arrays, lambda opened, _: then(opened[LONE]))
 
-        computation, arrays = Computation(program, own, len(self.weights), bounds), flatten(own)[0]
-        return Step(purpose, computation, lambda: arrays, lambda opened, _: then(opened[LONE]))
+    def trace(
+        self, purpose: str, program: Callable[[Any], Any], like: Any, bounds: Bounds = None
+    ) -> Computation:
+        """Trace this turn's one program for the purpose, which `compute` can then be given.
+
+        Sites in one process share their turn, so only the first of them does the work.
+        """
+        if purpose not in self._traced:
+            self._traced[purpose] = Computation(program, like, len(self.weights), bounds)
+        return self._traced[purpose]
+
+    @cached_property
+    def _traced(self) -> dict[str, Computation]:
+        return {}
 
 
 class Job[Known: JobState, Answer](ABC):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,6 @@ import numpy as np
 from mpcfed.jobs.job import Job, Turn
 from mpcfed.jobs.state import JobState, as_part, part_of
 from mpcfed.jobs.step import Step
-from mpcfed.jobs.values import LONE, flatten
 from mpcfed.protocol.state import Arrays
 lazy from mpcfed.jobs.computation import Computation
 
@@ -42,11 +40,6 @@ class Transcript(JobState):
     rounds: int = 0
     opened: Mapping[str, np.ndarray] = field(default_factory=dict)  # grouped by their round
 
-    @cached_property
-    def traced(self) -> list[Computation]:
-        """The next program, which sites in one process share since they share this object."""
-        return []
-
 
 class Scripted[Answer](Job[Transcript, Answer]):
     """Runs a script once. What it asks next must follow from the results alone.
@@ -74,12 +67,9 @@ class Scripted[Answer](Job[Transcript, Answer]):
         if not isinstance(self._ask, Ask):
             return self._ask(turn, record)
         purpose, program, own, bounds = self._ask
-        if not state.traced and self._last and self._last[0] is program:
-            state.traced.append(self._last[1])
-        if not state.traced:
-            state.traced.append(Computation(program, own, len(turn.weights), bounds))
-        self._last, arrays = (program, state.traced[0]), flatten(own)[0]
-        return Step(purpose, state.traced[0], lambda: arrays, lambda out, _: record(out[LONE]))
+        if not (self._last and self._last[0] is program):
+            self._last = program, turn.trace(purpose, program, own, bounds)
+        return turn.compute(purpose, self._last[1], own, record)
 
     def answer(self, turn: Turn[Transcript]) -> Answer:
         self._catch_up(turn.state)

@@ -12,6 +12,7 @@ import torch
 
 from mpcfed.analysis import metrics
 from mpcfed.analysis.outcomes import Outcomes
+from mpcfed.analysis.procedures import Traces
 from mpcfed.analysis.scores import Scores
 from mpcfed.errors import RunError
 from mpcfed.jobs.aggregations import Aggregation, Average
@@ -54,6 +55,7 @@ class Training(Job[TrainingState, Scores | None]):
         self._first_weights = self._shared.read()
         self._trained = list(trainable(workload.model))
         self._layout = flatten(self._first_weights)[1]
+        self._traces: Traces = {}
         self._last_outcomes: tuple[object, object, Outcomes] | None = None
         self.terms = {f"tensor {name}": text for name, text in describe(self._layout).items()}
         self.terms["first weights"] = model_digest(workload.model.state_dict())
@@ -189,7 +191,7 @@ class Training(Job[TrainingState, Scores | None]):
 
         figures = state.figures if "loss" in state.figures else {}
         skipped = replace(state, scored=True, cut_short=True, figures=figures)
-        return replace(stage.step(turn, apply), optional=True, if_skipped=skipped)
+        return replace(stage.step(turn, apply, self._traces), optional=True, if_skipped=skipped)
 
     def _scoring(self, turn: TrainingTurn) -> metrics.Scoring:
         return metrics.Scoring(self._outcomes(turn), self.rule, detailed=self._is_kept(turn.state))
