@@ -1,6 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+# One worker more than two cores, since many tests spend their time waiting for a deadline.
+PYTEST := $(BIN)/pytest -q -n 3 --dist worksteal --durations 10
+
+# Every process of the tests would otherwise compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow lint rivals constraints
 
@@ -8,10 +13,10 @@ demo: $(READY)
 	$(BIN)/mpcfed demo
 
 test: $(READY)
-	$(BIN)/pytest -q -n 2 -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: $(READY)
-	$(BIN)/pytest -q -n 2 -m slow -rs
+	$(PYTEST) -m slow -rs
 
 lint: $(READY)
 	$(BIN)/ruff check .

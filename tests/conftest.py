@@ -1,9 +1,12 @@
+import gc
+import importlib
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import warm
 from tests.helpers import MPCFED, Process, write_patients
 
 settings.register_profile(
@@ -15,6 +18,31 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if config.getoption("numprocesses", None):  # this process is about to start pytest's workers
+        # They keep the cores busy, and a library's idle threads would spin.
+        os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+        # In a new checkout this compiles the kernels, which every worker would do for itself.
+        importlib.import_module("mpcfed.compute")
+        warm.start_servers(2)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the collector from searching the imported libraries for garbage, again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    """Begin with the tests that ask for more time, so that none of them is left to run alone."""
+    items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
 
 
 @pytest.fixture(scope="session")
@@ -30,9 +58,10 @@ def launch():
     """Starts a party on its folder, by default with its usual command, and ends it afterwards."""
     started = []
 
-    def start(folder, command=None, prefix=()):
+    def start(folder, command=None, prefix=(), *, fresh=False):
         role = "coordinator" if folder.name == "coordinator" else "peer"
-        started.append(Process(folder, [*prefix, *(command or [*MPCFED, role, folder, "--json"])]))
+        command = [*prefix, *(command or [*MPCFED, role, folder, "--json"])]
+        started.append(Process(folder, command, fresh=fresh))
         return started[-1]
 
     yield start

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,15 +15,36 @@ import numpy as np
 from mpcfed.federation.folder import Folder
 from mpcfed.runtime.node import Node, coordinate
 from mpcfed.simulation.loopback import free_ports, write_folders
+from tests import warm
 
 ROOT = Path(__file__).parent.parent
 MPCFED = [sys.executable, "-m", "mpcfed"]
 QUICK = {"silence": 4, "linger": 10, "give_up": 120}
 
 
+def run_command(command, **options):
+    """Run a command to its end, and return its status and output. See `warm.start`."""
+    command = list(map(str, command))
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        process = warm.start(command, out, err, **options)
+        try:
+            status = process.wait()
+        finally:
+            process.kill()
+        out.seek(0)
+        err.seek(0)
+        return subprocess.CompletedProcess(command, status, out.read(), err.read())
+
+
+def python(*arguments):
+    """Return what a script prints. It must succeed."""
+    done = run_command([sys.executable, *arguments])
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 def mpcfed(*arguments, check=True, **options):
-    command = [*MPCFED, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    done = run_command([*MPCFED, *arguments], **options)
     assert (done.returncode == 0) == check, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done
@@ -89,13 +111,13 @@ def in_threads(folders, work):
 class Process:
     """A command whose output goes to files in a folder, so that it outlives a kill."""
 
-    def __init__(self, folder, command):
-        self.folder, self.command = folder, list(map(str, command))
+    def __init__(self, folder, command, *, fresh=False):
+        self.folder, self.command, self._fresh = folder, list(map(str, command)), fresh
         self.start()
 
     def start(self, *more):
         with (self.folder / "out").open("a") as out, (self.folder / "err").open("a") as err:
-            self.popen = subprocess.Popen([*self.command, *map(str, more)], stdout=out, stderr=err)
+            self.popen = warm.start([*self.command, *map(str, more)], out, err, fresh=self._fresh)
 
     @property
     def events(self):

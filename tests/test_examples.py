@@ -1,16 +1,15 @@
 import json
-import subprocess
 import sys
 
 import pytest
 
-from tests.helpers import ROOT, last_json, library_folders, mpcfed
+from tests.helpers import ROOT, last_json, library_folders, mpcfed, python
 
 EXAMPLES = ROOT / "examples"
 
 
 def output(name, *arguments):
-    return subprocess.check_output([sys.executable, EXAMPLES / name, *arguments], text=True)
+    return python(EXAMPLES / name, *arguments)
 
 
 def test_sharing_by_hand():

@@ -4,6 +4,7 @@ import errno
 import shutil
 import socket
 import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -74,7 +75,8 @@ def test_only_a_full_disk_is_called_one():
     assert [code for code in codes if "full" in in_words(OSError(code, ""))] == list(codes[:2])
 
 
-def test_no_command_drops_a_repeated_option(run):
+def test_no_command_drops_a_repeated_option(run, monkeypatch):
+    monkeypatch.setattr(typer.main, "get_command", cache(typer.main.get_command))  # for speed
     tried = 0
     for name, command in typer.main.get_command(cli.app).commands.items():
         for option in command.params:
@@ -165,7 +167,7 @@ def test_too_few_open_files_are_named(tmp_path, patients, monkeypatch, command):
     arguments = patients, "--label", "ill", "--sites", 3, "--out", tmp_path / "out"
     if command == "coordinator":
         arguments = library_folders(tmp_path)[-1:]
-    assert "ulimit -n" in mpcfed(command, *arguments, check=False, timeout=120).stderr
+    assert "ulimit -n" in mpcfed(command, *arguments, check=False).stderr
 
 
 def test_only_an_error_that_may_pass_has_the_retry_status(run, tmp_path):

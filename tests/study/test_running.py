@@ -76,7 +76,7 @@ def children(pid):
 def test_a_worker_that_dies_fails_only_its_own_run(write_study, plan, tmp_path):
     out, planned = tmp_path / "results", plan(LONG)
     command = [*MPCFED, "study", write_study(LONG), "--out", out, "--jobs", 1, "--json"]
-    study = Process(tmp_path, command)
+    study = Process(tmp_path, command, fresh=True)  # so that the workers are its descendants
     try:
         wait_until(lambda: study.events)
         with pytest.raises(LocalError, match="in use"):

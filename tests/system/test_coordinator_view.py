@@ -2,14 +2,12 @@
 
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from mpcfed.federation.folder import FEDERATION_FILE, JOURNAL_FILE
-from tests.helpers import QUICK, last_json, library_folders, mpcfed
+from tests.helpers import QUICK, last_json, library_folders, mpcfed, python
 
 SCRIPT = Path(__file__).with_name("tapped_parties.py")
 AMONG_SITES = {"seed", "Deal", "Piece", "Slice", "state digest", "weight"}
@@ -22,7 +20,7 @@ def run(root, mode, *, relayed):
     for path in (folder / FEDERATION_FILE for folder in folders if relayed):
         common, _, sites = path.read_text().partition("[[sites]]")
         path.write_text(common + "[[sites]]" + re.sub(r"address = .*\n", "", sites))
-    subprocess.run([sys.executable, SCRIPT, mode, *folders], check=True)
+    python(SCRIPT, mode, *folders)
     lists = (json.loads((folder / "secrets").read_text()) for folder in folders[:-1])
     return folders, [(kind, bytes.fromhex(data)) for each in lists for kind, data in each]
 
