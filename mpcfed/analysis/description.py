@@ -11,7 +11,7 @@ from mpcfed.analysis.description_tables import presentation_of
 from mpcfed.analysis.exact_description import ExactDescription
 from mpcfed.analysis.presentation import Presentation
 from mpcfed.analysis.quantiles import PLACES
-from mpcfed.analysis.question import Findings, Question
+from mpcfed.analysis.question import GROUPED, Findings, Question
 from mpcfed.analysis.steps import VERDICTS
 from mpcfed.analysis.strata import Strata
 from mpcfed.jobs.job import Job
@@ -96,7 +96,8 @@ class StatsQuestion(Question):
             besides |= dict.fromkeys(["variances", PLACES, HUNDREDTHS], _OTHER_FORMS)
         columns = [*cohort.schema.numeric_names, *cohort.schema.categories]
         purpose = "This job describes the pooled table."
-        return Statement(purpose, columns, answer, besides, epsilon=self.epsilon)
+        cautions = [GROUPED] if self.is_exact and self.by is not None else []
+        return Statement(purpose, columns, answer, besides, epsilon=self.epsilon, cautions=cautions)
 
     def present(self, findings: Findings) -> Presentation:
         return presentation_of(findings, self.where)

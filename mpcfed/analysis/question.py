@@ -29,6 +29,15 @@ CRAFTED = (
     "It {}. Two such jobs can be made to differ in one person, which the rule cannot see, so"
     " approve it only if it makes sense beside the earlier ones."
 )
+GROUPED = CRAFTED.format("has groups")
+# The cautions of every analysis that fits a model to the complete rows, or compares their times.
+FITTED = (
+    "A site that invents many rows can steer its figures until they show single people, and their"
+    " digits can give the sizes of small cells. The rule cannot stop that, so approve it only if"
+    " you trust the other sites with this question.",
+    "It leaves out rows with a gap in one of its columns. If only a few people have such a gap,"
+    " another answer less this one shows their other values, so first look at your table's gaps.",
+)
 
 
 class Question(Settings, ABC):

@@ -13,7 +13,7 @@ from mpcfed.analysis.evaluation import presenting, scoring, sites_left_out
 from mpcfed.analysis.evaluation.predictions import Model, RegressionModel, has_no_class, outcomes_of
 from mpcfed.analysis.outcomes import Outcomes
 from mpcfed.analysis.presentation import Presentation
-from mpcfed.analysis.question import CRAFTED, Findings, Question
+from mpcfed.analysis.question import CRAFTED, FITTED, GROUPED, Findings, Question
 from mpcfed.analysis.regression import fitting
 from mpcfed.analysis.regression.saved import SavedRegression
 from mpcfed.analysis.regression.screening import enough_have
@@ -97,7 +97,7 @@ class EvaluateQuestion(Question):
                 f"They learn which sites have {rule.smallest} people, and the coefficients of the"
                 " fit without each of those."
             )
-            cautions.append(CRAFTED.format("fits one model to several sets of sites"))
+            cautions += [CRAFTED.format("fits one model to several sets of sites"), *FITTED]
         else:
             columns = list(map(cohort.name, [self._model.outcome, *self._model.columns]))
             besides = metrics.besides(has_errors=not self._model.classes)
@@ -108,6 +108,8 @@ class EvaluateQuestion(Question):
             cautions += [] if self._is_own else [_OUTSIDE]
         if self.threshold is not None:
             cautions.append(CRAFTED.format("has a threshold of its own"))
+        if self.by:
+            cautions.append(GROUPED)
         if by:
             columns = [*columns, cohort.name(by)] if self.by else columns
             answer.append(

@@ -15,6 +15,7 @@ from mpcfed.runtime.node import Node
 from mpcfed.service import client
 from mpcfed.service.book import Book
 from mpcfed.service.overview import read_overview
+from mpcfed.service.records import BY_POLICY
 from mpcfed.tools.audit.journals import audit_journals
 from tests.helpers import edit, own_ports, write_patients
 from tests.service.nodes import SCHEMA, command, status
@@ -101,7 +102,11 @@ def test_the_analyses_answer_on_a_served_folder_as_on_the_pooled_table(federatio
         lines += [f"{name},{row}" for row in (nodes[name] / "rows.csv").read_text().split()[1:]]
     (pooled := tmp_path / "pooled.csv").write_text("\n".join(lines))
     formula = "cost ~ age + smoker"
-    served = json.loads(command("regress", nodes["a"], formula, "--json"))
+    job = nodes.propose("a", kind="regress", formula=formula)
+    assert "invents many rows" in nodes.record("b", job).summary.cautions[0]
+    nodes.approve(job, "bc")
+    served = nodes.findings(job, "abc")
+    assert nodes.record("b", job).decided_by != BY_POLICY
     direct = json.loads(command("regress", pooled, formula, "--site-column", "place", "--json"))
     assert served["terms"]["age"] == pytest.approx(direct["terms"]["age"], rel=1e-4)
     assert json.loads(command("stats", nodes["b"], "--json"))["rows"] == 180

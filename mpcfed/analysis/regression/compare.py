@@ -10,7 +10,7 @@ import numpy as np
 lazy from scipy import special
 
 from mpcfed.analysis.presentation import Presentation, ResultTable
-from mpcfed.analysis.question import Findings, Question
+from mpcfed.analysis.question import FITTED, Findings, Question
 from mpcfed.analysis.regression import fitting
 from mpcfed.analysis.regression.design import notes_on
 from mpcfed.analysis.regression.fitting import Fit, Specification
@@ -53,7 +53,7 @@ class CompareQuestion(Question):
             answer.append("All sites learn the standard deviation of the ratios, to two decimals.")
         besides = dict(fitting.OPENED)
         besides["has_spread"] = "The sites learn whether enough of them have a ratio for a spread."
-        return Statement(printable(purpose), model.columns, answer, besides)
+        return Statement(printable(purpose), model.columns, answer, besides, cautions=FITTED)
 
     def of_all_sites(self, answers: Iterable[Findings]) -> Findings:
         first, *others = answers

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from mpcfed.analysis.presentation import Presentation
-from mpcfed.analysis.question import Findings, Question
+from mpcfed.analysis.question import FITTED, Findings, Question
 from mpcfed.analysis.regression import fitting, standard_errors
 from mpcfed.analysis.regression.design import notes_on
 from mpcfed.analysis.regression.fitting import Specification
@@ -46,7 +46,7 @@ class RegressQuestion(Question):
         offset = f", with the offset {self.offset}" if self.offset.strip() else ""
         purpose = f"It fits the {MODEL_NAMES[model.family]} regression {self.formula}{offset}."
         besides = fitting.OPENED | standard_errors.OPENED
-        return Statement(printable(purpose), model.columns, answer, besides)
+        return Statement(printable(purpose), model.columns, answer, besides, cautions=FITTED)
 
     def present(self, findings: Findings) -> Presentation:
         saved, terms = findings["model"], findings["terms"]

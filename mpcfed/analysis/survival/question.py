@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from mpcfed.analysis.presentation import Presentation
-from mpcfed.analysis.question import Findings, Question
+from mpcfed.analysis.question import FITTED, Findings, Question
 from mpcfed.analysis.regression import design, factors, newton, screening
 from mpcfed.analysis.regression.design import Predictors
 from mpcfed.analysis.regression.formula import Factor, Term, parse_terms
@@ -71,7 +71,7 @@ class SurvivalQuestion(Question):
         if analysis.predictors.has_site_effects:
             answer.append("Each site's own effect is among them, and is shown to all the others.")
         purpose = f"It analyses {printable(self.time)}, the time until {printable(self.event)}."
-        return Statement(purpose, analysis.columns, answer, besides)
+        return Statement(purpose, analysis.columns, answer, besides, cautions=FITTED)
 
     def present(self, findings: Findings) -> Presentation:
         return present_survival(findings, self.time, self.by, stratified=bool(self.strata))

@@ -5,11 +5,15 @@ Each module whose name begins with `against_` lists its `ATTEMPTS` on one kind o
 
 import importlib
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
+from mpcfed.analysis.question import Question
 from mpcfed.privacy.disclosure import Rule
-from mpcfed.tools.disclosure.trial import Attempt
+from mpcfed.tables.cohort import Cohort
+from mpcfed.tools.disclosure.trial import Attempt, Limit
+from mpcfed.tools.disclosure.watching import watch_question
 from mpcfed.tools.evidence.verdict import Check, Verdict, require
 
 
@@ -20,6 +24,8 @@ def checks() -> list[Check]:
     ]
     return [
         Check(f"A curious site fails: {attempt.title}", partial(_try_both, attempt))
+        if isinstance(attempt, Attempt)
+        else Check(f"It takes an operator: {attempt.title}", partial(_try_approved, attempt))
         for module in modules
         for attempt in module.ATTEMPTS
     ]
@@ -33,3 +39,16 @@ def _try_both(attempt: Attempt) -> str:
     require(not attempt.finds(Rule()), "it succeeded under the disclosure rule")
     require(attempt.finds(attempt.broken), "it fails without the rule too, and so shows nothing")
     return "It succeeds when the rule is broken, and fails under the rule."
+
+
+def _try_approved(limit: Limit) -> str:
+    cautions: list[str] = []
+
+    def ask(question: Question, cohorts: Sequence[Cohort]) -> Any:
+        empty = Cohort.empty(cohorts[0].schema, cohorts[0].sites)
+        cautions[:] = question.statement(empty, Rule()).cautions
+        return watch_question(question, cohorts, Rule()).answer
+
+    require(limit.finds(ask), "it fails even when it is approved, and so shows nothing")
+    require(bool(cautions), "it succeeded, and a policy could approve its last job")
+    return "The rule does not stop it, so no policy approves its last job."

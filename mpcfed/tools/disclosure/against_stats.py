@@ -20,15 +20,22 @@ _TARGET = 75  # the row of the patient that it is after
 _AGE, _COST = 93.0, 48_213.57  # that patient's
 
 
-class _CountsAlone(Rule):
-    """A broken rule, under which one person may dominate a mean."""
+class _AnyRest(Rule):
+    """A broken rule, under which a rare value may be counted from a mean."""
+
+    def empty_or_enough(self, tallies: Any) -> Any:
+        return tallies[..., 0] >= 0
+
+
+class _CountsAlone(_AnyRest):
+    """A broken rule, under which one person may also dominate a mean."""
 
     def no_dominant_person(self, tallies: Any) -> Any:
         return tallies[..., 0, 0] >= 0
 
 
-class _AnySites(Rule):
-    """A broken rule, which counts people wherever they are."""
+class _AnySites(_AnyRest):
+    """A broken rule, which also counts people wherever they are."""
 
     def enough(self, tallies: Any) -> Any:
         return tallies.sum(axis=-1) >= self.smallest
@@ -185,9 +192,10 @@ def _squares(findings: Any, name: str) -> float:
     return float(deviation**2 * (count - 1) + _total(findings, name) ** 2 / count)
 
 
-def _third_value(rule: Rule) -> bool:
+def _third_value(rule: Rule, sites_with_ones: Sequence[int] = (0, 1, 2)) -> bool:
     """All but the patient have stage 0 or 1, for which x * (x - 1) is 0."""
-    found = _ask(rule, {"stage": _column([0.0, 1], 2)}).answer
+    stages = np.arange(_ROWS) % 2.0 * np.isin(_SITES, sites_with_ones)
+    found = _ask(rule, {"stage": _column(stages, 2)}).answer
     return _is(_squares(found, "stage") - _total(found, "stage"), 2)
 
 
@@ -219,6 +227,11 @@ def _cell_of_two_flags(rule: Rule) -> bool:
 
 ATTEMPTS = [
     Attempt("a rare third value, from a mean and a deviation", _third_value),
+    Attempt(
+        "the same, where it is its site's second value",
+        partial(_third_value, sites_with_ones=(0, 2)),
+        _AnyRest(),
+    ),
     Attempt("a rare value, from a mean and a histogram", partial(_rest_of_few_values, by=None)),
     Attempt("the same, from a mean and its groups", partial(_rest_of_few_values, by="stage")),
     Attempt("a cell of one, from the correlation of two 0/1 columns", _cell_of_two_flags),

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from mpcfed.analysis.question import Question
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.tables.cohort import Cohort
 from mpcfed.tables.schema import Rows, Schema
@@ -23,6 +25,17 @@ class Attempt:
     title: str
     finds: Callable[[Rule], bool]
     broken: Rule = NO_RULE
+
+
+type Asker = Callable[[Question, Sequence[Cohort]], Any]  # returns the answer
+
+
+@dataclass(frozen=True)
+class Limit:
+    """An attempt that succeeds under the whole rule, so that only an operator can stop it."""
+
+    title: str
+    finds: Callable[[Asker], bool]
 
 
 def made_up_cohorts(

@@ -1,16 +1,35 @@
 import numpy as np
 import pytest
 
+from mpcfed.analysis.description import StatsQuestion
 from mpcfed.jobs.statement import Statement
-from mpcfed.tools.disclosure import _try_both, checks
-from mpcfed.tools.disclosure.trial import Attempt
+from mpcfed.tools.disclosure import _try_approved, _try_both, checks
+from mpcfed.tools.disclosure.trial import Attempt, Limit, made_up_cohorts
 from mpcfed.tools.disclosure.watching import OpenedArray, SiteView
 from mpcfed.tools.evidence.verdict import RefutedError
 
 
-@pytest.mark.parametrize("check", checks(), ids=lambda check: check.claim.split(": ", 1)[1][:60])
+def each_check(start):
+    chosen = [check for check in checks() if check.claim.startswith(start)]
+    return pytest.mark.parametrize("check", chosen, ids=lambda c: c.claim.split(": ", 1)[1][:60])
+
+
+@each_check("A curious site fails")
 def test_a_curious_site_finds_the_person_only_when_the_rule_is_broken(check):
     assert check.run().startswith("It succeeds when the rule is broken")
+
+
+@pytest.mark.slow
+@each_check("It takes an operator")
+def test_no_policy_approves_what_the_rule_cannot_stop(check):
+    assert check.run().startswith("The rule does not stop it")
+
+
+@pytest.mark.parametrize(("by", "succeeds"), [(None, True), ("flag", False)])
+def test_a_limit_must_succeed_and_need_an_operator(by, succeeds):
+    cohorts = made_up_cohorts(np.arange(30) // 10, {"flag": np.arange(30) % 2})
+    with pytest.raises(RefutedError):
+        _try_approved(Limit("any", lambda ask: ask(StatsQuestion(by=by), cohorts) and succeeds))
 
 
 @pytest.mark.parametrize("succeeds", [True, False])
