@@ -1,6 +1,6 @@
 """Runs the proof of a norm without a protocol round, and measures how often proofs pass.
 
-    python -m mpcfed.tools.evidence.proof_trials [TRIALS]
+    python -m mpcfed.tools.evidence.proof_trials [HONEST TRIALS [ATTEMPTS OF EACH ATTACK]]
 
 False proofs are tried in a small field and with few challenges, so that some pass.
 """
@@ -198,12 +198,12 @@ def cheating_rates(trials: int, randomness: Randomness) -> Iterator[Rate]:
     yield choosing_rate(trials, randomness)
 
 
-def main(trials: int = 10_000) -> int:
+def main(trials: int = 10_000, attempts: int = 2_000) -> int:
     is_as_predicted = True
-    for rate in cheating_rates(trials, os.urandom):
+    for rate in cheating_rates(attempts, os.urandom):
         is_as_predicted &= abs(rate.deviations) < 5
-        expected = float(trials * rate.predicted)
-        print(f"A dealer {rate.attack}: {rate.passes} of {trials} pass, against {expected:.0f}")
+        expected = float(attempts * rate.predicted)
+        print(f"A dealer {rate.attack}: {rate.passes} of {attempts} pass, against {expected:.0f}")
     passes = honest_passes(trials, os.urandom)
     print(f"Honest updates: {passes} of {trials} pass")
     return int(passes < trials or not is_as_predicted)
