@@ -17,9 +17,8 @@ from mpcfed.analysis.steps import VERDICTS
 from mpcfed.analysis.strata import Strata
 from mpcfed.errors import InputError
 from mpcfed.jobs.script import Ask, MixedScript
-from mpcfed.protocol.state import Arrays
 from mpcfed.tables.cohort import Cohort
-from mpcfed.tables.expressions import Condition, Derivation, Quantity
+from mpcfed.tables.expressions import Condition, Derivation, Quantity, sources_of
 from mpcfed.tables.names import listed, quoted
 
 BINS = 10
@@ -79,15 +78,13 @@ class ExactDescription:
     def _require_groups(self, by: str) -> MixedScript[None]:
         """Refuse a column of numbers with other values than its groups, unless few people have."""
         strata = self._strata
-
-        def own() -> Arrays:
-            stray = (strata.group_of_row == strata.groups) & ~np.isnan(self._cohort.numbers(by))
-            return {"tallies": strata.rule.tally_rows(stray & strata.sides[0], strata.persons)}
+        stray = (strata.group_of_row == strata.groups) & ~np.isnan(self._cohort.numbers(by))
+        own = {"tallies": strata.rule.tally_rows(stray & strata.sides[0], strata.persons)}
 
         def program(sums: Any) -> dict[str, Any]:
-            return {VERDICTS: strata.rule.enough(sums["tallies"]) & (sums["tallies"][0] > 0)}
+            return {VERDICTS: strata.rule.some_and_enough(sums["tallies"])}
 
-        if (yield Ask("values of the groups", program, own()))[VERDICTS]:
+        if (yield Ask("values of the groups", program, own))[VERDICTS]:
             raise InputError(
                 f"--by needs categories, and {quoted(by)} holds other numbers than 0 and 1, or than"
                 f" its levels in the schema. Make groups of it, as in --derive 'band=cut({by}, 40,"
@@ -134,9 +131,7 @@ class ExactDescription:
         return np.where((first < 0) | (second < 0), -1, first * self._size(names[1]) + second)
 
     def _sources(self, derived: str) -> list[str]:
-        made = self._derived[derived]
-        typed = made.columns if isinstance(made, Quantity) else [made.column]
-        return [self._cohort.name(name) for name in typed]
+        return [self._cohort.name(name) for name in sources_of(self._derived[derived])]
 
     def _follow_hidden_cells(self, counts: np.ndarray, tables: Mapping[str, np.ndarray]) -> None:
         """Hide a number that is derived from categories where its mean would count a hidden one."""

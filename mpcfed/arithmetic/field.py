@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+lazy from sympy import isprime  # slow to import, and not needed for the usual fields
 
 from mpcfed.arithmetic.primes import LISTED_PRIMES, MAX_GAP, NARROW_PRIME, WIDE_PRIME, primes_from
 from mpcfed.errors import InputError
@@ -34,11 +35,10 @@ class Field:
     WIDE: ClassVar[Field]
 
     def __post_init__(self) -> None:
-        if not any(self.prime in listed for listed in LISTED_PRIMES.values()):
-            from sympy import isprime  # slow to import, and not needed for the usual fields
-
-            if not (isinstance(self.prime, int) and 2 < self.prime < 2**63 and isprime(self.prime)):
-                raise InputError(f"a field needs an odd prime below 2**63, not {self.prime!r}")
+        if any(self.prime in listed for listed in LISTED_PRIMES.values()):
+            return
+        if not (isinstance(self.prime, int) and 2 < self.prime < 2**63 and isprime(self.prime)):
+            raise InputError(f"a field needs an odd prime below 2**63, not {self.prime!r}")
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:

@@ -1,5 +1,7 @@
 """The primes of the usual fields. They stand apart from the kernels, which are slow to load."""
 
+lazy from sympy import prevprime
+
 NARROW_PRIME = 2**31 - 1
 WIDE_PRIME = 2**61 - 1
 MAX_GAP = 2**11  # the kernels reduce modulo 2**31 - c and 2**61 - c for any smaller c
@@ -15,7 +17,5 @@ def primes_from(first: int, count: int) -> tuple[int, ...]:
     """List `count` consecutive primes, going down from the prime `first`."""
     primes = LISTED_PRIMES.get(first, (first,))[:count]
     while len(primes) < count:
-        from sympy import prevprime
-
         primes += (int(prevprime(primes[-1])),)
     return primes

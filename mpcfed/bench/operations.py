@@ -2,14 +2,12 @@
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mpcfed.arithmetic.kernels import Array
-
-if TYPE_CHECKING:
-    from mpcfed.jobs.computation import Computation
+lazy from mpcfed.jobs.computation import Computation
 
 SUM = "sum"
 
@@ -24,8 +22,6 @@ class PairwiseProgram(NamedTuple):
     site_bytes: int  # of memory for each pair at one site, rounded up from measurements
 
     def trace(self, sites: int, size: int) -> Computation:
-        from mpcfed.jobs.computation import Computation  # plain sums need none of its kernels
-
         like = np.zeros((2, size), np.int64)
         return Computation(lambda pair: self.apply(*pair), like, sites, self._bound(sites))
 

@@ -10,6 +10,8 @@ from mpcfed.bench.operations import SUM
 from mpcfed.bench.summary import Figures
 from mpcfed.errors import InputError
 from mpcfed.federation.files import as_text, replace_file, write_files
+lazy from mpcfed.bench.plots import draw_plots
+lazy from mpcfed.tables.writing import csv_of_lines
 
 JSON_FILE, CSV_FILE = "bench.jsonl", "bench.csv"
 PLOTS = "sites", "sizes", "traffic", "phases"
@@ -37,9 +39,6 @@ class Results:
 
     def finish(self) -> None:
         """Write the plots, and a CSV file with every figure that fits in one cell."""
-        from mpcfed.bench.plots import draw_plots
-        from mpcfed.tables.writing import csv_of_lines
-
         flat = (row | row.get("machine", {}) for row in self._rows)
         lines = [{k: v for k, v in row.items() if not isinstance(v, dict | list)} for row in flat]
         files = draw_plots([row for row in self._rows if "cpu_s" in row])

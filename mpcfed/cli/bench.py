@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -12,9 +12,14 @@ from mpcfed.cli import options as o
 from mpcfed.cli.output import Event, print_json, print_table, progress_bar
 from mpcfed.errors import InputError
 from mpcfed.protocol.parameters import PROTOCOLS
-
-if TYPE_CHECKING:
-    from mpcfed.bench.case import BenchCase
+lazy from mpcfed.bench import machine
+lazy from mpcfed.bench.across_hosts import measure_across_hosts
+lazy from mpcfed.bench.case import BenchCase, sweep
+lazy from mpcfed.bench.local import measure_all
+lazy from mpcfed.bench.model import CALIBRATION, CALIBRATION_ROUNDS, CostModel, Network
+lazy from mpcfed.bench.parties import PHASES
+lazy from mpcfed.bench.saving import Results, read_measurements
+lazy from mpcfed.federation.folder import Folder
 
 log = logging.getLogger("mpcfed")
 
@@ -76,12 +81,6 @@ def bench(
 ) -> None:
     """Measure the time, traffic and memory of an average or a program among real processes."""
     given = _choices(locals()) | {"relay": [False, True] if relay else [False]}
-    from mpcfed.bench import machine
-    from mpcfed.bench.across_hosts import measure_across_hosts
-    from mpcfed.bench.local import measure_all
-    from mpcfed.bench.saving import Results
-    from mpcfed.federation.folder import Folder
-
     if folder is None:
         only_programs = {} if "sum" in given["operation"] else {"protocol": ["additive", "shamir"]}
         stored = {None: [True], True: [False, True], False: [False]}[storage]
@@ -134,10 +133,6 @@ def estimate(
 ) -> None:
     """Predict the time and traffic of a round, for given links and up to 1,000 sites."""
     given = _choices(locals())
-    from mpcfed.bench.local import measure_all
-    from mpcfed.bench.model import CALIBRATION, CALIBRATION_ROUNDS, CostModel, Network
-    from mpcfed.bench.saving import read_measurements
-
     network = Network(bandwidth, delay)
     cases, _ = _sweep(_DEFAULTS, given)
     if measurements:
@@ -180,8 +175,6 @@ def _choices(arguments: dict[str, Any]) -> dict[str, list[Any]]:
 def _sweep(
     defaults: dict[str, Any], given: dict[str, Any]
 ) -> tuple[list[BenchCase], dict[BenchCase, str]]:
-    from mpcfed.bench.case import sweep
-
     # In this order, so that the cases to compare are measured soon after one another.
     order: dict[str, Any] = {"operation": ["sum"], "peers": [], "size": [None], "protocol": []}
     if any(given.get("holders", [])) or any(given.get("liars", [])):  # only shamir has them
@@ -202,8 +195,6 @@ def _with_progress(cases: Sequence[BenchCase], measured: Iterator[Figures]) -> I
 
 
 def _print_measurements(rows: Sequence[Event], by_phase: bool) -> None:
-    from mpcfed.bench.parties import PHASES
-
     shape = itemgetter("operation", "peers", "size", "relay", "storage")
     timed = [row for row in rows if "cpu_s" in row]  # a coordinator knows only its own costs
     plain = {shape(row): row["cpu_s"] for row in timed if row["protocol"] == "plain"}

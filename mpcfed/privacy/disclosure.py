@@ -60,6 +60,10 @@ class Rule:
         others = tallies.sum(axis=-1) - (tallies > 0).sum(axis=-1)
         return others >= self.smallest
 
+    def some_and_enough(self, tallies: Any) -> Any:
+        """Tell what `enough` does, except that nobody never passes, even with the rule off."""
+        return self.enough(tallies) & (tallies[..., 0] > 0)
+
     def empty_or_enough(self, tallies: Any) -> Any:
         """Tell on shares whether a rest that follows by subtraction is nobody or enough people."""
         return ~(tallies[..., 0] > 0) | self.enough(tallies)

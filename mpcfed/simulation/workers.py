@@ -18,6 +18,7 @@ from mpcfed.simulation.simulate import (
 from mpcfed.tables.identity import hold_out
 from mpcfed.tables.schema import agreed_schema
 from mpcfed.tables.source import read_site_rows
+lazy from mpcfed.learning.local.baselines import Baseline, pooled  # SciPy is slow to import
 
 
 def run_coordinator(order: CoordinatorOrder, emit: Emit) -> None:
@@ -40,8 +41,6 @@ def run_site(order: SiteOrder, emit: Emit) -> None:
     )
     if not order.all_sites:
         return
-    from mpcfed.learning.local.baselines import Baseline, pooled  # SciPy is slow to import
-
     plan, schema = Design.of(own.agreement).plan, agreed_schema(own.agreement)
     folders = map(Folder.load, order.all_sites)
     tables = (read_site_rows(each.path, each.settings, schema) for each in folders)

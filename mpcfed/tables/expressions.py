@@ -62,6 +62,11 @@ class Cut:
 Derivation = Condition | Quantity | Cut
 
 
+def sources_of(derivation: Derivation) -> tuple[str, ...]:
+    """Return the columns that a derived one is made of, as they were typed."""
+    return derivation.columns if isinstance(derivation, Quantity) else (derivation.column,)
+
+
 class Tokens:
     """A text that is read from left to right. `form` says what it should look like."""
 

@@ -212,10 +212,6 @@ class Schema(BaseModel):
             return Label.of_classes(name, ["0", "1"], positive)
         return Label(name=name, kind="regression")
 
-    def unlabelled(self) -> Schema:
-        """Return the schema with the label as an ordinary column, and with no person column."""
-        return self.with_columns().model_copy(update={"person": None})
-
     @field_validator("categories")
     @classmethod
     def _sort(cls, categories: dict[str, Values]) -> dict[str, Values]:

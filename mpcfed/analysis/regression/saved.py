@@ -14,7 +14,7 @@ from mpcfed.analysis.regression.fitting import Fit, Specification, offset_of
 from mpcfed.analysis.regression.formula import parse_offset
 from mpcfed.errors import InputError
 from mpcfed.tables.cohort import Cohort
-from mpcfed.tables.expressions import Quantity, parse_derivation
+from mpcfed.tables.expressions import parse_derivation, sources_of
 from mpcfed.tables.names import code_key, name_key, value_key
 from mpcfed.tables.schema import Schema
 
@@ -67,8 +67,8 @@ class SavedRegression(BaseModel, extra="forbid", validate_by_name=True, serializ
         used |= {cohort.name(parse_offset(offset).column)} if offset.strip() else set()
         derive = {name: text for name, text in derive.items() if name in used}
         read = used - derive.keys()
-        for made in map(parse_derivation, derive.values()):
-            read |= set(made.columns if isinstance(made, Quantity) else [made.column])
+        for text in derive.values():
+            read.update(sources_of(parse_derivation(text)))
         schema = cohort.schema.with_columns(n for n in read if not cohort.is_site(n)).model_dump()
         schema |= {"person": None, "bounds": {}}
         schema["categories"] |= {cohort.name(n): cohort.sites for n in read if cohort.is_site(n)}

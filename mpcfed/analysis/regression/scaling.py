@@ -70,6 +70,6 @@ def tails(columns: np.ndarray, rule: Rule, persons: np.ndarray | None) -> Script
     own = np.stack([rule.tally_rows(np.abs(columns) >= far, persons) for far in _TAILS])
 
     def program(total: Any) -> dict[str, Any]:
-        return {"tail": (rule.enough(total) & (total[..., 0] > 0)).sum(axis=0)}
+        return {"tail": rule.some_and_enough(total).sum(axis=0)}
 
     return np.asarray(4.0 ** (yield Ask(SCALES, program, own))["tail"])

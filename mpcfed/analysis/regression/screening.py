@@ -109,7 +109,7 @@ def enough_have(
     """Tell whether enough people have a row that is `unfit`. Nobody and a few look alike."""
 
     def program(total: Any) -> dict[str, Any]:
-        return {"unfit": rule.enough(total) & (total[0] > 0)}
+        return {"unfit": rule.some_and_enough(total)}
 
     return bool((yield Ask(purpose, program, rule.tally_rows(unfit, persons)))["unfit"])
 
@@ -152,7 +152,7 @@ class _Tests:
             times = np.reshape(self._are_own[kind], (-1, *[1] * (tallies.ndim - 1))) + 1
             tallies = assume(tallies * times, *tallies.bounds)
             if kind == "people":  # even with no rule, a coefficient needs somebody
-                passes[kind] = self._rule.enough(tallies) & (tallies[:, 0] > 0)
+                passes[kind] = self._rule.some_and_enough(tallies)
             else:
                 passes[kind] = self._rule.no_dominant_person(tallies)
         starts = dict(zip(passes, np.cumsum([0, *map(len, passes.values())]), strict=False))
