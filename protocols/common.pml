@@ -1,4 +1,4 @@
-/* The settings and the notation that round.pml and outputs.pml share. */
+/* The settings and the notation that the models share. */
 
 #ifndef K
 #define K 4 /* sites, at most 7 */

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 
 _OUTSIDE_ROUNDS = frozenset({Fetch, Snapshot, Done, Alarm})
 _FROM_ANY_SITE = Hello, Task, Deal, SitOut, Fetch, Done  # only holders send the other kinds
+_LONG_TASK = 1 << 20  # elements, from which memory matters more than one more write to the disk
 
 
 class Summation(NamedTuple):
@@ -329,6 +330,9 @@ class Site(Machine):
         if task and number not in self._rounds and self._is_announced(task):
             self._rounds[number] = self._summation.make_round(self, task, ())
             self.store(number, self.index, self.index, task)
+            # Whoever announces a task has stored the state that the round before led to.
+            if task.size >= _LONG_TASK and self.callers >= set(self.others):
+                self._erase_before(number)
             self._empty_inbox(number)
         current = self._rounds.get(number)
         if self._alarms.heard:  # the round goes on only as far as it may show who has lied

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.skipif(
 TWO_SETS, LONE_SITE, STALL = "opened==choice", "choice==0", "finished|dead"
 TWO_WINNERS, TWO_ATTEMPTS = "winner==choice", "opened_attempt"
 NO_QUORUM, NO_OUTPUTS, TWO_RESULTS = "voters[choice]", "stored", "taken==result"
+FALSE_VERDICT, SECOND_SUM = "==is_false", "is_skipped&&sent"
 
 
 def slow(*values):
@@ -49,6 +50,10 @@ def search(settings, folder):
         slow("outputs LYING K=6 T=3 D=1"),
         slow("outputs K=3 D=0 RESTARTS=3"),
         slow("outputs K=4 D=1 RESTARTS=1"),
+        "checks LYING K=3 T=1 D=0",
+        slow("checks LYING K=4 T=1 D=1"),
+        slow("checks LYING K=5 T=2 L=1 D=1"),
+        slow("checks K=4 D=1 RESTARTS=1"),
         "result K=4 T=1 D=1",
         slow("result K=7 T=2 D=1"),
     ],
@@ -77,6 +82,13 @@ def test_the_model_holds(settings, tmp_path):
         slow("outputs CRASHES=2", STALL),
         slow("outputs K=3 D=0 UNSTORED=1", STALL),
         slow("outputs K=3 D=0 STILL_READY=1", STALL),
+        slow("checks LYING THRESHOLD=3", FALSE_VERDICT),
+        slow("checks LYING BLIND=1", FALSE_VERDICT),
+        slow("checks LYING EAGER=1", NO_QUORUM),
+        slow("checks LYING IMPATIENT=1", SECOND_SUM),
+        slow("checks LYING FORGETFUL=1", TWO_WINNERS),
+        slow("checks UNSTORED=1", STALL),
+        slow("checks CRASHES=2", STALL),
         slow("result QUORUM=2", TWO_RESULTS),
         slow("result FORGETFUL=1", TWO_RESULTS),
         slow("result HASTY=1", TWO_RESULTS),

@@ -7,7 +7,7 @@ import math
 import struct
 from fractions import Fraction
 from hashlib import sha256
-from itertools import accumulate, islice
+from itertools import accumulate, islice, product
 from types import SimpleNamespace
 
 import msgpack
@@ -321,6 +321,9 @@ def begin(given):
     start.kind = "ProgramTask" if start.has_program else "Task"
     start.fields += [unhex(start.program), start.outputs] if start.has_program else start.sections
     start.body = pack_terms(start.layout) if start.layout or start.has_program else b""
+    if bounds := given["task"].get("bounds"):
+        listed = " ".join(str(bounds[str(dealer)]) for dealer in start.dealers)
+        start.kind, start.body = "CheckedTask", pack_terms(start.layout | {"(bounds)": listed})
     start.digest = sha256(pack([1, start.kind, *start.fields]) + start.body).digest()
     start.prime, start.lengths = WIDE if start.wide else NARROW, start.sections or [start.size]
     start.primes = [nth_prime(start.prime, j) for j in range(len(start.lengths))]
@@ -355,6 +358,8 @@ class Transcript:
         self.task, self.sites, self.messages = begin(given), range(given["sites"]), []
         self.holders, self.has_named_holders = holders_of(given), "holders" in given
         self.non_holders = [i for i in self.sites if i not in self.holders]
+        self.given, self.tags = given, {}
+        self.result_vote = "ResultVote", []  # its kind, and any further fields
 
     def send(self, sender, recipients, kind, fields, body=b""):
         head = pack([1, kind, *fields])
@@ -362,9 +367,23 @@ class Transcript:
             recipients = [i for i in recipients if i not in self.non_holders]
         self.messages += [[sender, i, head.hex(), body.hex()] for i in recipients if i != sender]
 
+    def send_deals(self, i, party):
+        """Returns the dealer's shares."""
+        task, self.tags[i] = self.task, unhex(party["tag"])
+        shares, seeds = deal(self.given, task, i, party)
+        for j in self.holders:
+            seeded = j in seeds and not self.given["protocol"].endswith("textbook")
+            body = seeds[j] if seeded else to_words(shares[j], task.prime)
+            self.send(i, [j], "Deal", [*task.binding, task.digest, self.tags[i], seeded], body)
+        return shares
+
     def send_opening(self, shares, rows):
         """The openers, whose shares are given by site, open these rows of secrets."""
         binding, prime, columns = self.task.binding, self.task.prime, len(rows[0])
+        if self.given.get("liars"):
+            for i, j in product(shares, self.holders):
+                self.send(i, [j], "Piece", [*binding, j], to_words(shares[i], prime))
+            return
         for k, opener in enumerate(shares):
             cut = slice(columns * k // len(shares), columns * (k + 1) // len(shares))
             for i, own in shares.items():
@@ -377,11 +396,13 @@ class Transcript:
         prime, count = self.task.prime, len(openers)
         digest = blake3(to_words(total, prime), key=dealings).digest() if members else b""
         fields = [*self.task.binding, to_set(members), to_set(openers), wide, False]
+        kind, further = self.result_vote
+        fields += [dealings, digest, *further]
         for k, i in enumerate(present):
             part = total[len(total) * k // count : len(total) * (k + 1) // count] if members else []
-            self.send(i, self.holders, "ResultVote", [*fields, dealings, digest])
+            self.send(i, self.holders, kind, fields)
             body = to_words(part, prime)
-            self.send(i, self.non_holders, "ResultVote", [*fields, dealings, digest], body)
+            self.send(i, self.non_holders, kind, fields, body)
 
     def ending_with(self, total):
         if self.has_named_holders:
@@ -393,7 +414,7 @@ def agree(given, transcript):
     """Plays the start and steps 1 to 3. Returns each opener's share of the sum, if there is one."""
     task, sites, send = transcript.task, transcript.sites, transcript.send
     parties = given["parties"]
-    prime, binding, coordinator = task.prime, task.binding, given["sites"]
+    binding, coordinator = task.binding, given["sites"]
     holders = transcript.holders
     around = [i for i in sites if not parties[i]["does"].endswith("vanish")]
     present = [i for i in around if i in holders]
@@ -409,18 +430,14 @@ def agree(given, transcript):
             send(i, holders, "SitOut", [*binding, True])
             go_wide = not task.wide
         if party["does"].startswith("deal"):
-            shares[i], seeds = deal(given, task, i, party)
-            for j in holders:
-                seeded = j in seeds and not given["protocol"].endswith("textbook")
-                body = seeds[j] if seeded else to_words(shares[i][j], prime)
-                send(i, [j], "Deal", [*binding, task.digest, unhex(party["tag"]), seeded], body)
+            shares[i] = transcript.send_deals(i, party)
 
     # Nothing is lost, so all present sites hold the same shares and make the same report.
     outstanding = 0 if task.optional else len(set(task.dealers) - set(around) - set(shares))
     advice = 2 if go_wide else 0 if len(shares) + outstanding >= task.least else 1
     members, openers = (list(shares), present) if advice == 0 else ([], [])
     choice = [to_set(members), to_set(openers), go_wide]
-    dealings = sha256(task.digest + b"".join(unhex(parties[i]["tag"]) for i in members)).digest()
+    dealings = sha256(task.digest + b"".join(transcript.tags[i] for i in members)).digest()
     for i in present:
         send(i, [coordinator], "Report", [task.run, 0, to_set(shares), task.least, advice])
     if len(present) < len(holders) - task.dropouts or (advice == 0 and len(members) < task.least):

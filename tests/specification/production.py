@@ -5,6 +5,7 @@
 
 import json
 from dataclasses import fields
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from mpcfed.errors import RunError
 from mpcfed.jobs.aggregations import Average, Sum
 from mpcfed.jobs.values import flatten
 from mpcfed.network.channel import TRAILER_BYTES, Channel
+from mpcfed.protocol.bounds import with_bounds
 from mpcfed.protocol.coordinator import Coordinator
 from mpcfed.protocol.messages import (
     FIELDS,
@@ -158,6 +160,14 @@ def rounds(given):
     return {"run": run.sites[0].state.run.hex(), "total": total and list(total), "messages": sent}
 
 
+def checks(given):
+    """A checked round, with the digest of each body, since a proof takes tens of kilobytes."""
+    played = rounds(given)
+    for message in played["messages"]:
+        message[-1] = sha256(bytes.fromhex(message[-1])).hexdigest()
+    return played
+
+
 def guards(given):
     site = _Run(whole_rounds()[given["round"]]).sites[given["recipient"]]
     site.receive(given["sender"], _message(given))
@@ -235,7 +245,9 @@ class _Run:
         self.sites, self.sent = [], []
         for index, party in enumerate(given["parties"]):
             draws = [party["nonce"]]
-            if party["does"].startswith("deal"):
+            if "bounds" in task:
+                draws += [sha256(bytes([i])).hexdigest() for i in range(256)]
+            elif party["does"].startswith("deal"):
                 seeded = chosen.scheme(self.field).random_sites(index)
                 draws += [party["tag"], *(party["seeds"][str(site)] for site in seeded)]
             draws += party.get("flight_seeds", [])
@@ -260,6 +272,9 @@ class _Run:
             if "program" in task:
                 program = {"program": bytes.fromhex(task["program"]), "outputs": task["outputs"]}
                 site.begin(ProgramTask(*site.binding, *head, **program), _circuit(given["gates"]))
+            elif "bounds" in task:
+                bounds = {int(dealer): bound for dealer, bound in task["bounds"].items()}
+                site.begin(with_bounds(Task(*site.binding, *head), bounds))
             else:
                 site.begin(Task(*site.binding, *head, tuple(task.get("sections", ()))))
         self.exchange()
@@ -346,6 +361,7 @@ KINDS = {
         guards,
         programs,
         proofs,
+        checks,
     )
 }
 

@@ -175,7 +175,8 @@ def verdict(c, points, checks):
     return ("failed", {c.dealer}) if any(each % WIDE for each in zeros) else ("passed", set())
 
 
-def answer(given):
+def deal(given):
+    """Returns all that the dealer makes, and what the holders derive from it."""
     c, draws = sizes(given), (sha256(bytes([i])).digest() for i in count())
     values, bit, width = [c.values[i % len(c.values)] for i in range(c.size)], c.bit, c.d * c.w
     slack = c.bound**2 - sum(v * v for v in values)
@@ -197,18 +198,26 @@ def answer(given):
     proof_shares, proofs = share(c, proof_of(c, rows, slack, subsets, masks), draws)
     proofs = {h: blinds[h] + proofs[h] for h in c.holders}
     second = [bound_digest(c, "share of the proof", [h], proofs[h]) for h in c.holders]
-    tag = bound_digest(c, "tag", [], first + b"".join(second))
-
-    if (h := given.get("false_blind")) is not None:
-        arrived = bytes([proofs[h][0] ^ 255]) + proofs[h][1:]
-        if bound_digest(c, "share of the proof", [h], arrived) != second[c.holders.index(h)]:
-            return "refused"
+    public = first + b"".join(second)
+    tag = bound_digest(c, "tag", [], public)
     words = (int.from_bytes(digest("query point", [a], tag)[:8], "little") for a in range(99))
     points = [*dict.fromkeys(r for word in words if c.nodes <= (r := word % 2**61) < WIDE)]
     points = points[: c.queries]
     checks = {
         h: check_share(c, points, subsets, shares[h], parts_of(c, proof_shares[h])) for h in c.named
     }
+    made = {"shares": shares, "sent": sent, "proofs": proofs, "second": second, "public": public}
+    return SimpleNamespace(c=c, tag=tag, points=points, checks=checks, **made)
+
+
+def answer(given):
+    dealt = deal(given)
+    c, tag, points, checks = dealt.c, dealt.tag, dealt.points, dealt.checks
+    sent, proofs, second = dealt.sent, dealt.proofs, dealt.second
+    if (h := given.get("false_blind")) is not None:
+        arrived = bytes([proofs[h][0] ^ 255]) + proofs[h][1:]
+        if bound_digest(c, "share of the proof", [h], arrived) != second[c.holders.index(h)]:
+            return "refused"
     for h in given.get("false_checks", []):
         checks[h][0] = (checks[h][0] + 1) % WIDE
     outcome, suspects = verdict(c, points, checks)

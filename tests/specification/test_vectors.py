@@ -6,7 +6,7 @@ import pytest
 from mpcfed.compute.circuit import Operation
 from mpcfed.network.channel import Trailer
 from mpcfed.protocol import messages
-from tests.specification import oracle, production, program_oracle, proof_oracle
+from tests.specification import checked_oracle, oracle, production, program_oracle, proof_oracle
 
 ROUNDS = production.whole_rounds()
 PROGRAMS = {case["name"]: case for case in production.cases("programs")}
@@ -22,12 +22,20 @@ def test_the_code_reproduces_the_vector(kind, case):
     assert production.answer(kind, case["given"]) == case["expect"]
 
 
-@pytest.mark.parametrize(("kind", "case"), CASES)
+def slow_if_checked(case):
+    """Plain integers take seconds over the proofs of a whole round."""
+    marks = [pytest.mark.slow] if case.values[0] == "checks" else []
+    return pytest.param(*case.values, id=case.id, marks=marks)
+
+
+@pytest.mark.parametrize(("kind", "case"), [*map(slow_if_checked, CASES)])
 def test_the_oracle_reproduces_the_vector(kind, case):
     if kind == "programs":
         assert program_oracle.answer(case["given"]) == case["expect"]
     elif kind == "proofs":
         assert proof_oracle.answer(case["given"]) == case["expect"]
+    elif kind == "checks":
+        assert checked_oracle.answer(case["given"]) == case["expect"]
     else:
         assert oracle.answer(kind, case["given"], ROUNDS) == case["expect"]
 

@@ -1,6 +1,6 @@
 """A party that logs what it may do only once, and is killed just after its n-th message.
 
-Usage: crashing_party.py FOLDER average|compute CALLS [N]
+Usage: crashing_party.py FOLDER average|compute|checked CALLS [N]
 """
 
 import hashlib
@@ -15,7 +15,7 @@ import numpy as np
 import mpcfed
 from mpcfed.cli import main
 from mpcfed.network.links import Links
-from mpcfed.protocol.messages import Deal, Flight, OutputVote, Piece, Vote, decode
+from mpcfed.protocol.messages import Check, Deal, Flight, OutputVote, Piece, Vote, decode
 from mpcfed.runtime.journal import unstamped
 
 folder, use = Path(sys.argv[1]), sys.argv[2]
@@ -29,7 +29,7 @@ def send_or_die(links, party, head, body, **options):
         return send(links, party, head, body, **options)
     bare = unstamped(head)
     message = decode(bare, body)
-    if isinstance(message, Deal | Vote | Flight | OutputVote | Piece):
+    if isinstance(message, Deal | Vote | Flight | Check | OutputVote | Piece):
         recipient = party if isinstance(message, Deal | Flight) else None
         part = getattr(message, "number", getattr(message, "opener", None))
         act = type(message).__name__, message.round, recipient, part
@@ -48,6 +48,8 @@ def next_value(federation, value):
     own = np.arange(3000.0) / 1000 if value is None else value + 0.125
     if use == "average":
         return federation.average(own)
+    if use == "checked":  # the last site's values are far beyond the bound
+        return federation.average(own + 1000 * (folder.name == "s3"), bound=150)
     return federation.compute(lambda total: total * 0.2, own, bounds=10)
 
 
@@ -64,5 +66,6 @@ with mpcfed.connect(folder) as federation:
             call += 1
         except mpcfed.OutOfStepError:
             call, value = federation.resume()
-    assert np.allclose(value, np.arange(3000.0) / 1000 + (calls - 1) / 8, atol=1e-5, rtol=0)
+    error = 1e-3 if use == "checked" else 1e-5
+    assert np.allclose(value, np.arange(3000.0) / 1000 + (calls - 1) / 8, atol=error, rtol=0)
     print(json.dumps({"result": hashlib.sha256(value).hexdigest()}), flush=True)

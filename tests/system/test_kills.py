@@ -87,6 +87,21 @@ def test_no_two_attempts_open_after_a_kill_in_mid_program(tmp_path, launch, prot
     assert computed > opened or victim != (2, 24)
 
 
+# A checked round has 20 messages of a site, and a call's second round is the average. So site 2
+# dies among its check shares, its second votes and its pieces, and the others must wait for it.
+@pytest.mark.slow
+@pytest.mark.parametrize("message", [32, 36, 39])
+def test_a_checked_run_finishes_after_a_kill_and_names_the_outlier(tmp_path, launch, message):
+    folders = library_folders(tmp_path, 4, liars=1, dropouts=0, deadlines=QUICK | {"give_up": 600})
+    parties = start(launch, folders, {2: message}, "checked")
+    assert parties[2].popen.wait(90) == -signal.SIGKILL
+    parties[2].start()
+    require_one_result(parties)
+    acts = [event["act"] for site in parties[:4] for event in site.events if "act" in event]
+    assert len({act[1] for act in acts if act[0] == "Piece"}) == 2 * CALLS  # none was opened twice
+    assert all(party["left_out"].keys() == {"s3"} for party in audit_journals(folders).parties[:4])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["shamir", "additive"])
 def test_real_peers_killed_singly_and_all_at_once_agree_on_the_model(
