@@ -14,7 +14,10 @@ from mpcfed.tables.schema import Schema
 
 @dataclass(frozen=True, eq=False)
 class DescribedRows:
-    """Arrays have a line for all rows and then one for each group. A hidden figure is NaN."""
+    """The figures that a description has opened. A hidden one is NaN.
+
+    Each array has a line for all rows, and then one for each group.
+    """
 
     counts: np.ndarray  # of the rows, and then of the values in each column
     moments: Moments

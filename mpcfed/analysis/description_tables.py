@@ -193,7 +193,7 @@ def _shown(column: Figures) -> list[Entry]:
 
 
 def _quantiles(column: Figures) -> list[Entry]:
-    """Return them without the zeros that would claim more digits than they have."""
+    """Return a column's quantiles as text, with no zeros that would claim further digits."""
     values = column["quantiles"].values()
     if column["kind"] == "date":
         return list(map(_date, values))

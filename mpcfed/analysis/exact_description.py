@@ -27,7 +27,10 @@ _LEAST_DEVIATION = 2e-21  # a sum of smaller variances would keep fewer than thr
 
 
 class ExactDescription:
-    """The cohort has all of a site's rows, whether the filter keeps them or not."""
+    """One site's part in a description without noise.
+
+    The cohort has all the site's rows, and `strata` says which of them a filter keeps.
+    """
 
     def __init__(
         self, cohort: Cohort, strata: Strata, by: str | None, derived: Mapping[str, Derivation]

@@ -127,7 +127,10 @@ def _count(strata: Strata, codes: Codes, columns: np.ndarray, size: int) -> Arra
 
 
 def _is_group(strata: Strata) -> np.ndarray:
-    """The rows without a group make no partner, since a plain description shows their number."""
+    """Return which cells can be hidden to protect a small one: those of the groups.
+
+    The cell of the rows without a group cannot, since a plain description shows their number.
+    """
     return np.arange(strata.groups + 1) < strata.groups
 
 

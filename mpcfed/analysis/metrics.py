@@ -88,14 +88,11 @@ class Scoring:
         """
         outcomes, rule, size = self._outcomes, self._rule, self._classes or 1
 
-        def is_enough(tallies: Any) -> Any:
-            return rule.enough(tallies) & (tallies[..., 0] > 0)
-
         def program(totals: Totals) -> Totals:
-            scorable = has_people = is_enough(totals["people"])[0]
+            scorable = has_people = rule.some_and_enough(totals["people"])[0]
             opened = {"rows": totals["counts"].sum() * has_people}
             if self._classes:
-                enough = is_enough(totals["classes"])
+                enough = rule.some_and_enough(totals["classes"])
                 opened |= {"classes enough": enough, "class rows": totals["counts"] * enough.all()}
                 scorable = has_people if self._is_local else enough.sum() >= 2
             return opened | {"scorable": scorable}

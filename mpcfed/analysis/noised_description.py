@@ -38,7 +38,7 @@ _CLEAR_OF_NOISE = 3  # a count within so many deviations of 0 says nothing, and 
 
 
 class NoisedDescription:
-    """Dates have no bounds, and so no figures."""
+    """One site's part in a description with noise. Dates have no bounds, so they get no figures."""
 
     def __init__(
         self, cohort: Cohort, strata: Strata, derived: Mapping[str, Derivation], epsilon: float

@@ -14,7 +14,7 @@ SQUARED_ERROR = "rmse"  # it is named for its root
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Outcomes:
-    """Every array has an entry for each row."""
+    """A model's loss, prediction and scores for each row, beside the row's true class."""
 
     classes: int | None  # 0 for a regression, and None if only the loss is known
     values: dict[str, np.ndarray]  # by the metric that is their mean
@@ -33,7 +33,7 @@ class Outcomes:
         targets: np.ndarray,
         decisive: np.ndarray | None = None,
     ) -> Self:
-        """Make them from logits or predicted values. With `classes` None, only the losses count.
+        """Make outcomes from logits or predicted values, or with `classes` None from losses.
 
         A row's predicted class is that of its largest `decisive` logit, or else its largest output.
         """

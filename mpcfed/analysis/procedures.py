@@ -12,6 +12,7 @@ from mpcfed.jobs.state import JobState, as_part, part_of
 from mpcfed.jobs.step import Step
 from mpcfed.privacy.subtraction import OwnFigures
 from mpcfed.protocol.state import Arrays
+lazy from mpcfed.compute import assume
 lazy from mpcfed.jobs.computation import Computation
 
 Totals = Mapping[str, Any]  # secret arrays in a program, and plain ones at a site on its own
@@ -20,7 +21,10 @@ type Traces = dict[str, tuple[Hashable, Computation]]  # by purpose, with the `c
 
 @dataclass(frozen=True, repr=False)
 class Release:
-    """One stage: this site's arrays, and the program on their sum. With none, the sum opens."""
+    """One stage of a procedure: this site's arrays, and the program to run on their sum.
+
+    If there is no program, the sum itself is opened.
+    """
 
     purpose: str
     own: Arrays
@@ -32,7 +36,10 @@ class Release:
     def step[Known: JobState](
         self, turn: Turn[Known], then: Callable[[Arrays], Known], earlier: Traces | None = None
     ) -> Step:
-        """A job that passes the same `earlier` each time has a recurring stage traced only once."""
+        """Return the stage as a step of a job.
+
+        If the job passes the same `earlier` each time, a recurring stage is traced only once.
+        """
         if self.program is None:
             return turn.exact_sum(self.purpose, self.own, then)
         constants, traced = (earlier or {}).get(self.purpose, (None, None))
@@ -82,13 +89,11 @@ def at_most(values: Any, most: float) -> Any:
     """Say that values lie from 0 to `most` whatever the rows are, which leaves a program room."""
     if isinstance(values, np.ndarray | np.generic):
         return values
-    from mpcfed.compute import assume
-
     return assume(values, 0, most)
 
 
 class LocalRule(OwnFigures):
-    """The same rule on plain tallies, for figures that a site works out from its own rows."""
+    """The disclosure rule on plain tallies, for figures that a site makes of its own rows."""
 
     def no_dominant_person(self, tallies: Any) -> Any:
         return self.enough(tallies[..., 0, :])

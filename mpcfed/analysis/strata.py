@@ -10,7 +10,10 @@ from mpcfed.privacy.subtraction import OwnFigures
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Strata:
-    """Figures come in a line for each *part*: first all rows that are kept, and then each group."""
+    """Says which group each of a site's rows is in, and whether the filter keeps it.
+
+    Figures come in a line for each *part*: first all rows that are kept, and then each group.
+    """
 
     rule: Rule
     persons: np.ndarray | None

@@ -56,7 +56,7 @@ def _shared_options(
     read: o.Read = None,
     json: o.Json = False,
 ) -> None:
-    """Only its signature is used."""
+    """Declares the options that every analysis has. It is never called."""
 
 
 def analysis_command(own: Callable[..., Asked]) -> Callable[..., None]:

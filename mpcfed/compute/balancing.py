@@ -125,7 +125,7 @@ class Balanced:
         return self._inverted[0]
 
     def null_diagonal_without(self, part: Any) -> Any:
-        """The same for the scaled matrix less a part of it, which is scaled already."""
+        """Returns `null_diagonal` for the scaled matrix less a part, which is scaled already."""
         return self._diagonal(next(self._series(self.matrix - part)))
 
     @property

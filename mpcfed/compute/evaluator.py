@@ -30,7 +30,7 @@ def output_scheme(field: Field, sites: int, degree: int) -> Shamir:
     return Shamir(field, sites, degree)
 
 
-class _Section(NamedTuple):
+class _FlightSection(NamedTuple):
     """The part of a flight's messages that belongs to one exchange."""
 
     count: Callable[[int], int]  # how many elements come from the holder at a position
@@ -79,7 +79,7 @@ class Evaluator:
         self._uses = Counter(operand for gate in self._gates for operand in gate.operands)
         self._started: list[Exchange] | None = None
         self._local: dict[int, list[int]] = defaultdict(list)
-        self._sections: dict[int, list[_Section]] = defaultdict(list)
+        self._sections: dict[int, list[_FlightSection]] = defaultdict(list)
         self._plan_input(scheme, self._field.elements(share))
         self._plan_gates()
         self._counts = {f: [s.count for s in sections] for f, sections in self._sections.items()}
@@ -169,14 +169,14 @@ class Evaluator:
     ) -> None:
         count = partial(self._ring.dealt_count, size, weights.shape[1])
         self._sections[flight].append(
-            _Section(count, lambda: self._ring.reshare(values(), weights), keep)
+            _FlightSection(count, lambda: self._ring.reshare(values(), weights), keep)
         )
 
     def _plan_opening(
         self, flight: int, size: int, shares: Callable[[], Array], keep: Callable[[Array], None]
     ) -> None:
         self._sections[flight].append(
-            _Section(lambda _: size, lambda: self._ring.open(shares()), keep)
+            _FlightSection(lambda _: size, lambda: self._ring.open(shares()), keep)
         )
 
     def _plan_bits(self, size: int, keep: Callable[[Array], None]) -> None:
@@ -196,10 +196,10 @@ class Evaluator:
         def slice_size(position: int) -> int:
             return len(range(size)[ring.part(size, position)])
 
-        squares = _Section(
+        squares = _FlightSection(
             lambda _: slice_size(ring.position), lambda: ring.open_squares(held[0]), held.append
         )
-        roots = _Section(slice_size, lambda: ring.make_bits(*held), keep)
+        roots = _FlightSection(slice_size, lambda: ring.make_bits(*held), keep)
         self._sections[BITS_FLIGHT - 1].insert(0, squares)
         self._sections[BITS_FLIGHT].insert(0, roots)
 

@@ -31,7 +31,7 @@ def rearrange(move: Callable[..., Array], x: Number, *arguments: Any, **options:
 def join(
     move: Callable[..., Array], parts: Sequence[Number], *arguments: Any, **options: Any
 ) -> Number:
-    """The same for a function that joins several arrays."""
+    """Applies a NumPy function that joins several arrays, such as `stack`, to secret ones."""
     parts = aligned(parts)
     low, high = min(part.low for part in parts), max(part.high for part in parts)
     wire = concatenate([part.wire.reshape(-1) for part in parts])

@@ -34,7 +34,7 @@ def write_page(folder: Path, jobs: Sequence[JobRecord], out: Path) -> None:
 
 
 def officer_page(site: str, jobs: Sequence[JobRecord], spent: float | None, delta: float) -> Page:
-    """`spent` is the epsilon in the site's ledger, or None if that is empty."""
+    """Return the page. `spent` is the epsilon in the site's ledger, or None if that is empty."""
     ran = [job for job in jobs if job.attempts]
     overview = FigureTable(
         ["Job", "Came", "Kind", "From", "State", "Privacy"],

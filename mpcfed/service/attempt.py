@@ -20,7 +20,10 @@ log = logging.getLogger("mpcfed")
 
 
 class JobAttempt:
-    """It wakes the node's thread when `links.is_wanted`, `result` or `is_over` changes."""
+    """Runs one job once, in a further thread.
+
+    It wakes the node's thread when `links.is_wanted`, `result` or `is_over` changes.
+    """
 
     def __init__(
         self, name: str, offer: JobOffer, folder: Folder, wake: Callable[[], None]

@@ -38,6 +38,8 @@ class Instruction(BaseModel):
 
 
 class Book:
+    """Reads and writes the files under one folder's jobs/."""
+
     def __init__(self, folder: Path) -> None:
         self.path = folder / JOBS_FOLDER
         self._instructions = self.path / INSTRUCTIONS_FOLDER

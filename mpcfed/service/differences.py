@@ -20,7 +20,10 @@ LEFT_OUT = (
 
 
 class Differences:
-    """`everyone` lists the sites with data, and `rosters` the sets behind the exact sums so far."""
+    """Keeps track of the sets of sites behind this site's exact answers.
+
+    `everyone` lists the sites with data, and `rosters` the sets behind the exact sums so far.
+    """
 
     def __init__(
         self, everyone: Sequence[str], rosters: Iterable[Sequence[str]], memory: Memory

@@ -31,7 +31,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Cohort:
-    """The schema has no label. What raises here depends on the schema alone, and not on a row."""
+    """One site's rows, with a schema that has no label.
+
+    Whether a method raises depends on the schema alone, so no error can give a row away.
+    """
 
     schema: Schema
     rows: Rows

@@ -67,7 +67,7 @@ class Preprocessing(BaseModel):
         return cls.from_sums(first | statistics.second_sums(rows, schema, first), schema)
 
     def keeping(self, numbers: np.ndarray, categories: Sequence[np.ndarray]) -> Self:
-        """Return it with only these numbers and values of categories, and no figure of the rest."""
+        """Return a copy with only these numbers and categories, and no figure of the rest."""
         columns = zip(self.frequencies, categories, strict=True)
         kept = {
             "mean": np.where(numbers, self.mean, 0).tolist(),

@@ -31,7 +31,7 @@ _DASH = "A dash hides a figure that rests on too few people, or would give such 
 
 
 def present(findings: Findings, subject: str, by: str | None) -> Presentation:
-    """`subject` is the words for what was evaluated."""
+    """Return an evaluation's tables, plots and methods. `subject` names what was evaluated."""
     metrics, classes, outcome = findings["metrics"], findings["classes"], findings["outcome"]
     summary = [f"How well {subject} predicts {outcome}."]
     if metrics["loss"] is None:

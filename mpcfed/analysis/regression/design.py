@@ -46,7 +46,10 @@ _WHO_COUNTS = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Design:
-    """All is public, apart from `kept` and `matrix`, which are this site's."""
+    """A model's design matrix at one site, with what is needed to read its coefficients.
+
+    Only `kept` and `matrix` are this site's own. The rest is public.
+    """
 
     kept: np.ndarray  # which of the cohort's rows are used
     matrix: np.ndarray  # of those. A column's sum of squares is at most twice the pooled `rows`.

@@ -32,7 +32,7 @@ OPENED = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """The coefficients of the design's matrix are `base` + `unit` * `beta`."""
+    """A fitted model. The coefficients of its design's matrix are `base` + `unit` * `beta`."""
 
     design: Design
     family: Family
@@ -42,7 +42,7 @@ class Fit:
 
     @property
     def coefficients(self) -> np.ndarray:
-        """In the columns' own units."""
+        """The coefficients in the units of the table's own columns."""
         return np.asarray(self.design.transform @ (self.base + self.unit * self.beta))
 
 

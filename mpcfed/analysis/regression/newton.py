@@ -51,7 +51,7 @@ class SeparationError(InputError):
 
 
 class Derivatives(NamedTuple):
-    """Those of a log-likelihood on shares, divided by a public weight so that they are near 1."""
+    """A log-likelihood's derivatives on shares, divided by a public weight to be near 1."""
 
     gradient: Any
     information: Any  # the Hessian with the opposite sign

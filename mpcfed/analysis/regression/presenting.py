@@ -14,7 +14,10 @@ Interval = tuple[str, float, float, float]  # a name, a figure and its two ends
 
 
 def coefficient_table(terms: Mapping[str, Figures], ratio: str | None = None) -> ResultTable:
-    """`ratio` names what the exponential of a coefficient is, such as "odds ratio"."""
+    """Return the table of a model's terms.
+
+    `ratio` names what the exponential of a coefficient is, such as "odds ratio".
+    """
     rows: list[list[Entry]] = []
     for name, figures in terms.items():
         shown = [_on_scale(figures[key], ratio) for key in ("estimate", "low", "high")]

@@ -95,7 +95,7 @@ class SavedRegression(BaseModel, extra="forbid", validate_by_name=True, serializ
         return model
 
     def linear_predictor(self, cohort: Cohort) -> np.ndarray:
-        """Return it for each row, or NaN for one with a gap or a level that has no figure.
+        """Return each row's linear predictor, or NaN for a gap or a level that has no figure.
 
         The columns that the model derives are made here, unless the cohort has them.
         """

@@ -30,7 +30,10 @@ OPENED = {
 
 
 class Outcome(NamedTuple):
-    """Binary outcomes need enough people in both classes, and events only enough ones."""
+    """The column that a model predicts.
+
+    A binary one needs enough people in both classes. For events, only the ones must be enough.
+    """
 
     name: str
     values: np.ndarray

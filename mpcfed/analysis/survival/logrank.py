@@ -71,7 +71,7 @@ def _pooled_moments(rows: int, sites: int, counts: Any) -> dict[str, Any]:
 
 
 def _own_moments(counts: np.ndarray) -> dict[str, np.ndarray]:
-    """Return the same for one site's rows alone, which are a stratum."""
+    """Return the excess events and their covariance in one site's rows, which are a stratum."""
     by_group, observed = counts[:, counts[0].sum(axis=1) >= 2]
     at_risk, events = by_group.sum(axis=1), observed.sum(axis=1)
     share = by_group / at_risk[:, None]

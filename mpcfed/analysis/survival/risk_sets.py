@@ -45,7 +45,10 @@ class RiskSums(NamedTuple):
     def at(
         cls, linear: np.ndarray, x: np.ndarray, steps: np.ndarray, events: np.ndarray, last: int
     ) -> RiskSums:
-        """`linear` is x b. Sums that are too large for a float are infinite or NaN."""
+        """Add up the risk sets, given each row's linear predictor.
+
+        Sums that are too large for a float are infinite or NaN.
+        """
 
         def over_risk_sets(values: np.ndarray) -> np.ndarray:
             return np.bincount(steps, values, last + 1)[::-1].cumsum()[::-1]
