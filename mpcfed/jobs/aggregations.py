@@ -4,7 +4,7 @@ import copy
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from typing import TYPE_CHECKING, Self
@@ -87,12 +87,16 @@ class ArrayAggregation(Aggregation):
         return elements
 
     def decode(self, total: Array, members: Collection[int]) -> dict[str, Array]:
-        arrays = {}
+        return {
+            name: cast_to(name, numbers, entry).reshape(entry.shape)
+            for name, entry, numbers in self.numbers(total, members)
+        }
+
+    def numbers(self, total: Array, members: Collection[int]) -> Iterator[tuple[str, Entry, Array]]:
+        """Yield each array's flat result, in whatever dtype holds it. This uses up the total."""
         for name, places in self._places.items():
             entry = self.layout[name]
-            numbers = self._decode([total[each] for each in places], entry, members)
-            arrays[name] = cast_to(name, numbers, entry).reshape(entry.shape)
-        return arrays
+            yield name, entry, self._decode([total[each] for each in places], entry, members)
 
     def _place_rows(self, names: Iterable[str]) -> None:
         """Lay out the vector, with the next row of an array each time that it is named."""
@@ -171,10 +175,13 @@ class Average(ArrayAggregation):
 
     def _decode(self, rows: list[Array], entry: Entry, members: Collection[int]) -> Array:
         if _is_real(entry):
-            weight = math.fsum(map(self._weights.__getitem__, members)) / self._total
-            return self._codec.decode_in_place(rows[0], weight, entry.storage)
+            return self._codec.decode_in_place(rows[0], self._part_of(members), entry.storage)
         total = self._exact.decode_integers(rows)
         return divide_half_even(total, sum(self._whole_weights[site] for site in members))
+
+    def _part_of(self, members: Collection[int]) -> float:
+        """Return the members' part of the weight of all dealers."""
+        return math.fsum(map(self._weights.__getitem__, members)) / self._total
 
 
 @lru_cache(maxsize=4)  # it is the same in most rounds, and slow for many sites

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Real
@@ -19,7 +19,16 @@ from mpcfed.jobs.peer import Peer
 from mpcfed.jobs.private_average import PrivateAverages, SitePrivacy
 from mpcfed.jobs.runner import Run, Runner
 from mpcfed.jobs.ties import tie, untie
-from mpcfed.jobs.values import PROGRAM_NOTE, as_arrays, flatten, labels, leaves, nest, unflatten
+from mpcfed.jobs.values import (
+    PROGRAM_NOTE,
+    as_arrays,
+    copy_together,
+    flatten,
+    labels,
+    leaves,
+    nest,
+    unflatten,
+)
 from mpcfed.privacy.ledger import Charge
 from mpcfed.protocol.state import Arrays
 lazy from mpcfed.compute import Bounds
@@ -27,7 +36,7 @@ lazy from mpcfed.jobs import bounded_calls
 lazy from mpcfed.jobs.computation import Computation
 lazy from mpcfed.jobs.one_program import OneProgram, stored_result
 
-# A stored run that lacks this term goes on as it began: with no ties, and one unnamed result.
+# A stored run that lacks this term goes on as it began: no ties or bundles, and one result.
 _RESULTS_TERM = "results"
 
 
@@ -80,7 +89,7 @@ class Federation:
         elif self._private:
             make_step = self._private.averaging(_unlabelled(value), start)
         elif start is None:
-            make_step = self._averaging(value)
+            make_step = self._adding(value, parameters.least)
         else:
             raise InputError(
                 "`start` is for checked averages, and for private ones: give `connect` a `privacy`"
@@ -90,7 +99,7 @@ class Federation:
     def sum[Value](self, value: Value, *, name: str | None = None) -> Value:
         """Return the sum over all sites: exact for integers, and as good as float64 for reals."""
         self._refuse_under_privacy("sum")
-        return cast(Value, self._total("sum", name, _adding(_unlabelled(value), None), value))
+        return cast(Value, self._total("sum", name, self._adding(value, None), value))
 
     def compute(
         self,
@@ -156,10 +165,12 @@ class Federation:
         """Return the epsilon of all that this site's ledger holds, at the delta in site.toml."""
         return self._gate.spent()
 
-    def _averaging(self, value: Any) -> MakeStep:
-        items = _unlabelled(value)
-        return _adding(
-            items if self._is_older_run else tie(items), self._peer.site.parameters.least
+    def _adding(self, value: Any, least: int | None) -> MakeStep:
+        """Return what makes the step of an average of at least so many sites, or of a sum."""
+        items, is_new = _unlabelled(value), not self._is_older_run
+        arrays, layout = as_arrays(tie(items) if least and is_new else items)
+        return lambda turn, *_: replace(
+            total_step(turn, arrays, layout, least, bundles=is_new), announce=True
         )
 
     def _total(self, kind: str, name: str | None, make_step: MakeStep, like: Any) -> Any:
@@ -280,11 +291,6 @@ def _unlabelled(value: Any) -> dict[str, Any]:
     return items
 
 
-def _adding(items: Mapping[str, Any], least: int | None) -> MakeStep:
-    arrays, layout = as_arrays(items)
-    return lambda turn, *_: replace(total_step(turn, arrays, layout, least), announce=True)
-
-
 def _visible(arrays: Arrays) -> Arrays:
     return {name: array for name, array in arrays.items() if not name.startswith(OWN)}
 
@@ -305,5 +311,5 @@ def _in_form(result: Result, like: Any) -> Any:
     """Return a copy of a result, since the state is not the caller's to change."""
     if like is not None and not _fits(result.arrays, like):
         raise OutOfStepError(f"call {result.number} of the run had other names, shapes or dtypes")
-    arrays = untie({name: array.copy() for name, array in _visible(result.arrays).items()})
+    arrays = untie(copy_together(_visible(result.arrays)))
     return nest(arrays) if like is None else unflatten(arrays, like)

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from mpcfed.errors import InputError
 from mpcfed.jobs.aggregations import Average, Sum
+from mpcfed.jobs.bundles import bundled_average, bundled_sum
 from mpcfed.jobs.job import Job, RunSetup, Turn
 from mpcfed.jobs.runner import Run
 from mpcfed.jobs.state import JobState
@@ -37,6 +38,7 @@ class OneSum(Job[JobState, State]):
     step: int = 0  # how many steps of the run come before this one
     purpose: str = ""
     setup: RunSetup = Job.setup
+    bundles: bool = False  # whether short arrays are joined
     state_type = JobState
 
     def __post_init__(self) -> None:
@@ -45,19 +47,20 @@ class OneSum(Job[JobState, State]):
     def next_step(self, turn: Turn[JobState]) -> Step | None:
         if turn.shared.step != self.step:
             return None
-        step = total_step(turn, self._arrays, self._layout, self.least)
+        step = total_step(turn, self._arrays, self._layout, self.least, bundles=self.bundles)
         return replace(step, purpose=self.purpose or step.purpose)
 
     def answer(self, turn: Turn[JobState]) -> State:
         return turn.shared
 
 
-def total_step(turn: Turn[JobState], arrays: Arrays, layout: Layout, least: int | None) -> Step:
+def total_step(
+    turn: Turn[JobState], arrays: Arrays, layout: Layout, least: int | None, *, bundles: bool
+) -> Step:
     """Return the step of an average of at least so many sites, or with None of an exact sum."""
-    weights = turn.weights
-    total = (
-        Average(layout, weights, least, turn.shared.field) if least else Sum(layout, len(weights))
-    )
+    average, sum_ = (bundled_average, bundled_sum) if bundles else (Average, Sum)
+    weights, field = turn.weights, turn.shared.field
+    total = average(layout, weights, least, field) if least else sum_(layout, len(weights))
     return Step(total.name, total, lambda: arrays, lambda totals, _: totals)
 
 
@@ -168,5 +171,5 @@ def alike_values(values: list[Any]) -> list[Any]:
 
 def _aggregate(values: list[Any], weights: list[float] | None, protocol: str) -> Any:
     parameters, values = numbered_sites(len(values), protocol), alike_values(values)
-    jobs = [OneSum(value, len(values) if weights else None) for value in values]
+    jobs = [OneSum(value, len(values) if weights else None, bundles=True) for value in values]
     return unflatten(Run.in_process(parameters, weights).answer(*jobs).arrays, values[0])

@@ -110,6 +110,16 @@ def map_leaves(function: Callable[[str, Any], Any], value: Any) -> Any:
     return walk(value, LONE, 0)
 
 
+def copy_together(arrays: Arrays) -> dict[str, Array]:
+    """Copy the arrays into one block, which the system takes back as a whole once it is freed."""
+    ends = np.cumsum([0, *(-(-array.nbytes // 64) * 64 for array in arrays.values())]).tolist()
+    block, copies = np.empty(ends[-1], np.uint8), {}
+    for (name, array), start in zip(arrays.items(), ends, strict=False):
+        copies[name] = np.ndarray(array.shape, array.dtype, block, start)
+        np.copyto(copies[name], array)
+    return copies
+
+
 def describe(layout: Layout) -> dict[str, str]:
     return {name: f"{dtype}{list(shape)}" for name, (dtype, shape) in layout.items()}
 
