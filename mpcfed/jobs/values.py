@@ -94,20 +94,7 @@ def leaves(value: Any) -> dict[str, Any]:
 
 def map_leaves(function: Callable[[str, Any], Any], value: Any) -> Any:
     """Return a value of the same form, with `function(name, leaf)` in place of each leaf."""
-
-    def walk(item: Any, name: str, depth: int, key: object = None) -> Any:
-        if not _is_container(item):
-            return function(key if depth == 1 and isinstance(key, str) else name, item)
-        if depth >= MAX_NESTING:
-            raise InputError(f"a value may be nested at most {MAX_NESTING} deep")
-        if isinstance(item, Mapping):
-            return {k: walk(part, name + _step_to(k), depth + 1, k) for k, part in item.items()}
-        parts = [walk(part, f"{name}[{n}]", depth + 1) for n, part in enumerate(item)]
-        if isinstance(item, list):
-            return parts
-        return item._make(parts) if hasattr(item, "_make") else tuple(parts)
-
-    return walk(value, LONE, 0)
+    return _walk(function, value, LONE, 0)
 
 
 def copy_together(arrays: Arrays) -> dict[str, Array]:
@@ -148,6 +135,22 @@ def is_text(item: object) -> bool:
 def is_tensor(item: object) -> bool:
     torch = sys.modules.get("torch")  # whoever has a tensor has imported it
     return torch is not None and isinstance(item, torch.Tensor)
+
+
+def _walk(
+    function: Callable[[str, Any], Any], item: Any, name: str, depth: int, key: object = None
+) -> Any:
+    # As an inner function it would refer to itself, and keep whole models in memory as garbage.
+    if not _is_container(item):
+        return function(key if depth == 1 and isinstance(key, str) else name, item)
+    if depth >= MAX_NESTING:
+        raise InputError(f"a value may be nested at most {MAX_NESTING} deep")
+    if isinstance(item, Mapping):
+        return {k: _walk(function, v, name + _step_to(k), depth + 1, k) for k, v in item.items()}
+    parts = [_walk(function, part, f"{name}[{n}]", depth + 1) for n, part in enumerate(item)]
+    if isinstance(item, list):
+        return parts
+    return item._make(parts) if hasattr(item, "_make") else tuple(parts)
 
 
 def _is_container(item: object) -> bool:

@@ -1,6 +1,8 @@
 """Loops as people write them: with several calls a round, threads, crashes and miscounts."""
 
+import gc
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -177,3 +179,19 @@ def test_tied_weights_are_sent_once_and_come_back_under_every_name(tmp_path, wir
     expected = pytest.approx({"0.weight": 1, "1.weight": 1}, abs=1e-6)
     assert results(library_folders(tmp_path), work) == [[expected] * 2] * 3
     assert {(m.round, m.size) for m in wire if isinstance(m, Task)} == {(0, 200), (1, 400)}
+
+
+def test_a_value_and_a_result_are_freed_without_the_garbage_collector(tmp_path):
+    def work(index, folder):
+        with mpcfed.connect(folder) as federation:
+            value = [np.ones(5000)]
+            arrays = [weakref.ref(each) for each in (*value, *federation.average(value))]
+            del value
+            federation.sum(1)
+            return [array() for array in arrays]
+
+    gc.disable()
+    try:
+        assert results(library_folders(tmp_path), work) == [[None, None]] * 3
+    finally:
+        gc.enable()
