@@ -14,7 +14,7 @@ from pydantic import (
     PositiveInt,
 )
 
-_Value = TypeVar("_Value")
+_Value = TypeVar("_Value")  # pydantic would ignore `exclude_if` in a `type` statement
 # A stored study knows its runs by their options, so one that is not set must not be written.
 _IfSet = Annotated[_Value, Field(exclude_if=lambda value: value in (None, (), {}))]
 

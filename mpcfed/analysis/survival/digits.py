@@ -80,7 +80,7 @@ class SplitReals:
         ]
 
     def products(self, counts: Secret, other: SplitReals) -> list[tuple[Wire, int]]:
-        """The same for the outer product of each row with the other matrix's row."""
+        """Return what `total` does, for the outer product of each row with the other's row."""
         return [
             (_transposed(left) @ right, -(first + second) * self.width)
             for first, left in enumerate(self._times(counts))

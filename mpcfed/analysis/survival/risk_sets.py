@@ -22,6 +22,7 @@ from mpcfed.analysis.survival.digits import (
     split,
 )
 from mpcfed.compute import Secret, assume
+from mpcfed.compute.matrices import lower_triangle
 from mpcfed.compute.numbers import Number
 from mpcfed.compute.wires import Wire, concatenate
 
@@ -77,7 +78,7 @@ def own_moments(sums: RiskSums) -> tuple[np.ndarray, np.ndarray]:
     weights = np.where(np.isfinite(weights) & (weights > 1e-280), weights, np.nan)
     with np.errstate(over="ignore", invalid="ignore"):
         means, squares = sums.firsts[used] / weights, events @ (sums.seconds[used] / weights)
-        information = squares[_unpacked(means.shape[1])] - (means.T * events) @ means
+        information = squares[lower_triangle(means.shape[1])[1]] - (means.T * events) @ means
         return sums.of_events - events @ means, information
 
 
@@ -133,8 +134,9 @@ class PooledRisk:
         means = SplitReals.of((inverse * total["firsts"].number.wire).cumsum().take(-1), width)
         weighted = concatenate([(f * events.number.wire).reshape(1, -1) for f in factors])
         squares = weighted @ total["seconds"].number.wire.reshape(weighted.shape[1], -1)
+        _, unpacked = lower_triangle(terms)
         information = [
-            (squares.take(place).take(_unpacked(terms)), (place - FRACTION_DIGITS) * width)
+            (squares.take(place).take(unpacked), (place - FRACTION_DIGITS) * width)
             for place in range(len(factors))
         ]
         information += [(0 - wire, power) for wire, power in means.products(events, means)]
@@ -187,10 +189,3 @@ class PooledRisk:
             placed.builder.constant(goes_to == place) @ placed
             for place in range(-FRACTION_DIGITS, highest)
         ]
-
-
-def _unpacked(terms: int) -> np.ndarray:
-    """Return where each entry of a symmetric matrix stands in its lower triangle."""
-    places = np.zeros((terms, terms), int)
-    places[np.tril_indices(terms)] = np.arange(terms * (terms + 1) // 2)
-    return np.maximum(places, places.T)
