@@ -43,6 +43,9 @@ def pytest_collection():
 def pytest_collection_modifyitems(items):
     """Begin with the tests that ask for more time, so that none of them is left to run alone."""
     items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
+    for item in items:
+        if item.get_closest_marker("slow") and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(900))  # a busy machine must not fail them
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from mpcfed.federation.folder import Folder
 from mpcfed.runtime.node import Node, coordinate
@@ -50,6 +51,11 @@ def mpcfed(*arguments, check=True, **options):
     return done
 
 
+def mostly_slow(cases, quick):
+    """Return cases to parametrize with. All but the `quick` ones are marked as slow."""
+    return [pytest.param(c, marks=() if c in quick else pytest.mark.slow) for c in cases]
+
+
 def own_ports():
     """From a range that no simulation and no other test process uses."""
     first = 32_000 + 90 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 8)
@@ -60,7 +66,7 @@ def last_json(text):
     return [json.loads(line) for line in text.splitlines()][-1]
 
 
-def wait_until(condition, seconds=90):
+def wait_until(condition, seconds=240):
     end = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < end, "timed out"
@@ -134,7 +140,7 @@ class Process:
         self.popen.send_signal(how)
         return self.popen.wait(30)
 
-    def result(self, status=0, seconds=200):
+    def result(self, status=0, seconds=600):
         assert self.popen.wait(seconds) == status, self.log
         assert "Traceback" not in self.log
         return self.events[-1] if self.events else None

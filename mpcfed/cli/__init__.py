@@ -1,5 +1,7 @@
 """The command line. Commands import their work lazily, so that --help is instant."""
 
+import atexit
+import gc
 import signal
 import sys
 from collections import Counter
@@ -117,6 +119,7 @@ def _common(
 def main() -> None:
     """Run the command line, and turn every foreseen error into a message and exit status 1."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as on Ctrl-C
+    atexit.register(gc.freeze)  # or Python would search all of torch for garbage as it ends
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     start_logging()

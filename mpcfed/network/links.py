@@ -25,7 +25,8 @@ log = logging.getLogger("mpcfed")
 # IPv6, the later dials the earlier likewise, or the earlier goes through the relay. A site that
 # only deals has the first two ways, wherever it is in the roster.
 RELAY_RANK = 4
-LINKED, UNLINKED = ("direct", "relayed"), "no link"
+DIRECT, RELAYED, UNLINKED = "direct", "relayed", "no link"
+LINKED = DIRECT, RELAYED
 # Each message takes room in the journal, so a party may send only so many more than rounds need.
 SPARE_MESSAGES = 1000
 _LONGEST_PAUSE = 5  # seconds between chores; the owner shows that it is alive after each

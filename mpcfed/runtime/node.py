@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from mpcfed.errors import InputError, RunError
 from mpcfed.federation.folder import STATE_FILE, Folder
-from mpcfed.network.links import LINKED, Links
+from mpcfed.network.links import DIRECT, LINKED, RELAYED, Links
 from mpcfed.protocol.coordinator import Coordinator
 from mpcfed.protocol.machine import Machine, StoredMessage
 from mpcfed.protocol.messages import Message, Reason
@@ -16,6 +16,9 @@ from mpcfed.protocol.state import State
 from mpcfed.runtime.driver import Driver
 from mpcfed.runtime.journal import Journal, NoJournal
 from mpcfed.runtime.store import Store
+
+# A site that starts late is first reached through the relay, which the others are already trying.
+_SECONDS_TO_BECOME_DIRECT = 8
 
 
 class Node:
@@ -136,10 +139,16 @@ def try_links(folder: Folder, seconds: float) -> dict[int, str]:
     end = time.monotonic() + seconds
 
     def is_done() -> bool:
-        found.update({p: driver.links.describe(p) for p in others if found.get(p) not in LINKED})
+        nonlocal end
+        for party in others:
+            link = driver.links.describe(party)
+            if link == DIRECT or found.get(party) not in LINKED:
+                found[party] = link
+        now = time.monotonic()
         # The coordinator stays to the end, since sites may be trying its relay.
-        early = all(link in LINKED for link in found.values()) and not folder.is_coordinator
-        return early or time.monotonic() > end
+        if set(found.values()) <= set(LINKED) and not folder.is_coordinator:
+            end = min(end, now + _SECONDS_TO_BECOME_DIRECT * (RELAYED in found.values()))
+        return now >= end
 
     with Node(folder) as node, _standing_by(node, Reason.PAUSED) as driver:
         driver.call(until=is_done)

@@ -12,6 +12,7 @@ from mpcfed.compute.numbers import Number
 from mpcfed.compute.wires import concatenate
 from mpcfed.errors import RangeError
 from tests.compute.driver import opened
+from tests.helpers import mostly_slow
 
 SHAPE = 3, 3
 ANY = [
@@ -67,7 +68,7 @@ def draw_program(draw, operations, like, sites, bound):
     return function, program, steps
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", mostly_slow(range(20), quick=range(0, 20, 3)))
 def test_integers_are_exact(seed):
     draw, sites = random.Random(seed), 3 + seed % 10
     bound = draw.choice([1, 5, 1000, 2**24, 2**35, 2**57 // sites])
@@ -85,7 +86,7 @@ def root(a, b):
     return np.sqrt(abs(a) + 1) * 0.3 + b / 7
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", mostly_slow(range(20), quick=range(0, 20, 3)))
 def test_each_step_on_reals_is_within_2_to_the_minus_46_of_its_bound(seed):
     """Each result is compared with the same step in the clear, on the operands that it had."""
     draw, sites = random.Random(seed), 3 + seed % 10
@@ -110,7 +111,7 @@ def rounded(a, b):
     return np.round(a, 2) + np.ceil(b) + a // (abs(b) + 0.5) + a % 0.3 + (a < b)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", mostly_slow(range(12), quick=range(3)))
 def test_every_intermediate_number_is_within_its_public_bounds(seed, monkeypatch):
     """The refusal of programs that could overflow rests on this."""
     draw, real = random.Random(seed), seed % 3

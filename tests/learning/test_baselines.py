@@ -60,7 +60,7 @@ def test_a_network_learns_a_curved_signal_and_stops_before_it_learns_noise():
     assert Baseline(plan, schema, training).scores(held_out).metrics["loss"] < 0.9
 
 
-@pytest.mark.parametrize("model", ["logistic", "mlp:4"])
+@pytest.mark.parametrize("model", ["logistic", pytest.param("mlp:4", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("count", [1, 30])
 def test_a_site_with_one_class_gets_a_baseline_with_a_finite_loss(model, count):
     schema, rows = made_up(2, 200)

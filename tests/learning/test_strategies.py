@@ -18,7 +18,7 @@ from mpcfed.learning.strategies.fedavg import FedAvg
 from mpcfed.learning.strategies.fedma import match
 from mpcfed.learning.strategies.fedsgd import FedSGD
 from mpcfed.protocol.state import digest_arrays
-from tests.helpers import ROOT
+from tests.helpers import ROOT, mostly_slow
 from tests.learning.federations import SIZES, last_turn, make_jobs, turns
 from tests.learning.privacy.plans import private_plan
 
@@ -197,7 +197,7 @@ def small_batches(strategy, **settings):
     return Plan(strategy=strategy, model="mlp:8,8", dropout=0.2, batch_size=8, **settings)
 
 
-@pytest.mark.parametrize("strategy", NAMES)
+@pytest.mark.parametrize("strategy", mostly_slow(NAMES, quick=["fedavg", "fedma"]))
 def test_sharing_gives_the_model_of_a_plain_sum(strategy):
     plan = small_batches(strategy, rounds=2, score_every=0)
     plain = last_turn(make_jobs(plan), plain=True).state.model
@@ -223,7 +223,7 @@ def restart(jobs, folder):
         job.own_memory = OwnMemory(folder / str(job.site))
 
 
-@pytest.mark.parametrize("strategy", NAMES)
+@pytest.mark.parametrize("strategy", mostly_slow(NAMES, quick=["fedadam", "scaffold"]))
 def test_a_restart_after_every_step_changes_no_bit(tmp_path, strategy):
     plan = small_batches(strategy, rounds=4, score_every=2)
     jobs = make_jobs(plan)

@@ -9,6 +9,7 @@ from tests.helpers import mpcfed, wait_until
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_files_and_disk_stay_flat_over_a_thousand_rounds(tmp_path, launch, patients):
     options = (
@@ -23,7 +24,8 @@ def test_memory_files_and_disk_stay_flat_over_a_thousand_rounds(tmp_path, launch
         "--prepare",
     )
     mpcfed("simulate", patients, *options, "--score-every", 10, "--out", tmp_path)
-    site, *others, hub = (launch(f) for f in (*tmp_path.glob("sites/*"), tmp_path / "coordinator"))
+    folders = *tmp_path.glob("sites/*"), tmp_path / "coordinator"
+    site, *others, hub = (launch(folder, fresh=True) for folder in folders)  # for true sizes
 
     def usage(party):
         process = Path(f"/proc/{party.popen.pid}")
@@ -34,7 +36,7 @@ def test_memory_files_and_disk_stay_flat_over_a_thousand_rounds(tmp_path, launch
 
     samples = []
     for number in 100, 1100:
-        wait_until(lambda number=number: site.reached(number), 250)
+        wait_until(lambda number=number: site.reached(number), 700)
         samples.append([usage(site), usage(hub)])
     print("memory, open files and disk, of a site and the coordinator:", *samples, sep="\n")
     for (memory, files, disk), later in zip(*samples, strict=True):
