@@ -56,6 +56,7 @@ def test_cnn(tmp_path):
     assert summary["metrics"]["accuracy"] > 0.88
 
 
+@pytest.mark.slow
 def test_four_hospitals(tmp_path, data):
     assert float(output("four_hospitals.py", data / "heart.csv", tmp_path).split()[1]) > 0.8
     assert len((tmp_path / "scores.csv").read_text().splitlines()) == 921
@@ -68,6 +69,7 @@ def test_readmission(tmp_path, data):
     assert last_json(done.stdout)["metrics"]["auc"] >= 0.66
 
 
+@pytest.mark.slow
 def test_inversion(tmp_path):
     _, *lines = output("inversion.py", tmp_path / "digits.png").splitlines()
     plain, shared = (float(line.split()[0]) for line in lines)

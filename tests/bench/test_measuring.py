@@ -63,6 +63,7 @@ def test_traffic_is_as_counted_and_the_coordinators_does_not_grow(tmp_path):
         Results(tmp_path)
 
 
+@pytest.mark.slow
 def test_with_holders_the_busiest_site_sends_what_is_counted():
     (case,) = bench("--peers", 6, "--holders", 4, "--size", 100_000, "--rounds", 1)
     assert (case["variant"], case["colluders"], case["dropouts"]) == ("shamir holders=4", 1, 1)
@@ -70,6 +71,7 @@ def test_with_holders_the_busiest_site_sends_what_is_counted():
     assert 0 < case["sent_bytes_per_peer"] - work.payload < 400 * work.messages
 
 
+@pytest.mark.slow
 def test_a_program_counts_what_lies_between_the_votes(tmp_path):
     options = "--peers", 3, "--size", 40, "--protocol", "plain,additive", "--rounds", 1
     cases = bench(*options, "--operation", "multiply,compare", "--out", tmp_path)
@@ -102,6 +104,7 @@ def test_each_operation_has_a_usual_size():
     assert sorted(case.size for case in cases) == [2000, 100_000, 118_282, 118_282]
 
 
+@pytest.mark.slow
 def test_a_new_scheme_is_measured_and_a_wrong_one_is_caught(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(NEW_SCHEMES)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (tmp_path, ROOT)))}

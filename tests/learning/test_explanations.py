@@ -102,6 +102,7 @@ def test_effects_are_the_shapley_values(
         assert case.base + sum(found.values()) == pytest.approx(case.output, rel=1e-5, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_trained_network_is_not_said_to_rely_on_columns_of_noise(tmp_path):
     numbers = np.random.default_rng(0).normal(100, 30, (3, 600)).round(1)
     numbers[:, 0] = 120, 80, -2  # a row whose irrelevant values are far from the average

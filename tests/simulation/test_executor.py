@@ -126,7 +126,7 @@ settings = { sites = 3, rounds = 1000000 }
 @pytest.mark.parametrize(
     ("name", "how"),
     [
-        ("bench", signal.SIGINT),
+        pytest.param("bench", signal.SIGINT, marks=slow),
         ("bench", signal.SIGKILL),
         pytest.param("simulate", signal.SIGINT, marks=slow),
         pytest.param("simulate", signal.SIGKILL, marks=slow),

@@ -39,16 +39,16 @@ def test_a_round_under_sharing_equals_a_plain_one(tmp_path, patients):
         assert (shamir[name] == additive[name]).all()
 
 
-def test_regression_on_correlated_columns_with_client_sampling(tmp_path):
+@pytest.mark.parametrize("every", [15, pytest.param(1, marks=slow)])
+def test_regression_on_correlated_columns_with_client_sampling(tmp_path, every):
     draw = np.random.default_rng(0)
     cause = draw.normal(size=1500)
     cost = 1000 + 200 * cause + draw.normal(0, 20, 1500)
     columns = {f"x{n}": cause + draw.normal(0, 0.1, 1500) for n in range(40)}
     with (tmp_path / "costs.csv").open("w") as file:
         write_csv(columns | {"cost": cost}, file)
-    summary = simulate(
-        tmp_path / "costs.csv", tmp_path, "--label", "cost", "--sites", 6, "--sampling", 0.5
-    )
+    options = "--label", "cost", "--sites", 6, "--sampling", 0.5, "--score-every", every
+    summary = simulate(tmp_path / "costs.csv", tmp_path, *options)
     assert summary["metrics"]["rmse"] == pytest.approx(20, rel=0.2)  # the noise alone
     scores = mpcfed("predict", summary["model"], tmp_path / "costs.csv", "--json").stdout
     assert last_json(scores)["prediction"] == pytest.approx(1000 + 200 * cause[-1], abs=25)
