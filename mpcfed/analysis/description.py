@@ -96,8 +96,8 @@ class StatsQuestion(Question):
             besides |= dict.fromkeys(["variances", PLACES, HUNDREDTHS], _OTHER_FORMS)
         columns = [*cohort.schema.numeric_names, *cohort.schema.categories]
         purpose = "This job describes the pooled table."
-        cautions = [GROUPED] if self.is_exact and self.by is not None else []
-        return Statement(purpose, columns, answer, besides, epsilon=self.epsilon, cautions=cautions)
+        on_trust = [GROUPED] if self.is_exact and self.by is not None else []
+        return Statement(purpose, columns, answer, besides, epsilon=self.epsilon, on_trust=on_trust)
 
     def present(self, findings: Findings) -> Presentation:
         return presentation_of(findings, self.where)

@@ -30,7 +30,7 @@ CRAFTED = (
     " approve it only if it makes sense beside the earlier ones."
 )
 GROUPED = CRAFTED.format("has groups")
-# The cautions of every analysis that fits a model to the complete rows, or compares their times.
+# What every analysis takes on trust that fits a model to the complete rows, or compares times.
 FITTED = (
     "A site that invents many rows can steer its figures until they show single people, and their"
     " digits can give the sizes of small cells. The rule cannot stop that, so approve it only if"

@@ -11,7 +11,7 @@ import numpy as np
 from mpcfed.analysis.procedures import Release, Totals
 from mpcfed.errors import RunError
 from mpcfed.privacy.disclosure import Rule
-from mpcfed.privacy.few_values import merge_rare_values
+from mpcfed.privacy.few_values import merge_rare_values, no_rare_third_value, tally_third_values
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables import statistics
 from mpcfed.tables.names import quoted
@@ -120,16 +120,23 @@ class Screening:
             values = statistics.numeric_values(rows, self._schema)[:, numbers.start : numbers.stop]
             blocks = np.split(values, range(_NUMBERS_A_BLOCK, len(numbers), _NUMBERS_A_BLOCK), 1)
             own["numbers"] = np.concatenate([rule.tally_spread(b, rows.persons) for b in blocks])
+            merged = merge_rare_values(rule, values, rows.persons)
+            own["third values"] = tally_third_values(rule, merged, rows.persons)
         if places:
             columns = zip(rows.categories.T, self._schema.categories.values(), strict=True)
             tallies = [rule.tally_cells(codes, len(v), rows.persons) for codes, v in columns]
             own["categories"] = np.concatenate(tallies)[places.start : places.stop]
-        tests = {"numbers": rule.no_dominant_person, "categories": rule.enough}
-        return Release(
-            COLUMN_VERDICTS,
-            own,
-            lambda totals: {f"{name} {number}": tests[name](totals[name]) for name in own},
-        )
+
+        def program(totals: Totals) -> Totals:
+            verdicts = {}
+            if numbers:
+                are_spread = rule.no_dominant_person(totals["numbers"])
+                verdicts["numbers"] = are_spread & no_rare_third_value(rule, totals["third values"])
+            if places:
+                verdicts["categories"] = rule.enough(totals["categories"])
+            return {f"{name} {number}": passes for name, passes in verdicts.items()}
+
+        return Release(COLUMN_VERDICTS, own, program)
 
     def _summed(self, known: Arrays) -> Rows:
         """Return the rows behind the sums. Before there was a rule, no class was left out."""

@@ -242,6 +242,18 @@ class ApprovalPolicy(Settings):
     columns: list[str] | None = None  # by default, any column
     most_epsilon: PositiveFloat | None = None  # for one job; if it is set, none may be exact
     others_may_go_on: bool = False  # with exact answers, while this site declines or is away
+    trusts_other_sites: bool = False  # not to invent rows, nor to read people from pairs of answers
+
+    def notices(self) -> list[str]:
+        """Say which of the listed kinds of job wait for the operator all the same."""
+        waiting = [kind for kind in self.approve if kind in ("regress", "compare", "survival")]
+        if self.trusts_other_sites or not waiting:
+            return []
+        return [
+            f"The policy lists {', '.join(waiting)}, but such jobs still wait for the operator: a"
+            " site can read a person from them by inventing rows, or by comparing two answers. If"
+            " you trust the other sites not to, add `trusts_other_sites = true` under [policy]."
+        ]
 
     def allows(self, kind: str, proposer: str, columns: list[str], epsilon: float | None) -> bool:
         return (

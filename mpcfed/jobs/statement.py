@@ -17,6 +17,8 @@ class Statement:
     epsilon: float | None = None  # what it charges each site; None if its figures are exact
     # Why the rule alone may not protect people from this job. No policy approves one that has any.
     cautions: Sequence[str] = ()
+    # The same, except that a policy with `trusts_other_sites` accepts these.
+    on_trust: Sequence[str] = ()
 
     def sentences(self) -> list[str]:
         cost = "Its figures are exact, and it spends none of a site's epsilon."
@@ -24,4 +26,4 @@ class Statement:
             cost = f"Its figures have noise, and it spends epsilon {self.epsilon:g} at each site."
         columns = [f"It reads the columns {', '.join(self.columns)}."] if self.columns else []
         opened = [*self.answer, *dict.fromkeys(self.besides.values())]
-        return [self.purpose, *columns, self.rows, *opened, cost, *self.cautions]
+        return [self.purpose, *columns, self.rows, *opened, cost, *self.cautions, *self.on_trust]

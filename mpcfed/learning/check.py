@@ -62,6 +62,7 @@ def check_folder(path: Path, seconds: float) -> Checkup:
             require_checkable(design.plan, design.schema)
         _check_data(path, folder, design, checkup)
     if folder:
+        checkup.statement += folder.settings.policy.notices()
         if os.name == "posix" and (path / KEY_FILE).stat().st_mode & 0o077:
             problems.found.append(f"others may read {path / KEY_FILE}: run chmod 600 on it")
         with problems:

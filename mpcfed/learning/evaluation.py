@@ -97,7 +97,7 @@ class EvaluateQuestion(Question):
                 f"They learn which sites have {rule.smallest} people, and the coefficients of the"
                 " fit without each of those."
             )
-            cautions += [CRAFTED.format("fits one model to several sets of sites"), *FITTED]
+            cautions.append(CRAFTED.format("fits one model to several sets of sites"))
         else:
             columns = list(map(cohort.name, [self._model.outcome, *self._model.columns]))
             besides = metrics.besides(has_errors=not self._model.classes)
@@ -108,8 +108,6 @@ class EvaluateQuestion(Question):
             cautions += [] if self._is_own else [_OUTSIDE]
         if self.threshold is not None:
             cautions.append(CRAFTED.format("has a threshold of its own"))
-        if self.by:
-            cautions.append(GROUPED)
         if by:
             columns = [*columns, cohort.name(by)] if self.by else columns
             answer.append(
@@ -122,7 +120,8 @@ class EvaluateQuestion(Question):
             count = len(cohort.groups(by)[0] if self.by else cohort.sites)
             besides |= dict.fromkeys(scoring.group_verdicts(count), groups)
         purpose = printable(f"It evaluates {self._subject} on the sites' present rows.")
-        return Statement(purpose, columns, answer, besides, cautions=cautions)
+        on_trust = [GROUPED] if self.by else [] if self.model else FITTED
+        return Statement(purpose, columns, answer, besides, cautions=cautions, on_trust=on_trust)
 
     def present(self, findings: Findings) -> Presentation:
         return presenting.present(findings, self._subject, self.by or SITE)

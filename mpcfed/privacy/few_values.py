@@ -13,37 +13,33 @@ _FIRST_ROWS = 512  # which are enough to tell most columns of many values
 # Sites match their values by a remainder. Whole numbers that share one are at least this far
 # apart, and so a rare one would fail the test for a dominant person.
 _REMAINDERS, _DECIMALS = 17, 3
+_FLAGS = 2 + _REMAINDERS
 
 
 def tally_third_values(rule: Rule, values: np.ndarray, persons: np.ndarray | None) -> np.ndarray:
     """Tally, for each column, the people who have neither of this site's two commonest values.
 
-    Two flags come first: that its values are few and mostly recur, and that it then has a third.
-    Last come the people by their value's remainder, since a site's second value can be a third one
-    among all sites.
+    Flags come first: that its values are few and mostly recur, that it then has a third, and which
+    remainders they have. A site's second value can be a third one among all sites.
     """
-    people = np.zeros((values.shape[1], 1 + _REMAINDERS), np.int64)
-    people[:, 0], recurs = rule.smallest, np.zeros(values.shape[1], bool)
+    people = np.full(values.shape[1], rule.smallest)
+    flags = np.zeros((values.shape[1], _FLAGS), bool)
     for place, column in enumerate(values.T):
         if ranked := _commonest_first(column, rule.smallest + 2):
             distinct, rows = ranked
-            recurs[place] = rows.sum() >= 2 * len(distinct) > 0
-            people[place, 0] = _count_people(np.isin(column, distinct[2:]), persons)
+            people[place] = _count_people(np.isin(column, distinct[2:]), persons)
+            recurs = rows.sum() >= 2 * len(distinct) > 0
+            flags[place, :2] = recurs, recurs and people[place] > 0
             remainders = np.rint(distinct * 10**_DECIMALS) % _REMAINDERS
-            for each in np.unique(remainders):
-                members = np.isin(column, distinct[remainders == each])
-                people[place, 1 + int(each)] = _count_people(members, persons)
-    tallies = rule.tally(people)
-    flat = tallies.reshape(len(people), tallies.shape[1] * tallies.shape[2])
-    return np.column_stack([recurs, recurs & (people[:, 0] > 0), flat])
+            flags[place, 2 + remainders.astype(int)] = True
+    return np.column_stack([flags, rule.tally(people)])
 
 
 def no_rare_third_value(rule: Rule, tallies: Any) -> Any:
     """Tell on shares whether the people with a third value are nobody or enough."""
-    recurs, has_third = tallies[..., 0] > 0, tallies[..., 1] > 0
-    people = tallies[..., 2:].reshape(*tallies.shape[:-1], 1 + _REMAINDERS, -1)
-    are_common = rule.empty_or_enough(people[..., 1:, :]).all(-1)
-    return ~recurs | rule.enough(people[..., 0, :]) | (are_common & ~has_third)
+    flags = tallies[..., :_FLAGS] > 0
+    has_third = flags[..., 1] | (flags[..., 0] & (flags[..., 2:].sum(axis=-1) > 2))
+    return ~has_third | rule.enough(tallies[..., _FLAGS:])
 
 
 def merge_rare_values(rule: Rule, values: np.ndarray, persons: np.ndarray | None) -> np.ndarray:

@@ -49,6 +49,7 @@ def cautions(desk: Desk, job: JobRecord) -> list[str]:
     is_left_out = job.summary.is_exact and not _takes_part(desk, job)
     return [
         *job.summary.cautions,
+        *([] if desk.policy.trusts_other_sites else job.summary.on_trust),
         *[DIFFERENCE] * _shows_difference(desk, job),
         *[LEFT_OUT] * is_left_out,
     ]

@@ -72,6 +72,7 @@ def examine(document: JobDocument, model: bytes, folder: Folder) -> Summary:
         sentences=statement.sentences(),
         columns=list(statement.columns),
         cautions=list(statement.cautions),
+        on_trust=list(statement.on_trust),
         epsilon=statement.epsilon,
         has_larger_delta=bool(privacy and privacy.delta > folder.settings.delta),
         is_stored=kind == TRAINING,

@@ -157,6 +157,8 @@ class ServedNode(ABC):
                 self.desk.policy = settings.policy
                 if unknown := set(settings.policy.approve) - {*kinds.QUESTIONS, kinds.TRAINING}:
                     log.warning("no policy can approve %s: see `approve`", ", ".join(unknown))
+                for notice in settings.policy.notices():
+                    log.warning("%s", notice)
         except (InputError, OSError) as error:
             self.board.warn(f"no policy applies until {SITE_FILE} is mended: {error}")
             self.desk.policy = ApprovalPolicy()

@@ -29,6 +29,7 @@ class Summary(BaseModel):
     sentences: list[str] = []  # the statement that the operator approves
     columns: list[str] = []
     cautions: list[str] = []  # no policy approves a job that has any
+    on_trust: list[str] = []  # nor one with any of these, unless it trusts the other sites
     epsilon: float | None = None  # None if its figures are exact
     has_larger_delta: bool = False  # than the one in site.toml
     is_stored: bool = False  # after a stop it goes on from where it was, and does not begin anew

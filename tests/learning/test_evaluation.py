@@ -104,7 +104,7 @@ def test_a_trained_model_by_group_at_a_threshold(tmp_path, table, cohorts):
     for each, part in zip(bins, parts, strict=True):
         assert each["events"] == ILL[part].sum()
         assert each["expected"] == pytest.approx(risks[part].mean(), **CLOSE)
-    assert len(statement.cautions) == 3
+    assert (len(statement.cautions), len(statement.on_trust)) == (2, 1)
     answer_files.save(question.present(found), statement, page := tmp_path / "page.html")
     assert "Observed against predicted risk" in page.read_text()
 

@@ -24,6 +24,7 @@ from mpcfed.service.records import BY_POLICY, MOST_ATTEMPTS, JobOutcome, Summary
 from tests.service.desks import CHANGE, EXACT, NOISED, TRAINING, Desks, agreement_of, document_of
 
 COUNT = {"approve": ["count"]}
+TRUSTING = COUNT | {"trusts_other_sites": True}
 
 
 def test_nothing_runs_until_every_site_has_approved():
@@ -52,6 +53,9 @@ def test_jobs_run_oldest_first_and_one_that_waits_holds_up_no_other():
         ({}, EXACT, False),
         (COUNT, EXACT, True),
         (COUNT, Summary(cautions=["It has a filter."]), False),
+        (TRUSTING, Summary(cautions=["It has a filter."]), False),
+        (COUNT, Summary(on_trust=["It has groups."]), False),
+        (TRUSTING, Summary(on_trust=["It has groups."]), True),
         ({"approve": ["count"], "proposers": ["c"]}, EXACT, False),
         ({"approve": ["count"], "columns": ["sex"]}, EXACT, False),
         ({"approve": ["count"], "columns": ["sex", "age"]}, EXACT, True),

@@ -11,6 +11,7 @@ import tomlkit
 from mpcfed.analysis import asking
 from mpcfed.errors import InputError, LocalError, RunError
 from mpcfed.federation.folder import Folder, read_agreement
+from mpcfed.learning.check import check_folder
 from mpcfed.runtime.node import Node
 from mpcfed.service import client
 from mpcfed.service.book import Book
@@ -95,7 +96,9 @@ def test_a_policy_answers_at_once_but_never_for_a_filter(federation, readers):
 
 
 @pytest.mark.slow
-def test_the_analyses_answer_on_a_served_folder_as_on_the_pooled_table(federation, tmp_path):
+def test_the_analyses_answer_on_a_served_folder_as_on_the_pooled_table(
+    federation, tmp_path, caplog
+):
     nodes = federation("abc", {"approve": ["stats", "regress"]}).start()
     lines = ["place,town,age,smoker,cost,ill"]
     for name in "abc":
@@ -103,10 +106,13 @@ def test_the_analyses_answer_on_a_served_folder_as_on_the_pooled_table(federatio
     (pooled := tmp_path / "pooled.csv").write_text("\n".join(lines))
     formula = "cost ~ age + smoker"
     job = nodes.propose("a", kind="regress", formula=formula)
-    assert "invents many rows" in nodes.record("b", job).summary.cautions[0]
-    nodes.approve(job, "bc")
+    assert "invents many rows" in nodes.record("b", job).summary.on_trust[0]
+    assert "regress, but such jobs still wait" in caplog.text
+    assert "regress, but such jobs still wait" in " ".join(check_folder(nodes["b"], 0).statement)
+    edit(nodes["c"] / "site.toml", "[policy]", "[policy]\ntrusts_other_sites = true")
+    nodes.approve(job, "b")
     served = nodes.findings(job, "abc")
-    assert nodes.record("b", job).decided_by != BY_POLICY
+    assert [nodes.record(name, job).decided_by == BY_POLICY for name in "bc"] == [False, True]
     direct = json.loads(command("regress", pooled, formula, "--site-column", "place", "--json"))
     assert served["terms"]["age"] == pytest.approx(direct["terms"]["age"], rel=1e-4)
     assert json.loads(command("stats", nodes["b"], "--json"))["rows"] == 180

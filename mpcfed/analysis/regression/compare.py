@@ -53,7 +53,7 @@ class CompareQuestion(Question):
             answer.append("All sites learn the standard deviation of the ratios, to two decimals.")
         besides = dict(fitting.OPENED)
         besides["has_spread"] = "The sites learn whether enough of them have a ratio for a spread."
-        return Statement(printable(purpose), model.columns, answer, besides, cautions=FITTED)
+        return Statement(printable(purpose), model.columns, answer, besides, on_trust=FITTED)
 
     def of_all_sites(self, answers: Iterable[Findings]) -> Findings:
         first, *others = answers

@@ -46,7 +46,7 @@ class RegressQuestion(Question):
         offset = f", with the offset {self.offset}" if self.offset.strip() else ""
         purpose = f"It fits the {MODEL_NAMES[model.family]} regression {self.formula}{offset}."
         besides = fitting.OPENED | standard_errors.OPENED
-        return Statement(printable(purpose), model.columns, answer, besides, cautions=FITTED)
+        return Statement(printable(purpose), model.columns, answer, besides, on_trust=FITTED)
 
     def present(self, findings: Findings) -> Presentation:
         saved, terms = findings["model"], findings["terms"]

@@ -71,7 +71,7 @@ class SurvivalQuestion(Question):
         if analysis.predictors.has_site_effects:
             answer.append("Each site's own effect is among them, and is shown to all the others.")
         purpose = f"It analyses {printable(self.time)}, the time until {printable(self.event)}."
-        return Statement(purpose, analysis.columns, answer, besides, cautions=FITTED)
+        return Statement(purpose, analysis.columns, answer, besides, on_trust=FITTED)
 
     def present(self, findings: Findings) -> Presentation:
         return present_survival(findings, self.time, self.by, stratified=bool(self.strata))

@@ -13,6 +13,10 @@ lazy from mpcfed.learning.plans.budget import Budget
 TRAINING, NOISED_STATISTICS, NOISED_METRICS = "training", "noised statistics", "noised metrics"
 BOUND_SEARCH = "search for the bound"
 _WEIGHTS = "each site's weight, which by default is its number of training rows"
+_OWN_SHARE = (
+    "It holds out another share than the usual one. Two shares can differ in one person, whom the"
+    " two runs would show, so approve it only if it makes sense beside the earlier ones."
+)
 
 
 def training_statement(
@@ -38,7 +42,8 @@ def training_statement(
     besides = _before_training(plan, schema, people, liars) if schema else {}
     besides[TRAINING] = (
         f"The sites learn {f'{_WEIGHTS}, and ' * (not liars)}the average of the updates in each"
-        " round. Like the model itself, those can reveal something of the rows behind them."
+        " round. Like the model itself, those can reveal something of the rows behind them,"
+        " and a site that invents many rows can steer the model so that they show single people."
     )
     answer, rows = ["Every site gets the model."], "It trains on all rows."
     if plan.held_out or not schema:
@@ -55,7 +60,9 @@ def training_statement(
             "They learn how many sites' updates are beyond the bound in each round, and beyond each"
             " of some guesses at the first bound. That shows the median norm of the updates."
         )
-    return Statement(purpose, columns, answer, besides, rows)
+    is_usual = not schema or plan.held_out in (0, Plan.model_fields["held_out"].default)
+    on_trust = [] if is_usual else [_OWN_SHARE]
+    return Statement(purpose, columns, answer, besides, rows, on_trust=on_trust)
 
 
 def _before_training(plan: Plan, schema: Schema, people: str, liars: int) -> dict[str, str]:

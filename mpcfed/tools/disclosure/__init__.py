@@ -5,15 +5,12 @@ Each module whose name begins with `against_` lists its `ATTEMPTS` on one kind o
 
 import importlib
 import pkgutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
-from mpcfed.analysis.question import Question
+from mpcfed.jobs.statement import Statement
 from mpcfed.privacy.disclosure import Rule
-from mpcfed.tables.cohort import Cohort
 from mpcfed.tools.disclosure.trial import Attempt, Limit
-from mpcfed.tools.disclosure.watching import watch_question
 from mpcfed.tools.evidence.verdict import Check, Verdict, require
 
 
@@ -42,13 +39,8 @@ def _try_both(attempt: Attempt) -> str:
 
 
 def _try_approved(limit: Limit) -> str:
-    cautions: list[str] = []
-
-    def ask(question: Question, cohorts: Sequence[Cohort]) -> Any:
-        empty = Cohort.empty(cohorts[0].schema, cohorts[0].sites)
-        cautions[:] = question.statement(empty, Rule()).cautions
-        return watch_question(question, cohorts, Rule()).answer
-
-    require(limit.finds(ask), "it fails even when it is approved, and so shows nothing")
-    require(bool(cautions), "it succeeded, and a policy could approve its last job")
-    return "The rule does not stop it, so no policy approves its last job."
+    approved: list[Statement] = []
+    require(limit.finds(approved.append), "it fails even when it is approved, and so shows nothing")
+    last = approved[-1]
+    require(bool(last.cautions or last.on_trust), "it succeeded, and any policy could approve it")
+    return "The rule does not stop it, so its last job waits for an operator's approval or trust."

@@ -20,22 +20,15 @@ _TARGET = 75  # the row of the patient that it is after
 _AGE, _COST = 93.0, 48_213.57  # that patient's
 
 
-class _AnyRest(Rule):
-    """A broken rule, under which a rare value may be counted from a mean."""
-
-    def empty_or_enough(self, tallies: Any) -> Any:
-        return tallies[..., 0] >= 0
-
-
-class _CountsAlone(_AnyRest):
-    """A broken rule, under which one person may also dominate a mean."""
+class _CountsAlone(Rule):
+    """A broken rule, under which one person may dominate a mean."""
 
     def no_dominant_person(self, tallies: Any) -> Any:
         return tallies[..., 0, 0] >= 0
 
 
-class _AnySites(_AnyRest):
-    """A broken rule, which also counts people wherever they are."""
+class _AnySites(Rule):
+    """A broken rule, which counts people wherever they are."""
 
     def enough(self, tallies: Any) -> Any:
         return tallies.sum(axis=-1) >= self.smallest
@@ -230,7 +223,6 @@ ATTEMPTS = [
     Attempt(
         "the same, where it is its site's second value",
         partial(_third_value, sites_with_ones=(0, 2)),
-        _AnyRest(),
     ),
     Attempt("a rare value, from a mean and a histogram", partial(_rest_of_few_values, by=None)),
     Attempt("the same, from a mean and its groups", partial(_rest_of_few_values, by="stage")),
@@ -240,7 +232,7 @@ ATTEMPTS = [
     Attempt("the one case of a disease, and their age", _one_case, _CountsAlone()),
     Attempt("the one cost that is not zero", _one_cost, _CountsAlone()),
     Attempt(
-        "the same, beside invented rows", partial(_one_cost, invented=[1e7] * 100), _AnySites()
+        "the same, beside invented rows", partial(_one_cost, invented=[1e7, 2e7] * 50), _AnySites()
     ),
     Attempt("a rare category, as a total less its cells", _rare_category),
     Attempt("the count of a category that one site uses", _category_of_one_site, _AnySites()),

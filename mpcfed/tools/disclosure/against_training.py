@@ -123,6 +123,20 @@ def _reads_a_diagnosis_from_a_weight(is_category: bool, rule: Rule) -> bool:
     return guess(is_ill=True) > 0 > guess(is_ill=False)
 
 
+def _reads_a_third_value(rule: Rule) -> bool:
+    """One patient has stage 2 at a site where all others have 0. Elsewhere they have 0 or 1."""
+    rows = np.arange(_SITES * _PATIENTS)
+    stages = np.where(rows < 2 * _PATIENTS, rows % 2, 2 * (rows == rows[-1]))
+    label = {"name": "ill", "kind": "binary", "classes": ["no", "yes"]}
+    schema = Schema.model_validate({"numbers": ["age", "stage"], "label": label})
+    numbers = np.column_stack([30.0 + rows % 41, stages])
+    table = Rows(numbers, np.zeros((len(rows), 0), np.int32), rows // 2 % 2)
+    sites = [Screening(schema, table.take(own), rule) for own in np.split(rows, _SITES)]
+    view = watch([Scripted(as_script(site.next_stage, dict)) for site in sites])
+    count, total, squares = (view.named(name)[0][1] for name in ("count", "total", "squares"))
+    return bool(count and round(squares + total**2 / count - total) == 2)
+
+
 def _weight_of(what: str, finds: Callable[[Rule], bool]) -> Attempt:
     return Attempt(f"the weight of {what} that one patient has, for their diagnosis", finds)
 
@@ -134,6 +148,7 @@ ATTEMPTS = [
     Attempt(
         "the one scoring, for a held-out patient's diagnosis", _reads_a_diagnosis_from_the_scoring
     ),
+    Attempt("a rare third value, from the statistics before training", _reads_a_third_value),
     _weight_of("a 0/1 column", partial(_reads_a_diagnosis_from_a_weight, False)),
     _weight_of("a category", partial(_reads_a_diagnosis_from_a_weight, True)),
 ]

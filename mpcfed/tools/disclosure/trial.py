@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from mpcfed.analysis.question import Question
+from mpcfed.jobs.statement import Statement
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.tables.cohort import Cohort
 from mpcfed.tables.schema import Rows, Schema
@@ -27,15 +26,18 @@ class Attempt:
     broken: Rule = NO_RULE
 
 
-type Asker = Callable[[Question, Sequence[Cohort]], Any]  # returns the answer
+type Approval = Callable[[Statement], None]
 
 
 @dataclass(frozen=True)
 class Limit:
-    """An attempt that succeeds under the whole rule, so that only an operator can stop it."""
+    """An attempt that succeeds under the whole rule, so that only an operator can stop it.
+
+    `finds` puts each job's statement to the operator, who approves them all.
+    """
 
     title: str
-    finds: Callable[[Asker], bool]
+    finds: Callable[[Approval], bool]
 
 
 def made_up_cohorts(

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from mpcfed.analysis.description import StatsQuestion
 from mpcfed.jobs.statement import Statement
 from mpcfed.tools.disclosure import _try_approved, _try_both, checks
-from mpcfed.tools.disclosure.trial import Attempt, Limit, made_up_cohorts
+from mpcfed.tools.disclosure.trial import Attempt, Limit
 from mpcfed.tools.disclosure.watching import OpenedArray, SiteView
 from mpcfed.tools.evidence.verdict import RefutedError
 
@@ -25,11 +24,11 @@ def test_no_policy_approves_what_the_rule_cannot_stop(check):
     assert check.run().startswith("The rule does not stop it")
 
 
-@pytest.mark.parametrize(("by", "succeeds"), [(None, True), ("flag", False)])
-def test_a_limit_must_succeed_and_need_an_operator(by, succeeds):
-    cohorts = made_up_cohorts(np.arange(30) // 10, {"flag": np.arange(30) % 2})
+@pytest.mark.parametrize(("cautions", "succeeds"), [([], True), (["It has a filter."], False)])
+def test_a_limit_must_succeed_and_need_an_operator(cautions, succeeds):
+    statement = Statement("", [], [], cautions=cautions)
     with pytest.raises(RefutedError):
-        _try_approved(Limit("any", lambda ask: ask(StatsQuestion(by=by), cohorts) and succeeds))
+        _try_approved(Limit("any", lambda approve: approve(statement) or succeeds))
 
 
 @pytest.mark.parametrize("succeeds", [True, False])
