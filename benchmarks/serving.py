@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mpcfed.analysis.description import StatsQuestion
+from mpcfed.analysis.stats.question import StatsQuestion
 from mpcfed.federation.folder import Folder
 from mpcfed.service import client
 from mpcfed.simulation.loopback import write_folders

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from mpcfed.cli.asking import Asked, analysis_command
-lazy from mpcfed.analysis.description import StatsQuestion
+lazy from mpcfed.analysis.stats.question import StatsQuestion
 
 
 @analysis_command

@@ -21,7 +21,7 @@ lazy from mpcfed.jobs.runner import Runner
 
 # Each class is imported only when a job of its kind comes. A job names a key, and never a class.
 QUESTIONS = {
-    "stats": "mpcfed.analysis.description:StatsQuestion",
+    "stats": "mpcfed.analysis.stats.question:StatsQuestion",
     "regress": "mpcfed.analysis.regression.regress:RegressQuestion",
     "compare": "mpcfed.analysis.regression.compare:CompareQuestion",
     "evaluate": "mpcfed.learning.evaluation:EvaluateQuestion",

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from mpcfed.analysis.asking import ask_federation, site_job
-from mpcfed.analysis.description import StatsQuestion
-from mpcfed.analysis.noised_description import NoisedDescription
-from mpcfed.analysis.strata import Strata
+from mpcfed.analysis.stats.noised_description import NoisedDescription
+from mpcfed.analysis.stats.question import StatsQuestion
+from mpcfed.analysis.stats.strata import Strata
 from mpcfed.errors import InputError, RunError
 from mpcfed.federation.folder import Folder
 from mpcfed.jobs.gate import Gate

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from mpcfed.analysis.asking import ask_cohorts, cohorts_of_table
-from mpcfed.analysis.description import StatsQuestion
+from mpcfed.analysis.stats.question import StatsQuestion
 from mpcfed.errors import InputError
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.report.answer_files import save

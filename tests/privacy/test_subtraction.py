@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from mpcfed.analysis.frequencies import count_cells
-from mpcfed.analysis.strata import Strata
+from mpcfed.analysis.stats.frequencies import count_cells
+from mpcfed.analysis.stats.strata import Strata
 from mpcfed.jobs.script import Scripted
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.tools.disclosure.watching import watch

@@ -10,9 +10,9 @@ import pytest
 
 import mpcfed
 from mpcfed.analysis.asking import ask_federation
-from mpcfed.analysis.description import StatsQuestion
 from mpcfed.analysis.regression.compare import CompareQuestion
 from mpcfed.analysis.regression.regress import RegressQuestion
+from mpcfed.analysis.stats.question import StatsQuestion
 from mpcfed.analysis.survival.question import SurvivalQuestion
 from mpcfed.federation.folder import Folder
 from mpcfed.federation.models import file_digest

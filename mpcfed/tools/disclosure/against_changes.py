@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from mpcfed.analysis.description import StatsQuestion
+from mpcfed.analysis.stats.question import StatsQuestion
 from mpcfed.federation.folder import Folder
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.simulation.loopback import write_folders

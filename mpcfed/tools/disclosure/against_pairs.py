@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from mpcfed.analysis.description import StatsQuestion
 from mpcfed.analysis.procedures import as_script
 from mpcfed.analysis.question import Question
 from mpcfed.analysis.regression.regress import RegressQuestion
 from mpcfed.analysis.screening import Screening
+from mpcfed.analysis.stats.question import StatsQuestion
 from mpcfed.analysis.survival.question import SurvivalQuestion
 from mpcfed.jobs.script import Scripted
 from mpcfed.learning.plans.plan import Plan

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mpcfed.analysis.description import StatsQuestion
-from mpcfed.analysis.quantiles import grid_for
+from mpcfed.analysis.stats.quantiles import grid_for
+from mpcfed.analysis.stats.question import StatsQuestion
 from mpcfed.jobs.script import Ask, MixedScript, Scripted
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.tools.disclosure.trial import Attempt, made_up_cohorts

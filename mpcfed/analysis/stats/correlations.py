@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from mpcfed.analysis.steps import VERDICTS, batches
-from mpcfed.analysis.strata import Strata
+from mpcfed.analysis.stats.steps import VERDICTS, batches
+from mpcfed.analysis.stats.strata import Strata
 from mpcfed.jobs.script import Ask, Script
 from mpcfed.privacy.disclosure import CORRELATION_DECIMALS, Rule
 from mpcfed.protocol.state import Arrays

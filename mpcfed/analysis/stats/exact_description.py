@@ -8,13 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from mpcfed.analysis import correlations
-from mpcfed.analysis.described import DescribedRows
-from mpcfed.analysis.frequencies import count_cells, count_values, has_small_cell
-from mpcfed.analysis.moments import SOLVABLE_LEVELS, Moments, NumberColumns, means_and_deviations
-from mpcfed.analysis.quantiles import quantiles
-from mpcfed.analysis.steps import VERDICTS
-from mpcfed.analysis.strata import Strata
+from mpcfed.analysis.stats import correlations
+from mpcfed.analysis.stats.described import DescribedRows
+from mpcfed.analysis.stats.frequencies import count_cells, count_values, has_small_cell
+from mpcfed.analysis.stats.moments import (
+    SOLVABLE_LEVELS,
+    Moments,
+    NumberColumns,
+    means_and_deviations,
+)
+from mpcfed.analysis.stats.quantiles import quantiles
+from mpcfed.analysis.stats.steps import VERDICTS
+from mpcfed.analysis.stats.strata import Strata
 from mpcfed.errors import InputError
 from mpcfed.jobs.script import Ask, MixedScript
 from mpcfed.tables.cohort import Cohort

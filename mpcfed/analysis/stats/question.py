@@ -5,15 +5,15 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from mpcfed.analysis import noised_description
-from mpcfed.analysis.correlations import HUNDREDTHS
-from mpcfed.analysis.description_tables import presentation_of
-from mpcfed.analysis.exact_description import ExactDescription
 from mpcfed.analysis.presentation import Presentation
-from mpcfed.analysis.quantiles import PLACES
 from mpcfed.analysis.question import GROUPED, Findings, Question
-from mpcfed.analysis.steps import VERDICTS
-from mpcfed.analysis.strata import Strata
+from mpcfed.analysis.stats import noised_description
+from mpcfed.analysis.stats.correlations import HUNDREDTHS
+from mpcfed.analysis.stats.exact_description import ExactDescription
+from mpcfed.analysis.stats.presenting import presentation_of
+from mpcfed.analysis.stats.quantiles import PLACES
+from mpcfed.analysis.stats.steps import VERDICTS
+from mpcfed.analysis.stats.strata import Strata
 from mpcfed.jobs.job import Job
 from mpcfed.jobs.script import MixedScript, Scripted
 from mpcfed.jobs.statement import Statement

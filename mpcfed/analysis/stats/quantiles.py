@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from mpcfed.analysis.moments import Moments
-from mpcfed.analysis.steps import COUNT_BOUNDS, VERDICTS, batches
-from mpcfed.analysis.strata import Strata
+from mpcfed.analysis.stats.moments import Moments
+from mpcfed.analysis.stats.steps import COUNT_BOUNDS, VERDICTS, batches
+from mpcfed.analysis.stats.strata import Strata
 from mpcfed.jobs.script import Ask, Script
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.protocol.state import Arrays

@@ -11,8 +11,8 @@ from typing import Any
 lazy from matplotlib.axes import Axes
 
 from mpcfed.analysis.presentation import Entry, Presentation, ResultPlot, ResultTable, entry_text
-from mpcfed.analysis.quantiles import PERCENTS
 from mpcfed.analysis.question import Findings
+from mpcfed.analysis.stats.quantiles import PERCENTS
 from mpcfed.federation.configuration import DEFAULT_DELTA
 from mpcfed.tables.cohort import SECONDS_IN_A_DAY
 from mpcfed.tables.names import printable

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpcfed.analysis.steps import VERDICTS, added_up, batches
-from mpcfed.analysis.strata import Strata
+from mpcfed.analysis.stats.steps import VERDICTS, added_up, batches
+from mpcfed.analysis.stats.strata import Strata
 from mpcfed.jobs.script import Ask, MixedScript
 from mpcfed.jobs.state import as_part, part_of
 from mpcfed.privacy.disclosure import Rule

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mpcfed.analysis.moments import Moments
-from mpcfed.analysis.quantiles import PERCENTS
+from mpcfed.analysis.stats.moments import Moments
+from mpcfed.analysis.stats.quantiles import PERCENTS
 from mpcfed.tables.schema import Schema
 
 

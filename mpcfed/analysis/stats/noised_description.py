@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from mpcfed.analysis.described import DescribedRows
-from mpcfed.analysis.moments import Moments
-from mpcfed.analysis.quantiles import PERCENTS, grid_for
-from mpcfed.analysis.strata import Strata
+from mpcfed.analysis.stats.described import DescribedRows
+from mpcfed.analysis.stats.moments import Moments
+from mpcfed.analysis.stats.quantiles import PERCENTS, grid_for
+from mpcfed.analysis.stats.strata import Strata
 from mpcfed.errors import InputError
 from mpcfed.federation.configuration import DEFAULT_DELTA
 from mpcfed.jobs.job import Turn

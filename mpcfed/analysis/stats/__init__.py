@@ -1,0 +1,1 @@
+"""The description of the pooled table, which `mpcfed stats` prints."""
