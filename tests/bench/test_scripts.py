@@ -5,7 +5,7 @@ import pytest
 
 from tests.helpers import ROOT
 
-SCRIPTS = "targets", "rivals", "scaling", "links", "commands", "programs"
+SCRIPTS = "targets", "rivals", "scaling", "links", "commands", "programs", "own_loop"
 
 
 @pytest.fixture
