@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mpcfed.errors import InputError
+from mpcfed.jobs.heap import give_back_memory
 from mpcfed.jobs.job import Job, Turn
 from mpcfed.jobs.state import JobState, as_part, part_of
 from mpcfed.jobs.step import NextState, Step
@@ -137,12 +138,17 @@ class Call(Job[JobState, Results]):
             result = Result(self.number, self.round, arrays)
             return Results(self.number + 1, {**results.by_name, self.key: result}).to_arrays()
 
+        def contribute() -> Arrays | None:
+            give_back_memory(step.aggregation.size)
+            return step.contribute()
+
         named = "" if self.name is None else f" named {self.name!r}"
         place = "" if self.round is None else f" in round {self.round}"
         on_overflow = step.on_overflow
         return replace(
             step,
             purpose=step.purpose + named + place,
+            contribute=contribute,
             apply=lambda totals, members: keep(step.apply(totals, members)),
             on_overflow=on_overflow and (lambda error: keep(on_overflow(error))),
         )

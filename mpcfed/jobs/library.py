@@ -13,6 +13,7 @@ from mpcfed.errors import InputError, OutOfStepError, RangeError, RunError
 from mpcfed.federation.configuration import NO_PRIVACY_WITH_LIARS
 from mpcfed.federation.folder import Folder
 from mpcfed.jobs.calls import OWN, Call, MakeStep, Result, Results, RoundStart
+from mpcfed.jobs.heap import give_back_memory
 from mpcfed.jobs.job import RunSetup
 from mpcfed.jobs.one_sum import is_checked, refuse_optimizer_state, total_step
 from mpcfed.jobs.peer import Peer
@@ -23,8 +24,8 @@ from mpcfed.jobs.values import (
     PROGRAM_NOTE,
     as_arrays,
     copy_together,
-    flatten,
     labels,
+    layout_of,
     leaves,
     nest,
     unflatten,
@@ -183,7 +184,7 @@ class Federation:
             return {}
 
         arrays = self._call(kind, name, lambda *given: replace(make_step(*given), on_overflow=note))
-        if not arrays and flatten(like)[1]:
+        if not arrays and leaves(like):
             raise overflows[-1]
         if kind == "average" and self._peer.site.parameters.liars:
             self.left_out = bounded_calls.name_left_out(arrays, self._peer.site.parameters)
@@ -297,7 +298,8 @@ def _visible(arrays: Arrays) -> Arrays:
 
 def _fits(arrays: Arrays, like: Any) -> bool:
     found = {name: (array.dtype, array.shape) for name, array in untie(_visible(arrays)).items()}
-    return found == {name: (each.storage, each.shape) for name, each in flatten(like)[1].items()}
+    layout = layout_of(leaves(like))
+    return found == {name: (entry.storage, entry.shape) for name, entry in layout.items()}
 
 
 def _given(result: Result, like: Any) -> Any:
@@ -311,5 +313,6 @@ def _in_form(result: Result, like: Any) -> Any:
     """Return a copy of a result, since the state is not the caller's to change."""
     if like is not None and not _fits(result.arrays, like):
         raise OutOfStepError(f"call {result.number} of the run had other names, shapes or dtypes")
+    give_back_memory(sum(array.size for array in result.arrays.values()))
     arrays = untie(copy_together(_visible(result.arrays)))
     return nest(arrays) if like is None else unflatten(arrays, like)

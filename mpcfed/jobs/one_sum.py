@@ -15,11 +15,11 @@ from mpcfed.jobs.state import JobState
 from mpcfed.jobs.step import Step
 from mpcfed.jobs.values import (
     Layout,
-    as_arrays,
     describe,
     flatten,
     is_text,
     labels,
+    layout_of,
     leaves,
     unflatten,
 )
@@ -149,7 +149,7 @@ def alike_values(values: list[Any]) -> list[Any]:
     if set(map(type, values)) == {int, float}:  # as in [1, 2.5, 4]
         values = [value if abs(value) > 2**53 else float(value) for value in values]
     items = [leaves(value) for value in values]
-    layouts, axes = [as_arrays(each)[1] for each in items], list(map(labels, items))
+    layouts, axes = list(map(layout_of, items)), list(map(labels, items))
     texts = [{name: item for name, item in each.items() if is_text(item)} for each in items]
     for index, layout in enumerate(layouts):
         own, first = axes[index], axes[0]

@@ -10,6 +10,7 @@ import math
 import re
 import sys
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ RESERVED = "(mpcfed "  # no key may begin so, which leaves such names for notes 
 PROGRAM_NOTE = f"{RESERVED}program)"  # the array that marks a result as that of a program
 MAX_NESTING = 32
 _NUMBERS = int, float, np.number, np.bool_
+_BYTES = bytes, bytearray, memoryview
 _STEP = re.compile(r'\[("(?:[^"\\]|\\.)*")\]|\[(\d+)\]|\{(-?\d+)\}')
 
 
@@ -57,6 +59,14 @@ def as_arrays(items: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Ent
         arrays[name], dtype = _as_array(name, items[name])
         layout[name] = Entry(dtype, arrays[name].shape)
     return arrays, layout
+
+
+def layout_of(items: Mapping[str, Any]) -> dict[str, Entry]:
+    """Return the layout of a value's leaves, without fetching any tensor from its device."""
+    tensors = {name: item for name, item in items.items() if is_tensor(item)}
+    rest = {n: item for n, item in items.items() if n not in tensors and not is_text(item)}
+    layout = {name: Entry(_name_of(t.dtype), tuple(t.shape)) for name, t in tensors.items()}
+    return layout | as_arrays(rest)[1]
 
 
 def unflatten(arrays: Arrays, like: Any) -> Any:
@@ -154,7 +164,7 @@ def _walk(
 
 
 def _is_container(item: object) -> bool:
-    if isinstance(item, list | tuple):
+    if isinstance(item, (list, tuple)):
         return hasattr(item, "_make") or _shape_of_numbers(item) is None
     return isinstance(item, Mapping)
 
@@ -173,9 +183,9 @@ def _shape_of_numbers(items: Any, depth: int = 0) -> tuple[int, ...] | None:
 
 
 def _step_to(key: object) -> str:
-    if isinstance(key, int | np.integer):
-        return f"{{{int(key)}}}"
     if not (isinstance(key, str) and key):
+        if isinstance(key, int | np.integer):
+            return f"{{{int(key)}}}"
         raise InputError("the keys of a mapping of values must be non-empty strings or integers")
     # With the first, safetensors would write a state that it cannot read back.
     if key == "__metadata__" or key.startswith((LONE, RESERVED)):
@@ -184,18 +194,18 @@ def _step_to(key: object) -> str:
 
 
 def _as_array(name: str, item: Any) -> tuple[Array, str]:
-    if isinstance(item, bytes | bytearray | memoryview):
+    if isinstance(item, _BYTES):
         raise InputError(
             f"{name!r} is bytes, such as a saved model, and adding them up would make nonsense of"
             " them. Only arrays of numbers can be added up or averaged"
         )
     try:
         if is_tensor(item):
-            dtype = str(item.dtype).removeprefix("torch.")
+            dtype = _name_of(item.dtype)
             array = (item.float() if dtype == "bfloat16" else item).numpy(force=True)
         else:
             array = np.asarray(item)
-            dtype = array.dtype.name
+            dtype = _name_of(array.dtype)
         usable = array.dtype.kind in "biuf" and array.itemsize <= 8 and not np.ma.is_masked(item)
     except TypeError, ValueError, RuntimeError:
         usable = False
@@ -206,6 +216,11 @@ def _as_array(name: str, item: Any) -> tuple[Array, str]:
             f" numbers of up to 64 bits{hint}"
         )
     return array, dtype
+
+
+@cache  # NumPy takes longer over the name than over a short array
+def _name_of(dtype: Any) -> str:
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
 
 
 def _as_given(name: str, array: Array, like: Any) -> Any:

@@ -12,6 +12,7 @@ import torch
 
 import mpcfed
 from mpcfed.protocol.messages import Task
+from mpcfed.protocol.site import Site
 from tests.helpers import in_threads, library_folders, wait_until
 from tests.jobs.test_library import results, wire  # noqa: F401
 
@@ -195,3 +196,20 @@ def test_a_value_and_a_result_are_freed_without_the_garbage_collector(tmp_path):
         assert results(library_folders(tmp_path), work) == [[None, None]] * 3
     finally:
         gc.enable()
+
+
+def test_a_long_call_frees_the_last_ones_shares_once_every_site_has_made_it(tmp_path, monkeypatch):
+    deal, kept = Site.deal, {}
+
+    def note_rounds(site, number, elements):
+        kept[number, site.index] = sorted(site._rounds)
+        deal(site, number, elements)
+
+    def work(index, folder):
+        with mpcfed.connect(folder) as federation:
+            return [federation.average(np.full(size, index))[0] for size in (1, 1, 100)]
+
+    monkeypatch.setattr(Site, "deal", note_rounds)
+    monkeypatch.setattr("mpcfed.protocol.site._LONG_TASK", 100)
+    assert results(library_folders(tmp_path), work) == [[1, 1, 1]] * 3
+    assert [(kept[1, site], kept[2, site]) for site in range(3)] == [([0, 1], [2])] * 3
