@@ -18,7 +18,7 @@ from mpcfed.jobs.statement import Statement
 from mpcfed.jobs.step import Step
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.tables.cohort import Cohort
-from mpcfed.tables.expressions import Condition, Quantity, parse_derivation, parse_filter
+from mpcfed.tables.expressions import Condition, parse_derivation, parse_filter, sources_of
 from mpcfed.tables.names import printable
 
 Findings = dict[str, Any]  # an answer in JSON's types, where a hidden figure is None
@@ -104,10 +104,7 @@ class Question(Settings, ABC):
         own = self.describe(cohort, rule)
         columns = [*own.columns, *(cohort.name(condition.column) for condition in conditions)]
         for text in self.derive.values():
-            made = parse_derivation(text)
-            columns += map(
-                empty.name, made.columns if isinstance(made, Quantity) else [made.column]
-            )
+            columns += map(empty.name, sources_of(parse_derivation(text)))
         rows = f"It uses the rows where {_in_words(conditions)}." if conditions else own.rows
         for name, text in self.derive.items():
             rows += f" It derives {name} as {printable(text)}."

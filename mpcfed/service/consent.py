@@ -129,7 +129,10 @@ def _consent(desk: Desk, job: JobRecord, user: str) -> None:
 
 
 def _can_stand_aside(desk: Desk, job: JobRecord) -> bool:
-    """A site that was never in an exact answer is shown by no difference from one."""
+    """Whether the others can go on without this site, and show nothing of it by that.
+
+    They can if the job has noise, or if this site has never been part of an exact answer.
+    """
     has_begun = any(each.summary.is_exact and each.attempts for each in desk.open_jobs)
     return not (job.summary.is_exact and (desk.differences.rosters or has_begun))
 

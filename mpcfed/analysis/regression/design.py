@@ -18,7 +18,7 @@ from mpcfed.analysis.regression.coding import (
 )
 from mpcfed.analysis.regression.formula import Factor, Term
 from mpcfed.analysis.regression.inference import Figures, figures_of_terms
-from mpcfed.analysis.regression.screening import Outcome, Part, Screen
+from mpcfed.analysis.regression.screening import OutcomeColumn, Part, Screen
 from mpcfed.compute.matrices import MOST_UNKNOWNS
 from mpcfed.errors import InputError
 from mpcfed.jobs.script import Script
@@ -114,7 +114,7 @@ class Predictors:
     def design(
         self,
         rule: Rule,
-        outcome: Outcome,
+        outcome: OutcomeColumn,
         others: Mapping[str, np.ndarray] = {},
         *,
         intercept: bool = True,

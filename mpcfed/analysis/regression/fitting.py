@@ -10,7 +10,7 @@ from mpcfed.analysis.regression.design import Design, Predictors
 from mpcfed.analysis.regression.families import FAMILIES, Family, Gaussian
 from mpcfed.analysis.regression.formula import parse_formula, parse_offset
 from mpcfed.analysis.regression.isolation import person_sums
-from mpcfed.analysis.regression.screening import Outcome, Part, Screen, enough_have
+from mpcfed.analysis.regression.screening import OutcomeColumn, Part, Screen, enough_have
 from mpcfed.errors import InputError
 from mpcfed.jobs.script import Ask, Script
 from mpcfed.privacy.disclosure import Rule
@@ -88,7 +88,7 @@ class Specification:
         beta = yield from newton.maximise(family)
         return Fit(made, family, beta, np.zeros_like(beta))
 
-    def _checked_outcome(self, rule: Rule) -> Script[Outcome]:
+    def _checked_outcome(self, rule: Rule) -> Script[OutcomeColumn]:
         """Refuse values that the family does not have. If few people have them, they are gaps."""
         values, is_binary = self._values, self.family == "binomial"
         if self.family != "gaussian":
@@ -100,7 +100,7 @@ class Specification:
                     f" --derive 'y={self.outcome} > 0'"
                 )
             values = np.where(unfit, np.nan, values)
-        return Outcome(self.outcome, values, _KINDS[self.family])
+        return OutcomeColumn(self.outcome, values, _KINDS[self.family])
 
     def _require_even_offset(
         self, offset: np.ndarray, persons: np.ndarray | None, rule: Rule
@@ -133,7 +133,7 @@ class Specification:
             family = Gaussian(made.names, made.matrix, scaled, zeros, made.rows, sites)
             beta = yield from newton.maximise(family)
             residuals = family.residuals(beta)
-            screen = Screen(rule, Outcome(self.outcome, residuals, "number"), persons)
+            screen = Screen(rule, OutcomeColumn(self.outcome, residuals, "number"), persons)
             _, (passes,) = yield from screen.judge([Part(zeros == 0)])
             if not passes:
                 raise InputError(

@@ -29,7 +29,7 @@ OPENED = {
 }
 
 
-class Outcome(NamedTuple):
+class OutcomeColumn(NamedTuple):
     """The column that a model predicts.
 
     A binary one needs enough people in both classes. For events, only the ones must be enough.
@@ -51,7 +51,7 @@ class Part(NamedTuple):
 @dataclass(frozen=True, eq=False, repr=False)
 class Screen:
     rule: Rule
-    outcome: Outcome
+    outcome: OutcomeColumn
     persons: np.ndarray | None
 
     def judge(self, parts: Sequence[Part]) -> Script[tuple[np.ndarray, np.ndarray]]:

@@ -26,7 +26,7 @@ _HAS_A_MEDIAN = Rule(3)
 
 
 class Moments(NamedTuple):
-    """Each has a line for each part, and an entry for each column."""
+    """Means and deviations, in a line for each part with an entry for each column."""
 
     means: np.ndarray
     deviations: np.ndarray
@@ -45,7 +45,10 @@ class NumberColumns:
 def means_and_deviations(
     strata: Strata, numbers: NumberColumns, counts: np.ndarray
 ) -> MixedScript[Moments]:
-    """`counts` has each part's number of values in each column, or NaN if that is hidden."""
+    """Return the moments of each part and column, as far as they pass the rule.
+
+    `counts` has each part's number of values in each column, or NaN if that is hidden.
+    """
     shown = (counts > 0) & (counts[0] > 0)
     work = _TALLIES_FOR_A_FIGURE * max(strata.rule.smallest, 1) * (len(strata.sides) + 1)
     for columns in batches(np.flatnonzero(shown[0]), work * strata.parts):
@@ -77,13 +80,11 @@ def _judge_parts(
 ) -> MixedScript[np.ndarray]:
     """Return which figures pass, and leave nothing that could harm of the figure for all rows."""
 
-    def own() -> Arrays:
-        groups = np.arange(strata.groups + 1)
-        tally = _Tallier(strata, numbers, columns)
-        tallies = as_part("whole", tally([groups[:, None] >= 0]))
-        if strata.groups:
-            tallies |= as_part("groups", tally([groups[:, None] == each for each in groups[:-1]]))
-        return tallies
+    groups, tally = np.arange(strata.groups + 1), _Tallier(strata, numbers, columns)
+    own = as_part("whole", tally([groups[:, None] >= 0]))
+    if strata.groups:
+        own |= as_part("groups", tally([groups[:, None] == each for each in groups[:-1]]))
+    del tally  # it holds a copy of the columns, which the round does not need
 
     def program(sums: Any) -> dict[str, Any]:
         verdicts = []
@@ -93,7 +94,7 @@ def _judge_parts(
                 verdicts.append(passes[0] & harmless[1:].all(0) if len(passes) > 1 else passes[0])
         return {VERDICTS: np.concatenate(verdicts) & allowed}
 
-    return np.array((yield Ask("rule for means", program, own()))[VERDICTS])
+    return np.array((yield Ask("rule for means", program, own))[VERDICTS])
 
 
 def _judge_rests(
@@ -106,16 +107,14 @@ def _judge_rests(
     """
     ranks = sizes.argsort(axis=0, kind="stable").argsort(axis=0) - (sizes == 0).sum(axis=0)
     choices = np.array([ranks < further for further in range(_MOST_FURTHER_GROUPS + 1)])
-
-    def own() -> Arrays:
-        rests = np.pad(choices, [(0, 0), (0, 1), (0, 0)], constant_values=True)
-        return _Tallier(strata, numbers, columns)(list(rests))
+    rests = np.pad(choices, [(0, 0), (0, 1), (0, 0)], constant_values=True)
+    own = _Tallier(strata, numbers, columns)(list(rests))
 
     def program(sums: Any) -> dict[str, Any]:
         will_do = _judge(strata.rule, sums)[1].all(0)
         return {VERDICTS: (will_do[:, None] & ~choices).any(0)}
 
-    return (yield Ask("rule for means", program, own()))[VERDICTS]
+    return (yield Ask("rule for means", program, own))[VERDICTS]
 
 
 def _judge(rule: Rule, tallies: Any) -> tuple[Any, Any]:

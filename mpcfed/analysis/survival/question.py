@@ -11,7 +11,7 @@ from mpcfed.analysis.question import FITTED, Findings, Question
 from mpcfed.analysis.regression import design, factors, newton, screening
 from mpcfed.analysis.regression.design import Predictors
 from mpcfed.analysis.regression.formula import Factor, Term, parse_terms
-from mpcfed.analysis.regression.screening import Outcome
+from mpcfed.analysis.regression.screening import OutcomeColumn
 from mpcfed.analysis.survival import curves, grid, groups, logrank
 from mpcfed.analysis.survival.cox import fit_cox
 from mpcfed.analysis.survival.follow_up import (
@@ -143,7 +143,7 @@ class _SurvivalAnalysis:
     def _model(self, rows: FollowUp, steps: TimeGrid, counts: GroupCounts) -> Script[Findings]:
         if not self.terms:
             return {"terms": {}, "notes": []}
-        outcome = Outcome(self._question.event, rows.events.astype(float), "events")
+        outcome = OutcomeColumn(self._question.event, rows.events.astype(float), "events")
         events, sites = counts.events or counts.rows, len(self._cohort.sites)
         try:
             made = yield from self.predictors.design(self._rule, outcome, intercept=False)

@@ -12,7 +12,7 @@ from mpcfed.analysis.regression.families import Binomial
 from mpcfed.analysis.regression.formula import parse_terms
 from mpcfed.analysis.regression.newton import GRIDS, maximise
 from mpcfed.analysis.regression.regress import RegressQuestion
-from mpcfed.analysis.regression.screening import Outcome
+from mpcfed.analysis.regression.screening import OutcomeColumn
 from mpcfed.jobs.script import Script, Scripted
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.tables.cohort import Cohort
@@ -59,7 +59,7 @@ class _Remembering(Binomial):
 def _iterates(cohort: Cohort, rule: Rule) -> Script[list[tuple[np.ndarray, float]]]:
     ill = cohort.numbers("ill")
     predictors = Predictors(cohort, parse_terms("pain + site"))
-    design = yield from predictors.design(rule, Outcome("ill", ill, "binary"))
+    design = yield from predictors.design(rule, OutcomeColumn("ill", ill, "binary"))
     family = _Remembering(design.names, design.matrix, ill, ill * 0, design.rows, len(_PATIENTS))
     family.iterates = []
     if isinstance(rule, _ExactSteps):
