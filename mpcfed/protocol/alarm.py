@@ -1,6 +1,6 @@
-"""Where sites may lie, a holder that stops the run takes all other sites with it.
+"""Where sites may lie, a site that stops the run takes all other sites with it.
 
-Otherwise a liar could send something false to one honest holder alone, and the rest would go on
+Otherwise a liar could send something false to one honest site alone, and the rest would go on
 without that one, as they do without a site that has crashed.
 """
 
@@ -22,7 +22,7 @@ def accusation(site: Machine, what: str, suspects: Iterable[int] = ()) -> LieErr
 
 
 class Alarms:
-    """Sends this site's alarm, and stops the run on those of the holders."""
+    """Sends this site's alarm, and stops the run on those of the others."""
 
     def __init__(self, site: Machine) -> None:
         self._site = site
@@ -34,8 +34,7 @@ class Alarms:
         site = self._site
         if not isinstance(error, LieError):
             error.suspects = frozenset()  # a liar can make an honest site look silent or at fault
-        if site.index in site.parameters.holders and not isinstance(error, SitesGoneError):
-            site.send(site.others, Alarm(*binding, to_bitmap(error.suspects)))
+        site.send(site.others, Alarm(*binding, to_bitmap(error.suspects)))
 
     def receive(self, sender: int, alarm: Alarm) -> None:
         parameters = self._site.parameters
@@ -48,12 +47,14 @@ class Alarms:
         site, parameters = self._site, self._site.parameters
         if self._stop_time is None:
             self._stop_time = site.now + parameters.deadlines.silence / 4
-        ((suspects, count),) = Counter(self.heard.values()).most_common(1)
-        is_believed = count > parameters.liars  # one of those senders is honest
-        if not (is_believed and suspects) and not site.passed(self._stop_time):
+        counts = Counter(s for sender, s in self.heard.items() if sender in parameters.holders)
+        believed = [s for s, count in counts.items() if s and count > parameters.liars]
+        if believed:  # one of those holders is honest
+            suspects = believed[0]
+        elif not site.passed(self._stop_time):
             return
-        if not is_believed:  # either the sender lies, or one of those that it suspects
+        else:  # either the sender lies, or one of those that it suspects
             sender = max(self.heard, key=lambda each: bool(self.heard[each]))
             suspects = self.heard[sender] and self.heard[sender] | {sender}
         what = f"the run was stopped at {parameters.name(*self.heard)} (see the messages there)"
-        raise accusation(site, what, suspects)
+        raise accusation(site, what, suspects) if suspects else SitesGoneError(what)

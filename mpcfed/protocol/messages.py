@@ -289,7 +289,7 @@ class CheckedResultVote(ResultVote):
 
 
 class Alarm(Bound):
-    """Where sites may lie, a holder that stops the run tells the other sites whom it suspects."""
+    """Where sites may lie, a site that stops the run tells the others whom it suspects."""
 
     suspects: bytes
 

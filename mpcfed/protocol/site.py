@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from mpcfed.compute.circuit import Circuit
 
 _OUTSIDE_ROUNDS = frozenset({Fetch, Snapshot, Done, Alarm})
-_FROM_ANY_SITE = Hello, Task, Deal, SitOut, Fetch, Done  # only holders send the other kinds
+_FROM_ANY_SITE = Hello, Task, Deal, SitOut, Fetch, Done, Alarm  # only holders send the rest
 _LONG_TASK = 1 << 20  # elements, from which memory matters more than one more write to the disk
 
 
@@ -338,6 +338,8 @@ class Site(Machine):
         if self._alarms.heard:  # the round goes on only as far as it may show who has lied
             if current:
                 self._advance_round(current, task)
+            if self._gone.keys() - self._alarms.heard.keys():  # which may be the alarms' cause
+                self._stop_if_too_many_are_gone()
             self._alarms.advance()
             return
         if self._closing.vote:

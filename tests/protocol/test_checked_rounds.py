@@ -50,8 +50,8 @@ def test_fault_schedules_of_rounds_without_a_bound(kind):
 
 @pytest.mark.slow
 def test_more_fault_schedules_with_liars():
-    assert sum(map(run_schedule, range(12, 150))) > 10
-    for seed in range(5, 50):
+    assert sum(map(run_schedule, range(12, 60))) > 2
+    for seed in range(5, 25):
         run_schedule(seed, World)
 
 

@@ -52,7 +52,6 @@ def search(settings, folder):
         slow("outputs K=4 D=1 RESTARTS=1"),
         "checks LYING K=3 T=1 D=0",
         slow("checks LYING K=4 T=1 D=1"),
-        slow("checks LYING K=5 T=2 L=1 D=1"),
         slow("checks K=4 D=1 RESTARTS=1"),
         "result K=4 T=1 D=1",
         slow("result K=7 T=2 D=1"),

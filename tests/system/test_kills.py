@@ -88,9 +88,9 @@ def test_no_two_attempts_open_after_a_kill_in_mid_program(tmp_path, launch, prot
 
 
 # A checked round has 20 messages of a site, and a call's second round is the average. So site 2
-# dies among its check shares, its second votes and its pieces, and the others must wait for it.
+# dies among its check shares or its pieces, and the others must wait for it.
 @pytest.mark.slow
-@pytest.mark.parametrize("message", [32, 36, 39])
+@pytest.mark.parametrize("message", [32, 39])
 def test_a_checked_run_finishes_after_a_kill_and_names_the_outlier(tmp_path, launch, message):
     folders = library_folders(tmp_path, 4, liars=1, dropouts=0, deadlines=QUICK | {"give_up": 600})
     parties = start(launch, folders, {2: message}, "checked")

@@ -32,7 +32,7 @@ _TO_COORDINATOR, _FROM_COORDINATOR = (*_REPORTS, "Leave"), (*_PROPOSALS, "Leave"
 _OF_CHECKS = "Check", "CheckReport"
 _OPENING = "Piece", "Slice"
 _TO_HOLDERS = "Deal", "Flight", "Check", *_OPENING  # they carry shares, or pass among holders alone
-_FROM_HOLDERS = "Flight", "Check", "Want", "Alarm", *_REPORTS, *_VOTES, *_OPENING
+_FROM_HOLDERS = "Flight", "Check", "Want", *_REPORTS, *_VOTES, *_OPENING
 
 
 @dataclass

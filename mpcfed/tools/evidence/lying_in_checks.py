@@ -1,6 +1,7 @@
 """Up to L sites that lie in a checked round, before its sum is opened, with a lying coordinator."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -12,11 +13,14 @@ from mpcfed.protocol.messages import (
     Alarm,
     Check,
     CheckedResultVote,
+    CheckedTask,
     CheckProposal,
     CheckVote,
     Deal,
+    Leave,
     Message,
     Piece,
+    Reason,
     Report,
     from_bitmap,
     to_bitmap,
@@ -184,6 +188,24 @@ def false_alarms() -> str:
         trial = expect_no_harm(plot.checked(alarm), Ending.STOPPED, cause="was stopped at")
         require(all(trial.suspects.values()), "nobody was suspected")
     return f"{EVERYWHERE} each honest site's suspects included a site that had raised the alarm"
+
+
+@CHECKS.claim("With liars, detected: holders that try to make one site stop, and go on without it")
+def singling_out() -> str:
+    lies: list[tuple[Plot, Callable[[CheckedTask], Message]]] = [
+        (Plot(NAMED), lambda task: Alarm(*task.binding, b"")),
+        (Plot(NAMED), lambda task: replace(task, state=bytes(32))),
+        (Plot(SEVEN), lambda task: Leave(int(Reason.FAILED))),
+    ]
+    for plot, lie in lies:
+        expect_no_harm(plot.checked(partial(_lying_to_one, lie)), Ending.STOPPED)
+    return "after a false alarm, state or farewell to one site, holder or not, all sites stopped"
+
+
+def _lying_to_one(
+    lie: Callable[[CheckedTask], Message], sender: int, recipient: int, message: Message
+) -> Message:
+    return lie(message) if isinstance(message, CheckedTask) and recipient == 4 else message
 
 
 @CHECKS.claim("With liars, stopped: a holder that withholds its check shares")

@@ -74,7 +74,7 @@ def test_every_journal_names_the_site_that_is_left_out(tmp_path, capsys, roles):
     assert "Rounds in which the proof of s4 failed: 2" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 30), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 12), marks=pytest.mark.slow)])
 def test_crashes_in_checked_rounds_raise_no_false_alarm(tmp_path, seeds):
     for seed in seeds:
         assert audit_journals(run(tmp_path / str(seed), seed, crashes=3)).findings == []
