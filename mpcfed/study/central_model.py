@@ -43,6 +43,8 @@ def screened(baseline: Baseline) -> TableWorkload | None:
     if not all(verdicts.get("classes enough", ())):
         return None
     workload.preprocessing = kept = screening(rows).preprocessing({**sums, **verdicts})
+    if baseline.plan.image:  # whose weights belong to no single pixel, so it is fitted anew
+        return Baseline(baseline.plan, schema, rows, kept).workload
     is_out = [not scale for scale in kept.scale[: len(schema.numeric_names)]]
     is_out += [share is None for column in kept.frequencies for share in column]
     next(workload.model.parameters()).detach()[:, torch.tensor(is_out)] = 0

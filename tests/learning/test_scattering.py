@@ -15,12 +15,14 @@ from mpcfed.learning.models import scattering
 from mpcfed.learning.models.coefficients import coefficients_of
 from mpcfed.learning.models.model_file import Description, save_model
 from mpcfed.learning.models.prediction import Predictor, predict_table
+from mpcfed.learning.models.widening import widened
 from mpcfed.learning.plans.image import Image
 from mpcfed.learning.plans.new_plan import plan_settings, with_bounds
 from mpcfed.learning.plans.plan import Plan, layer_sizes
 from mpcfed.learning.private.training import PrivateTraining
 from mpcfed.privacy.ledger import Ledger
 from mpcfed.protocol.parameters import Parameters
+from mpcfed.study.central_model import screened
 from mpcfed.tables.encoding import encode
 from mpcfed.tables.preprocessing import Preprocessing
 from mpcfed.tables.schema import Schema
@@ -157,6 +159,24 @@ def test_a_saved_model_predicts_and_has_no_coefficients(fitted):
     assert predict_table(path, table)["prediction"][200:] == table.text("way")[200:]
     with pytest.raises(InputError, match="features of images"):
         coefficients_of(Predictor(path))
+
+
+def test_training_can_go_on_from_a_model_under_other_bounds(fitted):
+    file = Predictor(fitted[0]).file
+    schema = file.description.table_schema
+    bounded = with_bounds(schema, encode(fitted[1], schema))
+    assert widened(file, bounded).digest == file.digest
+
+
+@pytest.mark.slow
+def test_a_saved_central_model_has_learnt_nothing_from_a_pixel_of_one_row(strokes):
+    table, schema = Source(strokes, "way", "upright").read()
+    weights = []
+    for value in 100, 255:
+        rows = encode(table, schema)
+        rows.numbers[5, schema.numbers.index("p0")] = value
+        weights.append(screened(Baseline(Plan(model=MODEL), schema, rows)).model[0].weight)
+    assert torch.equal(*weights)
 
 
 @pytest.mark.slow

@@ -43,10 +43,12 @@ _MOST_STAGES, _PATIENCE, _LEAST_GAIN = 200, 10, 1e-4
 class Baseline:
     """A model that knows only these training rows, which also decide how its inputs are scaled."""
 
-    def __init__(self, plan: Plan, schema: Schema, training: Rows) -> None:
+    def __init__(
+        self, plan: Plan, schema: Schema, training: Rows, scaling: Preprocessing | None = None
+    ) -> None:
         self.plan = plan.model_copy(update={"privacy": None})
         self.workload = workload = TableWorkload(self.plan, schema, training, training, _CPU)
-        workload.preprocessing = Preprocessing.of_rows(training, schema)
+        workload.preprocessing = scaling or Preprocessing.of_rows(training, schema)
         if plan.hidden_sizes:
             _fit_network(workload, plan.batch_size, plan.seed)
         else:

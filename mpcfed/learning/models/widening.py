@@ -24,7 +24,8 @@ def widened(file: ModelFile, schema: Schema | None) -> ModelFile:
     if earlier is None or schema is None or preprocessing is None:
         raise InputError(f"{file.path} was trained on another schema than this run's")
     _require_same_columns(file, earlier, schema)
-    weights, start = file.tensors[_FIRST_LAYER], len(earlier.numeric_names)
+    weights = file.tensors[_FIRST_LAYER]
+    start = weights.shape[1] - sum(map(len, earlier.categories.values()))
     inputs, frequencies = [weights[:, :start]], []
     for name, usual in zip(earlier.categories, preprocessing.frequencies, strict=True):
         values = earlier.categories[name]
