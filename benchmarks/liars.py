@@ -11,36 +11,28 @@ from statistics import mean
 from page import ROOT, progress, show
 
 from mpcfed.study.planning import plan_study
-from mpcfed.study.worker import carry_out
+from mpcfed.study.running import run_study
 
 # The most points of accuracy that a checked run may lose against a clean, unchecked one.
 MOST_LOST = {"none": 1, "exceed": 1, "reverse": 5, "drift": 5, "undo": 5}
 
 
-def accuracies(planned, case):
-    found = []
-    for key in case.runs["federated"]:
-        progress(planned.places[key])
-        result = carry_out(planned.tasks[key]).result
-        if result.error:
-            return result.error
-        found.append(100 * result.metrics["accuracy"])
-    return found
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds mnist_5k.csv.gz")
-    parser.add_argument("--study", type=Path, default=ROOT / "examples/studies/liars.toml")
+    parser.add_argument("--out", type=Path, default=Path("liars-results"), help="keeps the runs")
     options = parser.parse_args()
-    planned = plan_study(options.study, options.data)
+    planned = plan_study(ROOT / "examples" / "studies" / "liars.toml", options.data)
+    study = run_study(planned, options.out, lambda event: progress(event["case"]))
     rows, clean, has_missed = [], None, False
-    for case in (case for each in planned.index.experiments for case in each.cases):
+    for _, case in study.cases():
         liars, attack = case.settings.get("liars", 0), case.settings["attack"]
-        row, found = {"liars": liars, "attack": attack}, accuracies(planned, case)
-        if isinstance(found, str):
-            rows.append(row | {"accuracy, %": f"no model: {found[:40]}"})
-            has_missed |= bool(liars)
+        row = {"liars": liars, "attack": attack}
+        results = [study.found[key] for key in case.runs["federated"]]
+        found = [100 * result.metrics["accuracy"] for result in results if not result.error]
+        if len(found) < len(results):
+            rows.append(row | {"accuracy, %": "a run failed"})
+            has_missed |= bool(liars) or not clean
             continue
         clean = clean or found
         lost = mean(clean) - mean(found)

@@ -178,7 +178,7 @@ def _whom_it_trusts(parameters: Parameters) -> list[str]:
     t, d = parameters.colluders, parameters.dropouts
     spoils = "A dishonest site can spoil the model."
     if parameters.liars:
-        spoils = f"More than {parameters.liars} dishonest sites can spoil the model."
+        spoils = "More liars than it allows for can spoil the model."
     if not parameters.named_holders:
         return [
             f"Up to {t} of the sites, even with the coordinator's help, learn"

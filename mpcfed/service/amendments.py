@@ -62,11 +62,10 @@ class Amendment(Settings, ABC):
             summary.sentences.insert(-1, f"The sites with data then have {bounds}.")
         if agreement.liars or changed.liars:
             listed = ", ".join(f"{n} {weight:g}" for n, weight in (changed.weights or {}).items())
-            summary.sentences.insert(
-                -1,
-                f"It then has liars = {changed.liars} (now {agreement.liars})."
-                + f" The weights are then {listed or 'all alike'}." * bool(changed.liars),
-            )
+            said = f"It then has liars = {changed.liars} (now {agreement.liars})."
+            if changed.liars:
+                said += f" The weights are then {listed or 'all alike'}. No site.toml may differ."
+            summary.sentences.insert(-1, said)
         summary.is_change = True
         return summary
 

@@ -1,5 +1,7 @@
 """What the processes of `simulate` and `demo` run. Importing this imports torch."""
 
+import logging
+
 from mpcfed.federation.folder import Folder
 from mpcfed.learning.plans.plan import Design
 from mpcfed.learning.site_run import train_site
@@ -33,6 +35,8 @@ def run_site(order: SiteOrder, emit: Emit) -> None:
     method = sum_method(order.protocol)
     if order.attack:
         method = under_attack(method, order.attack, own.agreement.parameters.dealers)
+        # The command names them once a round, where every site would do so on the same screen.
+        logging.getLogger("mpcfed").addFilter(lambda line: not line.msg.startswith("left out of"))
     train_site(
         own,
         lambda figures: emit(RoundEnded(round=figures["round"], figures=figures)),

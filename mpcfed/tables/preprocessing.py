@@ -46,13 +46,13 @@ class Preprocessing(BaseModel):
         )
 
     @classmethod
-    def from_bounds(cls, schema: Schema, spread: float) -> Self:
+    def from_bounds(cls, schema: Schema, spread: float, *, keeps_zero: bool = True) -> Self:
         """Make the preprocessing from the schema's public bounds alone, which become ±`spread`.
 
-        Zero stays zero where the bounds hold it, which keeps the norm of a sparse row small.
+        By default zero stays zero where the bounds hold it, so that a sparse row has a small norm.
         """
         low, high = public_bounds(schema)
-        mean = np.where((low <= 0) & (high >= 0), 0, low + (high - low) / 2)
+        mean = np.where((low <= 0) & (high >= 0) & keeps_zero, 0, low + (high - low) / 2)
         return cls(
             mean=mean.tolist(),
             scale=(np.maximum(high - mean, mean - low) / spread).tolist(),

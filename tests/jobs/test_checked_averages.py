@@ -58,6 +58,7 @@ def test_what_cannot_be_averaged_truly_is_refused(values, options, cause):
         mpcfed.secure_average(values, **{"liars": 1} | options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("holders", [{}, {"holders": ["s0", "s1", "s2"], "least": 4}])
 def test_on_real_links_the_bound_is_on_the_distance_from_the_last_result(tmp_path, holders):
     weights = {f"s{n}": n + 1 for n in range(5)}

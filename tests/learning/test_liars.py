@@ -13,6 +13,7 @@ from mpcfed.jobs.runner import SECURE_SUM, Run
 from mpcfed.learning.federated.recorder import Recorder
 from mpcfed.learning.federated.training import sample_sites
 from mpcfed.learning.local.table_workload import TableWorkload
+from mpcfed.learning.plans.new_plan import plan_settings
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.learning.site_training import make_training
 from mpcfed.privacy.disclosure import Rule
@@ -48,7 +49,7 @@ def unscreened(jobs):
     return jobs
 
 
-def train(jobs, attack=None):
+def train(jobs, attack=None, scores=True):
     """Return the record, and the model's accuracy on rows that no site has."""
     parameters = jobs[0].parameters
     method = under_attack(SECURE_SUM, attack, len(jobs)) if attack else SECURE_SUM
@@ -56,6 +57,8 @@ def train(jobs, attack=None):
     for turn in Run.in_process(parameters, method=method).turns(*jobs):
         recorder.note(turn)
     jobs[0].load(turn)
+    if not scores:
+        return None
     rows, trained = site_rows(0, 2000, 9), jobs[0].workload
     outputs = trained.model(torch.from_numpy(trained.preprocessing.features(rows)))
     return recorder.record(turn), float(np.mean(outputs.argmax(1).numpy() == rows.labels))
@@ -190,3 +193,35 @@ def test_a_draw_of_sites_leaves_an_honest_majority_and_enough_without_the_liars(
     drawn = len(sample_sites(parameters, 0.1, State(b"")))
     assert parameters.least_of(drawn) - 4 == parameters.corrupt_dealers + 2
     assert len(sample_sites(replace(parameters, liars=0), 0.1, State(b""))) == 8
+
+
+@pytest.mark.parametrize("strategy", ["fedsgd", "fedprox", "fedavgm", "fedadam", "fedma"])
+def test_the_other_strategies_learn_under_the_check(strategy):
+    plan = Plan(rounds=2, model="mlp:4", strategy=strategy)
+    jobs = unscreened(make_jobs(3, plan=plan))
+    before = jobs[0].workload.training_loss()
+    train(jobs)
+    assert jobs[0].workload.training_loss() < before
+
+
+def test_a_regression_is_stable_at_its_usual_lr_on_columns_that_move_together():
+    names = [f"x{n}" for n in range(20)]
+    bounds = dict.fromkeys([*names, "y"], (0, 10))
+    schema = Schema(numbers=names, label={"name": "y", "kind": "regression"}, bounds=bounds)
+    plan = Plan(**plan_settings({"rounds": 3}, schema, {}, has_liars=True)["plan"])
+    values = np.random.default_rng(0).uniform(8, 10, 200)
+    rows = Rows(np.tile(values[:, None], 20), np.zeros((200, 0), np.int32), values)
+    jobs = unscreened(
+        make_jobs(3, 1, plan, lambda *_: TableWorkload(plan, schema, rows, rows, CPU))
+    )
+    before = jobs[0].workload.training_loss()
+    train(jobs, scores=False)
+    assert jobs[0].workload.training_loss() < before / 10
+
+
+def test_a_holder_without_data_gets_through_the_screening():
+    none = Rows.none(BOUNDED)
+    job = make_jobs(make_workload=lambda plan, _: TableWorkload(plan, BOUNDED, none, none, CPU))[0]
+    verdicts = {"classes enough": np.ones(3, bool), "numbers 0": np.array([True, False, False])}
+    assert job.workload.next_stage(verdicts, Rule()) is None
+    assert job.workload.rows == 0

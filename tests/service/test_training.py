@@ -74,3 +74,20 @@ def test_a_private_job_goes_on_without_a_site_that_is_away(federation):
     assert (summary["sites"], round(summary["epsilon"])) == (3, 2)
     command("jobs", nodes["b"], "--out", page := nodes["b"] / "officer.html")
     assert "ε = 2" in page.read_text()
+
+
+def test_with_liars_a_job_is_checked_and_so_is_one_that_goes_on_from_its_model(
+    federation, tmp_path
+):
+    nodes = federation("abc", TRAIN, liars=1, weights={"a": 1, "b": 1, "c": 2}).start()
+    first = json.loads(command("train", nodes["a"], "--rounds", 2, "--json"))
+    path = nodes["a"] / "models" / first["model"]
+    assert first["exclusions"] == {}
+    assert ModelFile.read(path).description.origin.liars == 1
+    order = tmp_path / "again.toml"
+    order.write_text(tomlkit.dumps({"kind": "train", "start_from": str(path)}))
+    job = json.loads(command("propose", nodes["a"], order, "--json"))["job"]
+    assert "liars can make up 50%" in " ".join(nodes.record("b", job).summary.sentences)
+    again = ModelFile.read(nodes["a"] / model_of(nodes, job, "abc")["model"])
+    assert again.description.preprocessing == ModelFile.read(path).description.preprocessing
+    assert again.digest != first["model_digest"]

@@ -25,9 +25,12 @@ from mpcfed.learning.plans.statement import BOUND_SEARCH
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.preprocessing import Preprocessing
+from mpcfed.tables.schema import Schema
 
 # Tight bounds lie about this many deviations out, so inputs get about their usual size.
 _SPREAD = 4
+# Squared error diverges on large inputs. Within this, it cannot do so at a linear model's usual lr.
+_REGRESSION_SPREAD = 1.4
 _NO_BUFFERS = (
     "liars cannot go with a model whose buffers change in training, as {} does: a liar could"
     " choose them. In place of BatchNorm use GroupNorm, LayerNorm or track_running_stats=False"
@@ -51,7 +54,7 @@ class CheckedTraining(Training):
         if isinstance(workload, TableWorkload):
             workload.screening = WaryScreening
             if workload.preprocessing is None:  # or else it is that of the model it starts from
-                workload.preprocessing = Preprocessing.from_bounds(workload.schema, _SPREAD)
+                workload.preprocessing = _scaling(workload.schema)
 
     def _training_step(self, turn: TrainingTurn) -> Step:
         if turn.state.bound is None:
@@ -108,3 +111,12 @@ class CheckedTraining(Training):
         excluded = np.isin(np.arange(self.parameters.dealers), opened[LEFT_OUT])
         earlier = 0 if state.exclusions is None else state.exclusions
         return replace(state, excluded=excluded, exclusions=earlier + excluded.astype(np.int64))
+
+
+def _scaling(schema: Schema) -> Preprocessing:
+    """Return the preprocessing by the schema's public bounds, on which no site has a say."""
+    if schema.classes:
+        return Preprocessing.from_bounds(schema, _SPREAD)
+    scaling = Preprocessing.from_bounds(schema, _REGRESSION_SPREAD, keeps_zero=False)
+    scaling.scale[-1] *= _REGRESSION_SPREAD / _SPREAD  # the label's size costs no stability
+    return scaling
