@@ -47,12 +47,12 @@ class Alarms:
         site, parameters = self._site, self._site.parameters
         if self._stop_time is None:
             self._stop_time = site.now + parameters.deadlines.silence / 4
+        if not site.passed(self._stop_time):
+            return
         counts = Counter(s for sender, s in self.heard.items() if sender in parameters.holders)
         believed = [s for s, count in counts.items() if s and count > parameters.liars]
         if believed:  # one of those holders is honest
             suspects = believed[0]
-        elif not site.passed(self._stop_time):
-            return
         else:  # either the sender lies, or one of those that it suspects
             sender = max(self.heard, key=lambda each: bool(self.heard[each]))
             suspects = self.heard[sender] and self.heard[sender] | {sender}

@@ -5,16 +5,18 @@ from dataclasses import replace
 
 import pytest
 
-from mpcfed import Field
+from mpcfed import Field, RunError, connect
 from mpcfed.cli.audit_text import print_audit
 from mpcfed.federation.folder import Folder
+from mpcfed.proof.dealer import prove
+from mpcfed.protocol import checked_dealing
 from mpcfed.protocol.machine import Effects, StoredMessage
 from mpcfed.protocol.messages import Check, CheckedTask, CheckProposal, CheckVote, to_bitmap
 from mpcfed.tools.audit.findings import Rule
 from mpcfed.tools.audit.journals import audit_journals
 from mpcfed.tools.evidence.checked_world import beyond
 from mpcfed.tools.evidence.world import DEADLINES
-from tests.helpers import library_folders
+from tests.helpers import in_threads, library_folders
 from tests.protocol.world import CheckedWorld
 from tests.tools.audit import test_rules
 from tests.tools.audit.journalled import JournalledWorld, read_lines
@@ -78,6 +80,27 @@ def test_every_journal_names_the_site_that_is_left_out(tmp_path, capsys, roles):
 def test_crashes_in_checked_rounds_raise_no_false_alarm(tmp_path, seeds):
     for seed in seeds:
         assert audit_journals(run(tmp_path / str(seed), seed, crashes=3)).findings == []
+
+
+def test_three_sites_on_real_sockets_stop_and_name_the_cheat(tmp_path, monkeypatch, caplog):
+    def work(index, folder):
+        with connect(folder) as federation:
+            federation.average(1.0, bound=2)
+
+    def cheat(claim, dealer, *rest):
+        return (beyond if dealer == 2 else prove)(claim, dealer, *rest)
+
+    monkeypatch.setattr(checked_dealing, "prove", cheat)
+    folders = library_folders(tmp_path, 3, liars=1)
+    sites, _ = in_threads(folders, work)
+    for site in sites[:2]:
+        with pytest.raises(RunError, match="s2") as stop:
+            site.result()
+        assert stop.value.suspects == {2}
+    assert caplog.text.count("a false proof: s2") >= 2
+    audit = audit_journals(folders)
+    assert not audit.findings
+    assert [party["left_out"] for party in audit.parties[:2]] == [{"s2": 1}] * 2
 
 
 def test_a_checked_round_with_a_bare_second_quorum_breaks_no_rule(parties):
