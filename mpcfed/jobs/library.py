@@ -61,6 +61,8 @@ class Federation:
         self._repeat: RoundStart | None = None  # the round that `resume` found under way
         self._is_older_run = _RESULTS_TERM in runner.newer_terms
         self._round: int | None = None  # of the loop over `rounds`
+        # What `resume` found. It answers repeated calls, since the run may go on meanwhile.
+        self._resumed: Results | None = None
         self._lock = threading.Lock()
         self._process, self._thread = os.getpid(), threading.current_thread()
 
@@ -132,7 +134,7 @@ class Federation:
             raise InputError("give `resume` either `like` or the names of calls, and not both")
         with self._alone():
             self._peer.driver.call(until=lambda: self._peer.site.has_caught_up)
-            results = Results.of(self._peer.state)
+            results = self._resumed = Results.of(self._peer.state)
             self.next_call, self._must_resume = results.calls, False
             self._next_round, self._repeat = results.next_round, results.round_under_way
         if like is None and (named or results.named):
@@ -151,13 +153,13 @@ class Federation:
             raise InputError("one loop over `rounds` cannot stand inside another")
         if self._must_resume:
             self._refuse(Results.of(self._peer.state))
-        first = self._next_round
-        if self._repeat and self._repeat.round < count:
-            first, self.next_call = self._repeat
-            self._repeat = None
         try:
-            for self._round in range(first, count):
-                self._next_round = self._round + 1
+            while True:
+                if self._repeat and self._repeat.round < count:
+                    (self._next_round, self.next_call), self._repeat = self._repeat, None
+                if self._next_round >= count:
+                    return
+                self._round, self._next_round = self._next_round, self._next_round + 1
                 yield self._round
         finally:
             self._round = None
@@ -200,7 +202,9 @@ class Federation:
             call = Call(kind, name, self.next_call, self._round, make_step, self._is_older_run)
             if self._must_resume:
                 self._refuse(Results.of(self._peer.state))
-            results = self._run.answer(call)
+            if self._resumed and self._resumed.calls <= self.next_call:
+                self._resumed = None
+            results = self._resumed or self._run.answer(call)
             if (arrays := call.result_in(results)) is None:
                 self._refuse(results)
             self.next_call, self._repeat = self.next_call + 1, None

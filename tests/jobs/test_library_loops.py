@@ -13,7 +13,7 @@ import torch
 import mpcfed
 from mpcfed.protocol.messages import Task
 from mpcfed.protocol.site import Site
-from tests.helpers import in_threads, library_folders, wait_until
+from tests.helpers import QUICK, in_threads, library_folders, wait_until
 from tests.jobs.test_library import results, wire  # noqa: F401
 
 # A test that waited for any of these would run into pytest's own limit.
@@ -213,3 +213,23 @@ def test_a_long_call_frees_the_last_ones_shares_once_every_site_has_made_it(tmp_
     monkeypatch.setattr("mpcfed.protocol.site._LONG_TASK", 100)
     assert results(library_folders(tmp_path), work) == [[1, 1, 1]] * 3
     assert [(kept[1, site], kept[2, site]) for site in range(3)] == [([0, 1], [2])] * 3
+
+
+@pytest.mark.slow
+def test_a_slow_site_resumes_inside_the_loop_and_skips_ahead(tmp_path):
+    def work(index, folder):
+        done = {}
+        with mpcfed.connect(folder) as federation:
+            for number in federation.rounds(4):
+                if (index, number) == (3, 0):
+                    wait_until(lambda: federation._peer.state.step >= 2)
+                try:
+                    done[number] = federation.average(number, name="n")
+                except mpcfed.OutOfStepError:
+                    federation.resume()
+        return done
+
+    deadlines = QUICK | {"silence": 2, "slow": 0.5}
+    *quick, slow = results(library_folders(tmp_path, 4, deadlines=deadlines), work)
+    assert quick == [{0: 0, 1: 1, 2: 2, 3: 3}] * 3
+    assert {(3, 3)} <= slow.items() <= {(1, 1), (2, 2), (3, 3)}
