@@ -2,6 +2,7 @@
 
 A caller's value may be a whole model, so the bound applies to its distance from a public start: the
 caller's own, or else whichever of zero and the last result of that name most sites are nearer to.
+A bound that the caller gives as a number is never measured from the last result.
 Each call then searches for the bound, by counting the sites beyond one guess after another.
 
 Unless the caller asks for the median, no value is ever scaled down. The result is then the true
@@ -166,9 +167,12 @@ class BoundedAveraging:
         parameters, beyond = self._parameters, int(count[BEYOND])
         spare = min(parameters.liars, len(members) - parameters.least_passing(self._least))
         if beyond > spare:
+            origin = "the start" if self._start else "zero"
+            if progress.is_from_zero is False:
+                origin = "the last result"
             raise RangeError(
-                f"{beyond} of the sites' values are further than {bound:.3g} from the start or the"
-                f" last result, and only {spare} can be left out, so nothing was averaged. Give a"
+                f"{beyond} of the sites' values are further than {bound:.3g} from {origin},"
+                f" and only {spare} can be left out, so nothing was averaged. Give a"
                 f" greater `bound`, or bound={MEDIAN!r} to scale such values down"
             )
         return replace(progress, is_tested=True).unfinished()

@@ -79,9 +79,10 @@ class Federation:
         Under `privacy`, it returns `start` plus the noised mean of the sites' clipped changes from
         `start`. That is the model from which all sites began the round, or 0 if values are changes.
 
-        With `liars`, each site proves that its value is near `start`, or else near the last result
-        of this name. A site that is far beyond the others is left out and named, unless
-        bound="median" has values scaled down instead. See docs/liars.md, also for the precision.
+        With `liars`, each site proves that its value is near `start`, or else near zero or the last
+        result of this name. A `bound` that is a number is the distance from `start`, or else from
+        zero. A site that is beyond the bound is left out and named, unless bound="median" has
+        values scaled down instead. See docs/liars.md, also for the precision.
         """
         refuse_optimizer_state(value)
         parameters = self._peer.site.parameters

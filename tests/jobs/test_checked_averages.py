@@ -41,7 +41,11 @@ def test_only_on_request_are_values_scaled_down_or_taken_at_their_word():
     ("values", "options", "cause"),
     [
         ([1.0, 1.0, 100.0], {}, "only 0 can be left out"),
-        ([1.0, 1.0, 1.0, 9.0, 9.0], {"bound": 2}, "2 of the sites' values are further than 2"),
+        (
+            [1.0, 1.0, 1.0, 9.0, 9.0],
+            {"bound": 2},
+            "2 of the sites' values are further than 2 from zero",
+        ),
         ([{"rows": 1e6, "loss": 0.3}] * 3, {}, "'loss' is too small beside the rest"),
         ([1.0, 1.0, math.nan], {}, "site 2, a value is NaN"),
         ([1, 2, 3], {}, "real numbers only"),
@@ -71,7 +75,7 @@ def test_on_real_links_the_bound_is_on_the_distance_from_the_last_result(tmp_pat
             second = federation.average(VALUES[site] + 0.1 * (site == 3))
             left_out = federation.left_out
             small = federation.average(VALUES[site] * 1e-9)
-            with pytest.raises(RangeError, match="further than"):
+            with pytest.raises(RangeError, match="further than 1 from zero"):
                 federation.average(VALUES[site], bound=1)
             return first, second, left_out, small, federation.sum(site)
 
