@@ -19,7 +19,9 @@ from mpcfed.protocol.state import Arrays
 CENSUS, MEANS = "count of scored rows", "mean metrics"
 RATES, COUNTS = "rates", "counts behind curves"
 _RATES = "precision", "recall", "specificity", "f1"
+_SHARES = "accuracy", "auc", *_RATES
 _MOST_ROWS = 2**40
+_MOST_RATED_ROWS = 2**24  # the program for rates has room for the square of this
 _LAST_DECIMALS = 10**METRIC_DECIMALS  # in a whole
 _LARGEST_MEAN = 1e6  # of a site's part in a mean
 _SCALES = np.array([1, 1e6, 1e12])  # a mean of errors opens in the first unit that can hold it
@@ -50,7 +52,7 @@ class Scoring:
     def scores(self, known: Arrays) -> Scores:
         """Return what has been opened. Whatever is hidden, or was not asked for, is None."""
         outcomes, classes = self._outcomes, self._classes
-        names = ["accuracy", "auc", *_RATES] if classes else []
+        names = list(_SHARES) if classes else []
         names += [name for name in outcomes.values if name != "loss"]
         metrics: Metrics = {name: self._figure(name, known) for name in [*names, "loss"]}
         metrics["rows"] = int(known.get("rows", 0)) or None
@@ -205,11 +207,25 @@ class Scoring:
         if name not in known:
             return None
         if self._classes:
-            return float(known[name]) if known[name] < _LARGEST_MEAN else None
+            # A share that a site has falsified could be any number.
+            figure = known[name].clip(0, 1) if name in _SHARES else known[name]
+            return float(figure) if figure < _LARGEST_MEAN else None
         if not known["unit"][list(self._outcomes.values).index(name)].any():
             return None
         mean = float(known[name] @ (np.sqrt(_SCALES) if name == SQUARED_ERROR else _SCALES))
         return mean * self._outcomes.unit if name in _IN_LABEL_UNITS else mean
+
+
+def are_counts_usable(known: Arrays) -> bool:
+    """Return whether a scoring can go on from the opened counts, which a liar can falsify."""
+    if not known["scorable"]:
+        return True
+    rows, by_class = int(known["rows"]), known.get("class rows")
+    if by_class is None:
+        return rows > 0
+    do_classes_add_up = not by_class.any() or (by_class.all() and by_class.sum() == rows)
+    has_both_sides = "ranges" not in known or known["ranges"].any(axis=1).all()
+    return bool(0 < rows <= _MOST_RATED_ROWS and do_classes_add_up and has_both_sides)
 
 
 def own_scores(outcomes: Outcomes, smallest: int, *, detailed: bool = True) -> Scores:

@@ -25,7 +25,7 @@ NextState = JobState | Arrays
 class Offer:
     """A site's encoded contribution, or the reason why it has none."""
 
-    elements: Array | None = None
+    elements: Array | None = field(default=None, repr=False)
     problem: RangeError | None = None
     try_wide: bool = False
 

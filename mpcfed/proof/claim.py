@@ -45,6 +45,9 @@ class ProofParts[T](NamedTuple):
     mask_squares: T
     digit_cross_terms: T
 
+    def __repr__(self) -> str:
+        return "ProofParts(<redacted>)"  # the masks and squares would give an update away
+
 
 @dataclass(frozen=True, eq=False)
 class Claim:

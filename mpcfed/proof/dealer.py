@@ -1,8 +1,7 @@
 """The dealer's side: it shares an update, and a proof of its norm, among the holders."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -28,7 +27,8 @@ class Dealt:
     proofs: Mapping[int, bytes] = field(repr=False)  # the blind, and then a share of the proof
 
 
-class _Measured(NamedTuple):
+@dataclass(frozen=True, repr=False)  # it holds the update
+class _Measured:
     grams: Array  # for each row, the inner products of its inputs over all wires
     pairs: Array  # the rows as small integers, two side by side
     slack: int  # the square of the bound, less that of the norm
@@ -46,7 +46,7 @@ def prove(claim: Claim, dealer: int, elements: Array, randomness: Randomness) ->
     measured, bits = _measure(claim, rows), rows[:, -1].copy()
     if measured.slack < 0:
         rows[:] = 0
-        measured, bits = _measure(claim, rows)._replace(slack=0), np.zeros_like(bits)
+        measured, bits = replace(_measure(claim, rows), slack=0), np.zeros_like(bits)
     proof = blank_proof(claim, measured.slack, randomness)
     for row, gram, own in zip(rows, measured.grams, proof, strict=True):
         prove_squares(claim, claim.parts_of(own), row, gram)

@@ -11,6 +11,7 @@ from sympy.polys.matrices import DomainMatrix
 
 from mpcfed.arithmetic.field import Field
 from mpcfed.errors import InputError
+from mpcfed.jobs.step import Offer
 from mpcfed.proof import challenges, kernels
 from mpcfed.proof.claim import Claim, largest_bound
 from mpcfed.proof.dealer import Committed, prove
@@ -139,3 +140,10 @@ def test_what_is_opened_does_not_depend_on_the_bound():
     scheme = Shamir(WIDE, 10, 3, packing=4)
     claims = [Claim(scheme, 1, 1000, bound, b"") for bound in (1, largest_bound(4))]
     assert len({(each.dealt_size, each.check_size, each.proof_columns) for each in claims}) == 1
+
+
+def test_no_repr_shows_an_update_or_a_part_of_its_proof():
+    claim = claim_among(3, 1)
+    elements = WIDE.elements([4321, 0])
+    parts = claim.parts_of(np.full(claim.proof_columns, 4321))
+    assert "4321" not in repr([parts, Offer(elements)])

@@ -1,5 +1,6 @@
 """Federated training in which every site proves that its update is within a public bound."""
 
+import logging
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -7,6 +8,7 @@ from typing import cast
 
 import numpy as np
 
+from mpcfed.analysis.metrics import are_counts_usable
 from mpcfed.analysis.wary_screening import WaryScreening
 from mpcfed.errors import InputError
 from mpcfed.jobs.aggregations import Aggregation
@@ -26,6 +28,8 @@ from mpcfed.protocol.parameters import Parameters
 from mpcfed.protocol.state import Arrays
 from mpcfed.tables.preprocessing import Preprocessing
 from mpcfed.tables.schema import Schema
+
+log = logging.getLogger("mpcfed")
 
 # Tight bounds lie about this many deviations out, so inputs get about their usual size.
 _SPREAD = 4
@@ -55,6 +59,25 @@ class CheckedTraining(Training):
             workload.screening = WaryScreening
             if workload.preprocessing is None:  # or else it is that of the model it starts from
                 workload.preprocessing = _scaling(workload.schema)
+
+    def _scoring_step(self, turn: TrainingTurn) -> Step | None:
+        """Give up a scoring whose counts are impossible, so that a lie does not cost the model."""
+        if (step := super()._scoring_step(turn)) is None:
+            return None
+
+        def give_up(_: object = None) -> TrainingState:
+            log.warning(
+                "the scoring of round %d is given up, since the sites' counts of held-out rows are"
+                " impossible or too large to score. A site may have lied about them",
+                turn.state.rounds,
+            )
+            return cast(TrainingState, step.if_skipped)
+
+        def apply(opened: Arrays, members: frozenset[int]) -> TrainingState:
+            state = cast(TrainingState, step.apply(opened, members))
+            return state if are_counts_usable(state.figures) else give_up()
+
+        return replace(step, apply=apply, on_overflow=give_up)
 
     def _training_step(self, turn: TrainingTurn) -> Step:
         if turn.state.bound is None:
