@@ -43,6 +43,7 @@ MESSAGES = st.one_of(
     st.builds(kind, **{field.name: JUNK[field.type] for field in dataclasses.fields(kind)})
     for kind in KINDS
 ).filter(lambda message: type(message) is m.Task or not getattr(message, "sections", ()))
+MESSAGES = MESSAGES.filter(lambda message: len(to_wire(message)[0]) <= m.MAX_HEAD_BYTES)
 EDITS = st.lists(st.tuples(st.integers(0, 200), st.integers(0, 3), st.binary(max_size=5)))
 
 

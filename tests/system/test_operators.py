@@ -44,8 +44,8 @@ def folders(tmp_path):
     return folders
 
 
-def run(launch, folders):
-    *sites, hub = [launch(folder) for folder in folders]
+def run(launch, folders, fresh=()):
+    *sites, hub = [launch(folder, fresh=folder in fresh) for folder in folders]
     summaries = [site.result() for site in sites]
     assert hub.result() == {"finished": True}
     assert len({summary["model_digest"] for summary in summaries}) == 1
@@ -62,7 +62,7 @@ def test_check_train_predict_and_continue(tmp_path, launch, folders):
     assert findings[1]["links"] == dict.fromkeys(["aalborg", "odense", "coordinator"], "direct")
     assert hub.stop(signal.SIGTERM) == 130
 
-    first, sites = run(launch, folders)
+    first, sites = run(launch, folders, fresh=folders[2:])  # a site and the coordinator
     assert [event["round"] for event in sites[0].events if "round" in event] == list(range(1, 9))
     assert [e["round"] for e in sites[0].events if "round" in e and e["metrics"]] == [8]
     assert first["metrics"]["auc"] > 0.9
@@ -73,7 +73,9 @@ def test_check_train_predict_and_continue(tmp_path, launch, folders):
     new = tmp_path / "new.csv"
     new.write_text("Smoker;Age;Town;Cost;Case\nyes;85,5;north;1200;=1+1\nno;;west;800;b\n")
     scores = list(
-        csv.DictReader(mpcfed("predict", first["model"], new, "--keep", "case").stdout.splitlines())
+        csv.DictReader(
+            mpcfed("predict", first["model"], new, "--keep", "case", fresh=True).stdout.splitlines()
+        )
     )
     assert [(s["row"], s["case"], s["prediction"]) for s in scores] == [
         ("2", "'=1+1", "yes"),

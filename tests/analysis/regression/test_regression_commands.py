@@ -42,7 +42,10 @@ def test_real_sites_fit_and_save_a_model_that_predict_uses(tmp_path, launch):
     folders = write_folders(tmp_path / "parties", sites, {"schema": schema})
     launch(folders.pop("coordinator"))
     options = "sick ~ decades + g + site", "--derive", "decades=age/10", "--json"
-    peers = [launch(folder, [*MPCFED, "regress", folder, *options]) for folder in folders.values()]
+    peers = [
+        launch(folder, [*MPCFED, "regress", folder, *options], fresh=number == 0)
+        for number, folder in enumerate(folders.values())
+    ]
     (answer,) = {json.dumps(peer.result()) for peer in peers}
     table["decades"] = table.age / 10
     fit = pooled(table, "ill ~ decades + g + site", "binomial")
