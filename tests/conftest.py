@@ -21,6 +21,8 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    # Hypothesis cannot see what refers to its generator, once `pytest_collection` has frozen that.
+    config.addinivalue_line("filterwarnings", "ignore:It looks like `register_random`")
     if config.getoption("numprocesses", None):  # this process is about to start pytest's workers
         # They keep the cores busy, and a library's idle threads would spin.
         os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")

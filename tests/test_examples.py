@@ -50,6 +50,7 @@ def test_own_loop(tmp_path, launch):
     assert json.loads(weights) == pytest.approx([2, -1, 0.5], abs=0.05)
 
 
+@pytest.mark.slow
 def test_cnn(tmp_path):
     options = "--factory", "examples/cnn.py:make", "--sites", 3, "--rounds", 10, "--json"
     summary = last_json(mpcfed("simulate", *options, "--out", tmp_path, cwd=ROOT).stdout)

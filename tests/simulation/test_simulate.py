@@ -76,6 +76,7 @@ def test_a_mistake_gets_its_cause_on_standard_error(tmp_path, patients, options,
     assert not done.stdout
 
 
+@slow
 def test_the_demo_shows_a_model_a_regression_and_what_was_opened(tmp_path):
     (tmp_path / "shap.py").write_text("raise ImportError")  # it must do without that extra
     shown = mpcfed("demo", cwd=tmp_path).stdout

@@ -206,6 +206,7 @@ def test_a_wrong_request_is_refused(draft, cells, arguments, cause):
         draft({"y": cells}, **arguments)
 
 
+@pytest.mark.slow
 def test_the_diabetes_data_as_it_is_can_be_learned(data):
     table = read_table(data / "diabetes130.csv.gz")
     schema = draft_schema(table, "readmitted", positive="<30").schema

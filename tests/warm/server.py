@@ -18,6 +18,7 @@ import signal
 import socket
 import sys
 import tempfile
+import warnings
 from contextlib import suppress
 
 from client import NUMBER
@@ -41,6 +42,8 @@ def import_everything():
 
 def serve(listener):
     """Return only in a child, with the request and the descriptors that came with it."""
+    # Importing polars starts idle threads, as it does in the executor's own fork server.
+    warnings.filterwarnings("ignore", ".* is multi-threaded", DeprecationWarning, "__main__")
     lines = {}  # by the child's process id
     wake, waker = socket.socketpair()
     waker.setblocking(False)
