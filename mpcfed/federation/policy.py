@@ -11,12 +11,12 @@ def require_exact_release(folder: Folder) -> None:
     if "privacy" in folder.agreement.plan:
         raise InputError(
             f"{FEDERATION_FILE} has a plan with differential privacy, which exact sums would"
-            " void: only `mpcfed peer` may run under it"
+            " void. Only training and questions with noise may run under it"
         )
     if folder.settings.epsilon_cap is not None:
         raise InputError(
             f"{folder.path / SITE_FILE} sets epsilon_cap, so this site takes part only in"
-            " training under a plan with differential privacy"
+            " training and questions with differential privacy"
         )
 
 

@@ -68,7 +68,7 @@ def examine(document: JobDocument, model: bytes, folder: Folder) -> Summary:
     else:
         statement = asking.statement_for(asked.at_site(folder.path), agreement)
     privacy = asked.plan.privacy if kind == TRAINING else None
-    return Summary(
+    summary = Summary(
         sentences=statement.sentences(),
         columns=list(statement.columns),
         cautions=list(statement.cautions),
@@ -77,6 +77,9 @@ def examine(document: JobDocument, model: bytes, folder: Folder) -> Summary:
         has_larger_delta=bool(privacy and privacy.delta > folder.settings.delta),
         is_stored=kind == TRAINING,
     )
+    if document.proposer == folder.settings.name:  # before the others are asked in vain
+        require_allowed(summary, folder)
+    return summary
 
 
 def require_allowed(summary: Summary, folder: Folder) -> None:

@@ -69,6 +69,18 @@ def test_no_table_is_read_until_all_approve_and_the_queue_survives_a_restart(fed
     assert audit_journals(list(nodes.folders.values())).findings == []
 
 
+def test_a_site_with_a_cap_neither_proposes_nor_answers_an_exact_job(federation, readers):
+    nodes = federation("abc", COUNT)
+    edit(nodes["a"] / "site.toml", 'name = "a"', 'name = "a"\nepsilon_cap = 4')
+    nodes.start()
+    with pytest.raises(InputError, match="sets epsilon_cap"):
+        nodes.propose("a", kind="count")
+    job = nodes.propose("b", kind="count")
+    assert "sets epsilon_cap" in nodes.record("a", job, "held").remark
+    assert "a" not in readers
+    assert [record.id for record in Book(nodes["c"]).records()] == [job]
+
+
 def test_a_policy_answers_at_once_but_never_for_a_filter(federation, readers):
     nodes = federation("abcd", COUNT).start()
     (order := nodes["b"] / "count.toml").write_text('kind = "count"')
