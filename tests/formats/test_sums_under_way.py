@@ -34,12 +34,16 @@ def as_lists(arrays):
     return {name: array.tolist() for name, array in arrays.items()}
 
 
-def unpack(case, root, folder="1-mid-sum"):
+def extract(case, root, folder):
     with tarfile.open(Path(__file__).parent / folder / f"{case}.tar.xz") as archive:
         for member in filter(tarfile.TarInfo.isfile, archive):
             (root / member.name).parent.mkdir(parents=True, exist_ok=True)
             (root / member.name).touch(0o600)
             (root / member.name).write_bytes(archive.extractfile(member).read())
+
+
+def unpack(case, root, folder="1-mid-sum"):
+    extract(case, root, folder)
     address = re.compile(r"127[\d.]+:\d+")
     stored = address.findall((root / "coordinator" / "federation.toml").read_text())
     ports = dict(zip(stored, helpers.own_ports(), strict=False))
