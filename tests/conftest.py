@@ -42,6 +42,10 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or triton would report a leak
+
+
 def pytest_collection_modifyitems(items):
     """Begin with the tests that ask for more time, so that none of them is left to run alone."""
     items.sort(key=lambda item: item.get_closest_marker("timeout") is None)

@@ -116,10 +116,16 @@ def _common(
     """Typer takes the options that precede a command from this signature."""
 
 
+def _end_quickly() -> None:
+    """Keep Python from searching all of torch for garbage as it ends, which takes a second."""
+    if "triton" not in sys.modules:  # which would report all that is left as a leak
+        gc.freeze()
+
+
 def main() -> None:
     """Run the command line, and turn every foreseen error into a message and exit status 1."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as on Ctrl-C
-    atexit.register(gc.freeze)  # or Python would search all of torch for garbage as it ends
+    atexit.register(_end_quickly)
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     start_logging()
