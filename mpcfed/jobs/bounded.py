@@ -59,6 +59,7 @@ class BoundedAverage(CheckedAggregation):
 
     name = "bounded average"
     scales_down = True  # if not, a site that is beyond the bound has itself left out
+    latecomers: Collection[int] = ()  # these sit out instead, since nobody has allowed for them
 
     def __init__(
         self,
@@ -83,6 +84,8 @@ class BoundedAverage(CheckedAggregation):
     def encode(self, arrays: Arrays, site: int) -> Array:
         norm = norm_of(arrays[name] for name in self.layout)
         if (is_beyond := norm > self.bound) and not self.scales_down:
+            if site in self.latecomers:
+                raise RangeError("its value is beyond the bound, which was set while it was away")
             refusal = np.zeros(self.size, self.field.dtype)  # which holds none of its values
             refusal[0] = self.norm_bounds[site] + 1
             return refusal

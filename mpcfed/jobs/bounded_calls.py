@@ -53,6 +53,8 @@ class _Progress(JobState):
     is_from_zero: bool | None = None  # and not from the last result
     search: BoundSearch | None = None
     is_tested: bool = False  # few enough sites are beyond the bound
+    beyond: int = 0  # how many are, among those that were counted
+    uncounted: np.ndarray | None = None  # the numbers of the other sites
 
     def unfinished(self) -> Arrays:
         return {**self.to_arrays(), UNFINISHED: np.array(True)}
@@ -108,7 +110,7 @@ class BoundedAveraging:
             aggregation = self._count_beyond(self._bound(found))
             apply = partial(self._require_few_beyond, progress, self._bound(found))
         else:
-            aggregation = average = self._average(self._bound(found), turn)
+            aggregation = average = self._average(self._bound(found), turn, progress)
             apply = partial(self._result, average, start, found)
         contribute = partial(self._change_from, start)
         return Step("average", aggregation, contribute, apply, announce=True, details=self._details)
@@ -125,10 +127,14 @@ class BoundedAveraging:
     def _bound(self, found: float) -> float:
         return found * _SLACK if self._choice is None else found
 
-    def _average(self, bound: float, turn: Turn[JobState]) -> BoundedAverage:
+    def _average(self, bound: float, turn: Turn[JobState], progress: _Progress) -> BoundedAverage:
+        """Return an average in which the honest sites that are left out cannot stop the run."""
+        parameters = self._parameters
+        least = max(self._least, parameters.least_passing(self._least) + progress.beyond)
         layout = {name: Entry(_precise(e).name, e.shape) for name, e in self._layout.items()}
-        average = BoundedAverage(layout, turn.weights, bound, self._parameters, self._least)
+        average = BoundedAverage(layout, turn.weights, bound, parameters, least)
         average.scales_down = self._choice == MEDIAN
+        average.latecomers = () if progress.uncounted is None else progress.uncounted.tolist()
         return average
 
     def _last_result(self, earlier: Arrays) -> Arrays:
@@ -175,7 +181,8 @@ class BoundedAveraging:
                 f" and only {spare} can be left out, so nothing was averaged. Give a"
                 f" greater `bound`, or bound={MEDIAN!r} to scale such values down"
             )
-        return replace(progress, is_tested=True).unfinished()
+        uncounted = np.setdiff1d(range(parameters.dealers), list(members))
+        return replace(progress, is_tested=True, beyond=beyond, uncounted=uncounted).unfinished()
 
     def _result(
         self,

@@ -152,6 +152,12 @@ class Claim:
         """The length of a dealer's two lists of commitments."""
         return 2 * DIGEST_BYTES * len(self.scheme.holders)
 
+    @cached_property
+    def most_dealt_bytes(self) -> int:
+        """The length of all that a dealer sends a holder that gets vectors, and not seeds."""
+        vector_bytes = (self.columns + self.proof_columns) * self.field.dtype.itemsize
+        return vector_bytes + BLIND_BYTES + self.public_bytes
+
     def is_seeded(self, dealer: int, holder: int) -> bool:
         """Return whether the holder gets seeds from this dealer, in place of vectors."""
         return self.scheme.seeded and holder in self.scheme.random_sites(dealer)

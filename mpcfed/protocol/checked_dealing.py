@@ -7,6 +7,7 @@ from mpcfed.errors import InputError, MessageError
 from mpcfed.proof.claim import Claim
 from mpcfed.proof.dealer import Dealt, body_of, prove
 from mpcfed.proof.holder import Held, receive
+from mpcfed.protocol import messages
 from mpcfed.protocol.bounds import bounds_of
 from mpcfed.protocol.dealing import Dealing
 from mpcfed.protocol.machine import Machine
@@ -39,6 +40,8 @@ class CheckedDealing(Dealing):
         self.any_claim = self.claims[min(self.claims)]  # for what does not depend on the bound
         self._size = self.any_claim.dealt_size
         self._held: dict[int, Held] = {}
+        if self.any_claim.most_dealt_bytes > (most := messages.MAX_BODY_BYTES):
+            raise InputError(f"a share and its proof are limited to {most:,} bytes together")
 
     def held(self, members: Iterable[int]) -> dict[int, Held]:
         """Return what these dealers have sent this holder, in their order."""

@@ -1,6 +1,6 @@
 """The coordinator's part in the second vote of a round. See confirmation.py."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import cast
 
 from mpcfed.errors import MessageError
@@ -44,13 +44,24 @@ class OutputProposer:
         coordinator = self._coordinator
         self._reports = {s: r for s, r in self._reports.items() if not self._is_stale(r, first)}
         slow_time = coordinator.now + coordinator.parameters.deadlines.slow
-        rounds = {(report.run, report.round) for report in self._reports.values()}
+        rounds = self._rounds_under_way(first)
         self._slow_times = {each: self._slow_times.get(each, slow_time) for each in rounds}
         for run, number in sorted(rounds):
             if (openers := self._choose(run, number)) is not None:
                 self.proposal = self._make_proposal(run, number, openers)
                 coordinator.store(FOREVER, coordinator.index, coordinator.index, self.proposal)
                 coordinator.send(coordinator.other_holders, self.proposal)
+
+    def _rounds_under_way(self, first: Proposal | None) -> set[tuple[bytes, int]]:
+        """Return the reported runs and rounds that corrupt holders cannot have made up.
+
+        A proposal for a made-up one would take the place of the last. The coordinator would then
+        propose twice in a real round, or take all real reports for stale.
+        """
+        counts = Counter((report.run, report.round) for report in self._reports.values())
+        proposed = first and (first.run, first.round)
+        most = self._coordinator.parameters.colluders
+        return {each for each, count in counts.items() if each == proposed or count > most}
 
     def _is_stale(self, report: OutputReport, first: Proposal | None) -> bool:
         last = self.proposal

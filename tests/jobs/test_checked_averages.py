@@ -1,12 +1,19 @@
 """The library's average in a federation with liars."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import mpcfed
 from mpcfed.errors import InputError, RangeError
+from mpcfed.jobs.bounded import CountBeyond
+from mpcfed.jobs.bounded_calls import BoundedAveraging, name_left_out
+from mpcfed.jobs.calls import Call
+from mpcfed.jobs.one_sum import numbered_sites
+from mpcfed.jobs.runner import Run
+from mpcfed.jobs.values import LONE
 from tests.helpers import in_threads, library_folders
 
 DRAW = np.random.default_rng(0)
@@ -63,6 +70,37 @@ def test_what_cannot_be_averaged_truly_is_refused(values, options, cause):
 
 
 @pytest.mark.slow
+def average_with_latecomers(values, latecomers=()):
+    """Return the result, whom it names, and how many members its last round has needed."""
+    parameters, needed = numbered_sites(len(values), "shamir", 1), []
+
+    def call(site):
+        averaging = BoundedAveraging({LONE: values[site]}, None, None, parameters, parameters.least)
+
+        def make_step(*given):
+            step = averaging.step(*given)
+            needed.append(step.aggregation.least)
+            is_late = site in latecomers and isinstance(step.aggregation, CountBeyond)
+            # In one process, a site that has to sit out would raise its error.
+            sits_out = is_late or step.offer(site).problem
+            return replace(step, contribute=lambda: None) if sits_out else step
+
+        return Call("average", None, 0, None, make_step, False)
+
+    result = Run.in_process(parameters).answer(*map(call, range(len(values)))).latest_first[0]
+    return result.arrays[LONE], name_left_out(result.arrays, parameters), needed[-1]
+
+
+def test_a_site_that_was_away_while_the_bound_was_set_is_late_and_not_named():
+    assert average_with_latecomers([1.0] * 3 + [10.0] * 2, {4})[1] == ["site 3"]
+    assert average_with_latecomers([1.0] * 4 + [1.5], {4})[:2] == (pytest.approx(1.1), [])
+
+
+def test_an_honest_site_beyond_the_bound_cannot_stop_the_run_if_another_deals_nothing():
+    assert average_with_latecomers([1.0, 1.0, 1.0, 1.0])[1:] == ([], 3)
+    assert average_with_latecomers([1.0, 1.0, 5.0, 1.0])[1:] == (["site 2"], 4)
+
+
 @pytest.mark.parametrize("holders", [{}, {"holders": ["s0", "s1", "s2"], "least": 4}])
 def test_on_real_links_the_bound_is_on_the_distance_from_the_last_result(tmp_path, holders):
     weights = {f"s{n}": n + 1 for n in range(5)}

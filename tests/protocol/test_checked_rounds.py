@@ -6,8 +6,21 @@ from dataclasses import replace
 import pytest
 
 from mpcfed import Field, InputError, RunError
+from mpcfed.protocol import messages
 from mpcfed.protocol.bounds import bounds_of, with_bounds
-from mpcfed.protocol.messages import Alarm, Check, CheckVote, Piece, Task, Vote, to_bitmap
+from mpcfed.protocol.messages import (
+    Alarm,
+    Check,
+    CheckProposal,
+    CheckReport,
+    CheckVote,
+    Deal,
+    Piece,
+    Proposal,
+    Task,
+    Vote,
+    to_bitmap,
+)
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.tools.evidence.checked_world import CheckedTrial, beyond
 from mpcfed.tools.evidence.trial import Ending, Trial
@@ -132,3 +145,29 @@ def test_a_task_carries_a_bound_for_each_dealer():
 def test_too_many_liars_are_refused(options, cause):
     with pytest.raises(InputError, match=cause):
         Parameters.choose(list("abcdefghij"), **options)
+
+
+@pytest.mark.parametrize("made_up", [{"run": b"another run"}, {"round": 10**9}])
+def test_a_report_on_a_made_up_round_draws_no_proposal(made_up):
+    """One would have the coordinator propose twice in a real round, or never again."""
+
+    def react(sender, recipient, message):
+        if isinstance(message, Proposal | CheckProposal) and message.openers:
+            report = CheckReport(message.run, message.round, to_bitmap([3]), False, b"")
+            yield FOUR.coordinator, replace(report, **made_up)
+
+    trial = CheckedTrial(FOUR, [3], react=react, steps=2)
+    assert trial.play() is Ending.RIGHT
+    proposals = {m for _, _, m in trial.honest_sends if isinstance(m, CheckProposal)}
+    assert sorted(proposal.round for proposal in proposals) == [0, 1]
+
+
+def test_a_share_that_its_proof_makes_too_long_to_send_is_refused_at_once(monkeypatch):
+    trial = CheckedTrial(FOUR, [])
+    trial.play()
+    longest = max(len(m.body) for _, _, m in trial.honest_sends if isinstance(m, Deal))
+    monkeypatch.setattr(messages, "MAX_BODY_BYTES", longest)
+    assert CheckedTrial(FOUR, []).play() is Ending.RIGHT
+    monkeypatch.setattr(messages, "MAX_BODY_BYTES", longest - 1)
+    with pytest.raises(InputError, match="a share and its proof are limited"):
+        CheckedTrial(FOUR, []).play()
