@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -14,7 +14,7 @@ from mpcfed.compute import functions, matrices, ordering
 from mpcfed.compute.circuit import Shape
 from mpcfed.compute.numbers import Number, constant, kind_of
 from mpcfed.compute.wires import Builder
-from mpcfed.errors import InputError
+from mpcfed.errors import InputError, RangeError
 
 DTYPES = {"b": np.dtype(bool), "i": np.dtype(np.int64), "f": np.dtype(np.float64)}
 _MOST_DECIMALS = 15
@@ -141,7 +141,10 @@ class Secret(NDArrayOperatorsMixin):
             " it. Return it to open it, or join several with np.stack."
         )
 
-    __int__ = __float__ = __index__ = __array__
+    __int__ = __float__ = __index__ = item = tolist = __array__
+
+    def __format__(self, layout: str) -> str:
+        return self.__array__() if layout else repr(self)
 
     def __repr__(self) -> str:
         return f"Secret({self.dtype}{list(self.shape)}, bounds={self.bounds})"
@@ -211,33 +214,42 @@ def _divide_by_size(divide: Callable[..., Number], x: Secret, divisors: Any) -> 
     return joined[np.argsort(sizes, axis=None, kind="stable").argsort().reshape(sizes.shape)]
 
 
+# These four take plain arrays too, so that a program can be checked on a sum in the clear.
+
+
 def within(x: Secret, low: float, high: float) -> Secret:
     """Returns x with narrower public bounds. If an element is outside them, the program fails."""
     if not -math.inf < low <= high < math.inf:
         raise InputError("`within` needs two finite bounds, the lower one first.")
     message = f"A value is outside the bounds {low:g} to {high:g} that the program states for it."
-    return Secret(ordering.within(_number_of(x), low, high, message))
+    if _is_secret(x):
+        return Secret(ordering.within(x.number, low, high, message))
+    require(np.greater_equal(x, low) & np.less_equal(x, high), message)
+    return x
 
 
 def assume(x: Secret, low: float, high: float) -> Secret:
     """Returns x with narrower bounds and no check, for what holds whatever the sites put in."""
-    return Secret(_number_of(x).assuming(low, high))
+    return Secret(x.number.assuming(low, high)) if _is_secret(x) else x
 
 
-def require(condition: Secret, message: str) -> None:
+def require(condition: Any, message: str) -> None:
     """Makes the program fail with the message, and open nothing else, unless all of it is true."""
-    ordering.require(_number_of(condition), message)
+    if _is_secret(condition):
+        ordering.require(condition.number, message)
+    elif not np.all(condition):
+        raise RangeError(message)
 
 
 def solve(
     a: Any, b: Any, condition: float = matrices.CONDITION, largest: float | None = None
 ) -> Secret:
     """np.linalg.solve, up to another condition number or with a bound on the solution."""
-    builder = _number_of(a if isinstance(a, Secret) else b).wire.builder
+    if not (_is_secret(a) or _is_secret(b)):
+        return cast(Secret, np.linalg.solve(a, b))
+    builder = (a if _is_secret(a) else b).number.wire.builder
     return Secret(matrices.solve(as_number(builder, a), as_number(builder, b), condition, largest))
 
 
-def _number_of(value: Any) -> Number:
-    if not isinstance(value, Secret):
-        raise InputError(f"A secret array is needed here, and not {type(value).__name__}.")
-    return value.number
+def _is_secret(value: object) -> bool:
+    return isinstance(value, Secret)

@@ -48,7 +48,8 @@ class InProcess:
             if site.may_deal:
                 offer = step.offer(site.index)
                 if (problem := offer.problem) and not offer.try_wide:
-                    raise type(problem)(f"{site.parameters.name(site.index)}, {problem}")
+                    name, cause = site.parameters.name(site.index), str(problem)
+                    raise type(problem)(f"{name}, {cause[:1].lower()}{cause[1:]}")
                 offer.make(site, state.round)
         self._exchange()
         outcome = self._sites[0].outcome

@@ -7,7 +7,7 @@ import pytest
 
 import mpcfed
 from mpcfed.arithmetic.field import Field
-from mpcfed.compute import require, trace, wires, within
+from mpcfed.compute import assume, require, solve, trace, wires, within
 from mpcfed.errors import InputError, NotFiniteError, RangeError, RunError
 from tests.compute.driver import compute, on_total, opened
 
@@ -214,3 +214,23 @@ def test_an_output_that_could_be_mostly_noise_is_refused_until_it_is_rounded():
     with pytest.raises(RangeError, match="could show hidden values"):
         mpcfed.secure_compute(magnified, values)
     assert mpcfed.secure_compute(lambda total: magnified(total).round(3), values) == 3.375
+
+
+def test_a_program_with_checks_runs_on_a_plain_sum_too():
+    def function(total):
+        require(total[0] > 0, "The first is not positive.")
+        matrix = np.diag(assume(within(total, 0, 9), 1, 9))
+        return np.round(solve(matrix, total * [2, 3]), 2)
+
+    values = [np.array([1, 2])] * 3
+    assert function(sum(values)).tolist() == compute(function, values, (0, 3)).tolist() == [2, 3]
+    with pytest.raises(RangeError, match="not positive"):
+        function(np.array([0, 1]))
+    with pytest.raises(RangeError, match="outside the bounds 0 to 9"):
+        function(np.array([1, 10]))
+
+
+@pytest.mark.parametrize("look", [lambda x: x.item(), lambda x: x.tolist(), lambda x: f"{x:.2f}"])
+def test_looking_at_a_secret_says_why_it_cannot_be_done(look):
+    with pytest.raises(InputError, match="no site knows it"):
+        trace(look, 1, 3)

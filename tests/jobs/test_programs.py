@@ -67,8 +67,8 @@ def test_the_result_has_the_form_that_the_program_gives_it():
     ("program", "values", "error", "cause"),
     [
         (at_least_ten, [1, 2, 3], mpcfed.RangeError, "too few patients"),
-        (abs, [1, 2, 10**7], mpcfed.RangeError, "site 2, The value is outside its bounds"),
-        (abs, [1.0, np.nan, 2.0], mpcfed.RangeError, "site 1, The value holds NaN"),
+        (abs, [1, 2, 10**7], mpcfed.RangeError, "site 2, the value is outside its bounds"),
+        (abs, [1.0, np.nan, 2.0], mpcfed.RangeError, "site 1, the value holds NaN"),
         (abs, [[1], [2], [3, 4]], mpcfed.InputError, "site 2 is not like"),
         (abs, [1, 2], mpcfed.InputError, "at least 3 sites"),
         ([1, 2, 3], [1, 2, 3], mpcfed.InputError, "a program is a function"),
