@@ -51,3 +51,11 @@ def test_sites_with_one_class_each_learn_a_lora_adapter_and_send_nothing_else(tm
     assert len({file.read_bytes() for file in files}) == 1
     adapter = sum(array.size for array in safetensors.numpy.load_file(files[0]).values())
     assert max(message.size for message in wire if isinstance(message, Task)) == adapter < 100_000
+
+
+def test_the_gini_coefficient_is_that_of_the_lorenz_curve(capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["gini.py"])
+    case = runpy.run_path(ROOT / "examples" / "gini.py", run_name="__main__")["case"]
+    lorenz = np.sort(sum(case(site, 10)[1] for site in range(3))).cumsum()
+    expected = round(1.1 - 0.2 * lorenz.sum() / lorenz[-1], 3)
+    assert capsys.readouterr().out == f"secure: {expected}\njoined: {expected}\n"

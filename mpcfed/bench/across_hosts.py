@@ -36,11 +36,6 @@ def measure_across_hosts(
         raise InputError("on a folder, only --operation, --size and --field take several values")
     if first.absent or first.relay:
         raise InputError("--absent and --relay are for one machine: a folder has its own links")
-    if folder.agreement.holders or first.holders:
-        raise InputError(
-            "a folder is measured only if every site is a holder. Use `mpcfed bench --holders H`"
-            " on one machine, and `mpcfed estimate --holders H` for your links"
-        )
     parties.Schedule(first, rounds)
     if folder.is_coordinator:
         return _coordinate(folder, cases, rounds)
@@ -93,15 +88,28 @@ def _stand_in(folder: Folder, case: BenchCase) -> Iterator[Folder]:
 
     Links refuse every frame that is made out to other names. So if a party is still in the real
     run, no message of the measurement can reach that run, nor the other way round.
+
+    A holder without data deals like any site here, since the sites gather their logs by a sum.
     """
     agreement = folder.agreement
-    sites = [card.model_copy(update={"name": f"{card.name} (bench)"}) for card in agreement.sites]
+    names = {card.name: f"{card.name} (bench)" for card in agreement.sites}
+    sites = [
+        card.model_copy(update={"name": names[card.name], "has_data": True})
+        for card in agreement.sites
+    ]
+    holders = [names[name] for name in agreement.holders or ()] if case.holders else None
+    defaults: dict[str, object] = {
+        "plan": {},
+        "weights": None,
+        "corrupt_dealers": None,
+        "least": None,
+    }
     with ExitStack() as stack:
         if (folder.path / STATE_FILE).exists():  # its lock tells whether the party is running
             stack.enter_context(closing(Store(folder.path / STATE_FILE)))
         scratch = stack.enter_context(scratch_folder(folder.path))
         renamed = agreement.model_copy(
-            update=case.federation_settings | {"sites": sites, "plan": {}, "weights": None}
+            update=case.federation_settings | defaults | {"sites": sites, "holders": holders}
         )
         # No row is read, so what the site has promised about its rows does not apply.
         settings = folder.settings.model_copy(update={"epsilon_cap": None, "weight": None})

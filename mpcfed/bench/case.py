@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from mpcfed.arithmetic.field import Field
 from mpcfed.arithmetic.seeds import SEED_BYTES
 from mpcfed.bench.inputs import weight_of
-from mpcfed.bench.operations import PROGRAMS, SUM, PairwiseProgram
+from mpcfed.bench.operations import PROGRAMS, SUM, OwnProgram, PairwiseProgram, program_named
 from mpcfed.errors import InputError
 from mpcfed.federation.resources import allow_many_files, free_memory
 from mpcfed.jobs.aggregations import Aggregation, Average
@@ -20,6 +20,7 @@ from mpcfed.protocol.messages import MAX_BODY_BYTES, is_wide
 from mpcfed.protocol.parameters import MAX_SITES, PROTOCOLS, Parameters
 from mpcfed.simulation.loopback import PLAIN
 from mpcfed.tables.names import numbered_names
+lazy from mpcfed.jobs.computation import Computation
 
 FIELDS = "narrow", "wide"
 MAX_CASES = 10_000
@@ -53,9 +54,11 @@ class BenchCase:
         if self.protocol not in (PLAIN, *PROTOCOLS):
             known = ", ".join((PLAIN, *PROTOCOLS))
             raise InputError(f"unknown protocol {self.protocol!r}: choose {known}")
-        if self.operation not in (SUM, *PROGRAMS):
-            known = ", ".join((SUM, *PROGRAMS))
-            raise InputError(f"unknown operation {self.operation!r}: choose {known}")
+        if self.operation != SUM and not self.program:
+            raise InputError(
+                f"unknown operation {self.operation!r}: choose {', '.join((SUM, *PROGRAMS))}, or"
+                " write FILE.py:FUNCTION for a program of your own"
+            )
         if self.field not in FIELDS:
             raise InputError(f"unknown field {self.field!r}: choose {' or '.join(FIELDS)}")
         if not 3 <= self.peers <= MAX_SITES:
@@ -70,8 +73,8 @@ class BenchCase:
         return f"{self.variant} with {self.peers:,} sites and {self.size:,} {noun}"
 
     @property
-    def program(self) -> PairwiseProgram | None:
-        return PROGRAMS.get(self.operation)
+    def program(self) -> PairwiseProgram | OwnProgram | None:
+        return program_named(self.operation)
 
     @property
     def variant(self) -> str:
@@ -144,7 +147,8 @@ class BenchCase:
             raise InputError("only an average is checked against liars, and no program")
         if self.absent:
             raise InputError("a program needs the values of every site")
-        if self.size > (most := MAX_BODY_BYTES // (2 * Field.WIDE.dtype.itemsize)):
+        most = MAX_BODY_BYTES // (2 * Field.WIDE.dtype.itemsize)
+        if self.size > most and isinstance(self.program, PairwiseProgram):
             raise InputError(f"a sum holds at most {most:,} pairs of operands")
         _ = self.aggregation  # tracing refuses a program that is too large
 
@@ -168,7 +172,7 @@ def sweep(choices: Mapping[str, Sequence[Any]]) -> tuple[list[BenchCase], dict[B
     cases: dict[BenchCase, None] = {}
     for values in product(*choices.values()):
         settings = dict(zip(choices, values, strict=True))
-        program = PROGRAMS.get(settings.get("operation", SUM))
+        program = program_named(settings.get("operation", SUM))
         if settings["size"] is None:
             settings["size"] = program.usual_size if program else USUAL_SUM_SIZE
         case = BenchCase(**settings)
@@ -263,7 +267,8 @@ def require_room(cases: Iterable[BenchCase], *, all_sites: bool = True) -> None:
         at_a_site = _PROCESS_BYTES + vectors
         at_a_holder = _LINK_BYTES * case.peers + traffic
         if case.program:  # a flight's messages grow with the number of holders
-            at_a_holder += case.program.site_bytes * case.size * (1 + holders / 10)
+            traced = cast("Computation", case.aggregation)
+            at_a_holder += case.program.memory(traced) * (1 + holders / 10)
         needed = at_a_site + at_a_holder
         if all_sites:  # the other ends of the holders' links take as much as theirs again
             needed = at_a_site * case.peers + at_a_holder * min(2 * holders, case.peers)

@@ -10,6 +10,7 @@ import numpy as np
 from mpcfed.bench import machine
 from mpcfed.bench.case import BenchCase
 from mpcfed.bench.inputs import largest_error, update_of, weight_of
+from mpcfed.bench.operations import PairwiseProgram, as_vector
 from mpcfed.errors import InputError, RunError
 from mpcfed.federation.folder import Folder
 from mpcfed.jobs.bounded import BoundedAverage
@@ -18,7 +19,7 @@ from mpcfed.jobs.peer import Peer
 from mpcfed.jobs.runner import Run, Runner
 from mpcfed.jobs.state import JobState
 from mpcfed.jobs.step import Step
-from mpcfed.jobs.values import LONE
+from mpcfed.jobs.values import LONE, flatten
 from mpcfed.protocol.phases import RoundEvent
 from mpcfed.protocol.state import Arrays, State
 from mpcfed.runtime.node import Node, coordinate
@@ -91,15 +92,19 @@ class Repeating(Job[JobState, None]):
 
     def __init__(self, case: BenchCase, site: int, watch: Stopwatch, last_step: int) -> None:
         self._last_step, program = last_step, case.program
-        own = (
-            program.part_of(site, case.peers, case.size) if program else update_of(site, case.size)
-        )
+        if program:
+            own = flatten(program.part_of(site, case.peers, case.size))[0]
+        else:
+            own = {LONE: update_of(site, case.size)}
 
         def contribute() -> Arrays:
             watch.enter("encode")
-            return {LONE: own}
+            return own
 
-        self._step = Step("bench", case.aggregation, contribute, lambda opened, _: opened)
+        def keep(opened: Arrays, _: object) -> Arrays:
+            return {LONE: as_vector(opened[LONE])} if program else opened
+
+        self._step = Step("bench", case.aggregation, contribute, keep)
 
     def next_step(self, turn: Turn[JobState]) -> Step | None:
         return self._step if turn.shared.step < self._last_step else None
@@ -165,10 +170,15 @@ def measure_rounds(
 
 
 def check_result(case: BenchCase, state: State) -> float:
-    """Return the largest error of the result, which must be within what the protocol promises."""
+    """Return the largest error of the result, which must be within what the protocol promises.
+
+    The error of a user's program is only reported, since its precision depends on its bounds.
+    """
     if program := case.program:
-        expected = program.apply(*program.operands(case.peers, case.size))
-        if wrong := np.count_nonzero(state.arrays[LONE] != expected):
+        result, expected = state.arrays[LONE], program.in_the_clear(case.peers, case.size)
+        if not isinstance(program, PairwiseProgram):
+            return float(abs(result.astype(float) - as_vector(expected)).max(initial=0))
+        if wrong := np.count_nonzero(result != expected):
             raise RunError(f"{wrong:,} of the results of {case} are wrong")
         return 0
     members, average = range(case.peers - case.absent), case.aggregation

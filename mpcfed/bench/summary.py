@@ -18,7 +18,8 @@ def summarise(
     """Return a case's medians over the rounds.
 
     CPU time is the sum over the parties, and wall time is the mean over the sites. A program's
-    main figures leave out the sites' time for the inputs and the opening.
+    main figures leave out the sites' time for the inputs and the opening, and its wall time is the
+    mean over the holders, since no other site computes.
     """
     logs = {name: np.array([log[name] for log in sites]) for name in sites[0]}
     phases = {f"{phase}_wall_s": logs[f"{phase}_wall_s"].mean(axis=0) for phase in PHASES}
@@ -29,6 +30,8 @@ def summarise(
         return seconds + coordinator[clock] if coordinator and clock == "cpu_s" else seconds
 
     totals = {clock: add_up(["compute"] if case.program else PHASES, clock) for clock in CLOCKS}
+    if case.program and case.holders:
+        totals["wall_s"] = logs["compute_wall_s"].sum(axis=0) / case.holders
     peaks, idle = logs["peak_memory"][:, 0], logs["idle_memory"][:, 0]
     return {
         **case.describe(),

@@ -31,7 +31,10 @@ Fields = Annotated[str, Option(metavar="F,F", help="narrow, wide.")]
 Colluders = Annotated[str | None, Option(metavar="T,T", help="By default the scheme's own.")]
 Dropouts = Annotated[str | None, Option(metavar="D,D", help="Sites that may be away, likewise.")]
 Holders = Annotated[
-    str | None, Option(metavar="H,H", help="How many of the sites hold shares. By default all do.")
+    str | None,
+    Option(
+        metavar="H,H", help="How many of the sites hold shares. 0, the default, is all of them."
+    ),
 ]
 
 _LARGE_SIZE = 10_000_000  # below it, a site's memory is mostly that of its libraries
@@ -47,12 +50,16 @@ def bench(
         Argument(help="A party's folder, to measure across a federation's hosts. All run it."),
     ] = None,
     peers: Peers = None,
-    operation: Annotated[str, Option(metavar="O,O", help="sum, multiply, compare.")] = "sum",
+    operation: Annotated[
+        str,
+        Option(metavar="O,O", help="sum, multiply, compare, or FILE.py:FUNCTION for your program."),
+    ] = "sum",
     size: Annotated[
         str | None,
         Option(
             metavar="N,N",
-            help="Numbers of values (by default 118282), products (100000) or comparisons (2000).",
+            help="Numbers of values (by default 118282), products (100000) or comparisons (2000)."
+            " Your own function is given it (100).",
         ),
     ] = None,
     protocol: Protocols = None,
@@ -86,13 +93,17 @@ def bench(
         stored = {None: [True], True: [False, True], False: [False]}[storage]
         cases, skipped = _sweep(_DEFAULTS | only_programs, given | {"storage": stored})
         measured = measure_all(cases, rounds)
-    elif peers:
-        raise InputError("--peers is for one machine: a folder's federation.toml lists its sites")
+    elif peers or holders:
+        raise InputError(
+            "--peers and --holders are for one machine: a folder's federation.toml lists its sites"
+            " and its holders"
+        )
     else:
         own = Folder.load(folder)
         agreed = ("protocol",) if protocol else ("protocol", "colluders", "dropouts", "liars")
         defaults = {name: [getattr(own.agreement, name)] for name in agreed}
         sites = {"peers": [len(own.agreement.sites)], "storage": [storage is not False]}
+        defaults["holders"] = [len(own.agreement.holders or ())]
         cases, skipped = _sweep(defaults, given | sites)
         measured = measure_across_hosts(own, cases, rounds)
 

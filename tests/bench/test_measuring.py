@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,8 +12,10 @@ from mpcfed.bench.inputs import update_of, weight_of
 from mpcfed.bench.local import measure
 from mpcfed.bench.parties import PHASES, check_result
 from mpcfed.bench.saving import Results, read_measurements
+from mpcfed.bench.summary import summarise
 from mpcfed.errors import InputError, RunError
 from mpcfed.jobs.values import LONE
+from mpcfed.simulation.loopback import write_folders
 from tests.helpers import MPCFED, ROOT, library_folders, mpcfed
 
 # Python runs this in every process, as if the schemes stood in the table of protocols.
@@ -31,6 +34,28 @@ additive.faulty = faulty
 PROTOCOLS["cautious"] = replace(PROTOCOLS["shamir"], thresholds=lambda sites: (sites - 2, 0))
 PROTOCOLS["faulty"] = replace(PROTOCOLS["additive"], maker="additive:faulty")
 """
+
+
+OWN_PROGRAMS = """
+import numpy as np
+from mpcfed.compute import within
+
+def shares(total):
+    return {"parts": within(total["counts"] / total["rows"], 0, 1), "rows": [total["rows"]]}
+
+def case(site, size):
+    return shares, {"counts": np.arange(size) + site, "rows": 70}, {"counts": 99, "rows": (0, 99)}
+
+def no_bounds(site, size):
+    return shares, np.arange(size)
+"""
+
+
+@pytest.fixture
+def own_programs(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.path", list(sys.path))
+    (tmp_path / "own_programs.py").write_text(OWN_PROGRAMS)
+    return tmp_path / "own_programs.py"
 
 
 def bench(*options, **settings):
@@ -96,6 +121,39 @@ def test_one_wrong_result_of_a_program_fails_the_case(operation, bits):
     result[-1] ^= True
     with pytest.raises(RunError, match="1 of the results"):
         check_result(case, SimpleNamespace(arrays={LONE: result}))
+
+
+def test_the_error_of_a_users_program_is_its_distance_from_numpys_result(own_programs):
+    case = BenchCase("shamir", 3, 2, operation=f"{own_programs}:case")
+    result = np.array([3 / 210, 6 / 210 + 0.25, 210])
+    assert check_result(case, SimpleNamespace(arrays={LONE: result})) == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("shares", "not the program itself"), ("no_bounds", "must return"), ("x", "no function x")],
+)
+def test_a_wrong_factory_of_a_program_is_refused(own_programs, name, cause):
+    with pytest.raises(InputError, match=cause):
+        measure(BenchCase("shamir", 3, 2, operation=f"{own_programs}:{name}"))
+
+
+@pytest.mark.slow
+def test_a_users_program_is_measured_with_and_without_holders(own_programs):
+    options = "--operation", "own_programs.py:case", "--size", 3, "--rounds", 1
+    cases = bench(*options, "--peers", 4, "--holders", "0,3", cwd=own_programs.parent)
+    assert [case["holders"] for case in cases] == [0, 3]
+    assert all(0 < case["max_abs_error"] < 1e-6 < case["compute_cpu_s"] for case in cases)
+
+
+def test_sites_that_only_deal_do_not_shorten_a_programs_wall_time():
+    names = [f"{phase}_{clock}" for phase in PHASES for clock in ("wall_s", "cpu_s")]
+    names += ["sent", "messages", "relayed", "written", "idle_memory", "peak_memory"]
+    dealer = {name: [0.0] for name in names}
+    logs = [dealer | {"compute_wall_s": [2.0]}] * 3 + [dealer] * 7
+    case = BenchCase("shamir", 10, 1, operation="multiply", holders=3)
+    figures = summarise(case, logs, None, 0)
+    assert figures["wall_s"] == 2
 
 
 def test_each_operation_has_a_usual_size():
@@ -195,3 +253,16 @@ def test_on_a_federations_folders_all_sites_agree_and_nothing_is_left(tmp_path, 
     assert hub.popen.wait(200) == 0, hub.log
     assert ("coordinator B" in (hub.folder / "out").read_text()) == (protocol == "shamir")
     assert {path.name for path in set(tmp_path.rglob("*")) - before} == {"out", "err"}
+
+
+@pytest.mark.slow
+def test_a_federation_with_named_holders_is_measured_on_its_folders(tmp_path, launch):
+    settings = {"holders": ["b", "c", "region"], "least": 3, "deadlines": {"silence": 60}}
+    sites = {name: {} for name in "abc"}
+    folders = write_folders(tmp_path, sites, settings, without_data=["region"]).values()
+    options = "--operation", "sum,multiply", "--size", 3000, "--rounds", 1, "--json"
+    *sites, hub = [launch(own, [*MPCFED, "bench", own, *options]) for own in folders]
+    assert len({(site.result()["wall_s"], site.result()["cpu_s"]) for site in sites}) == 1
+    shapes = [(case["peers"], case["holders"], case["relayed_links"]) for case in sites[0].events]
+    assert shapes == [(4, 3, 0)] * 2
+    assert hub.result()["coordinator_bytes"] > 0

@@ -30,7 +30,9 @@ LABELS = (INPUTS[:, 0] > 0).long()
 @pytest.fixture
 def workload(monkeypatch):
     def load(custom, plan=PLAN):
-        monkeypatch.setattr("mpcfed.learning.local.custom._import", lambda *_: lambda _: custom())
+        monkeypatch.setattr(
+            "mpcfed.learning.local.custom.import_factory", lambda *_: lambda _: custom()
+        )
         return CustomWorkload("", Context("a", 0, 3, Path(), None), plan, torch.device("cpu"))
 
     return load

@@ -1,7 +1,5 @@
 """A site's own PyTorch model and data, from the factory that its site.toml names."""
 
-import importlib
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from mpcfed.errors import InputError
+from mpcfed.federation.factories import import_factory
 from mpcfed.learning.local.batches import Batch, collate, default_loss
 from mpcfed.learning.local.workload import Loss, Workload
 from mpcfed.learning.plans.plan import Plan
@@ -55,7 +54,7 @@ class CustomWorkload(Workload):
     """The model and the datasets that a site's own factory returns."""
 
     def __init__(self, factory: str, context: Context, plan: Plan, device: torch.device) -> None:
-        make = _import(factory, context.folder)
+        make = import_factory(factory, context.folder)
         torch.manual_seed(plan.seed)
         custom = make(context)
         if not isinstance(custom, Custom):
@@ -90,26 +89,6 @@ class CustomWorkload(Workload):
         if self.classes is not None and not isinstance(targets, Tensor):
             raise InputError("with a target of several parts, leave `classes` out of mpcfed.Custom")
         return inputs, targets
-
-
-def _import(factory: str, folder: Path) -> Any:
-    """Import a factory that is named as `module:function` or as `path/to/file.py:function`.
-
-    The module may be installed, or lie in the site's folder.
-    """
-    module, _, function = factory.rpartition(":")
-    if not module or not function:
-        raise InputError(f"{factory!r} is not a factory: write module:function")
-    if module.endswith(".py"):
-        folder, module = (folder / module).parent, Path(module).stem
-    sys.path.insert(0, str(folder.resolve()))
-    try:
-        make = getattr(importlib.import_module(module), function, None)
-    except ModuleNotFoundError as error:
-        raise InputError(f"cannot import {factory} from {folder}: {error}") from None
-    if not callable(make):
-        raise InputError(f"the module {module} has no function {function}")
-    return make
 
 
 @contextmanager
