@@ -59,6 +59,7 @@ class Federation:
         self._must_resume = runner.restored_steps > 0
         self._next_round = 0
         self._repeat: RoundStart | None = None  # the round that `resume` found under way
+        self._has_looped = False  # over `rounds`, since the last `resume`
         self._is_older_run = _RESULTS_TERM in runner.newer_terms
         self._round: int | None = None  # of the loop over `rounds`
         # What `resume` found. It answers repeated calls, since the run may go on meanwhile.
@@ -135,8 +136,10 @@ class Federation:
             raise InputError("give `resume` either `like` or the names of calls, and not both")
         with self._alone():
             self._peer.driver.call(until=lambda: self._peer.site.has_caught_up)
-            results = self._resumed = Results.of(self._peer.state)
-            self.next_call, self._must_resume = results.calls, False
+            results = Results.of(self._peer.state)
+            _refuse_forgotten_name(results, named)
+            self._resumed, self.next_call = results, results.calls
+            self._must_resume = self._has_looped = False
             self._next_round, self._repeat = results.next_round, results.round_under_way
         if like is None and (named or results.named):
             return results.calls, {n: _given(r, named.get(n)) for n, r in results.named.items()}
@@ -150,8 +153,11 @@ class Federation:
 
         The calls that the run has already made in that round return their stored results at once.
         """
-        if self._round is not None:
-            raise InputError("one loop over `rounds` cannot stand inside another")
+        if self._round is not None or self._has_looped:
+            raise InputError(
+                "a run has one loop over `rounds`, so that `resume` knows where it stands. For"
+                " several phases, loop over all their rounds and tell them apart by the number"
+            )
         if self._must_resume:
             self._refuse(Results.of(self._peer.state))
         try:
@@ -163,7 +169,7 @@ class Federation:
                 self._round, self._next_round = self._next_round, self._next_round + 1
                 yield self._round
         finally:
-            self._round = None
+            self._round, self._has_looped = None, True
 
     def spent(self) -> float:
         """Return the epsilon of all that this site's ledger holds, at the delta in site.toml."""
@@ -305,6 +311,19 @@ def _fits(arrays: Arrays, like: Any) -> bool:
     found = {name: (array.dtype, array.shape) for name, array in untie(_visible(arrays)).items()}
     layout = layout_of(leaves(like))
     return found == {name: (entry.storage, entry.shape) for name, entry in layout.items()}
+
+
+def _refuse_forgotten_name(results: Results, forms: dict[str, Any]) -> None:
+    """A caller who got no result for such a name would begin again from the first weights."""
+    unnamed = results.by_name.get("(average)") or results.by_name.get("()")
+    if not unnamed or unnamed.round == 0:  # the named call may be yet to come in the first round
+        return
+    for name, like in forms.items():
+        if name not in results.named and like is not None and _fits(unnamed.arrays, like):
+            raise InputError(
+                f"the run has no result named {name!r}, but call {unnamed.number} had that form and"
+                " no name. Get its result with `resume(like=...)`"
+            )
 
 
 def _given(result: Result, like: Any) -> Any:

@@ -95,10 +95,33 @@ def test_names_that_would_defeat_resuming_are_refused(tmp_path, monkeypatch):
                     federation.sum(1, name="a")
             with pytest.raises(mpcfed.InputError, match="allows 1 names"):
                 federation.sum(1, name="b")
-            return [federation.sum(number, name="a") for number in federation.rounds(3)]
+            return federation.sum(1, name="a")
 
     monkeypatch.setattr("mpcfed.jobs.calls.MAX_NAMES", 1)
-    assert results(library_folders(tmp_path), work) == [[3, 6]] * 3
+    assert results(library_folders(tmp_path), work) == [3] * 3
+
+
+def test_a_second_loop_over_rounds_is_refused_unless_it_resumes_the_first(tmp_path):
+    def work(index, folder):
+        with mpcfed.connect(folder) as federation:
+            first = [federation.sum(number) for number in federation.rounds(2)]
+            with pytest.raises(mpcfed.InputError, match="a run has one loop"):
+                next(federation.rounds(2))
+            federation.resume()
+            return first, [federation.sum(number) for number in federation.rounds(3)]
+
+    assert results(library_folders(tmp_path), work) == [([0, 3], [3, 6])] * 3
+
+
+def test_resuming_by_a_name_that_the_average_lacked_does_not_lose_the_model(tmp_path):
+    def work(index, folder):
+        with mpcfed.connect(folder) as federation:
+            federation.average(weights(index))
+            with pytest.raises(mpcfed.InputError, match="call 0 had that form and no name"):
+                federation.resume(model=weights(0))
+            return federation.resume(loss=0.0), federation.resume(like=weights(0))[1][1]["bias"]
+
+    assert results(library_folders(tmp_path), work) == [((1, {}), 1)] * 3
 
 
 def test_calls_of_other_names_are_never_added_up(tmp_path):
