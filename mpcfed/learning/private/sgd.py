@@ -172,6 +172,10 @@ def _embedding_gradients(layer: nn.Embedding | nn.EmbeddingBag, *given: Any) -> 
     return gradients
 
 
+def _are_classes(targets: Any) -> bool:
+    return isinstance(targets, Tensor) and targets.ndim == 1 and not targets.is_floating_point()
+
+
 class OpacusClipper:
     """Clips the gradients of any model that Opacus supports."""
 
@@ -197,6 +201,12 @@ class OpacusClipper:
         self._twin.zero_grad(set_to_none=True)
         outputs, rows = run_model(self._twin, inputs), rows_in(targets)
         if self._loss is default_loss and getattr(logits_of(outputs), "ndim", None) == 2:
+            if getattr(outputs, "loss", None) is not None and not _are_classes(targets):
+                raise InputError(
+                    "under differential privacy a model's own loss is not used, since it is the"
+                    " whole batch's. Cross-entropy takes its place only if each target is a"
+                    " class's number, so return the logits alone and give mpcfed.Custom a `loss`"
+                )
             outputs = logits_of(outputs)  # and never the model's own loss, which is the batch's
         if not isinstance(outputs, Tensor):
             raise InputError("under differential privacy, a model must return one tensor")

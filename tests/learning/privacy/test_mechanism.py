@@ -2,6 +2,7 @@
 
 import copy
 from functools import reduce
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from torch import nn
 from mpcfed import Field, InputError
 from mpcfed.jobs.noised_sum import NoisedSum
 from mpcfed.jobs.values import LONE
+from mpcfed.learning.local.batches import Keywords, default_loss
 from mpcfed.learning.models.builtin import build_model
 from mpcfed.learning.plans.plan import Plan
 from mpcfed.learning.private.scaling import PrivateScaling
@@ -143,6 +145,18 @@ def test_a_loss_that_divides_by_the_batchs_own_weight_cannot_tie_rows_together()
     inputs, targets = torch.full((64, 2), 0.1), (torch.arange(64) == 63).long()
     sums = [clipped(clipper, model, inputs[:rows], targets[:rows]) for rows in (63, 64)]
     assert (sums[0] - sums[1]).norm() <= 0.7 + 1e-4
+
+
+def test_a_models_own_loss_for_several_labels_is_not_replaced_by_cross_entropy():
+    class Tagger(nn.Sequential):
+        def forward(self, inputs, labels):
+            logits = super().forward(inputs)
+            return SimpleNamespace(logits=logits, loss=nn.BCEWithLogitsLoss()(logits, labels))
+
+    model, labels = Tagger(nn.Linear(2, 3)), torch.tensor([[1.0, 0, 1]])
+    inputs = Keywords(inputs=torch.ones(1, 2), labels=labels)
+    with pytest.raises(InputError, match="own loss is not used"):
+        clipped(OpacusClipper(model, default_loss), model, inputs, labels)
 
 
 def test_a_model_that_folds_parts_of_a_row_into_the_batch_is_refused():
