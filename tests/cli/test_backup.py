@@ -68,17 +68,18 @@ def test_a_site_restored_from_a_running_one_knows_its_rosters_and_refuses_its_ru
             node.take_part(None, stored=True).__enter__()
 
 
-def test_privacy_that_was_spent_after_the_backup_is_still_counted(site, saved):
+@pytest.mark.parametrize("spent", [1.5, 60, 5000])  # a plan's least noise costs about 56
+def test_privacy_that_was_spent_after_the_backup_is_still_counted(site, saved, spent):
     spend(site, 0)
     run("backup", site, saved)
     shutil.rmtree(site)
     with pytest.raises(InputError, match="give --spent-since"):
         run("restore", saved, site)
     assert not site.exists()
-    run("restore", saved, site, "--spent-since", 1.5)
+    run("restore", saved, site, "--spent-since", spent)
     earlier, since = Ledger(site).charges()
     assert earlier == Charge(8, 1, 1)
-    assert 1.5 <= epsilon_of([since], 1e-5) < 1.55
+    assert spent <= epsilon_of([since], 1e-5) < 1.03 * spent
 
 
 @pytest.mark.parametrize("lost", ["ledger.sqlite", "charges.sqlite"])
