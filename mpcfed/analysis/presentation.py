@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+lazy from matplotlib import ticker
+
 if TYPE_CHECKING:  # a dataclass would resolve a lazy import
     from matplotlib.axes import Axes
 
@@ -35,6 +37,19 @@ class Presentation:
     tables: Sequence[ResultTable]
     methods: str  # a paragraph for a paper
     plots: Sequence[ResultPlot] = ()
+
+
+def use_log_x(axes: Axes) -> None:
+    """Make the x axis logarithmic, with a few plain numbers on it however short or long it is."""
+    axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    digits = [1, 1.5, 2, 3, 5, 7] if high < 20 * low else [1, 2, 5] if high < 500 * low else [1]
+    ticks: ticker.Locator = ticker.LogLocator(subs=digits)
+    if high < 3.5 * low:  # too few of those may lie on it
+        ticks = ticker.MaxNLocator(6, steps=[1, 2, 5, 10])
+    axes.xaxis.set_major_locator(ticks)
+    axes.xaxis.set_minor_locator(ticker.NullLocator())
+    axes.xaxis.set_major_formatter("{x:g}")
 
 
 def entry_text(entry: object) -> str:

@@ -4,9 +4,7 @@ import atexit
 import functools
 import gc
 import inspect
-import shutil
 import sys
-import textwrap
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,7 +12,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from mpcfed.cli import options as o
-from mpcfed.cli.output import print_json, print_table
+from mpcfed.cli.output import print_json, print_list, print_table
 from mpcfed.errors import InputError
 lazy from mpcfed.analysis.asking import ask_cohorts, ask_federation, cohorts_of_table
 lazy from mpcfed.analysis.presentation import Presentation
@@ -95,14 +93,23 @@ def _ask(kind: type[Question], settings: dict[str, Any], given: dict[str, Any]) 
 
 
 def show_answer(
-    question: Question, findings: Findings, statement: Statement, out: Path | None, *, json: bool
+    question: Question,
+    findings: Findings,
+    statement: Statement,
+    out: Path | None,
+    *,
+    json: bool,
+    is_stated: bool = False,
 ) -> None:
+    """Print and save an answer. `is_stated` says that its statement has just been printed."""
     # The answer is printed first, so that it is not lost if the disk has filled up meanwhile.
     if json:
         print_json(findings)
     else:
+        if not is_stated:
+            print_opened(statement)
         print_presentation(question.present(findings))
-        print_opened(statement)
+        sys.stdout.flush()
     if out:
         if out.suffix.lower() == answer_files.FINDINGS:
             answer_files.save_findings(findings, out)
@@ -148,10 +155,13 @@ def print_presentation(presentation: Presentation) -> None:
 
 
 def print_opened(statement: Statement) -> None:
-    """Say what the sites have learnt besides the answer."""
-    sentences = ["The sites opened the figures of this answer, and no hidden one."]
+    """List what the sites have learnt besides the answer.
+
+    The list can be longer than the answer, so it goes first, and the answer stays on the screen.
+    """
+    sentences = ["The sites opened the figures of the answer below, and no hidden one."]
     sentences += dict.fromkeys(statement.besides.values())
     if statement.epsilon is not None:
         sentences.append(f"Each site has spent epsilon {statement.epsilon:g}.")
-    width = min(shutil.get_terminal_size().columns, 100)
-    print("", textwrap.fill(printable(" ".join(sentences)), width), sep="\n", flush=True)
+    print_list("What the job opened", sentences, faint=True)
+    print()

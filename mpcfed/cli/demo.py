@@ -7,7 +7,7 @@ from typing import Any
 
 from mpcfed.cli import options as o
 from mpcfed.cli.asking import print_presentation
-from mpcfed.cli.output import print_json, print_summary, print_table, round_progress
+from mpcfed.cli.output import print_json, print_list, print_summary, print_table, round_progress
 lazy from mpcfed.report.findings import ALONE
 lazy from mpcfed.report.sources import write_report
 lazy from mpcfed.simulation.demo import TABLE_FILE, Demo, run_demo
@@ -55,9 +55,8 @@ def _print_opened(result: Demo) -> None:
     """Print the statements that an operator would approve, without their lists of columns."""
     for sentences in result.trained.record.statement, result.fitted.statement.sentences():
         purpose, _columns, *opened = sentences
-        print("\n" + textwrap.fill(purpose, _WIDTH))
-        for text in opened:
-            print(textwrap.fill(text, _WIDTH, initial_indent="- ", subsequent_indent="  "))
+        print()
+        print_list(purpose, opened)
 
 
 def _print_coordinators_view(seen: dict[str, Any]) -> None:

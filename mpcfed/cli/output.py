@@ -2,7 +2,9 @@
 
 import json
 import logging
+import shutil
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -14,7 +16,7 @@ lazy from rich.text import Text
 
 from mpcfed.analysis.presentation import entry_text, epsilon_text
 lazy from mpcfed.analysis.scores import HIDDEN_METRICS
-lazy from mpcfed.tables.names import listed
+lazy from mpcfed.tables.names import listed, printable
 
 Event = Mapping[str, Any]
 _HEADLINE = "loss", "accuracy", "auc", "rmse"
@@ -42,7 +44,20 @@ def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         table.add_column(Text(name), justify="right" if place else "left")
     for row in rows:
         table.add_row(*(Text(entry_text(value)) for value in row))
-    Console(width=sys.maxsize, force_terminal=sys.stdout.isatty()).print(table)
+    _console().print(table)
+
+
+def print_list(heading: str, items: Iterable[str], *, faint: bool = False) -> None:
+    """Print a heading and a dash before each item. A terminal can show them in faint letters."""
+    width = min(shutil.get_terminal_size().columns, 100)
+    lines = [textwrap.fill(printable(heading), width)]
+    for item in map(printable, items):
+        lines.append(textwrap.fill(item, width, initial_indent="- ", subsequent_indent="  "))
+    _console().print(Text("\n".join(lines), style="dim" if faint else ""))
+
+
+def _console() -> Console:
+    return Console(width=sys.maxsize, force_terminal=sys.stdout.isatty())
 
 
 def describe_round(event: Event) -> str:

@@ -11,8 +11,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from mpcfed.cli import options as o
+from mpcfed.cli.asking import print_opened
 from mpcfed.cli.output import print_json, print_table
 from mpcfed.errors import InputError
+lazy from mpcfed.analysis.importance import importance_statement
+lazy from mpcfed.federation.configuration import SMALLEST_CELL
 lazy from mpcfed.federation.folder import Folder
 lazy from mpcfed.learning.explain.explainer import (
     Explainer,
@@ -31,7 +34,7 @@ lazy from mpcfed.learning.explain.results import (
     value_text,
 )
 lazy from mpcfed.report import explanations as pages
-lazy from mpcfed.report.page import Page, require_free
+lazy from mpcfed.report.page import Page, require_free, require_page_name
 lazy from mpcfed.report.sources import csv_path, labelled, write_report
 lazy from mpcfed.tables.division import Division
 lazy from mpcfed.tables.names import printable
@@ -78,11 +81,14 @@ def explain(
         raise InputError(f"--image goes with --out, and with --row for 1 to {_MOST_PICTURES} rows")
     if out:
         require_free(out)
+        require_page_name(out)
     require_shap()
 
-    cases, pictures, cautions = [], None, []
+    cases, pictures, cautions, statement = [], None, [], None
     if table is None:
-        found = importance_of_federation(Folder.load(source))
+        folder = Folder.load(source)
+        found = importance_of_federation(folder)
+        statement = importance_statement(folder.agreement.smallest_cell)
     else:
         site = o.site_of_model(source)
         others = o.table_from(background, read, site) if background else None
@@ -90,6 +96,7 @@ def explain(
         rows, cautions = o.table_from(table, read, site), explainer.cautions
         if divided:
             found = importance_of_table(explainer, rows, Division(sites, column=site_column))
+            statement = importance_statement(SMALLEST_CELL)
         elif numbers or len(rows) == 1:
             cases = explainer.cases(rows, numbers or rows.row_numbers.tolist())
             pictures = shape and explainer.images(rows, numbers, shape)
@@ -99,8 +106,10 @@ def explain(
         logging.getLogger("mpcfed").info("%s", caution)
     if out:
         drawn = [pages.images(numbers, *pictures)] if pictures else []
-        page = pages.cases_page(cases, drawn) if cases else pages.importance_page(found)
+        page = pages.cases_page(cases, drawn) if cases else pages.importance_page(found, statement)
         labelled(page.with_notices(cautions), source, *filter(None, [table])).save(out)
+    if statement and not json:
+        print_opened(statement)
     for case in cases:
         print_json(case.model_dump()) if json else _print_case(case)
     if not cases:

@@ -191,7 +191,7 @@ def _show_job(folder: Path, record: JobRecord, out: Path | None, *, json: bool) 
     if not json:
         _print_account(record, folder)
     if has_result:
-        _print_result(folder, record.id, out, json=json)
+        _print_result(folder, record.id, out, json=json, is_stated=True)
 
 
 def _print_account(record: JobRecord, folder: Path) -> None:
@@ -200,11 +200,14 @@ def _print_account(record: JobRecord, folder: Path) -> None:
     print()
 
 
-def _print_result(folder: Path, job: str, out: Path | None = None, *, json: bool) -> None:
+def _print_result(
+    folder: Path, job: str, out: Path | None = None, *, json: bool, is_stated: bool = False
+) -> None:
     result, (document, _) = client.await_result(folder, job), Book(folder).document(job)
     if document.kind in kinds.QUESTIONS:
         question = kinds.understand(document.kind, document.settings)
-        show_answer(question, result["findings"], Statement(**result["statement"]), out, json=json)
+        statement = Statement(**result["statement"])
+        show_answer(question, result["findings"], statement, out, json=json, is_stated=is_stated)
     elif json:
         print_json(result.get("findings", {"job": job, "state": "done"}))
     elif document.kind == kinds.TRAINING and result["findings"]:

@@ -124,7 +124,9 @@ class EvaluateQuestion(Question):
         return Statement(purpose, columns, answer, besides, cautions=cautions, on_trust=on_trust)
 
     def present(self, findings: Findings) -> Presentation:
-        return presenting.present(findings, self._subject, self.by or SITE)
+        return presenting.present(
+            findings, self._subject, self.by or SITE, is_held_out=not self.model
+        )
 
     @property
     def _subject(self) -> str:

@@ -17,7 +17,15 @@ from mpcfed.errors import InputError
 from mpcfed.federation.files import require_new, write_files
 from mpcfed.federation.resources import in_words
 from mpcfed.jobs.statement import Statement
-from mpcfed.report.page import PAGE_SUFFIXES, Block, FigureTable, Page, Section, require_free
+from mpcfed.report.page import (
+    PAGE_SUFFIXES,
+    Block,
+    FigureTable,
+    Listing,
+    Page,
+    Section,
+    require_free,
+)
 from mpcfed.tables.names import printable
 from mpcfed.tables.writing import FOR_EXCEL, csv_of_rows
 lazy from mpcfed.report.figures import result_plot
@@ -130,7 +138,7 @@ def _as_page(answer: Presentation, statement: Statement) -> bytes:
         Section("Results", results),
         Section("Further tables", [_grid(t) for t in answer.tables if not t.is_printed]),
         Section(_METHODS, [answer.methods]),
-        Section(_OPENED, statement.sentences()),
+        Section(_OPENED, [Listing(statement.sentences())]),
     ]
     return Page(answer.title, " ".join(answer.summary), sections).html().encode()
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from mpcfed.jobs.statement import Statement
 from mpcfed.learning.explain.results import (
     ESTIMATED,
     MOST_SHOWN,
@@ -18,7 +19,7 @@ from mpcfed.learning.explain.results import (
 )
 from mpcfed.report import figures
 from mpcfed.report.figures import BLUE, GREY, MOST_LINES, RED, colour
-from mpcfed.report.page import Block, FigureTable, Mark, Page, Picture, Section
+from mpcfed.report.page import Block, FigureTable, Listing, Mark, Page, Picture, Section
 from mpcfed.report.wording import counted
 
 CAUTION = "This shows what the model relies on. It does not show what causes the outcome."
@@ -39,9 +40,13 @@ def cases_page(cases: Sequence[Case], image: Sequence[Block]) -> Page:
     )
 
 
-def importance_page(importance: Importance) -> Page:
-    section = Section("The columns that count most", importance_blocks(importance, 50))
-    return Page(f"What the model of {importance.label} relies on", CAUTION, [section])
+def importance_page(importance: Importance, statement: Statement | None) -> Page:
+    """Return the page. Only importance that is pooled over sites has a statement."""
+    sections = [
+        Section("The columns that count most", importance_blocks(importance, 50)),
+        Section("What the job opened", [Listing(statement.sentences())] if statement else []),
+    ]
+    return Page(f"What the model of {importance.label} relies on", CAUTION, sections)
 
 
 def case_blocks(case: Case) -> list[Block]:

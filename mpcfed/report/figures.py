@@ -12,9 +12,9 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from mpcfed.analysis.presentation import ResultPlot
+from mpcfed.analysis.presentation import ResultPlot, use_log_x
 from mpcfed.report.page import Picture
 from mpcfed.tables.names import printable
 
@@ -89,11 +89,7 @@ def line_plot(
         whole = all(x == int(x) for line in lines for x in line.x) and not percent
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole))
         if log_x:
-            axes.set_xscale("log")
-            low, high = axes.get_xlim()
-            axes.xaxis.set_major_locator(LogLocator(subs=[1, 2, 5] if high < 500 * low else [1]))
-            axes.xaxis.set_minor_locator(NullLocator())
-            axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:.3g}"))
+            use_log_x(axes)
         for name in percent:
             getattr(axes, f"{name}axis").set_major_formatter(PercentFormatter(1))
         entries = [(line.name, line.colour) for line in lines] + [level[:2] for level in levels]

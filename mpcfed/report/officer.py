@@ -12,6 +12,7 @@ from mpcfed.report.page import (
     Block,
     Conclusion,
     FigureTable,
+    Listing,
     Page,
     Section,
     require_free,
@@ -44,7 +45,7 @@ def officer_page(site: str, jobs: Sequence[JobRecord], spent: float | None, delt
         ],
         minor=[1, 3],
     )
-    details: list[Block] = [" ".join(account_of(job)) for job in jobs]
+    details: list[Block] = [Listing(account_of(job), f"{job.short_id}: {job.kind}") for job in jobs]
     return Page(
         f"Jobs at {site}",
         f"From this site's own records, at {moment(time.time())}.",

@@ -58,7 +58,15 @@ class Picture:
     wide: bool = False
 
 
-Block = str | FigureTable | Picture
+@dataclass(frozen=True)
+class Listing:
+    """Sentences, each with a bullet."""
+
+    sentences: Sequence[str]
+    title: str = ""
+
+
+Block = str | FigureTable | Picture | Listing
 
 
 @dataclass(frozen=True)

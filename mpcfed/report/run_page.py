@@ -12,7 +12,7 @@ from mpcfed.report import findings, parts, site_findings
 from mpcfed.report.explanations import CAUTION, importance_blocks
 from mpcfed.report.figures import BLUE, INK, PlotLine, line_plot
 from mpcfed.report.measures import Judge, compare_on_own_rows, site_pairs
-from mpcfed.report.page import Block, Conclusion, FigureTable, Page, Section
+from mpcfed.report.page import Block, Conclusion, FigureTable, Listing, Page, Section
 from mpcfed.report.parts import METHOD_COLOURS, MOST_UNFOLDED
 from mpcfed.report.wording import (
     NAMES,
@@ -103,7 +103,7 @@ def _alone(record: Record, judge: Judge) -> Conclusion:
 def _cost(record: Record) -> Conclusion:
     if not (privacy := record.plan.privacy):
         found = findings.no_noise(record.protocol == PLAIN)
-        return replace(found, answer="No accuracy, since there is no noise")
+        return replace(found, answer="Nothing, since there is no noise")
     unit = "each row" if privacy.unit == "row" else "each site's whole data"
     return Conclusion(
         findings.PRIVACY,
@@ -158,7 +158,7 @@ def _scores(record: Record, judge: Judge) -> list[Block]:
 def _learning(record: Record, judge: Judge) -> list[Block]:
     blocks: list[Block] = []
     for metric in dict.fromkeys([judge.metric, "loss"]):
-        if not (pooled := parts.by_round(record, metric)):
+        if len(pooled := parts.by_round(record, metric)) < 2:  # a real run scores only its last
             continue
         sites = [
             [v for own in entry.site_metrics.values() if (v := own.get(metric)) is not None]
@@ -232,7 +232,7 @@ def _costs(record: Record) -> list[Block]:
 
 
 def _opened(record: Record) -> list[Block]:
-    blocks: list[Block] = [" ".join(record.statement)] if record.statement else []
+    blocks: list[Block] = [Listing(record.statement)] if record.statement else []
     if record.left_out:
         columns = listed(record.left_out, 20)
         blocks.append(f"These columns were left out, as too few people vary in them: {columns}.")

@@ -80,10 +80,14 @@ def encode(table: Table, schema: Schema, *, labelled: bool = True) -> Rows:
     """
     table = table.as_written(schema.code_columns)
     problems: list[InputError] = []
+    wanted = [*schema.column_names, schema.person or ""]
 
-    def attempt[Cells](read: Callable[..., Cells], *arguments: object) -> Cells | None:
+    def attempt[Cells](read: Callable[..., Cells], name: str, *arguments: object) -> Cells | None:
+        if len(problems) > MOST_PROBLEMS:
+            return None
         try:
-            return read(table, *arguments) if len(problems) <= MOST_PROBLEMS else None
+            table.require(name, wanted)
+            return read(table, name, *arguments)
         except InputError as problem:
             problems.append(problem)
             return None

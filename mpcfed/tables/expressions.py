@@ -30,7 +30,7 @@ _FILTER_FORM = (
 _DERIVED_FORM = (
     f"A derived column is {', '.join(FUNCTIONS)} of a column, a difference or a ratio of two, a"
     " comparison such as age >= 65, or groups such as cut(age, 40, 65). One number may follow, as"
-    " in age / 10, age^2 or (stop - start) / 365.25"
+    " in age / 10, age^2 or (stop - start) / 365.25. A name with spaces goes between backticks"
 )
 
 

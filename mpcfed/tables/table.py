@@ -164,12 +164,28 @@ class Table:
         """Return the column's name as the file spells it."""
         if self.has(name):
             return self._columns[name_key(name)].name
-        near = difflib.get_close_matches(name_key(name), self._columns)
-        if near:
-            hint = f"did you mean {listed(self._columns[key].name for key in near)}?"
-        else:
-            hint = f"its header has {listed(column.name for column in self._columns.values())}"
-        raise file_error(self.path, f"no column is named {quoted(name)}; {hint}")
+        raise file_error(self.path, self._absence(name, self._columns, "its header has"))
+
+    def require(self, name: str, wanted: Iterable[str]) -> None:
+        """Raise an error that says how to rename a column, unless the table has this one.
+
+        None of the other columns that are `wanted` can be what the file calls it.
+        """
+        if self.has(name):
+            return
+        taken = set(map(name_key, wanted))
+        if not (spare := [key for key in self._columns if key not in taken]):
+            raise file_error(self.path, f"no column is named {quoted(name)}")
+        absence = self._absence(name, spare, "the columns that are not used are")
+        stop = "" if absence.endswith(("?", ".")) else "."
+        advice = _options_for(name, "")["columns"]
+        raise file_error(self.path, f"{absence}{stop} If it has another name, set {advice}")
+
+    def _absence(self, name: str, keys: Iterable[str], words: str) -> str:
+        names = {key: self._columns[key].name for key in keys}
+        near = [names[key] for key in difflib.get_close_matches(name_key(name), names)]
+        hint = f"did you mean {listed(near)}?" if near else f"{words} {listed(names.values())}"
+        return f"no column is named {quoted(name)}; {hint}"
 
     def is_genuine(self, name: str) -> bool:
         """Return whether the column is known to hold no placeholders."""
@@ -265,6 +281,7 @@ def _options_for(name: str, cell: str) -> dict[str, str]:
     forms = {
         "missing": (f"missing_in.{name}={cell}", f"missing_in.{column} = [{value}]"),
         "marks": (f"marks_in.{name}.{cell}=NUMBER", f"marks_in.{column}.{value} = NUMBER"),
+        "columns": (f"columns.{name}=NAME", f'columns.{column} = "NAME"'),
         "genuine": (f"genuine={name}", f"genuine = [{column}]"),
     }
     return {

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from mpcfed.cli.output import describe_round, print_table, progress_bar, round_progress
+from mpcfed.cli.output import describe_round, print_list, print_table, progress_bar, round_progress
 
 MARKUP = "[bold]dose[/] [/x] :smile:"
 
@@ -23,6 +23,20 @@ def test_a_piped_table_is_plain_whole_and_aligned(capsys):
         f"  {MARKUP:{len(long)}}      -",
         f"  {'年齢':{len(long) - 2}}  0.500",  # each of those takes two cells
     ]
+
+
+def test_a_list_has_a_dash_for_each_item_and_is_faint_only_in_a_terminal(capsys, monkeypatch):
+    items = [MARKUP, "word " * 20 + "end"]
+    print_list("Opened", items, faint=True)
+    assert capsys.readouterr().out.splitlines() == [
+        "Opened",
+        f"- {MARKUP}",
+        "-" + " word" * 15,
+        " " + " word" * 5 + " end",
+    ]
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    print_list("Opened", items, faint=True)
+    assert capsys.readouterr().out.startswith("\x1b[2mOpened")
 
 
 def test_piped_progress_is_a_plain_line_for_each_tenth_of_the_rounds(capsys):

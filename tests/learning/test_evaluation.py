@@ -107,6 +107,7 @@ def test_a_trained_model_by_group_at_a_threshold(tmp_path, table, cohorts):
     assert (len(statement.cautions), len(statement.on_trust)) == (2, 1)
     answer_files.save(question.present(found), statement, page := tmp_path / "page.html")
     assert "Observed against predicted risk" in page.read_text()
+    assert "trained on some of these rows" in page.read_text()
 
 
 def test_a_group_of_one_does_not_follow_from_the_others(tmp_path, cohorts):

@@ -121,7 +121,7 @@ def test_a_smaller_error_is_the_better_one():
 def test_a_real_site_answers_with_the_scores_that_it_has(pooled, own, expected):
     sites = [SiteRecord(name="north", rows=800, scores=scores(own, 200)), SiteRecord(name="west")]
     page = run_page(record(pooled, sites=sites))
-    assert answers(page) == [*expected, "No accuracy, since there is no noise"]
+    assert answers(page) == [*expected, "Nothing, since there is no noise"]
     assert f"{own:.3f} on this site's 200 held-out rows" in page.findings[1].detail
 
 

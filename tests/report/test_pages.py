@@ -12,6 +12,7 @@ from mpcfed.learning.explain.results import Case, Effect, Importance, importance
 from mpcfed.learning.models.model_file import ModelFile
 from mpcfed.learning.record import SiteRecord
 from mpcfed.report.explanations import cases_page
+from mpcfed.report.run_page import run_page
 from mpcfed.report.sources import write_report
 from mpcfed.simulation.preparing import prepare
 from mpcfed.study.results import Study
@@ -139,3 +140,9 @@ def test_rank_correlation_tells_the_same_model_from_another(tmp_path, patients):
     assert squares
     page, _ = write_report(tmp_path / "study", read_table=lambda: read(patients))
     assert page.findings[3].answer == f"1.00 without noise, {1 - squares / 10:.2f} with noise"
+
+
+def test_a_run_that_scored_only_its_last_round_has_no_learning_curve():
+    scored = record()
+    assert "Learning curves" in run_page(scored).html()
+    assert "Learning curves" not in run_page(record(rounds=scored.rounds[-1:])).html()

@@ -30,8 +30,11 @@ _NAMES = {
 _DASH = "A dash hides a figure that rests on too few people, or would give such a figure away."
 
 
-def present(findings: Findings, subject: str, by: str | None) -> Presentation:
-    """Return an evaluation's tables, plots and methods. `subject` names what was evaluated."""
+def present(findings: Findings, subject: str, by: str | None, *, is_held_out: bool) -> Presentation:
+    """Return an evaluation's tables, plots and methods. `subject` names what was evaluated.
+
+    `is_held_out` says that each row was scored by a model that is known not to have seen it.
+    """
     metrics, classes, outcome = findings["metrics"], findings["classes"], findings["outcome"]
     summary = [f"How well {subject} predicts {outcome}."]
     if metrics["loss"] is None:
@@ -40,6 +43,10 @@ def present(findings: Findings, subject: str, by: str | None) -> Presentation:
         summary.append(
             f"The event is that {outcome} is {classes[1]}, and it is predicted at a risk above"
             f" {findings['threshold']:g}."
+        )
+    if not is_held_out:
+        summary.append(
+            "If the model was trained on some of these rows, the figures tend to flatter it."
         )
     if findings["groups"] and not any(each["rows"] for each in findings["groups"].values()):
         summary.append(

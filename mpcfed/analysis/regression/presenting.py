@@ -1,12 +1,13 @@
 """A model's terms as a table and as a forest plot."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
 lazy from matplotlib.axes import Axes
 
-from mpcfed.analysis.presentation import Entry, ResultPlot, ResultTable, ratio_of
+from mpcfed.analysis.presentation import Entry, ResultPlot, ResultTable, ratio_of, use_log_x
 from mpcfed.analysis.regression.coding import INTERCEPT
 from mpcfed.analysis.regression.inference import Figures
 
@@ -29,11 +30,18 @@ def coefficient_table(terms: Mapping[str, Figures], ratio: str | None = None) ->
 
 def forest_plot(terms: Mapping[str, Figures], ratio: str | None = None) -> ResultPlot:
     intervals = [
-        (name, *(_on_scale(figures[key], ratio) for key in ("estimate", "low", "high")))
+        (_label(name), *(_on_scale(figures[key], ratio) for key in ("estimate", "low", "high")))
         for name, figures in terms.items()
         if name != INTERCEPT and figures["estimate"] is not None
     ]
     return interval_plot(intervals, ratio or "coefficient", is_ratio=bool(ratio))  # type: ignore[arg-type]
+
+
+def _label(term: str) -> str:
+    """Return a term's name for a figure: `stage [2]` for `C(stage, Treatment(1))[T.2]`."""
+    term = re.sub(r"\bC\((.+?)(?:, Treatment\(.*?\))?\)(?=\[)", r"\1", term)
+    term = re.sub(r"""\bQ\((['"])(.*?)\1\)""", r"\2", term)
+    return term.replace("[T.", " [")
 
 
 def interval_plot(intervals: Sequence[Interval], label: str, *, is_ratio: bool) -> ResultPlot:
@@ -55,8 +63,7 @@ def _draw(intervals: Sequence[Interval], label: str, is_ratio: bool, axes: Axes)
     axes.set_ylim(len(intervals) - 0.5, -0.6)
     axes.set_xlabel(f"{label} (95% confidence interval)")
     if is_ratio and (lows > 0).all():
-        axes.set_xscale("log")
-        axes.xaxis.set_major_formatter("{x:g}")
+        use_log_x(axes)
 
 
 def _on_scale(value: float | None, ratio: str | None) -> float | None:

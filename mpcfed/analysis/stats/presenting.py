@@ -21,6 +21,10 @@ type Figures = dict[str, Any]  # of one column, as in the findings
 
 _STRONGEST, _MOST_PLOTS = 10, 24
 _HIDDEN_VALUES = "(hidden values)"
+_HISTOGRAM_NOTE = (
+    "A histogram. A cross marks a bin that is hidden or empty. The first and the last bin also"
+    " hold all values beyond them."
+)
 _NUMBERS = ["count", "missing", "mean", "std", *(f"{percent}%" for percent in PERCENTS)]
 
 
@@ -58,7 +62,7 @@ def presentation_of(findings: Findings, where: str) -> Presentation:
         ),
     ]
     plots = [
-        ResultPlot(name, "A histogram. Hidden bins are left out.", partial(_draw, each), 2)
+        ResultPlot(name, _HISTOGRAM_NOTE, partial(_draw, each), 2)
         for name, each in islice(_with_histograms(columns), _MOST_PLOTS)
     ]
     filled = [table for table in tables if table.rows]
@@ -238,7 +242,10 @@ def _draw(column: Figures, axes: Axes) -> None:
     edges, counts = column["histogram"]["edges"], column["histogram"]["counts"]
     width = edges[1] - edges[0]
     heights = [count or 0 for count in counts]
-    axes.bar([edges[0] - width, *edges], heights, 0.95 * width, align="edge")
+    middles = [edge + width / 2 for edge in (edges[0] - width, *edges)]
+    axes.bar(middles, heights, 0.95 * width)
+    hidden = [middle for middle, count in zip(middles, counts, strict=True) if count is None]
+    axes.plot(hidden, [0.05 * max(heights)] * len(hidden), "x", color="grey")
     if column["kind"] == "date":
         axes.set_xticks(edges[::2], [_date(edge) or "" for edge in edges[::2]])
     axes.set_ylabel("rows")

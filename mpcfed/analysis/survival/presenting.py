@@ -110,7 +110,7 @@ def _methods(findings: Findings, *, stratified: bool) -> str:
 
 def _curves_plot(curves: Mapping[str, _Curve], time: str, by: str | None) -> ResultPlot:
     ends = (
-        f"{name} falls to {curve[-1]['survival']:.2f} by {time} {curve[-1]['time']:g}"
+        f"{name} falls to {curve[-1]['survival']:.2f} at {time} = {curve[-1]['time']:g}"
         for name, curve in curves.items()
     )
     description = f"Kaplan-Meier estimates with 95% bands: {'; '.join(ends)}."
