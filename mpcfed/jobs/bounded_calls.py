@@ -24,7 +24,7 @@ from mpcfed.federation.configuration import require_even_weights
 from mpcfed.jobs.aggregations import Aggregation, cast_to
 from mpcfed.jobs.bound import LARGEST_BOUND, SMALLEST_BOUND, BoundSearch, is_below_median
 from mpcfed.jobs.bounded import BoundedAverage, CountBeyond, norm_of
-from mpcfed.jobs.calls import OWN, UNFINISHED, Call
+from mpcfed.jobs.calls import OWN, UNFINISHED, LibraryCall
 from mpcfed.jobs.checked import BEYOND, LEFT_OUT
 from mpcfed.jobs.job import Turn
 from mpcfed.jobs.runner import Run
@@ -223,7 +223,7 @@ def in_process(
     """Return the checked average of one value for each site, with all sites in this process."""
     require_even_weights(weights)
     sites = [BoundedAveraging(leaves(v), start, bound, parameters, len(values)) for v in values]
-    calls = [Call("average", None, 0, None, site.step, False) for site in sites]
+    calls = [LibraryCall("average", None, 0, None, site.step, False) for site in sites]
     result = Run.in_process(parameters, weights).answer(*calls).latest_first[0].arrays
     name_left_out(result, parameters)
     return unflatten(untie(result), values[0])

@@ -29,7 +29,7 @@ _NOTE = f"{RESERVED}calls)"
 MakeStep = Callable[[Turn[JobState], Arrays, Arrays], Step]
 
 
-class Result(NamedTuple):
+class CallResult(NamedTuple):
     """What a call left. If it overflowed, there are no arrays."""
 
     number: int
@@ -45,11 +45,11 @@ class RoundStart(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Results:
+class CallResults:
     """The last result of each name. Calls with no name go by their kind, as in `(sum)`."""
 
     calls: int  # how many have ended
-    by_name: Mapping[str, Result]
+    by_name: Mapping[str, CallResult]
     so_far: Arrays = field(default_factory=dict)  # of the call that is under way
     has_note: bool = True
 
@@ -57,11 +57,11 @@ class Results:
     def of(cls, state: State) -> Self:
         arrays = state.arrays
         if _NOTE not in arrays:
-            only = {"()": Result(state.step - 1, None, arrays)} if state.step else {}
+            only = {"()": CallResult(state.step - 1, None, arrays)} if state.step else {}
             return cls(state.step, only, has_note=False)
         calls, entries = json.loads(arrays[_NOTE].tobytes())
         by_name = {
-            name: Result(number, round_, part_of(arrays, str(number)))
+            name: CallResult(number, round_, part_of(arrays, str(number)))
             for name, number, round_ in entries
         }
         return cls(calls, by_name, part_of(arrays, str(calls)))
@@ -75,12 +75,12 @@ class Results:
         return arrays
 
     @property
-    def named(self) -> dict[str, Result]:
+    def named(self) -> dict[str, CallResult]:
         """The results to which the caller has given names."""
         return {name: each for name, each in self.by_name.items() if not name.startswith("(")}
 
     @property
-    def latest_first(self) -> list[Result]:
+    def latest_first(self) -> list[CallResult]:
         return sorted(self.by_name.values(), key=lambda each: -each.number)
 
     @property
@@ -98,7 +98,7 @@ class Results:
 
 
 @dataclass(repr=False)
-class Call(Job[JobState, Results]):
+class LibraryCall(Job[JobState, CallResults]):
     """One call of the library, which takes steps until the run has got past its number."""
 
     kind: str
@@ -121,7 +121,7 @@ class Call(Job[JobState, Results]):
             )
 
     def next_step(self, turn: Turn[JobState]) -> Step | None:
-        results = Results.of(turn.shared)
+        results = CallResults.of(turn.shared)
         if results.calls != self.number:
             return None
         earlier = results.by_name.get(self.key)
@@ -135,8 +135,8 @@ class Call(Job[JobState, Results]):
             arrays = made.to_arrays() if isinstance(made, JobState) else made
             if UNFINISHED in arrays:
                 return replace(results, so_far=arrays).to_arrays()
-            result = Result(self.number, self.round, arrays)
-            return Results(self.number + 1, {**results.by_name, self.key: result}).to_arrays()
+            result = CallResult(self.number, self.round, arrays)
+            return CallResults(self.number + 1, {**results.by_name, self.key: result}).to_arrays()
 
         def contribute() -> Arrays | None:
             give_back_memory(step.aggregation.size)
@@ -153,10 +153,10 @@ class Call(Job[JobState, Results]):
             on_overflow=on_overflow and (lambda error: keep(on_overflow(error))),
         )
 
-    def answer(self, turn: Turn[JobState]) -> Results:
-        return Results.of(turn.shared)
+    def answer(self, turn: Turn[JobState]) -> CallResults:
+        return CallResults.of(turn.shared)
 
-    def result_in(self, results: Results) -> Arrays | None:
+    def result_in(self, results: CallResults) -> Arrays | None:
         """Return this call's arrays, or None if the run no longer has them or had another call."""
         for key in self.key, "()":
             found = results.by_name.get(key)
@@ -164,7 +164,7 @@ class Call(Job[JobState, Results]):
                 return found.arrays
         return None
 
-    def _require_room(self, results: Results, earlier: Result | None) -> None:
+    def _require_room(self, results: CallResults, earlier: CallResult | None) -> None:
         if earlier and self.round is not None and earlier.round == self.round:
             what = f"an unnamed {self.kind}" if self.name is None else f"a call named {self.name!r}"
             raise InputError(

@@ -12,7 +12,7 @@ from typing import Any, NoReturn, cast
 from mpcfed.errors import InputError, OutOfStepError, RangeError, RunError
 from mpcfed.federation.configuration import NO_PRIVACY_WITH_LIARS
 from mpcfed.federation.folder import Folder
-from mpcfed.jobs.calls import OWN, Call, MakeStep, Result, Results, RoundStart
+from mpcfed.jobs.calls import OWN, CallResult, CallResults, LibraryCall, MakeStep, RoundStart
 from mpcfed.jobs.heap import give_back_memory
 from mpcfed.jobs.job import RunSetup
 from mpcfed.jobs.one_sum import is_checked, refuse_optimizer_state, total_step
@@ -63,7 +63,7 @@ class Federation:
         self._is_older_run = _RESULTS_TERM in runner.newer_terms
         self._round: int | None = None  # of the loop over `rounds`
         # What `resume` found. It answers repeated calls, since the run may go on meanwhile.
-        self._resumed: Results | None = None
+        self._resumed: CallResults | None = None
         self._lock = threading.Lock()
         self._process, self._thread = os.getpid(), threading.current_thread()
 
@@ -136,7 +136,7 @@ class Federation:
             raise InputError("give `resume` either `like` or the names of calls, and not both")
         with self._alone():
             self._peer.driver.call(until=lambda: self._peer.site.has_caught_up)
-            results = Results.of(self._peer.state)
+            results = CallResults.of(self._peer.state)
             _refuse_forgotten_name(results, named)
             self._resumed, self.next_call = results, results.calls
             self._must_resume = self._has_looped = False
@@ -159,7 +159,7 @@ class Federation:
                 " several phases, loop over all their rounds and tell them apart by the number"
             )
         if self._must_resume:
-            self._refuse(Results.of(self._peer.state))
+            self._refuse(CallResults.of(self._peer.state))
         try:
             while True:
                 if self._repeat and self._repeat.round < count:
@@ -197,7 +197,7 @@ class Federation:
             raise overflows[-1]
         if kind == "average" and self._peer.site.parameters.liars:
             self.left_out = bounded_calls.name_left_out(arrays, self._peer.site.parameters)
-        return _in_form(Result(self.next_call - 1, self._round, arrays), like)
+        return _in_form(CallResult(self.next_call - 1, self._round, arrays), like)
 
     def _call(self, kind: str, name: str | None, make_step: MakeStep) -> Arrays:
         if name is None and threading.current_thread() is not self._thread:
@@ -206,9 +206,11 @@ class Federation:
                 " sites could add up the values of different threads"
             )
         with self._alone():
-            call = Call(kind, name, self.next_call, self._round, make_step, self._is_older_run)
+            call = LibraryCall(
+                kind, name, self.next_call, self._round, make_step, self._is_older_run
+            )
             if self._must_resume:
-                self._refuse(Results.of(self._peer.state))
+                self._refuse(CallResults.of(self._peer.state))
             if self._resumed and self._resumed.calls <= self.next_call:
                 self._resumed = None
             results = self._resumed or self._run.answer(call)
@@ -231,7 +233,7 @@ class Federation:
         finally:
             self._lock.release()
 
-    def _refuse(self, results: Results) -> NoReturn:
+    def _refuse(self, results: CallResults) -> NoReturn:
         raise OutOfStepError(
             f"this is call {self.next_call}, but the run is at call {results.calls}. Go on from"
             " there with federation.resume(), or give `run` in federation.toml a new name to start"
@@ -313,7 +315,7 @@ def _fits(arrays: Arrays, like: Any) -> bool:
     return found == {name: (entry.storage, entry.shape) for name, entry in layout.items()}
 
 
-def _refuse_forgotten_name(results: Results, forms: dict[str, Any]) -> None:
+def _refuse_forgotten_name(results: CallResults, forms: dict[str, Any]) -> None:
     """A caller who got no result for such a name would begin again from the first weights."""
     unnamed = results.by_name.get("(average)") or results.by_name.get("()")
     if not unnamed or unnamed.round == 0:  # the named call may be yet to come in the first round
@@ -326,14 +328,14 @@ def _refuse_forgotten_name(results: Results, forms: dict[str, Any]) -> None:
             )
 
 
-def _given(result: Result, like: Any) -> Any:
+def _given(result: CallResult, like: Any) -> Any:
     """Return a stored result as `resume` gives it."""
     if PROGRAM_NOTE in result.arrays:
         return stored_result(result.arrays)
     return _in_form(result, like) if result.arrays else None
 
 
-def _in_form(result: Result, like: Any) -> Any:
+def _in_form(result: CallResult, like: Any) -> Any:
     """Return a copy of a result, since the state is not the caller's to change."""
     if like is not None and not _fits(result.arrays, like):
         raise OutOfStepError(f"call {result.number} of the run had other names, shapes or dtypes")

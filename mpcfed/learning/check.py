@@ -20,7 +20,7 @@ from mpcfed.federation.folder import (
 from mpcfed.federation.lock import is_served
 from mpcfed.federation.resources import may_pass, require_writable
 from mpcfed.learning.plans.liars import require_checkable, what_liars_can_do
-from mpcfed.learning.plans.plan import CUSTOM, Design
+from mpcfed.learning.plans.plan import CUSTOM, ModelDesign
 from mpcfed.learning.plans.statement import training_statement
 from mpcfed.network.links import LINKED, UNLINKED
 from mpcfed.privacy.ledger import COPY_FILE, LEDGER_FILE
@@ -55,7 +55,7 @@ def check_folder(path: Path, seconds: float) -> Checkup:
     with problems:
         require_folder(path)
         agreement = read_agreement(path / FEDERATION_FILE)
-        design = Design.of(agreement)
+        design = ModelDesign.of(agreement)
         checkup.statement = _statement(agreement, design)
         checkup.fingerprint = fingerprint(agreement.terms | design.terms)
         if agreement.liars and not _is_for_library(design):
@@ -75,7 +75,7 @@ def check_folder(path: Path, seconds: float) -> Checkup:
     return checkup
 
 
-def _check_data(path: Path, folder: Folder | None, design: Design, checkup: Checkup) -> None:
+def _check_data(path: Path, folder: Folder | None, design: ModelDesign, checkup: Checkup) -> None:
     """Read the site's rows as a run would, and note their number and the cost in privacy."""
     settings = read_settings(path)
     if settings.name == COORDINATOR or _is_for_library(design):
@@ -145,12 +145,12 @@ def _check_links(folder: Folder, seconds: float, checkup: Checkup, faults: list[
             faults.append(f"{card.name} {link}")
 
 
-def _is_for_library(design: Design) -> bool:
+def _is_for_library(design: ModelDesign) -> bool:
     """Return whether the federation serves the sites' own programs, and has nothing to train."""
     return design.schema is None and design.plan.model != CUSTOM
 
 
-def _statement(agreement: Agreement, design: Design) -> list[str]:
+def _statement(agreement: Agreement, design: ModelDesign) -> list[str]:
     """Return the sentences that say what a site agrees to by taking part."""
     parameters, plan, schema = agreement.parameters, design.plan, design.schema
     names, liars, weights = parameters.dealer_names, agreement.liars, agreement.agreed_weights

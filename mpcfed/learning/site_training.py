@@ -21,7 +21,7 @@ from mpcfed.learning.local.table_workload import TableWorkload
 from mpcfed.learning.local.workload import Workload
 from mpcfed.learning.models import continuation
 from mpcfed.learning.models.model_file import HeldOut, ModelFile
-from mpcfed.learning.plans.plan import CUSTOM, Design, Plan
+from mpcfed.learning.plans.plan import CUSTOM, ModelDesign, Plan
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.privacy.ledger import Ledger, run_tag
 from mpcfed.protocol.parameters import Parameters
@@ -70,7 +70,7 @@ class SiteTraining:
         self, folder: Folder, ledger: Ledger, stored: Contents, *, simulated: bool = False
     ) -> None:
         self.folder, self.is_simulated = folder, simulated
-        self._design = Design.of(folder.agreement)
+        self._design = ModelDesign.of(folder.agreement)
         plan, earlier_terms = self._design.plan, stored_terms(stored.records) or {}
         # The first release shuffled the rows, so nobody can tell which of them it trained on.
         self._has_old_split = bool(earlier_terms) and "split" not in earlier_terms

@@ -14,7 +14,7 @@ from mpcfed.proof.locating import locate_false_shares
 lazy from mpcfed.proof import kernels
 
 
-class Outcome(StrEnum):
+class Judgement(StrEnum):
     PASSED = auto()
     FAILED = auto()  # all check shares agree that the proof is false
     INCONSISTENT = auto()  # they do not lie on one polynomial: the dealer or a holder has lied
@@ -24,7 +24,7 @@ class Outcome(StrEnum):
 class Verdict:
     """Unless the dealer has passed, at least one of the `suspects` has lied."""
 
-    outcome: Outcome
+    outcome: Judgement
     suspects: frozenset[int] = frozenset()
 
 
@@ -40,10 +40,10 @@ def judge(claim: Claim, dealer: int, tag: bytes, checks: Mapping[int, Array]) ->
     except RunError:
         # Shares that are off the polynomial never clear the dealer, who may have dealt them so.
         located = locate_false_shares(claim.scheme, checks, claim.liars)
-        return Verdict(Outcome.INCONSISTENT, frozenset({dealer, *(located or checks)}))
+        return Verdict(Judgement.INCONSISTENT, frozenset({dealer, *(located or checks)}))
     if _answers_hold(claim, query_points(claim, tag), answers):
-        return Verdict(Outcome.PASSED)
-    return Verdict(Outcome.FAILED, frozenset({dealer}))
+        return Verdict(Judgement.PASSED)
+    return Verdict(Judgement.FAILED, frozenset({dealer}))
 
 
 def _answers_hold(claim: Claim, points: list[int], answers: Array) -> bool:

@@ -8,7 +8,7 @@ from mpcfed.arithmetic.field import Array
 from mpcfed.errors import MessageError
 from mpcfed.proof.claim import Claim
 from mpcfed.proof.holder import Held, check, read_check
-from mpcfed.proof.verdict import Outcome, Verdict, judge
+from mpcfed.proof.verdict import Judgement, Verdict, judge
 from mpcfed.protocol.alarm import accusation
 from mpcfed.protocol.machine import Machine, Wait
 from mpcfed.protocol.messages import Binding, Body, Check, as_body
@@ -80,11 +80,11 @@ class Checking:
             self._verdicts = _Offloaded(site, partial(self._judge, shares))
         if not self._verdicts or (verdicts := self._verdicts.result) is None:
             return None
-        if lies := [v.suspects for v in verdicts.values() if v.outcome is Outcome.INCONSISTENT]:
+        if lies := [v.suspects for v in verdicts.values() if v.outcome is Judgement.INCONSISTENT]:
             what = "the shares that test a proof do not lie on one polynomial"
             fewest = min(lies, key=len)
             raise accusation(site, what, fewest)
-        return frozenset(m for m, each in verdicts.items() if each.outcome is not Outcome.PASSED)
+        return frozenset(m for m, each in verdicts.items() if each.outcome is not Judgement.PASSED)
 
     def waiting(self) -> Wait:
         return Wait("the tests of the proofs from", self._unheard)

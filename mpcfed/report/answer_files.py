@@ -20,8 +20,8 @@ from mpcfed.jobs.statement import Statement
 from mpcfed.report.page import (
     PAGE_SUFFIXES,
     Block,
+    BulletList,
     FigureTable,
-    Listing,
     Page,
     Section,
     require_free,
@@ -138,7 +138,7 @@ def _as_page(answer: Presentation, statement: Statement) -> bytes:
         Section("Results", results),
         Section("Further tables", [_grid(t) for t in answer.tables if not t.is_printed]),
         Section(_METHODS, [answer.methods]),
-        Section(_OPENED, [Listing(statement.sentences())]),
+        Section(_OPENED, [BulletList(statement.sentences())]),
     ]
     return Page(answer.title, " ".join(answer.summary), sections).html().encode()
 

@@ -19,7 +19,7 @@ from mpcfed.learning.explain.results import (
 )
 from mpcfed.report import figures
 from mpcfed.report.figures import BLUE, GREY, MOST_LINES, RED, colour
-from mpcfed.report.page import Block, FigureTable, Listing, Mark, Page, Picture, Section
+from mpcfed.report.page import Block, BulletList, FigureTable, Mark, Page, Picture, Section
 from mpcfed.report.wording import counted
 
 CAUTION = "This shows what the model relies on. It does not show what causes the outcome."
@@ -44,7 +44,7 @@ def importance_page(importance: Importance, statement: Statement | None) -> Page
     """Return the page. Only importance that is pooled over sites has a statement."""
     sections = [
         Section("The columns that count most", importance_blocks(importance, 50)),
-        Section("What the job opened", [Listing(statement.sentences())] if statement else []),
+        Section("What the job opened", [BulletList(statement.sentences())] if statement else []),
     ]
     return Page(f"What the model of {importance.label} relies on", CAUTION, sections)
 

@@ -10,9 +10,9 @@ from mpcfed.federation.folder import read_settings
 from mpcfed.privacy.ledger import Ledger
 from mpcfed.report.page import (
     Block,
+    BulletList,
     Conclusion,
     FigureTable,
-    Listing,
     Page,
     Section,
     require_free,
@@ -45,7 +45,9 @@ def officer_page(site: str, jobs: Sequence[JobRecord], spent: float | None, delt
         ],
         minor=[1, 3],
     )
-    details: list[Block] = [Listing(account_of(job), f"{job.short_id}: {job.kind}") for job in jobs]
+    details: list[Block] = [
+        BulletList(account_of(job), f"{job.short_id}: {job.kind}") for job in jobs
+    ]
     return Page(
         f"Jobs at {site}",
         f"From this site's own records, at {moment(time.time())}.",

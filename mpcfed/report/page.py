@@ -59,14 +59,14 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Listing:
+class BulletList:
     """Sentences, each with a bullet."""
 
     sentences: Sequence[str]
     title: str = ""
 
 
-Block = str | FigureTable | Picture | Listing
+Block = str | FigureTable | Picture | BulletList
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from mpcfed.report import findings, parts, site_findings
 from mpcfed.report.explanations import CAUTION, importance_blocks
 from mpcfed.report.figures import BLUE, INK, PlotLine, line_plot
 from mpcfed.report.measures import Judge, compare_on_own_rows, site_pairs
-from mpcfed.report.page import Block, Conclusion, FigureTable, Listing, Page, Section
+from mpcfed.report.page import Block, BulletList, Conclusion, FigureTable, Page, Section
 from mpcfed.report.parts import METHOD_COLOURS, MOST_UNFOLDED
 from mpcfed.report.wording import (
     NAMES,
@@ -232,7 +232,7 @@ def _costs(record: Record) -> list[Block]:
 
 
 def _opened(record: Record) -> list[Block]:
-    blocks: list[Block] = [Listing(record.statement)] if record.statement else []
+    blocks: list[Block] = [BulletList(record.statement)] if record.statement else []
     if record.left_out:
         columns = listed(record.left_out, 20)
         blocks.append(f"These columns were left out, as too few people vary in them: {columns}.")

@@ -16,13 +16,16 @@ WELL, DOWN, TROUBLED = 0, 1, 3  # as exit statuses, among which 2 means a mistyp
 
 
 def health_of(folder: Path) -> dict[str, Any]:
+    charges = Ledger(folder).charges() if folder.is_dir() else []
     if overview := read_overview(folder):
         found = _while_served(folder, overview)
     elif _written(folder / OVERVIEW_FILE) > _written(folder / STATUS_FILE):
         found = {"condition": "not running: `mpcfed serve` has stopped", "exit": DOWN}
+    elif charges and not _written(folder / STATUS_FILE):  # as in a folder that was just restored
+        found = {"condition": "not running: it has not been started", "exit": DOWN}
     else:
         found = _of_single_job(folder)
-    if charges := Ledger(folder).charges():
+    if charges:
         found["spent"] = epsilon_of(charges, read_settings(folder).delta)
     return found
 

@@ -3,7 +3,7 @@
 import logging
 
 from mpcfed.federation.folder import Folder
-from mpcfed.learning.plans.plan import Design
+from mpcfed.learning.plans.plan import ModelDesign
 from mpcfed.learning.site_run import train_site
 from mpcfed.runtime.node import Node, coordinate
 from mpcfed.simulation.attackers import under_attack
@@ -45,7 +45,7 @@ def run_site(order: SiteOrder, emit: Emit) -> None:
     )
     if not order.all_sites:
         return
-    plan, schema = Design.of(own.agreement).plan, agreed_schema(own.agreement)
+    plan, schema = ModelDesign.of(own.agreement).plan, agreed_schema(own.agreement)
     folders = map(Folder.load, order.all_sites)
     tables = (read_site_rows(each.path, each.settings, schema) for each in folders)
     sides = (hold_out(rows, schema, plan.held_out, plan.seed) for rows in tables)

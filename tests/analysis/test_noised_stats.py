@@ -5,6 +5,7 @@ import pytest
 
 from mpcfed.analysis.asking import ask_federation, site_job
 from mpcfed.analysis.stats.noised_description import NoisedDescription
+from mpcfed.analysis.stats.presenting import _category_lines
 from mpcfed.analysis.stats.question import StatsQuestion
 from mpcfed.analysis.stats.strata import Strata
 from mpcfed.errors import InputError, RunError
@@ -105,3 +106,8 @@ def test_sites_with_a_cap_answer_on_real_links_until_it_is_reached(tmp_path):
     step = gate.admit(job.next_step(job.turn_at(state, [1] * 3)), state, lambda: None)
     with pytest.raises(RunError, match="past its cap"):
         step.contribute()
+
+
+def test_noised_categories_add_up_to_no_more_than_the_whole():
+    columns = {"smoker": {"count": 96, "categories": {"no": 94, "yes": 68, "former": None}}}
+    assert [share for *_, share in _category_lines(columns)] == ["58.0", "42.0", None]

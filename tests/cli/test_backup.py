@@ -15,7 +15,7 @@ from mpcfed.privacy.ledger import Charge, Ledger
 from mpcfed.runtime.node import Node
 from mpcfed.runtime.store import Store
 from mpcfed.simulation.loopback import write_folders
-from tests.helpers import ROOT, mpcfed
+from tests.helpers import ROOT, last_json, mpcfed
 
 LASTING = "models/a.safetensors", "history/answered.safetensors", "jobs/1/record.json"
 PASSING = "state/shares", "memory.safetensors", "status.json", "jobs/requests/1", "rows.csv"
@@ -53,6 +53,14 @@ def test_a_restored_folder_has_what_must_last_and_no_more(site, saved, tmp_path)
     assert not any((new / name).exists() for name in (*PASSING, "journal.jsonl"))
     assert [path.read_text() for path in new.glob("earlier-journals/*/*")] == ["journal.jsonl"]
     assert not (saved.stat().st_mode | (new / "secret.key").stat().st_mode) & 0o077
+
+
+def test_a_restored_folder_shows_what_it_has_spent(site, saved, tmp_path):
+    spend(site, 0)
+    run("backup", site, saved)
+    run("restore", saved, new := tmp_path / "new")
+    status = last_json(run("status", new, "--json"))
+    assert status["spent"] == pytest.approx(epsilon_of([Charge(8, 1, 1)], 1e-5))
 
 
 def test_a_site_restored_from_a_running_one_knows_its_rosters_and_refuses_its_run(site, saved):

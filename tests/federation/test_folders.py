@@ -8,7 +8,7 @@ from mpcfed.federation.configuration import fingerprint
 from mpcfed.federation.files import replace_file
 from mpcfed.federation.folder import Folder, read_agreement, read_settings
 from mpcfed.federation.setup import make_folder, read_card
-from mpcfed.learning.plans.plan import Design
+from mpcfed.learning.plans.plan import ModelDesign
 from mpcfed.network.keys import SecretKey
 from tests.helpers import ROOT, edit, library_folders
 
@@ -68,7 +68,7 @@ def test_two_sites_are_refused(tmp_path):
 def test_the_example_files_fit_together():
     example = ROOT / "peers" / "example"
     agreement = read_agreement(example / "federation.toml")
-    assert Design.of(agreement).schema.classes == ("no", "yes")
+    assert ModelDesign.of(agreement).schema.classes == ("no", "yes")
     for name in "aalborg", "coordinator":
         assert read_settings(example / name).name == name
         assert read_card(example / name / f"{name}.card").key in {c.key for c in agreement.cards}

@@ -10,7 +10,7 @@ import mpcfed
 from mpcfed.errors import InputError, RangeError
 from mpcfed.jobs.bounded import CountBeyond
 from mpcfed.jobs.bounded_calls import BoundedAveraging, name_left_out
-from mpcfed.jobs.calls import Call
+from mpcfed.jobs.calls import LibraryCall
 from mpcfed.jobs.one_sum import numbered_sites
 from mpcfed.jobs.runner import Run
 from mpcfed.jobs.values import LONE
@@ -85,7 +85,7 @@ def average_with_latecomers(values, latecomers=()):
             sits_out = is_late or step.offer(site).problem
             return replace(step, contribute=lambda: None) if sits_out else step
 
-        return Call("average", None, 0, None, make_step, False)
+        return LibraryCall("average", None, 0, None, make_step, False)
 
     result = Run.in_process(parameters).answer(*map(call, range(len(values)))).latest_first[0]
     return result.arrays[LONE], name_left_out(result.arrays, parameters), needed[-1]

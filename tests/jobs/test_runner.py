@@ -18,7 +18,7 @@ from mpcfed.jobs.runner import Run, Runner
 from mpcfed.jobs.state import JobState
 from mpcfed.jobs.step import Step
 from mpcfed.jobs.values import LONE
-from mpcfed.learning.plans.plan import Design, Plan
+from mpcfed.learning.plans.plan import ModelDesign, Plan
 from mpcfed.network.links import Links
 from mpcfed.privacy.ledger import Charge
 from mpcfed.protocol.messages import Reason
@@ -155,7 +155,7 @@ def test_a_new_plan_setting_does_not_break_a_stored_run(tmp_path):
     folders = library_folders(tmp_path)
 
     def run_under(plan, step):
-        design = Design(plan, None)
+        design = ModelDesign(plan, None)
         setup = RunSetup(design.terms, is_stored=True, defaults=design.default_terms)
         with Runner(Folder.load(folders[step[0]])) as runner:
             return int(runner.run(OneSum(1, step=step[1], setup=setup)).arrays[LONE])

@@ -12,7 +12,7 @@ from mpcfed.errors import InputError, MessageError
 from mpcfed.proof.claim import Claim, largest_bound
 from mpcfed.proof.dealer import body_of, prove
 from mpcfed.proof.holder import read_check, receive
-from mpcfed.proof.verdict import Outcome, Verdict, judge
+from mpcfed.proof.verdict import Judgement, Verdict, judge
 from mpcfed.sharing.shamir import Shamir
 from mpcfed.tools.evidence import lying_dealers
 from mpcfed.tools.evidence.proof_trials import (
@@ -27,7 +27,7 @@ from mpcfed.tools.evidence.proof_trials import (
 
 WIDE = Field.WIDE
 SITES_AND_LIARS = [(3, 1), (4, 1), (7, 2), (10, 1), (10, 3)]
-PASSED, FAILED = Verdict(Outcome.PASSED), Verdict(Outcome.FAILED, frozenset({0}))
+PASSED, FAILED = Verdict(Judgement.PASSED), Verdict(Judgement.FAILED, frozenset({0}))
 
 
 @pytest.fixture
@@ -92,7 +92,7 @@ def test_a_long_update_passes_whose_values_all_have_one_sign(randomness):
 def test_any_site_deals_to_named_holders(dealer, randomness):
     scheme = Shamir(WIDE, 5, 1, packing=2).among([2, 4, 7, 12, 13])
     claim = Claim(scheme, 1, 40, 5, b"a round")
-    for values, outcome in ((3, -4), Outcome.PASSED), ((3, -4, 1), Outcome.FAILED):
+    for values, outcome in ((3, -4), Judgement.PASSED), ((3, -4, 1), Judgement.FAILED):
         dealt = prove(claim, dealer, elements_of(claim, *values), randomness)
         assert verdict_on(claim, dealer, dealt, [2, 4, 12, 13]).outcome is outcome
 
@@ -139,7 +139,7 @@ def test_a_share_off_the_polynomial_shows(column, randomness):
             lie = lying_dealers.off_the_polynomial
             dealt = lie(claim, 0, elements_of(claim), randomness, [victim], column)
             verdict = verdict_on(claim, 0, dealt)
-            assert verdict.outcome is Outcome.INCONSISTENT
+            assert verdict.outcome is Judgement.INCONSISTENT
             assert {0, victim} <= verdict.suspects
 
 
@@ -155,7 +155,7 @@ def test_no_holder_can_frame_a_dealer_or_another_holder(randomness):
                 verdict = judge(claim, 0, dealt.tag, checks)
                 can_locate = len(lying) <= named - quorum
                 suspects = {0, *lying} if can_locate else set(checks)
-                assert verdict == Verdict(Outcome.INCONSISTENT, frozenset(suspects))
+                assert verdict == Verdict(Judgement.INCONSISTENT, frozenset(suspects))
 
 
 def test_liars_who_agree_on_another_polynomial_cannot_shift_the_blame(randomness):
@@ -165,7 +165,7 @@ def test_liars_who_agree_on_another_polynomial_cannot_shift_the_blame(randomness
     true = checks_of(claim, 0, dealt, range(6))
     chosen = {0: true[0], 1: true[1], 2: true[2], 4: falsified(true[4], randomness)}
     verdict = judge(claim, 0, dealt.tag, covering(claim, chosen, [5]) | {3: true[3]})
-    assert verdict.outcome is Outcome.INCONSISTENT
+    assert verdict.outcome is Judgement.INCONSISTENT
     assert verdict.suspects & {4, 5}
 
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from mpcfed.analysis.regression.presenting import forest_plot
 from mpcfed.analysis.stats.presenting import _draw as draw_histogram
 from mpcfed.report.figures import result_plot
-from mpcfed.report.page import FigureTable, Listing, Page, Section
+from mpcfed.report.page import BulletList, FigureTable, Page, Section
 
 
 def texts_of(plot):
@@ -47,7 +47,7 @@ def test_a_histogram_marks_its_hidden_bins():
 
 
 def test_a_page_lists_sentences_as_text_and_keeps_a_small_number_on_one_line():
-    blocks = [Listing(["<b>One.", "Two."], "Job"), FigureTable(["", "p"], [["age", "2.8e-07"]])]
+    blocks = [BulletList(["<b>One.", "Two."], "Job"), FigureTable(["", "p"], [["age", "2.8e-07"]])]
     page = Page("", "", [Section("", blocks)]).html()
     assert "<li>&lt;b&gt;One.</li>\n<li>Two.</li>" in page
     assert '<td class="whole">2.8e-07</td>' in page

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from mpcfed.errors import InputError
-from mpcfed.learning.plans.plan import Design, Plan
+from mpcfed.learning.plans.plan import ModelDesign, Plan
 from mpcfed.tables.drafting import draft_schema
 from mpcfed.tables.encoding import encode, labelled_rows
 from mpcfed.tables.formats.parquet import as_parquet
@@ -90,7 +90,7 @@ def test_outside_codes_a_number_has_many_spellings_and_the_terms_are_as_before(c
     assert schema.categories == {"ward_id": ("1", "2")}
     assert encode(table, schema).categories[:4, 0].tolist() == [0, 0, 0, 1]
     assert "codes" not in schema.model_dump()
-    assert not any("codes" in term for term in Design(plan=Plan(), schema=schema).terms)
+    assert not any("codes" in term for term in ModelDesign(plan=Plan(), schema=schema).terms)
 
 
 def drawn(low, high, count=120):

@@ -154,7 +154,7 @@ def _first_table(findings: Findings) -> ResultTable:
         else:
             lines.append([f"{name}, n (%)", *[""] * len(parts), size])
             for value in columns[0]["categories"]:
-                shares = [_share(each["categories"][value], each["count"]) for each in columns]
+                shares = [_share(each["categories"][value], _whole(each)) for each in columns]
                 lines.append([f"{name}: {value}", *shares, ""])
         if any(each["missing"] for each in columns):
             gaps = [None if c["missing"] is None else f"{c['missing']:.1%}" for c in columns]
@@ -185,6 +185,12 @@ def _quartiles(column: Figures) -> str | None:
     return None if column["quantiles"]["0.5"] is None else f"{median} [{low}, {high}]"
 
 
+def _whole(column: Figures) -> int | None:
+    """Return what a category is a share of. With noise, the categories can exceed the count."""
+    shown = sum(filter(None, column.get("categories", {}).values()))
+    return max(int(column["count"]), shown) if column["count"] else None
+
+
 def _share(count: int | None, total: int | None) -> Entry:
     return f"{count:,} ({count / total:.1%})" if count is not None and total else count
 
@@ -206,7 +212,7 @@ def _quantiles(column: Figures) -> list[Entry]:
 
 def _category_lines(columns: dict[str, Figures]) -> Iterator[list[Entry]]:
     for name, column in columns.items():
-        total = column["count"]
+        total = _whole(column)
         for value, count in column.get("categories", {}).items():
             share = f"{100 * count / total:.1f}" if count is not None and total else None
             yield [f"{name}: {value}", count, share]

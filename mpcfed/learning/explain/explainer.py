@@ -15,6 +15,7 @@ from mpcfed.analysis.importance import PooledImportance
 from mpcfed.errors import InputError, RunError
 from mpcfed.federation.files import replace_file
 from mpcfed.federation.folder import Folder
+from mpcfed.federation.lock import is_served
 from mpcfed.jobs.job import RunSetup
 from mpcfed.jobs.runner import Run, Runner
 from mpcfed.learning.explain.effects import ColumnEffects, sample, sample_indices
@@ -243,6 +244,8 @@ def importance_of_federation(folder: Folder) -> Importance:
     """Pool the importance for the model of the folder's run, and save it for the report."""
     run = folder.agreement.run
     model = folder.path / "models" / f"{run}.safetensors"
+    if is_served(folder.path):
+        raise InputError(f"{folder.path} is served. Give `explain` a model and a table instead")
     with Runner(folder) as runner:
         if not model.exists():
             raise InputError(f"{folder.path} has no model of {run} yet: `mpcfed peer` trains it")

@@ -169,7 +169,7 @@ class Plan(Settings):
 
 
 @dataclass(frozen=True)
-class Design:
+class ModelDesign:
     """The plan and the schema of a federation, which together say what it trains."""
 
     plan: Plan

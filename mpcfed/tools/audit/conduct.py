@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.learning.federated.retired import RETIRED
-from mpcfed.tools.audit.findings import Findings, Rule
+from mpcfed.tools.audit.findings import AuditRule, Findings
 from mpcfed.tools.audit.lines import (
     About,
     Choice,
-    Committed,
+    CommittedLine,
     Flights,
     LeftOut,
     Line,
@@ -126,7 +126,7 @@ class Conduct:
             self._holders = line.holders
             self._fewest = (line.corrupt_dealers or line.colluders) + 2  # members in any sum
             self._quorum = self._holders.bit_count() - line.dropouts
-        elif isinstance(line, Committed):
+        elif isinstance(line, CommittedLine):
             self._commit(line)
         elif isinstance(line, LeftOut):
             self._check_charge(line)
@@ -146,7 +146,7 @@ class Conduct:
             run = self._runs[line.run]
             self._testimony.note_terms(line.run, self._start, self._reader)
             if line.round < run.committed:
-                self._blame(Rule.STALE, line)
+                self._blame(AuditRule.STALE, line)
             elif line.kind in _VOTES:
                 self._check_vote(line, run.rounds[line.round])
             elif line.kind in ("Flight", "Check"):
@@ -200,11 +200,13 @@ class Conduct:
         coordinator = len(self._start.sites)
         for party, kinds in (sender, _FROM_HOLDERS), (recipient, _TO_HOLDERS):
             if party != coordinator and not self._holders >> party & 1 and line.kind in kinds:
-                self._blame(Rule.NO_HOLDER, line, sender, f" to {self._reader.name(recipient)}")
+                self._blame(
+                    AuditRule.NO_HOLDER, line, sender, f" to {self._reader.name(recipient)}"
+                )
         allowed = _TO_COORDINATOR if recipient == coordinator else _FROM_COORDINATOR
         if coordinator in (sender, recipient) and line.kind not in allowed:
             other = COORDINATOR if recipient == coordinator else self._reader.names[recipient]
-            self._blame(Rule.COORDINATOR, line, sender, f" to {other}")
+            self._blame(AuditRule.COORDINATOR, line, sender, f" to {other}")
 
     def _check_size(self, line: About, senders: list[int], least: int) -> None:
         members, openers = bits(line.members).bit_count(), bits(line.openers).bit_count()
@@ -221,7 +223,7 @@ class Conduct:
         else:
             return
         for sender in senders:
-            self._blame(Rule.UNDERSIZED, line, sender, detail)
+            self._blame(AuditRule.UNDERSIZED, line, sender, detail)
 
     def _check_vote(self, line: About, known: _KnownRound) -> None:
         # It may send a vote again, perhaps after a restart. A broken journal may have lost a basis.
@@ -232,15 +234,21 @@ class Conduct:
         if count is known.result:
             decided = known.openers, known.second.left_out
             if not known.last_vote.winner or (bits(line.openers), bits(line.left_out)) != decided:
-                self._blame(Rule.BASELESS_VOTE, line, detail=" is not for what the holders decided")
+                self._blame(
+                    AuditRule.BASELESS_VOTE, line, detail=" is not for what the holders decided"
+                )
         elif line.choice not in count.proposals and count.winner != (line.choice, line.dealing):
-            self._blame(Rule.BASELESS_VOTE, line, detail=" is for a set that was not proposed")
+            self._blame(AuditRule.BASELESS_VOTE, line, detail=" is for a set that was not proposed")
         elif bits(line.members) & ~known.held:
-            self._blame(Rule.BASELESS_VOTE, line, detail=" is for a member whose share it lacks")
+            self._blame(
+                AuditRule.BASELESS_VOTE, line, detail=" is for a member whose share it lacks"
+            )
         elif count is known.second and not known.first.members:
-            self._blame(Rule.BASELESS_VOTE, line, detail=" follows no winning first vote")
+            self._blame(AuditRule.BASELESS_VOTE, line, detail=" follows no winning first vote")
         elif is_witness and not known.has_all_checks:
-            self._blame(Rule.BASELESS_VOTE, line, detail=" bears witness to tests that it lacks")
+            self._blame(
+                AuditRule.BASELESS_VOTE, line, detail=" bears witness to tests that it lacks"
+            )
 
     def _check_charge(self, line: LeftOut) -> None:
         known, sites = self._runs[line.run].rounds[line.round], self._start.sites
@@ -248,27 +256,31 @@ class Conduct:
         voted = {name for site, name in enumerate(sites) if decided >> site & 1}
         if not (known.has_all_checks or voted.issuperset(line.sites) or self._reader.faults):
             detail = f"{', '.join(line.sites)} in round {line.round}"
-            self._findings.add(Rule.BASELESS_CHARGE, self._reader.party, self._reader.where, detail)
+            self._findings.add(
+                AuditRule.BASELESS_CHARGE, self._reader.party, self._reader.where, detail
+            )
 
     def _check_flight(self, line: Sent | Flights, known: _KnownRound) -> None:
         among = sum(1 << party for party in {self._index, *(entry[0] for entry in line.parties)})
         holders = known.first.openers if known.first.members else 0
         if known.has_restored_vote and line.kind == "Flight":
-            self._blame(Rule.TWO_ATTEMPTS, line)
+            self._blame(AuditRule.TWO_ATTEMPTS, line)
         elif among & ~holders and not self._reader.faults:
-            self._blame(Rule.NO_QUORUM, line, detail=" is not among the holders of a winning vote")
+            self._blame(
+                AuditRule.NO_QUORUM, line, detail=" is not among the holders of a winning vote"
+            )
 
     def _check_opening(self, line: About, known: _KnownRound) -> None:
         if known.first.members and (known.second.openers or not known.has_two_votes):
             members = (known.first.members & ~known.second.left_out).bit_count()
             if known.is_checked and members < max(self._fewest, known.least - self._start.liars):
-                self._blame(Rule.UNDERSIZED, line, detail=f" opens a sum of {members} members")
+                self._blame(AuditRule.UNDERSIZED, line, detail=f" opens a sum of {members} members")
             self.smallest_sum = min(members, self.smallest_sum or members)
             self._note_ending(line, known)
         elif not self._reader.faults:
-            self._blame(Rule.NO_QUORUM, line)
+            self._blame(AuditRule.NO_QUORUM, line)
 
-    def _commit(self, line: Committed) -> None:
+    def _commit(self, line: CommittedLine) -> None:
         run = self._runs[line.run]
         known = run.rounds[line.round]
         last = known.last_vote
@@ -278,16 +290,18 @@ class Conduct:
         is_passed_over, run.step = known.is_retired and line.step == run.step, line.step
         if not (deciding.winner or known.has_snapshot or is_passed_over or self._reader.faults):
             detail = f"it went on from round {line.round}"
-            self._findings.add(Rule.NO_QUORUM, self._reader.party, self._reader.where, detail)
+            self._findings.add(AuditRule.NO_QUORUM, self._reader.party, self._reader.where, detail)
         for number in range(run.committed, line.round)[: len(run.rounds)]:
             run.rounds.pop(number, None)
         run.committed = max(run.committed, line.round)
 
-    def _note_ending(self, line: About | Committed, known: _KnownRound) -> None:
+    def _note_ending(self, line: About | CommittedLine, known: _KnownRound) -> None:
         second = known.second.winner if known.has_two_votes else None
         self._testimony.note_sum(line, (known.first.winner, second), self._reader)
 
-    def _blame(self, rule: Rule, line: About, party: int | None = None, detail: str = "") -> None:
+    def _blame(
+        self, rule: AuditRule, line: About, party: int | None = None, detail: str = ""
+    ) -> None:
         """Record a finding against the journal's own party, or an allegation against another."""
         reader = self._reader
         name = reader.party if party is None else reader.name(party)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 
-class Rule(Enum):
+class AuditRule(Enum):
     """A rule of the audit. Its value says in words how the rule is broken."""
 
     MISSING = "the journal is missing or empty"
@@ -39,7 +39,12 @@ class Rule(Enum):
 
 
 # To allege one of these is to say that the other party's journal is false.
-_CONTRADICTIONS = Rule.BEGUN_ANEW, Rule.TRUNCATED, Rule.REWRITTEN, Rule.NEVER_SENT
+_CONTRADICTIONS = (
+    AuditRule.BEGUN_ANEW,
+    AuditRule.TRUNCATED,
+    AuditRule.REWRITTEN,
+    AuditRule.NEVER_SENT,
+)
 
 
 @dataclass
@@ -55,7 +60,7 @@ class Breach:
 class Finding:
     """A broken rule. If the evidence cannot tell who broke it, `party` is None."""
 
-    rule: Rule
+    rule: AuditRule
     party: str | None
     between: tuple[str, ...]  # with no party: those whose journals cannot all be right
     witnesses: tuple[str, ...]  # the other parties on whose journals it rests
@@ -85,13 +90,13 @@ class Findings:
     """
 
     def __init__(self) -> None:
-        self._found: dict[tuple[Rule, str | None, tuple[str, ...]], Finding] = {}
+        self._found: dict[tuple[AuditRule, str | None, tuple[str, ...]], Finding] = {}
         # The keys are the rule and the accused party, and then the witness.
-        self._alleged: dict[tuple[Rule, str], dict[str, Breach]] = defaultdict(dict)
+        self._alleged: dict[tuple[AuditRule, str], dict[str, Breach]] = defaultdict(dict)
 
     def add(
         self,
-        rule: Rule,
+        rule: AuditRule,
         party: str,
         where: str,
         detail: str,
@@ -105,14 +110,14 @@ class Findings:
         found.witnesses = tuple(sorted({*found.witnesses, *by}))
 
     def add_dispute(
-        self, rule: Rule, parties: Iterable[str], where: str, detail: str, count: int = 1
+        self, rule: AuditRule, parties: Iterable[str], where: str, detail: str, count: int = 1
     ) -> None:
         """Record that these parties' journals contradict each other, and blame none of them."""
         between = tuple(sorted(set(parties)))
         new = Finding(rule, None, between, (), where, detail)
         self._found.setdefault((rule, None, between), new).count += count
 
-    def allege(self, rule: Rule, accused: str, witness: str, where: str, detail: str) -> None:
+    def allege(self, rule: AuditRule, accused: str, witness: str, where: str, detail: str) -> None:
         """Note what the witness's journal says against another party, for `judge` to weigh."""
         self._alleged[rule, accused].setdefault(witness, Breach(where, detail)).count += 1
 
@@ -143,7 +148,7 @@ class Findings:
 
     def in_order(self) -> list[Finding]:
         """List the findings by party and rule, with the disputes last."""
-        rules = list(Rule)
+        rules = list(AuditRule)
         return sorted(
             self._found.values(),
             key=lambda found: (found.between, found.party or "", rules.index(found.rule)),

@@ -13,7 +13,7 @@ from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.tools.audit.conduct import Conduct
 from mpcfed.tools.audit.findings import Coalition, Finding, Findings
 from mpcfed.tools.audit.lines import (
-    Committed,
+    CommittedLine,
     Flights,
     LeftOut,
     Line,
@@ -204,7 +204,7 @@ class _Tally:
             counts["starts"] += 1
             terms = line.terms
             self._terms[str(terms)] = terms
-        elif isinstance(line, Committed):
+        elif isinstance(line, CommittedLine):
             counts["commits"] += 1
         elif isinstance(line, LeftOut):
             self._left_out.update((site, line.run, line.round) for site in line.sites)

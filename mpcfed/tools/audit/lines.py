@@ -76,7 +76,7 @@ class Stop(_ChainedLine):
     received_bytes: Count
 
 
-class Committed(_ChainedLine):
+class CommittedLine(_ChainedLine):
     """The site has gone on from a round."""
 
     event: Literal["committed"]
@@ -173,7 +173,7 @@ class Stored(About):
     parties: list[tuple[Count]]
 
 
-Line = Start | Stop | Committed | LeftOut | Refused | Sent | Received | Flights | Stored
+Line = Start | Stop | CommittedLine | LeftOut | Refused | Sent | Received | Flights | Stored
 LINE: TypeAdapter[Line] = TypeAdapter(Annotated[Line, Field(discriminator="event")])
 
 

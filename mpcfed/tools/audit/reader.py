@@ -11,14 +11,14 @@ from pydantic import ValidationError
 from mpcfed.errors import InputError
 from mpcfed.federation.folder import JOURNAL_FILE, read_settings
 from mpcfed.runtime.chain import FIRST_HEAD, MAX_LINE_BYTES, is_torn, next_head, split_line
-from mpcfed.tools.audit.findings import Breach, Rule
-from mpcfed.tools.audit.lines import LINE, Committed, LeftOut, Line, Start, Stop
+from mpcfed.tools.audit.findings import AuditRule, Breach
+from mpcfed.tools.audit.lines import LINE, CommittedLine, LeftOut, Line, Start, Stop
 
 
 class UnreadableJournalError(InputError):
     """The file does not say whose journal it is."""
 
-    def __init__(self, path: Path, rule: Rule, cause: str) -> None:
+    def __init__(self, path: Path, rule: AuditRule, cause: str) -> None:
         super().__init__(f"{path} {cause}")
         self.path, self.rule, self.cause = path, rule, cause
 
@@ -31,7 +31,7 @@ class Reader:
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.path, self._file = path, file
-        self.faults: dict[Rule, Breach] = {}
+        self.faults: dict[AuditRule, Breach] = {}
         self.number = 0  # of the last line taken
         self._last, self._head = 0, FIRST_HEAD  # of the last line read, which may be one more
         self._next: Line | None = None
@@ -67,10 +67,10 @@ class Reader:
         self.number = line.n
         if isinstance(line, Start):
             self._enter(line)
-        elif not isinstance(line, Stop | Committed | LeftOut) and any(
+        elif not isinstance(line, Stop | CommittedLine | LeftOut) and any(
             entry[0] >= len(self.names) for entry in line.parties
         ):
-            self._note_fault(Rule.EDITED, "it names no listed party")
+            self._note_fault(AuditRule.EDITED, "it names no listed party")
             line.parties.clear()
         return line
 
@@ -78,17 +78,17 @@ class Reader:
         if not split_line(first := self._file.readline(MAX_LINE_BYTES)):
             if is_torn(first) and b"\n" not in first:
                 cause = "is empty: its party has not run, or has lost what it wrote"
-                raise UnreadableJournalError(self.path, Rule.MISSING, cause)
+                raise UnreadableJournalError(self.path, AuditRule.MISSING, cause)
             raise UnreadableJournalError(
                 self.path,
-                Rule.EDITED,
+                AuditRule.EDITED,
                 "is not a journal, or not as its party wrote it: copy it byte for byte, since an"
                 " editor may change the encoding or the line ends",
             )
         self._file.seek(0)
         while not isinstance(start := self.peek(), Start):
             if start is None:
-                rule = next(iter(self.faults), Rule.GAP)
+                rule = next(iter(self.faults), AuditRule.GAP)
                 cause = "has lost its first line, which says whose journal it is, or it was changed"
                 raise UnreadableJournalError(self.path, rule, cause)
             self._next = None
@@ -101,27 +101,27 @@ class Reader:
         expected, previous = self._last + 1, self._head
         if not (parts := split_line(raw)):
             self._last = expected
-            self._note_fault(Rule.EDITED)
+            self._note_fault(AuditRule.EDITED)
             return None
         self._last, text, self._head = parts
         if self._last != expected:
-            self._note_fault(Rule.GAP, f"line {expected} should come here")
+            self._note_fault(AuditRule.GAP, f"line {expected} should come here")
         elif self._head != next_head(previous, text):
-            self._note_fault(Rule.EDITED)
+            self._note_fault(AuditRule.EDITED)
             return None
         try:
             line = LINE.validate_json(raw)
         except ValidationError as error:
             if any(problem["loc"] == ("start", "format") for problem in error.errors()):
                 raise InputError(f"{self.path} has a format that needs a newer mpcfed") from None
-            self._note_fault(Rule.EDITED)
+            self._note_fault(AuditRule.EDITED)
             return None
         if line.n != self._last or (isinstance(line, Start) and not line.is_sound):
-            self._note_fault(Rule.EDITED)
+            self._note_fault(AuditRule.EDITED)
             return None
         return line
 
-    def _note_fault(self, rule: Rule, detail: str = "") -> None:
+    def _note_fault(self, rule: AuditRule, detail: str = "") -> None:
         self.faults.setdefault(rule, Breach(self.place(self._last), detail)).count += 1
 
 
@@ -134,7 +134,7 @@ def open_journals(
     for path in dict.fromkeys(map(_locate, paths)):
         try:
             if not path.exists():
-                raise UnreadableJournalError(path, Rule.MISSING, "does not exist")
+                raise UnreadableJournalError(path, AuditRule.MISSING, "does not exist")
             reader = Reader(path, stack.enter_context(path.open("rb")))
         except UnreadableJournalError as error:
             unreadable.append(error)

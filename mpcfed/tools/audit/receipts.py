@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from mpcfed.tools.audit.findings import Findings, Rule
+from mpcfed.tools.audit.findings import AuditRule, Findings
 from mpcfed.tools.audit.lines import Received, Sent
 from mpcfed.tools.audit.reader import Reader
 
@@ -62,7 +62,9 @@ class Receipts:
                 continue
             if len(entry) != 5:
                 detail = f"{reader.party} had a {title} with no stamp"
-                self._findings.allege(Rule.NEVER_SENT, sender, reader.party, reader.where, detail)
+                self._findings.allege(
+                    AuditRule.NEVER_SENT, sender, reader.party, reader.where, detail
+                )
                 continue
             _, size, label, number, head = entry
             key = sender, reader.party, number, label
@@ -70,25 +72,25 @@ class Receipts:
             if account := self._sent.pop(key, None):
                 self._compare(key, account, receipt)
             elif self._received.setdefault(key, receipt) is not receipt:
-                self._allege(Rule.NEVER_SENT, key, receipt)
+                self._allege(AuditRule.NEVER_SENT, key, receipt)
 
     def settle(self) -> None:
         """Account for the receipts that are left over when all journals have been read."""
         for key, receipt in self._received.items():
             sender, recipient, number, _ = key
             rule = self.rule_for_unrecorded(sender, recipient, receipt.line)
-            if rule is Rule.NEVER_SENT and self._readers[sender].number < number:
-                rule = Rule.TRUNCATED
+            if rule is AuditRule.NEVER_SENT and self._readers[sender].number < number:
+                rule = AuditRule.TRUNCATED
             self._allege(rule, key, receipt)
 
-    def rule_for_unrecorded(self, sender: str, recipient: str, line: int) -> Rule:
+    def rule_for_unrecorded(self, sender: str, recipient: str, line: int) -> AuditRule:
         """Return the rule that a sender broke by not recording what the recipient had at a line.
 
         If the sender's chain is whole and bears out only later messages, it was begun anew.
         """
         is_earlier = line < self._first_match.get((sender, recipient), 0)
         is_whole = not self._readers[sender].faults
-        return Rule.BEGUN_ANEW if is_earlier and is_whole else Rule.NEVER_SENT
+        return AuditRule.BEGUN_ANEW if is_earlier and is_whole else AuditRule.NEVER_SENT
 
     def _compare(self, key: _Key, account: _Account, receipt: _Unmatched) -> None:
         sender, recipient, number, _ = key
@@ -98,9 +100,11 @@ class Receipts:
             self._first_match.setdefault((sender, recipient), receipt.line)
         else:
             has_other_head = account[0] != receipt.account[0]
-            self._allege(Rule.REWRITTEN if has_other_head else Rule.NEVER_SENT, key, receipt)
+            self._allege(
+                AuditRule.REWRITTEN if has_other_head else AuditRule.NEVER_SENT, key, receipt
+            )
 
-    def _allege(self, rule: Rule, key: _Key, receipt: _Unmatched) -> None:
+    def _allege(self, rule: AuditRule, key: _Key, receipt: _Unmatched) -> None:
         sender, recipient, number, _ = key
         where = self._readers[recipient].place(receipt.line)
         detail = f"{recipient} had a {receipt.title} from line {number} of {sender}'s journal"

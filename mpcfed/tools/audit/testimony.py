@@ -6,21 +6,21 @@ Those are a party's dealing, vote or proposal in a round, the sum of a round, an
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping
 
-from mpcfed.tools.audit.findings import Coalition, Findings, Rule
-from mpcfed.tools.audit.lines import About, Committed, Start, Stored
+from mpcfed.tools.audit.findings import AuditRule, Coalition, Findings
+from mpcfed.tools.audit.lines import About, CommittedLine, Start, Stored
 from mpcfed.tools.audit.reader import Reader
 from mpcfed.tools.audit.receipts import Receipts
 
 _ONCE = {
-    "Deal": Rule.TWO_DEALINGS,
-    "Vote": Rule.TWO_VOTES,
-    "OutputVote": Rule.TWO_VOTES,
-    "ResultVote": Rule.TWO_VOTES,
-    "CheckVote": Rule.TWO_VOTES,
-    "CheckedResultVote": Rule.TWO_VOTES,
-    "CheckProposal": Rule.TWO_PROPOSALS,
-    "Proposal": Rule.TWO_PROPOSALS,
-    "OutputProposal": Rule.TWO_PROPOSALS,
+    "Deal": AuditRule.TWO_DEALINGS,
+    "Vote": AuditRule.TWO_VOTES,
+    "OutputVote": AuditRule.TWO_VOTES,
+    "ResultVote": AuditRule.TWO_VOTES,
+    "CheckVote": AuditRule.TWO_VOTES,
+    "CheckedResultVote": AuditRule.TWO_VOTES,
+    "CheckProposal": AuditRule.TWO_PROPOSALS,
+    "Proposal": AuditRule.TWO_PROPOSALS,
+    "OutputProposal": AuditRule.TWO_PROPOSALS,
 }
 
 _Act = tuple[str, str, int, str]  # kind, run, round, and the party that acted
@@ -46,7 +46,7 @@ class Testimony:
             if isinstance(line, Stored):
                 self._restored.append((act, version, reader.party))
 
-    def note_sum(self, line: About | Committed, vote: Hashable, reader: Reader) -> None:
+    def note_sum(self, line: About | CommittedLine, vote: Hashable, reader: Reader) -> None:
         _note(self._sums[line.run, line.round], vote, reader)
 
     def note_terms(self, run: str, start: Start, reader: Reader) -> None:
@@ -73,7 +73,7 @@ class Testimony:
             if len(groups := _held_by(credible, versions)) > 1:
                 openers = [party for group in groups for party in group]
                 where = self._first_place(groups[-1])
-                self._findings.add_dispute(Rule.TWO_SUMS, openers, where, f"round {number}")
+                self._findings.add_dispute(AuditRule.TWO_SUMS, openers, where, f"round {number}")
         for run, versions in self._terms.items():
             if len(groups := _held_by(credible, versions)) > 1:
                 self._compare_terms(run, groups, coalition)
@@ -94,12 +94,12 @@ class Testimony:
         if coalition.could_be(most) or len(most) <= len(others[0]):
             parties = [party for group in groups for party in group]
             where = self._first_place(others[0])
-            self._findings.add_dispute(Rule.OTHER_TERMS, parties, where, f"run {run}")
+            self._findings.add_dispute(AuditRule.OTHER_TERMS, parties, where, f"run {run}")
             return
         for group in others:
             for party, line in group.items():
                 where = self._readers[party].place(line)
-                self._findings.add(Rule.OTHER_TERMS, party, where, f"run {run}", by=most)
+                self._findings.add(AuditRule.OTHER_TERMS, party, where, f"run {run}", by=most)
 
     def _first_place(self, lines: dict[str, int]) -> str:
         party, line = min(lines.items())

@@ -11,24 +11,24 @@ from functools import partial
 from mpcfed.jobs.statement import Statement
 from mpcfed.privacy.disclosure import Rule
 from mpcfed.tools.disclosure.trial import Attempt, Limit
-from mpcfed.tools.evidence.verdict import Check, Verdict, require
+from mpcfed.tools.evidence.verdict import ClaimCheck, ClaimVerdict, require
 
 
-def checks() -> list[Check]:
+def checks() -> list[ClaimCheck]:
     names = [each.name for each in pkgutil.iter_modules(__path__)]
     modules = [
         importlib.import_module(f"{__name__}.{n}") for n in names if n.startswith("against_")
     ]
     return [
-        Check(f"A curious site fails: {attempt.title}", partial(_try_both, attempt))
+        ClaimCheck(f"A curious site fails: {attempt.title}", partial(_try_both, attempt))
         if isinstance(attempt, Attempt)
-        else Check(f"It takes an operator: {attempt.title}", partial(_try_approved, attempt))
+        else ClaimCheck(f"It takes an operator: {attempt.title}", partial(_try_approved, attempt))
         for module in modules
         for attempt in module.ATTEMPTS
     ]
 
 
-def verdicts() -> Iterator[Verdict]:
+def verdicts() -> Iterator[ClaimVerdict]:
     return (each.verdict() for each in checks())
 
 

@@ -15,7 +15,7 @@ from mpcfed.tools.evidence import (
 from mpcfed.tools.evidence.checked_world import CheckedTrial
 from mpcfed.tools.evidence.program_world import ProgramTrial
 from mpcfed.tools.evidence.trial import Ending, Trial
-from mpcfed.tools.evidence.verdict import Verdict
+from mpcfed.tools.evidence.verdict import ClaimVerdict
 from mpcfed.tools.evidence.world import parameters_for, parameters_with_holders
 
 __all__ = [
@@ -42,6 +42,6 @@ CHECKS = [
 ]
 
 
-def verdicts() -> Iterator[Verdict]:
+def verdicts() -> Iterator[ClaimVerdict]:
     """One for each claim, as soon as its check has run."""
     return (each.verdict() for each in CHECKS)

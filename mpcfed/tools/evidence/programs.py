@@ -34,7 +34,7 @@ Views = Counter[bytes]
 CHECKS = Checks()
 
 
-class Outcome(NamedTuple):
+class ProgramOutcome(NamedTuple):
     """Each has a column for every random choice."""
 
     view: Array  # every message that the coalition received
@@ -72,7 +72,7 @@ class Scene:
     last_flight: int | None = None  # of those that are watched
     copies: int = 1  # of each column
 
-    def run(self, shares: Sequence[Sequence[int]]) -> Outcome:
+    def run(self, shares: Sequence[Sequence[int]]) -> ProgramOutcome:
         """`shares` has each holder's share of the sum, which is the same in every column."""
         _, tapes = self._play(shares, {}, np.zeros((WIDTH, 1), int))
         hidden = {seed: draws for seed, draws in tapes.items() if not {*seed[:2]} & {*self.corrupt}}
@@ -87,7 +87,7 @@ class Scene:
 
     def _play(
         self, shares: Sequence[Sequence[int]], rows: dict[bytes, list[Array]], bits: Array
-    ) -> tuple[Outcome, dict[bytes, int]]:
+    ) -> tuple[ProgramOutcome, dict[bytes, int]]:
         """Also returns how many draws each stream gave in the watched flights."""
         field, sites, choices = self.scheme.field, range(self.scheme.sites), bits.shape[1]
         width, scene = choices * self.copies, self
@@ -131,7 +131,7 @@ class Scene:
         outputs = [holder.outputs for holder in holders]
         opened = output_scheme(field, len(sites), self.degree).open(dict(enumerate(outputs)))
         view, held = np.concatenate(seen), np.concatenate(outputs)
-        return Outcome(*(each.reshape(-1, choices) for each in (view, held, opened))), draws
+        return ProgramOutcome(*(each.reshape(-1, choices) for each in (view, held, opened))), draws
 
     def _share_bits(self, bits: Array) -> list[Array]:
         """The one curious holder's share of every bit is 1."""

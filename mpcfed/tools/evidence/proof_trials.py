@@ -22,7 +22,7 @@ from mpcfed.proof.claim import Claim, largest_bound
 from mpcfed.proof.dealer import Committed, Dealt, body_of, prove
 from mpcfed.proof.holder import Held, check, receive
 from mpcfed.proof.projections import project
-from mpcfed.proof.verdict import Outcome, Verdict, judge
+from mpcfed.proof.verdict import Judgement, Verdict, judge
 from mpcfed.protocol.parameters import Parameters
 from mpcfed.sharing.scheme import Randomness, Share
 from mpcfed.sharing.shamir import Shamir, lagrange
@@ -95,7 +95,7 @@ def honest_passes(trials: int, randomness: Randomness) -> int:
             elements[:-1] = claim.field.from_signed(shrunk.astype(np.int64))
         dealer, quorum = trial % claim.scheme.sites, range(claim.scheme.threshold + claim.liars)
         verdict = verdict_on(claim, dealer, prove(claim, dealer, elements, randomness), quorum)
-        passes += verdict.outcome is Outcome.PASSED
+        passes += verdict.outcome is Judgement.PASSED
     return passes
 
 
@@ -133,7 +133,7 @@ class Rate(NamedTuple):
 def _passes(claim: Claim, dealt: Dealt, honest: Iterable[int] = (1, 2)) -> bool:
     """Site 0 deals, and sends whatever check share agrees with those of two honest holders."""
     checks = covering(claim, checks_of(claim, 0, dealt, honest), [0])
-    return judge(claim, 0, dealt.tag, checks).outcome is Outcome.PASSED
+    return judge(claim, 0, dealt.tag, checks).outcome is Judgement.PASSED
 
 
 def wrapping_rate(projections: int, trials: int, randomness: Randomness) -> Rate:

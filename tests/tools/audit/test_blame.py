@@ -7,7 +7,7 @@ from itertools import permutations
 import pytest
 
 from mpcfed.federation.folder import JOURNAL_FILE
-from mpcfed.tools.audit.findings import Rule
+from mpcfed.tools.audit.findings import AuditRule
 from mpcfed.tools.audit.journals import audit_journals
 from tests.tools.audit.journalled import JournalledWorld, findings, forge, read_lines
 
@@ -126,7 +126,7 @@ def test_a_journal_begun_anew_between_runs_in_every_order_of_arguments(tmp_path,
 
     folders = two_runs(tmp_path, random.Random(victim), 3, "shamir", move_away)
     for order in permutations(folders):
-        assert findings(order) == {(Rule.BEGUN_ANEW, folders[victim].name)}
+        assert findings(order) == {(AuditRule.BEGUN_ANEW, folders[victim].name)}
 
 
 @pytest.mark.parametrize("is_put_back", [False, True])
@@ -146,7 +146,11 @@ def test_a_journal_moved_away_or_replaced_by_an_older_copy_in_mid_run(
     assert world.finished_everywhere()
     found = outcome(world.close(), random.Random(victim))
     assert blamed(found) == {path.parent.name}
-    assert {finding.rule for finding in found} <= {Rule.BEGUN_ANEW, Rule.NEVER_SENT, Rule.TRUNCATED}
+    assert {finding.rule for finding in found} <= {
+        AuditRule.BEGUN_ANEW,
+        AuditRule.NEVER_SENT,
+        AuditRule.TRUNCATED,
+    }
 
 
 def test_two_sites_that_moved_their_journals_away_do_not_outvote_the_third(tmp_path):
@@ -155,7 +159,7 @@ def test_two_sites_that_moved_their_journals_away_do_not_outvote_the_third(tmp_p
             (path / JOURNAL_FILE).unlink()
 
     folders = two_runs(tmp_path, random.Random(0), 3, "shamir", move_away)
-    assert findings(folders) == {(Rule.BEGUN_ANEW, "s0"), (Rule.BEGUN_ANEW, "s1")}
+    assert findings(folders) == {(AuditRule.BEGUN_ANEW, "s0"), (AuditRule.BEGUN_ANEW, "s1")}
 
 
 @pytest.mark.parametrize(("liars", "is_convicted"), [(2, False), (3, True)])

@@ -12,7 +12,7 @@ from mpcfed.proof.dealer import prove
 from mpcfed.protocol import checked_dealing
 from mpcfed.protocol.machine import Effects, StoredMessage
 from mpcfed.protocol.messages import Check, CheckedTask, CheckProposal, CheckVote, to_bitmap
-from mpcfed.tools.audit.findings import Rule
+from mpcfed.tools.audit.findings import AuditRule
 from mpcfed.tools.audit.journals import audit_journals
 from mpcfed.tools.evidence.checked_world import beyond
 from mpcfed.tools.evidence.world import DEADLINES
@@ -115,37 +115,37 @@ def test_a_checked_round_with_a_bare_second_quorum_breaks_no_rule(parties):
 def test_a_check_needs_a_winning_first_vote(parties):
     parties.vote(range(QUORUM - 1))
     parties.send(0, [1], CHECK)
-    assert parties.found() == {(Rule.NO_QUORUM, "s0")}
+    assert parties.found() == {(AuditRule.NO_QUORUM, "s0")}
 
 
 def test_a_piece_of_a_checked_sum_needs_a_winning_second_vote(parties):
     parties.check()
     parties.vote_again(voters=range(QUORUM - 1))
     parties.send(0, [1], PIECE)
-    assert parties.found() == {(Rule.NO_QUORUM, "s0")}
+    assert parties.found() == {(AuditRule.NO_QUORUM, "s0")}
 
 
 def test_only_a_witness_needs_all_check_shares_to_vote(parties):
     parties.check(range(4))
     parties.vote_again(witnesses=to_bitmap(range(1, 5)), voters=[0, 1])
-    assert parties.found() == {(Rule.BASELESS_VOTE, "s1")}
+    assert parties.found() == {(AuditRule.BASELESS_VOTE, "s1")}
 
 
 def test_a_site_may_not_name_a_dealer_on_no_evidence(parties):
     parties.check(range(4))
     parties.name(0, 3)
-    assert parties.found() == {(Rule.BASELESS_CHARGE, "s0")}
+    assert parties.found() == {(AuditRule.BASELESS_CHARGE, "s0")}
 
 
 def test_two_votes_on_who_is_left_out_are_found(parties):
     parties.check()
     parties.vote_again(voters=[0])
     parties.send(0, [1], CheckVote(*BINDING, ALL, b""))
-    assert parties.found() == {(Rule.TWO_VOTES, "s0")}
+    assert parties.found() == {(AuditRule.TWO_VOTES, "s0")}
 
 
 def test_a_sum_of_too_few_that_passed_is_found(parties):
     parties.check()
     parties.vote_again(to_bitmap([3, 4]))
     parties.send(0, [1], PIECE)
-    assert parties.found() == {(Rule.UNDERSIZED, "s0")}
+    assert parties.found() == {(AuditRule.UNDERSIZED, "s0")}

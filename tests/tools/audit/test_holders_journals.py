@@ -9,7 +9,7 @@ from mpcfed.protocol.machine import Effects
 from mpcfed.protocol.messages import Deal, Leave, Proposal, Reason, ResultVote, Vote, to_bitmap
 from mpcfed.protocol.state import State
 from mpcfed.simulation.loopback import write_folders
-from mpcfed.tools.audit.findings import Rule
+from mpcfed.tools.audit.findings import AuditRule
 from mpcfed.tools.evidence.world import parameters_with_holders
 from tests.protocol.test_faults import run_with_faults
 from tests.tools.audit.journalled import (
@@ -61,26 +61,26 @@ def test_every_site_needs_a_quorum_of_votes_on_the_result(paths, votes, found):
         parties.send(holder, range(HUB), RESULT)
     for site in DEALERS[0], HOLDERS[0]:
         parties.journals[site].write(Effects(state=State(BINDING[0], 1)))
-    assert findings(parties.close()) == {(Rule.NO_QUORUM, name) for name in found}
+    assert findings(parties.close()) == {(AuditRule.NO_QUORUM, name) for name in found}
 
 
 def test_a_holder_that_tells_sites_different_results_is_named(paths):
     parties = decided(paths)
     parties.send(5, [0], RESULT)
     parties.send(5, [1], replace(RESULT, digest=b"another"))
-    assert findings(parties.close()) == {(Rule.TWO_VOTES, "h0")}
+    assert findings(parties.close()) == {(AuditRule.TWO_VOTES, "h0")}
 
 
 def test_a_vote_on_a_result_needs_a_decided_round(paths):
     parties = Script(paths)
     parties.send(5, DEALERS, RESULT)
-    assert findings(parties.close()) == {(Rule.BASELESS_VOTE, "h0")}
+    assert findings(parties.close()) == {(AuditRule.BASELESS_VOTE, "h0")}
 
 
 def test_a_share_for_a_site_that_is_no_holder_shows(paths):
     parties = Script(paths)
     parties.send(0, [1], DEAL)
-    assert findings(parties.close()) == {(Rule.NO_HOLDER, "s0")}
+    assert findings(parties.close()) == {(AuditRule.NO_HOLDER, "s0")}
 
 
 @pytest.mark.parametrize(
@@ -94,4 +94,4 @@ def test_more_holders_than_may_collude_are_enough_witnesses(tmp_path, witnesses,
     parties.send(0, witnesses, Leave(int(Reason.PAUSED)))
     paths = parties.close()
     forge(paths[0], read_lines(paths[0])[:1])
-    assert (findings(paths) == {(Rule.TRUNCATED, "s0")}) == is_blamed
+    assert (findings(paths) == {(AuditRule.TRUNCATED, "s0")}) == is_blamed

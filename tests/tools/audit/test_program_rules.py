@@ -17,7 +17,7 @@ from mpcfed.protocol.messages import (
 )
 from mpcfed.runtime import chain
 from mpcfed.runtime.journal import Journal
-from mpcfed.tools.audit.findings import Rule
+from mpcfed.tools.audit.findings import AuditRule
 from mpcfed.tools.audit.journals import audit_journals
 from tests.helpers import library_folders
 from tests.tools.audit import test_rules
@@ -56,7 +56,7 @@ def test_a_whole_round_with_bare_quorums_breaks_no_rule(parties):
 def test_a_flight_needs_a_winning_first_vote(parties, number):
     parties.vote(range(QUORUM - 1))
     parties.send(0, [1], replace(FLIGHT, number=number))
-    assert parties.found() == {(Rule.NO_QUORUM, "s0")}
+    assert parties.found() == {(AuditRule.NO_QUORUM, "s0")}
 
 
 def test_later_flights_are_counted_at_both_ends_and_wait_for_no_disk(parties, monkeypatch):
@@ -82,7 +82,7 @@ def test_a_flight_stays_among_the_holders_who_compute(parties, sender, recipient
     for site in SITES:
         parties.send(site, SITES, replace(VOTE, openers=four))
     parties.send(sender, [recipient], FLIGHT)
-    assert parties.found() == {(Rule.NO_QUORUM, f"s{sender}")}
+    assert parties.found() == {(AuditRule.NO_QUORUM, f"s{sender}")}
 
 
 @pytest.mark.parametrize(("openers", "voters"), [(ALL, 0), (ALL, QUORUM - 1), (b"", 5)])
@@ -90,13 +90,13 @@ def test_a_piece_needs_a_second_vote_that_opens_the_outputs(parties, openers, vo
     parties.vote()
     parties.vote_again(openers, range(voters))
     parties.send(0, [1], PIECE)
-    assert parties.found() == {(Rule.NO_QUORUM, "s0")}
+    assert parties.found() == {(AuditRule.NO_QUORUM, "s0")}
 
 
 def test_a_site_cannot_go_on_from_the_first_vote_alone(parties):
     parties.vote()
     parties.commit(0, 0)
-    assert parties.found() == {(Rule.NO_QUORUM, "s0")}
+    assert parties.found() == {(AuditRule.NO_QUORUM, "s0")}
 
 
 def test_a_flight_after_a_restart_is_a_second_attempt(parties):
@@ -104,20 +104,20 @@ def test_a_flight_after_a_restart_is_a_second_attempt(parties):
     parties.journals[0]._chain.close()
     parties.journals[0] = Journal(Folder.load(parties.paths[0]), [StoredMessage(0, 0, 0, VOTE)])
     parties.send(0, [1], FLIGHT)
-    assert parties.found() == {(Rule.TWO_ATTEMPTS, "s0")}
+    assert parties.found() == {(AuditRule.TWO_ATTEMPTS, "s0")}
 
 
 def test_a_second_vote_needs_a_proposal_and_a_first_winner(parties):
     parties.vote_again(voters=[0])
     parties.vote()
     parties.send(1, SITES, OutputVote(*BINDING, b""))
-    assert parties.found() == {(Rule.BASELESS_VOTE, "s0"), (Rule.BASELESS_VOTE, "s1")}
+    assert parties.found() == {(AuditRule.BASELESS_VOTE, "s0"), (AuditRule.BASELESS_VOTE, "s1")}
 
 
 def test_too_few_openers_of_the_outputs_show(parties):
     parties.vote()
     parties.vote_again(to_bitmap(range(QUORUM - 1)), voters=[0])
-    assert parties.found() == {(Rule.UNDERSIZED, "coordinator"), (Rule.UNDERSIZED, "s0")}
+    assert parties.found() == {(AuditRule.UNDERSIZED, "coordinator"), (AuditRule.UNDERSIZED, "s0")}
 
 
 def test_outputs_that_one_site_opens_and_another_skips_show(parties):
@@ -127,5 +127,5 @@ def test_outputs_that_one_site_opens_and_another_skips_show(parties):
     parties.send(0, [2], PIECE)
     parties.commit(1, 0)
     found = parties.found()
-    assert {(Rule.TWO_VOTES, "s2"), (Rule.TWO_PROPOSALS, "coordinator")} < found
-    assert (Rule.TWO_SUMS, ("s0", "s1")) in findings(parties.paths[:2])
+    assert {(AuditRule.TWO_VOTES, "s2"), (AuditRule.TWO_PROPOSALS, "coordinator")} < found
+    assert (AuditRule.TWO_SUMS, ("s0", "s1")) in findings(parties.paths[:2])

@@ -6,7 +6,7 @@ import pytest
 
 from mpcfed import InputError
 from mpcfed.federation.folder import JOURNAL_FILE
-from mpcfed.tools.audit.findings import Rule
+from mpcfed.tools.audit.findings import AuditRule
 from mpcfed.tools.audit.journals import audit_journals
 from tests.tools.audit.journalled import JournalledWorld, findings, forge, read_lines
 
@@ -18,12 +18,12 @@ def find(lines, event, kind):
 @pytest.mark.parametrize(
     ("change", "rule"),
     [
-        (lambda lines: lines.pop(9), Rule.GAP),
-        (lambda lines: lines.insert(9, lines[9]), Rule.GAP),
-        (lambda lines: lines.insert(9, lines.pop(10)), Rule.GAP),
-        (lambda lines: lines.insert(9, b"\n"), Rule.EDITED),
-        (lambda lines: lines.append(b"a note"), Rule.EDITED),
-        (lambda lines: lines.insert(9, b'{"n":' + b"[" * 3_000_000 + b"\n"), Rule.EDITED),
+        (lambda lines: lines.pop(9), AuditRule.GAP),
+        (lambda lines: lines.insert(9, lines[9]), AuditRule.GAP),
+        (lambda lines: lines.insert(9, lines.pop(10)), AuditRule.GAP),
+        (lambda lines: lines.insert(9, b"\n"), AuditRule.EDITED),
+        (lambda lines: lines.append(b"a note"), AuditRule.EDITED),
+        (lambda lines: lines.insert(9, b'{"n":' + b"[" * 3_000_000 + b"\n"), AuditRule.EDITED),
     ],
     ids=["removed", "repeated", "swapped", "blank", "appended", "huge"],
 )
@@ -41,16 +41,16 @@ def test_any_changed_byte_shows_in_the_journal_alone(folders):
     for place in *draw.sample(range(whole.index(b"\n") + 1, len(whole)), 300), len(whole) - 1:
         other = bytes([whole[place] ^ 1 << draw.randrange(8)])
         path.write_bytes(whole[:place] + other + whole[place + 1 :])
-        assert {rule for rule, _ in findings([path])} & {Rule.EDITED, Rule.GAP}
+        assert {rule for rule, _ in findings([path])} & {AuditRule.EDITED, AuditRule.GAP}
 
 
 @pytest.mark.parametrize(
     ("change", "rule"),
     [
-        (lambda lines: lines[0].update(time=0), Rule.REWRITTEN),
-        (lambda lines: find(lines, "sent", "Slice")["parties"].pop(), Rule.REWRITTEN),
-        (lambda lines: lines.remove(find(lines, "sent", "Piece")), Rule.NEVER_SENT),
-        (lambda lines: lines.__delitem__(slice(len(lines) // 2, None)), Rule.TRUNCATED),
+        (lambda lines: lines[0].update(time=0), AuditRule.REWRITTEN),
+        (lambda lines: find(lines, "sent", "Slice")["parties"].pop(), AuditRule.REWRITTEN),
+        (lambda lines: lines.remove(find(lines, "sent", "Piece")), AuditRule.NEVER_SENT),
+        (lambda lines: lines.__delitem__(slice(len(lines) // 2, None)), AuditRule.TRUNCATED),
     ],
     ids=["a time", "a recipient", "a line", "the second half"],
 )
@@ -71,7 +71,7 @@ def test_the_coordinator_cannot_hide_what_it_received(folders):
     lines = read_lines(folders[-1])
     find(lines, "received", "Report")["parties"].pop()
     forge(folders[-1], lines)
-    assert findings(folders) == {(Rule.REWRITTEN, "coordinator")}
+    assert findings(folders) == {(AuditRule.REWRITTEN, "coordinator")}
 
 
 @pytest.mark.parametrize(
@@ -93,18 +93,18 @@ def test_a_false_receipt_never_convicts_the_sender(folders, change):
     sender = f"s{line['parties'][0][0]}"
     change(line)
     forge(folders[1], lines)
-    assert findings(folders) == {(Rule.REWRITTEN, "s1")}
+    assert findings(folders) == {(AuditRule.REWRITTEN, "s1")}
     pair = sorted(("s1", sender))
     forge(folders[1], lines[:end])
     both = [folder for folder in folders if folder.name in pair]
-    assert (Rule.NEVER_SENT, tuple(pair)) in findings(both)
+    assert (AuditRule.NEVER_SENT, tuple(pair)) in findings(both)
 
 
 def test_a_share_said_to_be_restored_must_have_been_dealt(folders):
     lines = read_lines(folders[1])
     share = find(lines, "received", "Deal") | {"event": "restored", "round": 9, "parties": [[2]]}
     forge(folders[1], [*lines, share])
-    assert findings(folders) == {(Rule.NEVER_SENT, ("s1", "s2"))}
+    assert findings(folders) == {(AuditRule.NEVER_SENT, ("s1", "s2"))}
 
 
 def test_journals_that_each_wait_for_a_later_line_of_the_other_are_read_to_the_end(folders):
@@ -125,7 +125,7 @@ def test_a_malformed_line_with_a_right_head_is_a_finding(folders, change):
     lines = read_lines(folders[1])
     find(lines, "sent", "Hello").update(change)
     forge(folders[1], lines)
-    assert findings(folders[1:2]) == {(Rule.EDITED, "s1")}
+    assert findings(folders[1:2]) == {(AuditRule.EDITED, "s1")}
 
 
 def test_what_is_not_a_journal_of_this_federation_is_named(folders, tmp_path):

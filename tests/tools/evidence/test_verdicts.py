@@ -6,7 +6,7 @@ from mpcfed.errors import InputError
 from mpcfed.protocol.messages import Vote
 from mpcfed.tools.evidence import CHECKS, Ending, Trial, parameters_for
 from mpcfed.tools.evidence.scripts import change
-from mpcfed.tools.evidence.verdict import Check, require
+from mpcfed.tools.evidence.verdict import ClaimCheck, require
 
 
 @pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.run.__name__)
@@ -20,7 +20,7 @@ def test_the_claim_holds(check):
     [(lambda: require(False, "it leaked"), "it leaked"), (lambda: 1 / 0, "ZeroDivisionError")],
 )
 def test_a_check_that_fails_or_crashes_gives_a_verdict_against_its_claim(run, detail):
-    verdict = Check("claim", run).verdict()
+    verdict = ClaimCheck("claim", run).verdict()
     assert not verdict.holds
     assert detail in verdict.detail
 
