@@ -10,8 +10,9 @@ import numpy as np
 from mpcfed.privacy.disclosure import Rule
 
 _FIRST_ROWS = 512  # which are enough to tell most columns of many values
-# Sites match their values by a remainder. Whole numbers that share one are at least this far
-# apart, and so a rare one would fail the test for a dominant person.
+# Sites match their values by a remainder, so a rare one that shares a usual one's is missed. Whole
+# numbers that share one are at least this far apart. Beside two neighbours, such as 0 and 1, a rare
+# one then fails the test for a dominant person.
 _REMAINDERS, _DECIMALS = 17, 3
 _FLAGS = 2 + _REMAINDERS
 
