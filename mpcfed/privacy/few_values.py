@@ -3,6 +3,7 @@
 A count, a mean and a deviation are three equations for how often each of three values occurs.
 """
 
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,12 @@ import numpy as np
 from mpcfed.privacy.disclosure import Rule
 
 _FIRST_ROWS = 512  # which are enough to tell most columns of many values
-# Sites match their values by a remainder, so a rare one that shares a usual one's is missed. Whole
-# numbers that share one are at least this far apart. Beside two neighbours, such as 0 and 1, a rare
-# one then fails the test for a dominant person.
-_REMAINDERS, _DECIMALS = 17, 3
-_FLAGS = 2 + _REMAINDERS
+# Sites match their values by two remainders, so a rare one is missed only if it shares each with a
+# usual one. Beside two neighbours, such as 0 and 1, such a whole number is so far out that it fails
+# the test for a dominant person.
+_MODULI, _DECIMALS = (17, 19), 3
+_PLACES = [slice(start, stop) for start, stop in pairwise(accumulate(_MODULI, initial=2))]
+_FLAGS = 2 + sum(_MODULI)
 
 
 def tally_third_values(rule: Rule, values: np.ndarray, persons: np.ndarray | None) -> np.ndarray:
@@ -31,15 +33,17 @@ def tally_third_values(rule: Rule, values: np.ndarray, persons: np.ndarray | Non
             people[place] = _count_people(np.isin(column, distinct[2:]), persons)
             recurs = rows.sum() >= 2 * len(distinct) > 0
             flags[place, :2] = recurs, recurs and people[place] > 0
-            remainders = np.rint(distinct * 10**_DECIMALS) % _REMAINDERS
-            flags[place, 2 + remainders.astype(int)] = True
+            for modulus, own in zip(_MODULI, _PLACES, strict=True):
+                remainders = np.rint(distinct * 10**_DECIMALS) % modulus
+                flags[place, own.start + remainders.astype(int)] = True
     return np.column_stack([flags, rule.tally(people)])
 
 
 def no_rare_third_value(rule: Rule, tallies: Any) -> Any:
     """Tell on shares whether the people with a third value are nobody or enough."""
     flags = tallies[..., :_FLAGS] > 0
-    has_third = flags[..., 1] | (flags[..., 0] & (flags[..., 2:].sum(axis=-1) > 2))
+    first, second = (flags[..., own].sum(axis=-1) > 2 for own in _PLACES)
+    has_third = flags[..., 1] | (flags[..., 0] & (first | second))
     return ~has_third | rule.enough(tallies[..., _FLAGS:])
 
 

@@ -181,6 +181,15 @@ def test_a_mean_and_a_deviation_do_not_give_away_a_rare_third_value():
     assert (found["count"], found["mean"], found["std"]) == (300, None, None)
 
 
+@pytest.mark.parametrize("rare", [16, 17, 19])
+def test_a_rare_value_is_noticed_at_a_site_that_has_only_one_other(rare):
+    sites, dose = np.arange(200) // 50, np.resize([0.0, 5, 0], 200)
+    dose[150:] = 0
+    assert ask({"dose": dose}, sites=sites)["columns"]["dose"]["mean"] is not None
+    dose[-1] = rare
+    assert ask({"dose": dose}, sites=sites)["columns"]["dose"]["mean"] is None
+
+
 def test_derived_columns_do_not_count_what_is_hidden():
     age, ward = np.resize([40.0, 50, 70], 150), np.resize(["a", "a", "b", "c"], 150)
     age[75], ward[76] = 61, "x"
