@@ -58,7 +58,7 @@ def test_a_restored_folder_has_what_must_last_and_no_more(site, saved, tmp_path)
 def test_a_restored_folder_shows_what_it_has_spent(site, saved, tmp_path):
     spend(site, 0)
     run("backup", site, saved)
-    run("restore", saved, new := tmp_path / "new")
+    run("restore", saved, new := tmp_path / "new", "--spent-since", 0)
     status = last_json(run("status", new, "--json"))
     assert status["spent"] == pytest.approx(epsilon_of([Charge(8, 1, 1)], 1e-5))
 

@@ -57,7 +57,10 @@ def test_every_kind_of_message_has_its_words():
 
 @pytest.mark.parametrize("holds", [True, False])
 def test_with_no_folder_each_verdict_is_printed_and_one_failure_fails_it(monkeypatch, holds):
-    given = [evidence.Verdict("first", holds, "seen"), evidence.Verdict("second", True, "also")]
+    given = [
+        evidence.ClaimVerdict("first", holds, "seen"),
+        evidence.ClaimVerdict("second", True, "also"),
+    ]
     monkeypatch.setattr(evidence, "verdicts", lambda: iter(given[:1]))
     monkeypatch.setattr(disclosure, "verdicts", lambda: iter(given[1:]))
     text, result = audit(), audit("--json")

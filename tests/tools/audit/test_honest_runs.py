@@ -70,7 +70,8 @@ def test_sitting_out_going_wide_and_a_later_check_of_the_links_on_real_sockets(t
     def work(index, folder):
         with mpcfed.connect(folder) as federation:
             federation.average(np.nan if index == 3 else 1.0)
-            return federation.average(100.0 * index)
+            # A short value would be in the wide field from the start.
+            return federation.average(np.full(5000, 100.0 * index))[0]
 
     folders = library_folders(tmp_path, 4, deadlines=QUICK | {"silence": 30})
     sites, hub = in_threads(folders, work)

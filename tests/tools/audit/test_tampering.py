@@ -132,7 +132,7 @@ def test_what_is_not_a_journal_of_this_federation_is_named(folders, tmp_path):
     other = JournalledWorld(tmp_path / "other", steps=1)
     assert other.finished_everywhere()
     strangers, whole = other.close(), (folders[0] / JOURNAL_FILE).read_bytes()
-    forge(folders[2], [read_lines(folders[2])[0] | {"format": 3, "keys": None}])
+    forge(folders[2], [read_lines(folders[2])[0] | {"format": 4, "keys": None}])
     forge(folders[3], read_lines(folders[3])[1:])
     files = {"empty": b"", "crlf": whole.replace(b"\n", b"\r\n"), "bom": b"\xef\xbb\xbf" + whole}
     files["cr"] = whole.replace(b"\n", b"\r")
