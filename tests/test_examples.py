@@ -40,6 +40,7 @@ def test_pooled_statistics():
     assert secure == joined
 
 
+@pytest.mark.slow
 def test_own_loop(tmp_path, launch):
     *folders, hub = library_folders(tmp_path)
     launch(hub)

@@ -63,6 +63,7 @@ def bench(*options, **settings):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
+@pytest.mark.slow
 def test_traffic_is_as_counted_and_the_coordinators_does_not_grow(tmp_path):
     options = "--peers", 5, "--size", "10,200000", "--protocol", "plain,shamir", "--rounds", 1
     cases = bench(*options, "--out", tmp_path)

@@ -14,6 +14,7 @@ def simulate(table, out, *options):
     return last_json(mpcfed("simulate", table, *options, "--out", out, "--json").stdout)
 
 
+@slow
 def test_a_round_under_sharing_equals_a_plain_one(tmp_path, patients):
     options = (
         "--label",
@@ -39,7 +40,8 @@ def test_a_round_under_sharing_equals_a_plain_one(tmp_path, patients):
         assert (shamir[name] == additive[name]).all()
 
 
-@pytest.mark.parametrize("every", [15, pytest.param(1, marks=slow)])
+@slow
+@pytest.mark.parametrize("every", [15, 1])
 def test_regression_on_correlated_columns_with_client_sampling(tmp_path, every):
     draw = np.random.default_rng(0)
     cause = draw.normal(size=1500)

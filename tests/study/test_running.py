@@ -26,6 +26,7 @@ def models(folder):
     return {key: result.model_digest for key, result in Study.load(folder).found.items()}
 
 
+@pytest.mark.slow
 def test_a_study_runs_in_parallel_and_then_only_what_is_missing(write_study, tmp_path):
     study, out = write_study("title = '=1+1'\n" + SMALL), tmp_path / "out"
     done = mpcfed("study", study, "--out", out, "--jobs", 2, "--json")

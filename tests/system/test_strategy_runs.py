@@ -15,6 +15,7 @@ def simulate(table, out, options):
     return last_json(done.stdout)
 
 
+@pytest.mark.slow
 def test_a_run_that_stops_early_keeps_its_record_baselines_and_fine_tuned_models(
     tmp_path, patients
 ):
