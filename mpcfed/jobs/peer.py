@@ -71,7 +71,10 @@ class Peer:
         def may_go_on() -> bool:
             return site.may_deal or is_over()
 
-        miscount = partial(extra_call, site, step)
+        def miscount() -> Error | None:
+            # After a catch-up, the others have closed on a state that includes this call.
+            return extra_call(site, step) if site.state is state else None
+
         self._call_unless(begin, may_go_on, miscount)
         if not is_over():
             offer = step.offer(site.index)
