@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -366,6 +366,7 @@ def wire_size(frame_bytes: int) -> int:
     return size + (2 if size < 256 else 9)
 
 
+@cache  # a second block would come from the heap, which NumPy would mark for huge pages for good
 def _keep_freed_memory() -> None:
     """Once glibc has freed a block this large, it keeps up to twice as much for reuse.
 
