@@ -12,7 +12,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeGuard
 
 from blake3 import blake3
 
@@ -127,7 +127,7 @@ class Journal(NoJournal):
         except MessageError:
             self._waiting["received", (("kind", "Malformed"),)].append(entry)
             raise
-        if isinstance(message, Flight) and message.number > 1 and not is_stamped:
+        if _is_later_flight(message) and not is_stamped:
             self._count("received_flights", message, *entry)
         else:
             self._waiting["received", _facts(message)].append(entry)
@@ -140,14 +140,17 @@ class Journal(NoJournal):
         for record in effects.records:
             if isinstance(record.message, Task):
                 self._waiting["began", _facts(record.message)].append([record.sender])
-        sends, flights = self._count_later_flights(effects.sends)
+        sends = [each for each in effects.sends if not _is_later_flight(each[1])]
+        later = [(parties, each) for parties, each in effects.sends if _is_later_flight(each)]
         state, now = effects.state, time.monotonic()
-        has_news = self._waiting or self._flights or self._chain.has_unwritten
+        has_news = later or self._waiting or self._flights or self._chain.has_unwritten
         if not (sends or state or effects.left_out or (has_news and now >= self._write_time)):
-            return flights
+            return self._count_sent(later)
         self._write_time = now + _WAIT_SECONDS
         self._add_waiting()
         outgoing = self._add_sends(sends)
+        flights = self._count_sent(later)  # after the vote that they may rest on
+        self._add_waiting()
         for run, number, sites in effects.left_out:
             about = {"event": "left_out", "run": _short(run), "round": number}
             self._chain.add(about | {"sites": self._parameters.named(sites)})
@@ -183,18 +186,15 @@ class Journal(NoJournal):
         self._waiting.clear()
         self._flights.clear()
 
-    def _count_later_flights(self, sends: Sends) -> tuple[Sends, Outgoing]:
-        """Return the messages that need a line, and the others, which are ready to leave."""
-        listed, counted = [], []
-        for parties, message in sends:
-            if isinstance(message, Flight) and message.number > 1:
-                head, body = encode(message)
-                for party in parties:
-                    self._count("sent_flights", message, party, len(head) + len(body))
-                    counted.append((party, head, body))
-            else:
-                listed.append((parties, message))
-        return listed, counted
+    def _count_sent(self, flights: list[tuple[list[int], Flight]]) -> Outgoing:
+        """Count flights that need no line of their own, and return them ready to leave."""
+        counted = []
+        for parties, flight in flights:
+            head, body = encode(flight)
+            for party in parties:
+                self._count("sent_flights", flight, party, len(head) + len(body))
+                counted.append((party, head, body))
+        return counted
 
     def _count(self, event: str, flight: Flight, party: int, size: int) -> None:
         count = self._flights[event, flight.run, flight.round].setdefault(party, [0, 0])
@@ -218,6 +218,10 @@ class Journal(NoJournal):
                     for entry, label, head, body in batch
                 ]
         return outgoing
+
+
+def _is_later_flight(message: Message) -> TypeGuard[Flight]:
+    return isinstance(message, Flight) and message.number > 1
 
 
 def _roles(parameters: Parameters) -> dict[str, Any]:

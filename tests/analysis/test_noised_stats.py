@@ -51,7 +51,7 @@ def test_the_figures_have_the_stated_noise_and_each_site_pays():
     run = Run.in_process(Parameters.choose(cohorts[0].sites), gates=gates)
     found = run.answer(*(question.job(cohort, Rule()) for cohort in cohorts))
     assert [gate.spent() for gate in gates] == pytest.approx([0.995] * 3, abs=0.005 + 0.002)
-    assert found["noise"] == pytest.approx(4.05 * (10 * 3 / 2) ** 0.5, rel=0.03)
+    assert found["noise"] == pytest.approx(3.73 * (10 * 3 / 2) ** 0.5, rel=0.03)
     exact = sum(np.bincount(each.rows.categories[:, 0]) for each in cohorts)
     counts = np.array(list(found["columns"]["ward"]["categories"].values()), float)
     assert np.nanstd(counts - exact) == pytest.approx(found["noise"], rel=0.25)

@@ -43,7 +43,7 @@ def run_schedule(root, seed, kind):
 
 
 @pytest.mark.parametrize("kind", [JournalledWorld, JournalledProgramWorld])
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(12), 60])  # in that, a vote leaves with two flights
 def test_partitions_crashes_and_torn_lines(tmp_path, seed, kind):
     run_schedule(tmp_path, seed, kind)
 
