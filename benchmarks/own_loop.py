@@ -82,7 +82,7 @@ def train(folder, rows):
 
     step()
     with mpcfed.connect(folder, weight=rows) as federation:
-        give_back_memory(sys.maxsize)  # or a call would gain by freeing what training has left
+        give_back_memory()  # or a call would gain by freeing what training has left
         before = memory("VmRSS")
         for _ in range(ROUNDS):
             start = time.process_time() + step()  # so the links' work during training counts

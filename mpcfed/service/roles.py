@@ -9,6 +9,7 @@ from mpcfed.errors import InputError, LocalError, MessageError
 from mpcfed.federation.configuration import COORDINATOR
 from mpcfed.federation.folder import Folder
 from mpcfed.federation.policy import objection_to_roster
+from mpcfed.jobs.heap import give_back_memory, use_one_heap
 from mpcfed.runtime.node import Node, coordinate
 from mpcfed.service import kinds
 from mpcfed.service.attempt import JobAttempt
@@ -26,6 +27,7 @@ _OWN_ERROR_SECONDS = 3  # after a failure elsewhere, the run has this long to me
 
 class ServedSite(ServedNode):
     def __init__(self, folder: Folder) -> None:
+        use_one_heap()
         self._call = Call()
         self._failure_time: float | None = None
         super().__init__(folder)
@@ -84,6 +86,7 @@ class ServedSite(ServedNode):
     def _attempt_has_ended(self, attempt: JobAttempt) -> None:
         desk, job, error = self.desk, self.desk.jobs[attempt.job], attempt.error
         desk.stop(job, has_started=attempt.links.progress > 0)
+        give_back_memory()
         if error is None or isinstance(error, CutShortError):
             return
         if job.outcome is JobOutcome.DONE:

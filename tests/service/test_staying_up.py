@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from mpcfed.federation.folder import Folder
+from mpcfed.jobs.heap import use_one_heap
 from mpcfed.service import client
 from mpcfed.service.overview import read_overview
 from tests.helpers import MPCFED, wait_until
@@ -34,6 +35,7 @@ def footprint():
 @pytest.mark.timeout(1800)
 def test_memory_and_open_files_stay_flat_over_a_thousand_jobs(federation, caplog):
     caplog.set_level("WARNING", "mpcfed")  # or pytest would keep a record of every job
+    use_one_heap()  # as a node does in its main thread; here each would get a heap before it could
     nodes = federation("abc", {"approve": ["count"]}, deadlines={}).start()
     sites, seen = [Folder.load(nodes[name]) for name in "abc"], []
     for number in range(1, 1001):
