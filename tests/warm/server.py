@@ -100,6 +100,8 @@ def take_over(numbers, files, folder, environment):
 
 def run(arguments):
     """Do as `python ARGUMENTS` does."""
+    if arguments[0] == "-B":  # multiprocessing passes PYTHONDONTWRITEBYTECODE on in this way
+        arguments = arguments[1:]
     match arguments:
         case ["-m", module, *rest]:
             sys.argv[:], sys.path[0] = [module, *rest], os.getcwd()  # noqa: PTH109
